@@ -1,0 +1,61 @@
+"""CNN kernels and ONNX models on any GPU, as GLSL compute shaders for OpenGL ES 3.1 and Vulkan."""
+
+from gcompute import reference
+from gcompute.activations import Clip, Elu, HardSigmoid, LeakyRelu
+from gcompute.backends import devices
+from gcompute.backends.base import DeviceInfo, Limits
+from gcompute.device import Device
+from gcompute.errors import DeviceError, GComputeError, UnsupportedError
+from gcompute.functions.base import Function, Sequence
+from gcompute.functions.border import FillBorder
+from gcompute.functions.conv import Conv, ConvTranspose, DepthwiseConv3x3
+from gcompute.functions.elementwise import Activate, Arithmetic
+from gcompute.functions.matrix import FullyConnected, MatMul
+from gcompute.functions.normalisation import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, LocalResponseNorm
+from gcompute.functions.pool import Pool
+from gcompute.functions.reduce import Reduce, Softmax
+from gcompute.functions.resize import Resize
+from gcompute.functions.shapes import Concat, Reshape, Slice, Transpose
+from gcompute.geometry import output_shape, pad_sizes
+from gcompute.tensor import Tensor
+
+__all__ = [
+    "Activate",
+    "Arithmetic",
+    "BatchNorm",
+    "Clip",
+    "Concat",
+    "Conv",
+    "ConvTranspose",
+    "DepthwiseConv3x3",
+    "Device",
+    "DeviceError",
+    "DeviceInfo",
+    "Elu",
+    "FillBorder",
+    "FullyConnected",
+    "Function",
+    "GComputeError",
+    "GroupNorm",
+    "HardSigmoid",
+    "InstanceNorm",
+    "LayerNorm",
+    "LeakyRelu",
+    "Limits",
+    "LocalResponseNorm",
+    "MatMul",
+    "Pool",
+    "Reduce",
+    "Reshape",
+    "Resize",
+    "Sequence",
+    "Slice",
+    "Softmax",
+    "Tensor",
+    "Transpose",
+    "UnsupportedError",
+    "devices",
+    "output_shape",
+    "pad_sizes",
+    "reference",
+]

@@ -1,0 +1,63 @@
+"""Finding and opening devices."""
+
+import importlib
+import os
+import re
+from contextlib import suppress
+from types import ModuleType
+
+from gcompute.backends.base import Backend, DeviceInfo
+from gcompute.errors import DeviceError, UnsupportedError, require
+from gcompute.geometry import integer, one_of
+
+BACKENDS = ("gles", "vulkan")
+
+
+def _module(backend: str) -> ModuleType:
+    Backend.check_process()
+    if backend == "vulkan":
+        try:
+            require("vulkan", "vulkan")
+        except UnsupportedError as error:
+            raise DeviceError(f"Vulkan is not available: {error}") from error
+        except OSError as error:
+            raise DeviceError("Vulkan needs its loader (Debian, Ubuntu: apt install libvulkan1)") from error
+    return importlib.import_module(f"gcompute.backends.{backend}")
+
+
+def backend_devices(backend: str) -> list[DeviceInfo]:
+    """One back end's devices; a DeviceError says why there are none."""
+    return _module(one_of("backend", backend, BACKENDS)).devices()
+
+
+def devices() -> list[DeviceInfo]:
+    """Every usable device."""
+    found = []
+    for backend in BACKENDS:
+        with suppress(DeviceError):
+            found += backend_devices(backend)
+    return found
+
+
+def parse_device(text: str, name: str = "device") -> tuple[str, int | None]:
+    match = re.fullmatch(rf"({'|'.join(BACKENDS)})(?::(\d+))?", text.strip().lower())
+    if not match:
+        raise ValueError(f"{name} must be gles or vulkan, with an optional index as in vulkan:0; got {text!r}")
+    return match[1], int(match[2]) if match[2] else None
+
+
+def preference(info: DeviceInfo) -> tuple[int, bool]:
+    """Lower is better. Vulkan reaches more of a GPU; on a software driver OpenGL ES starts sooner."""
+    return ("discrete", "integrated", "software").index(info.kind), info.is_software != (info.backend == "gles")
+
+
+def open_backend(backend: str | None, index: int | None) -> Backend:
+    if backend is None and (setting := os.environ.get("GCOMPUTE_DEVICE")):
+        backend, default_index = parse_device(setting, "GCOMPUTE_DEVICE")
+        index = default_index if index is None else index
+    found = backend_devices(backend) if backend is not None else devices() or backend_devices("gles")
+    matching = found if index is None else [info for info in found if info.index == integer("index", index)]
+    if not matching:
+        raise DeviceError(f"no device has index {index}; there are: {'; '.join(map(str, found))}")
+    best = min(matching, key=preference)
+    return _module(best.backend).open_device(best.index)

@@ -1,0 +1,13 @@
+"""The Vulkan back end, on the `vulkan` package."""
+
+from gcompute.backends.base import Backend, DeviceInfo
+from gcompute.backends.vulkan.adapters import adapters
+from gcompute.backends.vulkan.backend import VulkanBackend
+
+
+def devices() -> list[DeviceInfo]:
+    return [adapter.info for adapter in adapters()]
+
+
+def open_device(index: int) -> Backend:
+    return VulkanBackend(adapters()[index])

@@ -1,0 +1,99 @@
+"""Vulkan memory: a few large buffers, shared out first-fit."""
+
+import bisect
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import vulkan as vk
+
+from gcompute.backends.base import Block
+from gcompute.backends.vulkan.structs import Structs
+
+CHUNK_BYTES = 32 << 20
+LOCAL = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
+CACHED = vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
+# Only coherent memory is ever mapped, so nothing needs flushing. Every device has some.
+MAPPABLE = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
+_USAGE = (
+    vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
+    | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
+    | vk.VK_BUFFER_USAGE_UNIFORM_TEXEL_BUFFER_BIT
+    | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
+    | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
+)
+
+
+class Chunk:
+    """One allocation with one buffer over it. `wishes` are sets of memory properties, best first."""
+
+    def __init__(self, device: Any, types: Sequence[int], wishes: Sequence[int], nbytes: int) -> None:
+        new = Structs()
+        with ExitStack() as undo:
+            self.handle = vk.vkCreateBuffer(device, new.BufferCreateInfo(size=nbytes, usage=_USAGE), None)
+            undo.callback(vk.vkDestroyBuffer, device, self.handle, None)
+            needs = vk.vkGetBufferMemoryRequirements(device, self.handle)
+            wish, index = next(
+                (wish, index)
+                for wish in wishes
+                for index, flags in enumerate(types)
+                if needs.memoryTypeBits >> index & 1 and flags & wish == wish
+            )
+            request = new.MemoryAllocateInfo(allocationSize=needs.size, memoryTypeIndex=index)
+            memory = vk.vkAllocateMemory(device, request, None)
+            undo.callback(vk.vkFreeMemory, device, memory, None)
+            vk.vkBindBufferMemory(device, self.handle, memory, 0)
+            self.host: np.ndarray | None = None
+            if wish & MAPPABLE:
+                self.host = np.frombuffer(vk.vkMapMemory(device, memory, 0, nbytes, 0), np.uint8)
+            self.destroy = undo.pop_all().close
+        self.cached = bool(types[index] & CACHED)
+        self.nbytes = nbytes
+        self.gaps = [(0, nbytes)]
+
+    def take(self, nbytes: int) -> int | None:
+        for i, (start, end) in enumerate(self.gaps):
+            if end - start >= nbytes:
+                self.gaps[i : i + 1] = [(start + nbytes, end)] if end - start > nbytes else []
+                return start
+        return None
+
+    def give_back(self, start: int, end: int) -> None:
+        first = last = bisect.bisect(self.gaps, (start, end))
+        if first and self.gaps[first - 1][1] == start:
+            first, start = first - 1, self.gaps[first - 1][0]
+        if last < len(self.gaps) and self.gaps[last][0] == end:
+            last, end = last + 1, self.gaps[last][1]
+        self.gaps[first:last] = [(start, end)]
+
+
+class Heap:
+    def __init__(self, device: Any, physical: Any, wishes: Sequence[int]) -> None:
+        properties = vk.vkGetPhysicalDeviceMemoryProperties(physical)
+        self._types = [properties.memoryTypes[i].propertyFlags for i in range(properties.memoryTypeCount)]
+        self._device, self._wishes = device, wishes
+        self._chunks: list[Chunk] = []
+
+    def allocate(self, nbytes: int) -> tuple[Block, Callable[[], None]]:
+        for chunk in self._chunks:
+            if (start := chunk.take(nbytes)) is not None:
+                break
+        else:
+            chunk = Chunk(self._device, self._types, self._wishes, max(nbytes, CHUNK_BYTES))
+            self._chunks.append(chunk)
+            start = chunk.take(nbytes)
+        assert start is not None
+
+        def free() -> None:
+            chunk.give_back(start, start + nbytes)
+            spare = len(self._chunks) > 1 or chunk.nbytes > CHUNK_BYTES
+            if spare and chunk.gaps == [(0, chunk.nbytes)]:
+                self._chunks.remove(chunk)
+                chunk.destroy()
+
+        return Block(chunk, start, nbytes), free
+
+    def destroy(self) -> None:
+        while self._chunks:
+            self._chunks.pop().destroy()

@@ -1,0 +1,26 @@
+"""The library's own exceptions. Bad arguments raise plain ValueError and TypeError."""
+
+import importlib
+from types import ModuleType
+
+
+class GComputeError(Exception):
+    """Base of every gcompute exception."""
+
+
+class UnsupportedError(GComputeError):
+    """Valid work that the library or the device cannot do."""
+
+
+class DeviceError(GComputeError):
+    """A missing, closed, lost or full device."""
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or name the extra that brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UnsupportedError(
+            f"this needs gcompute's '{extra}' extra ({error}): run pip install '.[{extra}]' in the checkout"
+        ) from error

@@ -1,0 +1,1 @@
+"""The function objects: configure once, run many times."""

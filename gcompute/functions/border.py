@@ -1,0 +1,28 @@
+"""Border fill."""
+
+from gcompute import packing
+from gcompute.functions.base import Function, Setup
+from gcompute.geometry import BORDERS, Padding, explicit_pads, one_of, real
+from gcompute.graph.borders import pad
+from gcompute.tensor import Tensor
+
+
+class FillBorder(Function):
+    """`numpy.pad` on the spatial axes, at any width."""
+
+    def configure(
+        self,
+        x: Tensor,
+        padding: Padding,
+        *,
+        mode: str = "constant",
+        value: float = 0,
+        out: Tensor | None = None,
+        variant: str | None = None,
+    ) -> Tensor:
+        setup = Setup(x)
+        image = setup.image()
+        pads = explicit_pads(0 if isinstance(padding, str) and padding == "valid" else padding, image.rank - 2)
+        fill = float(packing.convert(real("value", value), x.dtype, "value"))
+        result = pad(setup, image, ((0, 0), (0, 0), *pads), one_of("mode", mode, BORDERS), fill)
+        return self._install(setup, setup.user_order(result), out, variant)

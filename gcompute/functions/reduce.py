@@ -1,0 +1,53 @@
+"""Reductions."""
+
+from gcompute import packing
+from gcompute.functions.base import Function, Setup
+from gcompute.geometry import Ints, axis_indices, one_of
+from gcompute.graph import reduction
+from gcompute.tensor import Tensor
+
+
+class Reduce(Function):
+    """sum, mean, max, min, prod, argmax or argmin over any axes, as in NumPy."""
+
+    def configure(
+        self,
+        x: Tensor,
+        op: str,
+        axis: Ints | None = None,
+        *,
+        keepdims: bool = False,
+        out: Tensor | None = None,
+        variant: str | None = None,
+    ) -> Tensor:
+        """Over several axes, argmax and argmin give a flat index into those axes, in C order."""
+        setup = Setup(x)
+        axes = axis_indices(axis, len(x.shape))
+        if one_of("op", op, reduction.OPS) not in ("sum", "mean", "prod") and not all(x.shape[a] for a in axes):
+            raise ValueError(f"op {op!r} has no value over an empty axis; x has shape {x.shape}")
+        result = reduction.reduce(setup, setup.x, op, axes)
+        if not keepdims:
+            result = result.reshape([n for a, n in enumerate(x.shape) if a not in axes])
+        dtype = x.dtype
+        if op.startswith("arg") or (setup.is_integer and op not in ("max", "min")):
+            dtype = packing.FLOAT32 if op == "mean" else packing.INT32
+        return self._install(setup, result, out, variant, dtype)
+
+
+class Softmax(Function):
+    """Softmax, or its logarithm, over one or more axes."""
+
+    def configure(
+        self,
+        x: Tensor,
+        axis: Ints = -1,
+        *,
+        log: bool = False,
+        out: Tensor | None = None,
+        variant: str | None = None,
+    ) -> Tensor:
+        setup = Setup(x)
+        setup.need_floats()
+        return self._install(
+            setup, reduction.softmax(setup, setup.x, axis_indices(axis, len(x.shape)), log), out, variant
+        )

@@ -1,0 +1,1 @@
+"""Layers as lists of problems on virtual memory, and the passes over such lists. No device is needed."""

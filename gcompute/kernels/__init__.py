@@ -1,0 +1,1 @@
+"""From problems to shader launches: the variants, the rules that choose them, and the limits they obey."""

@@ -1,0 +1,50 @@
+"""The convolution variants, and which is the default on each class of device."""
+
+from gcompute.backends.base import DeviceInfo
+from gcompute.kernels.gemm import Direct, Matrix, SplitSum, Tiled, blocks
+from gcompute.kernels.problems import Conv
+from gcompute.kernels.variant import BUSY_THREADS, Variant, texels
+from gcompute.kernels.winograd import Winograd
+
+_SOFTWARE = Direct(1, 1), Direct(1, 4), Direct(4, 2), Direct(8, 1), Direct(14, 2), Direct(7, 4), Direct(8, 4)
+_SMALL = Direct(4, 2), Direct(2, 1), Direct(1, 1)  # largest first
+_TILED = Tiled(128, 32, Direct(8, 2)), Tiled(64, 16, Direct(4, 2)), Tiled(128, 8, Direct(4, 2))
+_WINOGRAD = Winograd(2), Winograd(4)
+_WINOGRAD_CHANNELS = 2048  # past this its rounding error, which grows with the sum, gets near the tolerance
+
+VARIANTS = tuple(dict.fromkeys((*_SOFTWARE, *_SMALL, *_TILED, Matrix(), SplitSum(), *_WINOGRAD)))
+
+
+def default(problem: Conv, device: DeviceInfo) -> Variant:
+    if device.is_software:
+        return _software(problem, device)
+    matrices = device.kind == "discrete" and not Matrix().refusal(problem, device)
+    if not matrices and 64 <= min(problem.terms, problem.out.shape[-1]) and problem.terms <= _WINOGRAD_CHANNELS:
+        winograd = Winograd(4 if problem.pixels >= 18 * 18 else 2)
+        if problem.pixels >= 32 and not winograd.refusal(problem, device):
+            return winograd
+    busy = BUSY_THREADS[device.kind]
+    if 4 * blocks(problem, 4, 2) <= busy and not SplitSum().refusal(problem, device):
+        return SplitSum()
+    if device.kind == "discrete" and problem.pixels >= 32 and texels(problem.out) > 4:
+        return Matrix() if matrices else _tile(problem, device)
+    fitting = [v for v in _SMALL if v.pixels <= problem.pixels and v.width <= texels(problem.out)]
+    return next((v for v in fitting if blocks(problem, v.pixels, v.width) >= busy), fitting[-1])
+
+
+def _tile(problem: Conv, device: DeviceInfo) -> Variant:
+    large, medium, narrow = _TILED
+    if texels(problem.out) <= narrow.width:
+        return narrow
+    threads = blocks(problem, large.pixels, large.width) * large.group
+    plenty = texels(problem.out) >= large.width and threads >= BUSY_THREADS[device.kind]
+    return large if plenty and not large.refusal(problem, device) else medium
+
+
+def _software(problem: Conv, device: DeviceInfo) -> Variant:
+    costs: dict[Variant, float] = {variant: variant.cost(problem) for variant in _SOFTWARE}
+    for winograd in _WINOGRAD:
+        if 8 <= problem.terms <= _WINOGRAD_CHANNELS and not winograd.refusal(problem, device):
+            product = winograd.product(problem)
+            costs[winograd] = winograd.transform_cost(problem) + min(v.cost(product) for v in _SOFTWARE)
+    return min(costs, key=costs.__getitem__)

@@ -1,0 +1,158 @@
+"""Winograd's minimal filtering for windows of 3 at stride 1, with 32-bit transforms whatever the dtype.
+
+The input is transformed tile by tile, a grouped product does the multiplications, and the result is
+transformed back. Either or both of the last two leading axes take part; other windows stay in the product.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gcompute.backends.base import DeviceInfo
+from gcompute.expressions import Result
+from gcompute.geometry import Shape, Slide, ceil_div, round_up
+from gcompute.kernels.launch import Launch
+from gcompute.kernels.problems import Conv, Problem, working_dtype
+from gcompute.kernels.variant import GROUP, SOFTWARE_GROUP, SOFTWARE_LANES, Variant, texels
+from gcompute.packing import transfer
+from gcompute.views import Storage, View
+
+Rows = tuple[Shape, ...]
+
+
+class Transform(NamedTuple):
+    """y = outputs @ ((weights @ w / divisor) * (inputs @ x)), along one axis."""
+
+    inputs: Rows
+    weights: Rows
+    divisor: int
+    outputs: Rows
+
+
+_NONE = Transform(((1,),), ((1,),), 1, ((1,),))
+_TRANSFORMS = {
+    2: Transform(
+        inputs=((1, 0, -1, 0), (0, 1, 1, 0), (0, -1, 1, 0), (0, 1, 0, -1)),
+        weights=((2, 0, 0), (1, 1, 1), (1, -1, 1), (0, 0, 2)),
+        divisor=2,
+        outputs=((1, 1, 1, 0), (0, 1, -1, -1)),
+    ),
+    4: Transform(
+        inputs=(
+            (4, 0, -5, 0, 1, 0),
+            (0, -4, -4, 1, 1, 0),
+            (0, 4, -4, -1, 1, 0),
+            (0, -2, -1, 2, 1, 0),
+            (0, 2, -1, -2, 1, 0),
+            (0, 4, 0, -5, 0, 1),
+        ),
+        weights=((6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 24)),
+        divisor=24,
+        outputs=((1, 1, 1, 1, 1, 0), (0, 1, -1, 2, -2, 0), (0, 1, 1, 4, 4, 0), (0, 1, -1, 8, -8, 1)),
+    ),
+}
+
+
+def _sketch(shape: Shape, dtype: np.dtype) -> View:
+    """A view laid out like `View.new`'s, at any size: a scratch that is too large is only ever measured."""
+    padded = (*shape[:-1], round_up(shape[-1], 4))
+    return View(Storage(dtype, math.prod(padded)), shape, View.counter(padded).strides)
+
+
+@dataclass(frozen=True)
+class Winograd(Variant):
+    """F(tile, 3)."""
+
+    tile: int
+
+    @property
+    def name(self) -> str:
+        return f"winograd_{self.tile}"
+
+    def _transforms(self, problem: Conv) -> list[Transform]:
+        rules = (None, None, *problem.rules)[-3:-1]
+        return [_TRANSFORMS[self.tile] if isinstance(r, Slide) and r[:3] == (3, 1, 1) else _NONE for r in rules]
+
+    def _shift(self, problem: Conv) -> int:
+        """Integers cannot divide the weights, so their sums come out times 2 ** this."""
+        divisor = math.prod(transform.divisor for transform in self._transforms(problem))
+        return (divisor & -divisor).bit_length() - 1 if problem.result is Result.INT else 0
+
+    def refusal(self, problem: Conv, device: DeviceInfo) -> str | None:
+        if all(transform is _NONE for transform in self._transforms(problem)):
+            return "it needs a window of 3, with stride and dilation 1, on one of the last two axes"
+        if not problem.w.is_constant:
+            return "it needs constant weights"
+        if shift := self._shift(problem):
+            sizes = np.abs(problem.w.unbroadcast().array(), dtype=np.int16)
+            if 128 * int(sizes.sum((*problem.slides, -2)).max()) >= 2 ** (31 - shift):
+                return "its scaled integer sums could overflow with these weights"
+        return None
+
+    def product(self, problem: Conv) -> Conv:
+        """The multiplications, between scratch views whose first axis counts the transformed points."""
+        problem = problem.with_rank(2)
+        dtype, transforms = working_dtype(problem.result), self._transforms(problem)
+        x, out, rules = list(problem.x.shape), list(problem.out.shape), list(problem.rules)
+        stored, w = list(problem.w.unbroadcast().shape), list(problem.w.shape)
+        for axis, transform in zip((-3, -2), transforms, strict=True):
+            if transform is not _NONE:
+                x[axis] = out[axis] = w[axis - 1] = ceil_div(out[axis], self.tile)
+                stored[axis - 1], rules[axis] = 1, None
+        points = math.prod(len(transform.inputs) for transform in transforms)
+        sources = _sketch((points, *x), dtype), _sketch((points, *stored), dtype).broadcast((points, *w))
+        return Conv(
+            out=_sketch((points, *out), dtype), tail=problem.result, sources=sources, rules=(None, *rules)
+        )
+
+    def scratch_bytes(self, problem: Conv) -> int:
+        product = self.product(problem)
+        return max(view.storage.nbytes for view in (product.x, product.w, product.out))
+
+    def transform_cost(self, problem: Conv) -> float:
+        """A software driver's time for both transforms, counted in loads. A store costs about four."""
+        product = self.product(problem)
+        points, outputs = product.x.shape[0], math.prod(len(t.outputs) for t in self._transforms(problem))
+        tiles = math.prod(product.out.shape[1:-1])
+        forward, back = 6 * points * texels(product.x), (2 * points + 4 * outputs) * texels(product.out)
+        return tiles * (forward + back) / SOFTWARE_LANES + 10_000  # and two more dispatches
+
+    def _transform_weights(self, problem: Conv, target: View) -> None:
+        down, across = transforms = self._transforms(problem)
+        windows = [axis for axis, t in zip((-4, -3), transforms, strict=True) if t is not _NONE]
+        w = np.moveaxis(problem.w.unbroadcast().array(), windows, range(len(windows)))
+        exact = problem.result is Result.INT
+        padded = np.zeros((*w.shape[:-1], round_up(w.shape[-1], 4)), w.dtype)
+        transfer(padded[..., : w.shape[-1]], w)
+        matrix, divisor = np.kron(down.weights, across.weights), down.divisor * across.divisor
+        flat = padded.reshape(matrix.shape[1], -1).astype(np.float32, copy=False)
+        data = (matrix / (1 if exact else divisor)).astype(np.float32) @ flat
+        if exact:  # int32 arithmetic wraps, so an odd divisor has an exact inverse
+            inverse = pow(divisor >> self._shift(problem), -1, 2**32)
+            data = (data.astype(np.int32).view(np.uint32) * np.uint32(inverse)).view(np.int32)
+        target.storage.data = data.reshape(-1)
+
+    def build(self, problem: Conv, device: DeviceInfo) -> list[Launch | Problem]:
+        problem = problem.with_rank(2)
+        product, (down, across) = self.product(problem), self._transforms(problem)
+        self._transform_weights(problem, product.w)
+        group = SOFTWARE_GROUP if device.is_software else GROUP
+
+        forward = Launch("winograd_input.comp", problem, device, group, down=down.inputs, across=across.inputs)
+        forward.constants["tile"] = len(down.outputs), len(across.outputs)
+        forward.bind("x", problem.x)
+        forward.sizes("x", problem.x)
+        forward.bind("y", product.x, write=True)
+        for axis, transform in enumerate((down, across), problem.rank - 2):
+            forward.parameters[f"before{axis}"] = 0 if transform is _NONE else problem.slides[axis].before
+        forward.grid((*product.x.shape[1:-1], texels(product.x)))
+
+        back = Launch("winograd_output.comp", problem, device, group, down=down.outputs, across=across.outputs)
+        back.constants["shift"] = self._shift(problem)
+        back.bind("x", product.out)
+        back.sizes("y", problem.out)
+        back.finish(problem)
+        back.grid((*product.out.shape[1:-1], texels(product.out)))
+        return [forward, product, back]

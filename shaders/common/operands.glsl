@@ -1,0 +1,80 @@
+{# Tensor access, for every dtype. A texel is four elements; floats are computed as vec4, integers as ivec4. #}
+% import "common/macros.glsl" as m
+vec4 from_float32(uvec4 words) { return uintBitsToFloat(words); }
+uvec4 to_float32(vec4 v) { return floatBitsToUint(v); }
+ivec4 from_int32(uvec4 words) { return ivec4(words); }
+uvec4 to_int32(ivec4 v) { return uvec4(v); }
+
+% if "float16" in dtypes
+vec4 from_float16(uvec2 words) { return vec4(unpackHalf2x16(words.x), unpackHalf2x16(words.y)); }
+uvec2 to_float16(vec4 v) {
+    v = round_float16(v);
+    return uvec2(packHalf2x16(v.xy), packHalf2x16(v.zw));
+}
+% endif
+
+% if "bfloat16" in dtypes
+vec4 from_bfloat16(uvec2 words) { return uintBitsToFloat((words.xxyy << uvec4(16, 0, 16, 0)) & 0xFFFF0000u); }
+uvec2 to_bfloat16(vec4 v) {
+    uvec4 bits = floatBitsToUint(round_bfloat16(v));
+    return bits.xz >> 16 | (bits.yw & 0xFFFF0000u);
+}
+% endif
+
+% if "int8" in dtypes
+ivec4 from_int8(uint word) { return ivec4(uvec4(word) << uvec4(24, 16, 8, 0)) >> 24; }
+uint to_int8(ivec4 v) {
+    uvec4 bytes = (uvec4(clamp(v, -128, 127)) & 0xFFu) << uvec4(0, 8, 16, 24);
+    return bytes.x | bytes.y | bytes.z | bytes.w;
+}
+% endif
+
+% for name, operand in operands.items()
+% set type, dtype = operand.type, operand.dtype
+% set words, swizzle = {"int8": ("uint", "x"), "float16": ("uvec2", "xy"), "bfloat16": ("uvec2", "xy")}.get(dtype, ("uvec4", "xyzw"))
+% set native = native_half and dtype == "float16"
+
+% if operand.access == "fetch"
+layout(binding = {{ operand.binding }}) uniform highp {{ "utextureBuffer" if vulkan else "usamplerBuffer" }} {{ name }}_data;
+{{ type }} {{ name }}_texel(int i) { return from_{{ dtype }}(texelFetch({{ name }}_data, i).{{ swizzle }}); }
+% elif name == "peaks"
+layout(std430, binding = {{ operand.binding }}) coherent buffer peaks_buffer { uint peaks_data[]; };
+% elif operand.access
+layout(std430, binding = {{ operand.binding }}) restrict {{ "readonly" if operand.access == "read" else "" if lead else "writeonly" }}
+buffer {{ name }}_buffer { {{ "f16vec4" if native else words }} {{ name }}_data[]; };
+% if operand.access == "read" or lead
+{{ type }} {{ name }}_texel(int i) { return {{ "vec4" if native else "from_" ~ dtype }}({{ name }}_data[i]); }
+% endif
+% if operand.access == "write"
+void {{ name }}_store(int i, {{ type }} v) {
+    {{ name }}_data[i] = {{ "f16vec4(round_float16(v))" if native else "to_" ~ dtype ~ "(v)" }};
+}
+% endif
+% endif
+
+% if operand.mode
+% if operand.mode != "texels"
+{{ type | scalar }} {{ name }}_element(int i) {
+    % if operand.access
+    {{ type }} v = {{ name }}_texel(i >> 2);
+    return (i & 2) == 0 ? ((i & 1) == 0 ? v.x : v.y) : ((i & 1) == 0 ? v.z : v.w);
+    % else
+    return i;
+    % endif
+}
+% endif
+
+// Texel t at the given leading coordinates. Steps count texels in "texels" mode, and elements otherwise.
+{{ type }} {{ name }}_at({{ m.leading("int c", operand.rank) }}int t) {
+    int at = {{ name }}_base{{ m.steps(name, "c", operand.axes) }};
+    % if operand.mode == "texels"
+    return {{ name }}_texel(at + t);
+    % elif operand.mode == "repeated"
+    return {{ type }}({{ name }}_element(at));
+    % else
+    ivec4 i = at + clamp(4 * t + LANES - {{ lead }}, 0, {{ name }}_last) * {{ name }}_lane;
+    return {{ type }}({{ name }}_element(i.x), {{ name }}_element(i.y), {{ name }}_element(i.z), {{ name }}_element(i.w));
+    % endif
+}
+% endif
+% endfor

@@ -1,0 +1,160 @@
+{# Elementwise operations: op_<name> for each Op of gcompute/expressions.py. A shader gets only those it uses.
+
+   GLSL promises nothing about NaN in comparisons, min or max, nor about sqrt, log and pow outside their
+   domains, so those cases are decided here, from the bits. #}
+const ivec4 LANES = ivec4(0, 1, 2, 3);
+const uint INFINITY_BITS = 0x7F800000u;
+#define INFINITY uintBitsToFloat(uvec4(INFINITY_BITS))
+#define NAN uintBitsToFloat(uvec4(0x7FC00000u))
+#define ZERO vec4(0.0)
+
+bvec4 is_nan(vec4 x) { return greaterThan(floatBitsToUint(x) & 0x7FFFFFFFu, uvec4(INFINITY_BITS)); }
+vec4 keep_nan(vec4 x, vec4 result) { return mix(result, x, is_nan(x)); }
+vec4 with_sign(vec4 size, vec4 x) {
+    return uintBitsToFloat(floatBitsToUint(size) | (floatBitsToUint(x) & 0x80000000u));
+}
+
+% if "float16" in dtypes or "bfloat16" in dtypes or "round_float16" in ops or "round_bfloat16" in ops
+// To nearest even, clearing the low `drop` bits. The hardware's own conversions may truncate.
+vec4 round_bits(vec4 x, int drop) {
+    uvec4 bits = floatBitsToUint(x);
+    return uintBitsToFloat((bits + ((1u << (drop - 1)) - 1u) + (bits >> drop & 1u)) >> drop << drop);
+}
+vec4 round_bfloat16(vec4 x) { return mix(round_bits(x, 16), NAN, is_nan(x)); }
+vec4 round_float16(vec4 x) {
+    vec4 subnormal = roundEven(x * 16777216.0) * (1.0 / 16777216.0);
+    vec4 near = mix(round_bits(x, 13), subnormal, lessThan(abs(x), vec4(1.0 / 16384.0)));
+    return mix(mix(near, with_sign(INFINITY, x), greaterThanEqual(abs(x), vec4(65520.0))), NAN, is_nan(x));
+}
+% endif
+
+{% macro define(name, arguments="x", types=["vec4"]) %}
+% if name in ops
+% for T in types
+{{ T }} op_{{ name }}({{ T }} {{ arguments.split() | join(", " ~ T ~ " ") }}) { {{ caller() | replace("VEC", T) }} }
+% endfor
+% endif
+{% endmacro %}
+% set both = ["vec4", "ivec4"]
+
+{% call define("add", "a b", both) %}return a + b;{% endcall %}
+{% call define("sub", "a b", both) %}return a - b;{% endcall %}
+{% call define("mul", "a b", both) %}return a * b;{% endcall %}
+{% call define("div", "a b") %}return a / b;{% endcall %}
+{% call define("div", "a b", ["ivec4"]) %}
+    return sign(a) * sign(b) * ivec4(uvec4(abs(a)) / max(uvec4(abs(b)), 1u));
+{% endcall %}
+{% call define("absdiff", "a b", both) %}return abs(a - b);{% endcall %}
+{% call define("max", "a b") %}return keep_nan(a, keep_nan(b, max(a, b)));{% endcall %}
+{% call define("min", "a b") %}return keep_nan(a, keep_nan(b, min(a, b)));{% endcall %}
+{% call define("max", "a b", ["ivec4"]) %}return max(a, b);{% endcall %}
+{% call define("min", "a b", ["ivec4"]) %}return min(a, b);{% endcall %}
+{% call define("clip", "x low high") %}return keep_nan(x, min(max(x, low), high));{% endcall %}
+{% call define("clip", "x low high", ["ivec4"]) %}return min(max(x, low), high);{% endcall %}
+{% call define("abs", "x", both) %}return abs(x);{% endcall %}
+{% call define("neg", "x", both) %}return -x;{% endcall %}
+{% call define("square", "x", both) %}return x * x;{% endcall %}
+{% call define("reciprocal") %}return 1.0 / x;{% endcall %}
+{% call define("sqrt") %}return mix(sqrt(x), NAN, lessThan(x, ZERO));{% endcall %}
+{% call define("round_float16") %}return round_float16(x);{% endcall %}
+{% call define("round_bfloat16") %}return round_bfloat16(x);{% endcall %}
+{% call define("finite_or_zero") %}
+    return mix(ZERO, x, lessThan(floatBitsToUint(abs(x)), uvec4(INFINITY_BITS)));
+{% endcall %}
+{% call define("leaky_relu", "x alpha", both) %}return mix(x, alpha * x, lessThan(x, VEC(0)));{% endcall %}
+{% call define("hardsigmoid", "x alpha beta") %}return keep_nan(x, clamp(alpha * x + beta, 0.0, 1.0));{% endcall %}
+{% call define("hardswish") %}return x * clamp(x * (1.0 / 6.0) + 0.5, 0.0, 1.0);{% endcall %}
+
+% if ops | select("in", ["exp", "log", "pow", "sigmoid", "silu", "tanh", "elu", "softplus", "mish", "erf", "gelu", "gelu_tanh"]) | list
+vec4 exponential(vec4 x) {
+    return mix(mix(exp(x), ZERO, lessThan(x, vec4(-87.3))), INFINITY, greaterThan(x, vec4(88.72)));
+}
+vec4 logistic(vec4 x) {
+    vec4 small = exponential(-abs(x));
+    return mix(vec4(1.0), small, lessThan(x, ZERO)) / (1.0 + small);
+}
+// exp(x) - 1 and log(1 + x), accurate near zero.
+vec4 expm1(vec4 x) {
+    vec4 series = x * (1.0 + x * (0.5 + x * (1.0 / 6.0 + x * (1.0 / 24.0 + x * (1.0 / 120.0)))));
+    return mix(exponential(x) - 1.0, series, lessThan(abs(x), vec4(0.125)));
+}
+vec4 log1p(vec4 x) {
+    vec4 z = x / (2.0 + x), square = z * z;
+    return mix(log(1.0 + x), 2.0 * z * (1.0 + square * (1.0 / 3.0 + square * 0.2)), lessThan(abs(x), vec4(0.125)));
+}
+vec4 logarithm(vec4 x) {
+    vec4 y = mix(log(x), log1p(x - 1.0), lessThan(abs(x - 1.0), vec4(0.125)));
+    return mix(mix(mix(y, x, equal(x, INFINITY)), -INFINITY, equal(x, ZERO)), NAN, lessThan(x, ZERO));
+}
+vec4 hyperbolic_tangent(vec4 x) {
+    vec4 e = expm1(-2.0 * abs(x));
+    return with_sign(mix(abs(e / (2.0 + e)), vec4(1.0), greaterThan(abs(x), vec4(10.0))), x);
+}
+vec4 softplus(vec4 x) { return max(x, 0.0) + log1p(exponential(-abs(x))); }
+// 1 - erf(|x|), by formula 7.1.26 of Abramowitz and Stegun.
+vec4 erf_tail(vec4 x) {
+    vec4 t = 1.0 / (1.0 + 0.3275911 * min(abs(x), 100.0));
+    return t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))))
+        * exponential(-x * x);
+}
+% endif
+
+{% call define("exp") %}return keep_nan(x, exponential(x));{% endcall %}
+{% call define("log") %}return keep_nan(x, logarithm(x));{% endcall %}
+{% call define("sigmoid") %}return keep_nan(x, logistic(x));{% endcall %}
+{% call define("silu") %}return x * logistic(x);{% endcall %}
+{% call define("tanh") %}return keep_nan(x, hyperbolic_tangent(x));{% endcall %}
+{% call define("elu", "x alpha") %}return keep_nan(x, mix(x, alpha * expm1(x), lessThan(x, ZERO)));{% endcall %}
+{% call define("softplus") %}return keep_nan(x, softplus(x));{% endcall %}
+{% call define("mish") %}return x * hyperbolic_tangent(softplus(x));{% endcall %}
+{% call define("gelu_tanh") %}return x * logistic(1.5957691216 * (x + 0.044715 * x * x * x));{% endcall %}
+{% call define("gelu") %}
+    vec4 tail = 0.5 * erf_tail(x * 0.7071067812);
+    return x * mix(1.0 - tail, tail, lessThan(x, ZERO));
+{% endcall %}
+{% call define("erf") %}
+    vec4 square = x * x;
+    vec4 series = 1.1283791671 * x * (1.0 - square * (1.0 / 3.0 - square * (0.1 - square * (1.0 / 42.0))));
+    return keep_nan(x, mix(with_sign(1.0 - erf_tail(x), x), series, lessThan(abs(x), vec4(0.25))));
+{% endcall %}
+{% call define("pow", "x y") %}
+    vec4 size = keep_nan(x, keep_nan(y, exponential(y * logarithm(abs(x)))));
+    vec4 negative = mix(mix(size, -size, equal(fract(0.5 * y), vec4(0.5))), NAN, notEqual(floor(y), y));
+    size = mix(size, negative, lessThan(x, ZERO));
+    return mix(mix(size, vec4(1.0), equal(y, ZERO)), vec4(1.0), equal(floatBitsToUint(x), uvec4(0x3F800000u)));
+{% endcall %}
+
+% if "to_float" in ops
+vec4 op_to_float(ivec4 x) { return vec4(x); }
+% endif
+% if "to_int" in ops
+ivec4 op_to_int(vec4 x) { return ivec4(clamp(x, -2147483648.0, 2147483520.0)); }
+% endif
+
+% if "if_equal" in ops
+// NaN counts as equal to anything: where a maximum is NaN, only a NaN can match it.
+ivec4 op_if_equal(vec4 x, vec4 extreme, ivec4 same, ivec4 different) {
+    ivec4 plain = mix(mix(different, same, equal(x, extreme)), different, is_nan(extreme));
+    return mix(plain, same, is_nan(x));
+}
+ivec4 op_if_equal(ivec4 x, ivec4 extreme, ivec4 same, ivec4 different) {
+    return mix(different, same, equal(x, extreme));
+}
+% endif
+
+% if "requantize" in ops
+// scale * sum to nearest even. A float product would round twice, so this one is made in 64 bits.
+ivec4 op_requantize(vec4 scale, ivec4 sum) {
+    uvec4 bits = floatBitsToUint(scale), high, low;
+    umulExtended(uvec4(abs(sum)), (bits & 0x7FFFFFu) | 0x800000u, high, low);
+    ivec4 shift = clamp(149 - ivec4(bits >> 23 & 0xFFu), 1, 63);  // leaves one bit below the point
+    bvec4 far = greaterThan(shift, ivec4(31));
+    uvec4 upper = mix(high, uvec4(0), far), lower = mix(low, high, far), lost = mix(uvec4(0), low, far);
+    shift &= 31;
+    uvec4 twice = lower >> shift | upper << 1 << (31 - shift);
+    lost |= lower << 1 << (31 - shift);
+    ivec4 size = ivec4((twice + (min(lost, 1u) | (twice >> 1 & 1u))) >> 1);
+    size = mix(size, ivec4(128), greaterThan(abs(scale * vec4(sum)), vec4(200.0)));
+    return size * sign(sum) * (1 - 2 * ivec4(bits >> 31));
+}
+% endif

@@ -1,0 +1,60 @@
+{# Convolution and matrix product from registers: an invocation makes `block_pixels` x `block_texels` outputs.
+
+   A 1x1 convolution has no `slid` axes, and so no window loop or bounds checks. The channels past the last whole
+   texel are compiled in, so a picture's three channels cost three multiplications. #}
+% import "common/macros.glsl" as m
+% import "common/conv.glsl" as conv with context
+% include "common/prelude.glsl"
+
+{% macro texel_step(c, lanes) %}
+% for p in range(block_pixels)
+{{ type }} x{{ p }} = x_texel(p{{ p }}__at + {{ c }});
+% if padded
+x{{ p }} = p{{ p }}__inside ? x{{ p }} : {{ type }}(0);
+% endif
+% endfor
+% for v in range(block_texels)
+{
+    % for lane in range(lanes)
+    {{ type }} w{{ lane }} = w_texel(w_at + (4 * {{ c }} + {{ lane }}) * w_step{{ rank }} + t{{ v }});
+    % endfor
+    {{ conv.accumulate(block_pixels, v, lanes) }}
+}
+% endfor
+{% endmacro %}
+
+void work(int item) {
+    {{ m.unravel("item", "grid", names("g", group_axes) + ["row", "column"]) }}
+    % for v in range(block_texels)
+    int t{{ v }} = min(column * {{ block_texels }} + {{ v }}, y_last >> 2);
+    % endfor
+    % for p in range(block_pixels)
+    {{ conv.coordinates("p%d_" % p, "row * %d + %d" % (block_pixels, p)) }}
+    % for v in range(block_texels)
+    {{ type }} sum{{ p }}_{{ v }} = {{ type }}(0);
+    % endfor
+    % endfor
+
+    for (int tap = 0; tap < {{ "taps" if slid else 1 }}; tap++) {
+        {{ m.unravel("tap", "window", names("k", slid)) }}
+        % for p in range(block_pixels)
+        {{ conv.window_position("p%d_" % p) }}
+        % endfor
+        int w_at = w_base{{ m.steps("w", "g", group_axes) }}{{ m.steps("w", "k", slid) }};
+        % if whole_texels
+        for (int c = 0; c < channels >> 2; c++) {
+            {{ texel_step("c", 4) }}
+        }
+        % endif
+        % if odd_channels
+        {{ texel_step("(channels >> 2)", odd_channels) }}
+        % endif
+    }
+
+    % for p in range(block_pixels)
+    % for v in range(block_texels)
+    finish(row * {{ block_pixels }} + {{ p }} < pixels && column * {{ block_texels }} + {{ v }} == t{{ v }},
+        {{ m.leading("p%d_" % p, rank) }}t{{ v }}, sum{{ p }}_{{ v }});
+    % endfor
+    % endfor
+}

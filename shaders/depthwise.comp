@@ -1,0 +1,63 @@
+{# Depthwise convolution and pooling: a window over each channel alone.
+
+   An invocation makes a tile of `block` outputs for one texel. Along the axes that the tile covers, window and
+   stride are compiled in, so that each input is loaded once for all the outputs and taps that `reads` lists for
+   it: a 3x3 window at stride 1 and at stride 2 are different programs. The `looped` axes take any window. #}
+% import "common/macros.glsl" as m
+% include "common/prelude.glsl"
+
+void work(int item) {
+    {{ m.unravel("item", "grid", names("b", range(rank)) + ["t"]) }}
+    % for a in range(rank)
+    int c{{ a }} = b{{ a }} * {{ block[a] }};
+    % endfor
+    % if multiplied
+    // Output channel k reads input channel k / multiplier. All four lie in one texel.
+    ivec4 lane = min(4 * t + LANES, y_last) / multiplier;
+    int x_start = x_base + (lane.x >> 2);
+    lane &= 3;
+    % else
+    int x_start = x_base + t;
+    % endif
+    % for output in outputs
+    {{ type }} total{{ output | tag }} = {{ type }}(identity);
+    % endfor
+
+    for (int tap = 0; tap < {{ "taps" if looped else 1 }}; tap++) {
+        {{ m.unravel("tap", "window", names("k", looped)) }}
+        % for a in range(rank)
+        % for offset in offsets[a]
+        {{ m.locate(a ~ "_" ~ offset, a, "c%d * stride%d - before%d + %s" % (a, a, a, "k%d * dilation%d" % (a, a) if a in looped else offset)) }}
+        % endfor
+        % endfor
+        % if weighted
+        % for tap in unrolled_taps
+        {{ type }} w{{ tap | tag }} = w_texel(w_base + t{{ m.steps("w", "k", looped) }}
+            {%- for k in tap %}{% if k %} + {{ k }} * w_step{{ loop.index0 }}{% endif %}{% endfor %});
+        % endfor
+        % endif
+
+        {{ type }} value;
+        % for position, uses in reads
+        value = x_texel(x_start{% for offset in position %} + at_{{ loop.index0 }}_{{ offset }}{% endfor %});
+        % if multiplied
+        value = {{ type }}(value[lane.x], value[lane.y], value[lane.z], value[lane.w]);
+        % endif
+        % if padded
+        value = {% for a in padded %}{{ " && " if not loop.first }}in_{{ a }}_{{ position[a] }}{% endfor %} ? value : {{ type }}(identity);
+        % endif
+        % for output, tap in uses
+        % if weighted
+        total{{ output | tag }} += value * w{{ tap | tag }};
+        % else
+        total{{ output | tag }} = op_{{ combine }}(total{{ output | tag }}, value);
+        % endif
+        % endfor
+        % endfor
+    }
+
+    % for output in outputs
+    finish(true{% for o in output %}{% if o %} && c{{ loop.index0 }} + {{ o }} < y_size{{ loop.index0 }}{% endif %}{% endfor %},
+        {% for o in output %}min(c{{ loop.index0 }} + {{ o }}, y_size{{ loop.index0 }} - 1), {% endfor %}t, total{{ output | tag }});
+    % endfor
+}

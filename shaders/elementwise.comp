@@ -1,0 +1,10 @@
+{# Any expression of strided, broadcast operands. With a bare operand it is the strided copy. #}
+% import "common/macros.glsl" as m
+% include "common/prelude.glsl"
+
+void work(int item) {
+    {{ m.unravel("item", "grid", names("c", range(rank)) + ["first"]) }}
+    % call(i) m.each_texel(texels)
+    finish(valid, {{ m.leading("c", rank) }}t);
+    % endcall
+}

@@ -1,0 +1,40 @@
+{# Border fill, resizing and indexing: on each `tabled` axis a table says which input an output reads.
+
+   An entry is (coordinate, weight); coordinate -1 reads `fill`. If `weighted`, an output sums `taps` entries. #}
+% import "common/macros.glsl" as m
+% include "common/prelude.glsl"
+
+void work(int item) {
+    {{ m.unravel("item", "grid", names("c", range(rank)) + ["first"]) }}
+    % for i in range(texels)
+    {{ type }} sum{{ i }} = {{ type }}(0);
+    % endfor
+
+    for (int tap = 0; tap < {{ "taps" if weighted else 1 }}; tap++) {
+        bool inside = true;
+        float weight = 1.0;
+        % for a in range(rank)
+        % if a in tabled
+        ivec4 entry{{ a }} = table_texel(table_base + table_start{{ a }} + c{{ a }} * taps + tap);
+        inside = inside && entry{{ a }}.x >= 0;
+        weight *= intBitsToFloat(entry{{ a }}.y);
+        int i{{ a }} = max(entry{{ a }}.x, 0);
+        % else
+        int i{{ a }} = c{{ a }};
+        % endif
+        % endfor
+        % for i in range(texels)
+        {{ type }} value{{ i }} = source({{ m.leading("i", rank) }}min(first + {{ i }} * texel_gap, y_last >> 2));
+        value{{ i }} = inside ? value{{ i }} : {{ type }}(fill);
+        % if weighted
+        sum{{ i }} += weight == 0.0 ? ZERO : weight * value{{ i }};
+        % else
+        sum{{ i }} = value{{ i }};
+        % endif
+        % endfor
+    }
+
+    % call(i) m.each_texel(texels)
+    finish(valid, {{ m.leading("c", rank) }}t, sum{{ i }});
+    % endcall
+}

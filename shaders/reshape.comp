@@ -1,0 +1,16 @@
+{# The reshapes that strides cannot express: each element's flat index is taken apart again in x's shape. #}
+% import "common/macros.glsl" as m
+% include "common/prelude.glsl"
+
+{{ type | scalar }} element(int index) {
+    {{ m.unravel("index", "x_size", names("i", range(x_rank))) }}
+    return x_element(x_base{{ m.steps("x", "i", range(x_rank)) }});
+}
+
+void work(int item) {
+    {{ m.unravel("item", "grid", names("c", range(rank)) + ["first"]) }}
+    % call(i) m.each_texel(texels)
+    ivec4 i = source({{ m.leading("c", rank) }}t);
+    finish(valid, {{ m.leading("c", rank) }}t, {{ type }}(element(i.x), element(i.y), element(i.z), element(i.w)));
+    % endcall
+}
