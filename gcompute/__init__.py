@@ -17,6 +17,7 @@ from gcompute.functions.reduce import Reduce, Softmax
 from gcompute.functions.resize import Resize
 from gcompute.functions.shapes import Concat, Reshape, Slice, Transpose
 from gcompute.geometry import output_shape, pad_sizes
+from gcompute.model import Model
 from gcompute.tensor import Tensor
 
 __all__ = [
@@ -44,6 +45,7 @@ __all__ = [
     "Limits",
     "LocalResponseNorm",
     "MatMul",
+    "Model",
     "Pool",
     "Reduce",
     "Reshape",

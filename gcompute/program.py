@@ -9,7 +9,7 @@ from gcompute.device import Device
 from gcompute.graph import memory
 from gcompute.kernels import lowering, templates
 from gcompute.kernels.launch import Launch
-from gcompute.kernels.problems import Problem
+from gcompute.kernels.problems import Conv, Problem, Reduce, Window
 from gcompute.kernels.variant import Variant
 from gcompute.profiling import Entry
 from gcompute.tensor import Tensor
@@ -81,10 +81,22 @@ def build(
 
         dispatches = iter(_compile(device, flat, dispatch, progress))
     stages = [
-        Stage(p.label, variant.name, p.flops, p.nbytes, [next(dispatches) for _ in group])
+        Stage("", variant.name, p.flops, p.nbytes, [next(dispatches) for _ in group])
         for p, variant, group in zip(problems, variants, launches, strict=True)
     ]
     return stages, scratch_bytes
+
+
+def join(name: str, steps: Sequence[Problem], stages: Sequence[Stage]) -> Stage:
+    """The stages of several steps as one, which goes by the variant of the main step."""
+    variant = stages[steps.index(main_step(steps))].variant if steps else "none"
+    flops, nbytes = sum(stage.flops for stage in stages), sum(stage.nbytes for stage in stages)
+    return Stage(name, variant, flops, nbytes, [dispatch for stage in stages for dispatch in stage.dispatches])
+
+
+def main_step(steps: Sequence[Problem]) -> Problem:
+    ranking = {Conv: 3, Window: 2, Reduce: 1}
+    return max(steps, key=lambda step: (ranking.get(type(step), 0), step.flops))
 
 
 def _place(

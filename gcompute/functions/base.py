@@ -15,9 +15,9 @@ from gcompute.geometry import Shape, one_of
 from gcompute.graph.builder import Graph, broadcast
 from gcompute.graph.fusion import optimise
 from gcompute.kernels import lowering
-from gcompute.kernels.problems import Conv, Problem, Reduce, Window
+from gcompute.kernels.problems import Problem
 from gcompute.kernels.variant import Variant
-from gcompute.program import Program, Stage
+from gcompute.program import Program
 from gcompute.tensor import Tensor
 from gcompute.views import View
 
@@ -101,25 +101,16 @@ class _Work:
     steps: list[Problem]
     tensors: list[Tensor]
 
-    @property
-    def main(self) -> Problem | None:
-        """The step that the variants are about."""
-        ranking = {Conv: 3, Window: 2, Reduce: 1}
-        return max(self.steps, key=lambda step: (ranking.get(type(step), 0), step.flops), default=None)
-
     def refusals(self) -> dict[Variant, str | None]:
-        main, info = self.main, self.tensors[0].device.info
-        return {variant: variant.refusal(main, info) for variant in lowering.variants(main)} if main else {}
+        if not self.steps:
+            return {}
+        main, info = program.main_step(self.steps), self.tensors[0].device.info
+        return {variant: variant.refusal(main, info) for variant in lowering.variants(main)}
 
     def build(self, variant: Variant | None) -> Program:
         device = self.tensors[0].device
         stages, _ = program.build(device, self.steps, self.tensors, variant)
-        chosen = next(
-            (stage.variant for stage, step in zip(stages, self.steps, strict=True) if step is self.main), "none"
-        )
-        dispatches = [dispatch for stage in stages for dispatch in stage.dispatches]
-        flops, nbytes = sum(stage.flops for stage in stages), sum(stage.nbytes for stage in stages)
-        return Program(device, [Stage(self.name, chosen, flops, nbytes, dispatches)])
+        return Program(device, [program.join(self.name, self.steps, stages)])
 
 
 class Function:

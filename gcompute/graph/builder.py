@@ -35,7 +35,7 @@ class Graph:
 
     def __init__(self) -> None:
         self.steps: list[Problem] = []
-        self.label = ""  # given to the steps that are added
+        self.label: tuple[str, ...] = ()  # given to the steps that are added
         self.zero_padded: dict[View, tuple[View, Pads]] = {}  # lets a convolution read past an explicit pad
 
     def add(self, problem: Problem) -> None:

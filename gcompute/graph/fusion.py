@@ -94,7 +94,7 @@ def _merge(producer: Problem, consumer: Map) -> Problem | None:
         return None
     if moved[consumer.out].is_packed and _owns_padding(moved[consumer.out], consumer.out):
         tail = ex.substitute(consumer.tail, {**moved, read: producer.tail})
-        return replace(producer, out=moved[consumer.out], tail=tail, label=consumer.label)
+        return replace(producer, out=moved[consumer.out], tail=tail, label=producer.label + consumer.label)
     return None
 
 

@@ -49,7 +49,7 @@ class Problem:
     sources: tuple[Expr, ...] = ()  # their leading axes and last axis match out's, by `rules` for the first
     rules: tuple[Rule, ...] = ()  # one for each axis of out; left out, all are None
     combine: str = "add"  # how the terms of one result are put together
-    label: str = ""
+    label: tuple[str, ...] = ()  # the graph values that it computes; fusion joins them
 
     def __post_init__(self) -> None:
         if not self.rules:

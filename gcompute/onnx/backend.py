@@ -1,0 +1,66 @@
+"""gcompute as an `onnx.backend.base.Backend`. The module itself can be passed wherever the class can."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+from onnx.backend import base
+
+from gcompute.device import Device
+from gcompute.errors import UnsupportedError
+from gcompute.model import Model
+from gcompute.onnx.network import Network
+
+
+class BackendRep(base.BackendRep):
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    def run(self, inputs: Any, **options: Any) -> tuple[Any, ...]:
+        """Inputs by name, in order, or a lone array."""
+        if isinstance(inputs, list | tuple):
+            if len(inputs) != len(self.model.inputs):
+                raise ValueError(f"inputs must be {list(self.model.inputs)}; got {len(inputs)} arrays")
+            inputs = dict(zip(self.model.inputs, inputs, strict=True))
+        results = self.model.run(inputs, **options)
+        return base.namedtupledict("Outputs", list(results))(*results.values())
+
+
+class Backend(base.Backend):
+    """ONNX's device names are "CPU" and "CUDA". "CPU", its default, means gcompute's default device here."""
+
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        return device.partition(":")[0].lower() in ("cpu", "gles", "vulkan")
+
+    @classmethod
+    def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> bool:
+        try:
+            Network(model)
+        except UnsupportedError:
+            return False
+        return True
+
+    @classmethod
+    def prepare(cls, model: onnx.ModelProto, device: str | Device = "CPU", **options: Any) -> BackendRep:
+        """`device` may also be a Device, or a name such as "vulkan:0". `dtype` is the one option."""
+        default = isinstance(device, str) and device.upper().startswith("CPU")
+        return BackendRep(Model(model, None if default else device, options.get("dtype")))
+
+    @classmethod
+    def run_node(
+        cls, node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Sequence[Any] | None = None, **options: Any
+    ) -> tuple[Any, ...]:
+        named = inputs if isinstance(inputs, Mapping) else dict(zip(filter(None, node.input), inputs, strict=True))
+        arrays = {name: np.asarray(value) for name, value in named.items()}
+        typed = [helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape) for k, a in arrays.items()]
+        graph = helper.make_graph([node], "node", typed, [helper.make_empty_tensor_value_info(k) for k in node.output if k])
+        opset = helper.make_opsetid("", options.get("opset_version", onnx.defs.onnx_opset_version()))
+        model = onnx.shape_inference.infer_shapes(helper.make_model(graph, opset_imports=[opset]))
+        return cls.prepare(model, device, **options).run(arrays)
+
+
+is_compatible, supports_device = Backend.is_compatible, Backend.supports_device
+prepare, run_model, run_node = Backend.prepare, Backend.run_model, Backend.run_node

@@ -1,0 +1,100 @@
+"""Reductions, softmax and normalisation."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from gcompute.expressions import Expr, op
+from gcompute.geometry import axis_indices, integer
+from gcompute.graph import normalisation, reduction
+from gcompute.graph.builder import Graph
+from gcompute.graph.normalisation import affine, per_channel
+from gcompute.onnx.registry import EVERYTHING, FLOATS, NUMBERS, Node, operator
+from gcompute.views import View
+
+Reduction = Callable[[Graph, View, Sequence[int]], Expr]
+
+
+def _of(name: str, before: str = "") -> Reduction:
+    return lambda graph, x, axes: reduction.reduce(graph, op(before, x) if before else x, name, axes)
+
+
+def _kept(node: Node, result: Expr, axes: Sequence[int]) -> View:
+    view = node.graph.map(result)
+    return view if node.get("keepdims", 1) else view.reshape([n for a, n in enumerate(view.shape) if a not in axes])
+
+
+def _reduce(function: Reduction, node: Node) -> Expr:
+    x, given = node.view(), node.get("axes", [], 1)
+    axes = axis_indices(given if given != [] or node.get("noop_with_empty_axes") else None, x.rank, "axes")
+    return _kept(node, function(node.graph, x, axes), axes)
+
+
+_REDUCTIONS: dict[str, tuple[Reduction, tuple[str, ...]]] = {
+    "Sum": (_of("sum"), NUMBERS),
+    "Mean": (_of("mean"), FLOATS),
+    "Max": (_of("max"), NUMBERS),
+    "Min": (_of("min"), NUMBERS),
+    "Prod": (_of("prod"), NUMBERS),
+    "L1": (_of("sum", "abs"), NUMBERS),
+    "SumSquare": (_of("sum", "square"), NUMBERS),
+    "L2": (lambda *arguments: op("sqrt", _of("sum", "square")(*arguments)), FLOATS),
+    "LogSumExp": (reduction.log_sum_exp, FLOATS),
+}
+for _name, (_function, _types) in _REDUCTIONS.items():
+    operator(f"Reduce{_name}", "axes keepdims noop_with_empty_axes", static=(1,), types=_types)(partial(_reduce, _function))
+
+
+def _locate(name: str, node: Node) -> Expr:
+    axes = [node.axis(0)]
+    return _kept(node, reduction.reduce(node.graph, node.view(), name, axes, bool(node.get("select_last_index"))), axes)
+
+
+def _softmax(log: bool, node: Node) -> Expr:
+    axes = [node.axis(-1)] if node.opset >= 13 else range(node.axis(1), node.view().rank)
+    return reduction.softmax(node.graph, node.view(), axes, log)
+
+
+for _name in ("ArgMax", "ArgMin"):
+    operator(_name, "axis keepdims select_last_index", types=EVERYTHING)(partial(_locate, _name.lower()))
+operator("Softmax", "axis")(partial(_softmax, False))
+operator("LogSoftmax", "axis")(partial(_softmax, True))
+
+
+# `momentum` only concerns training.
+@operator("BatchNormalization", "epsilon momentum", training_mode=(0,), spatial=(1,))
+def _batch_norm(node: Node) -> Expr:
+    x, scale, bias, mean, variance = map(node.view, range(5))
+    return normalisation.batch_norm(node.graph, x, scale, bias, mean, variance, node.get("epsilon", 1e-5))
+
+
+def _scaled(node: Node, x: View) -> Expr:
+    return affine(x, per_channel("the scale", node.view(1), x), per_channel("the bias", node.view(2), x))
+
+
+@operator("InstanceNormalization", "epsilon")
+def _instance_norm(node: Node) -> Expr:
+    x = node.view()
+    return _scaled(node, normalisation.standardise(node.graph, x, range(2, x.rank), node.get("epsilon", 1e-5))[0])
+
+
+@operator("GroupNormalization", "epsilon num_groups", stash_type=(1,))
+def _group_norm(node: Node) -> Expr:
+    graph, x, groups = node.graph, node.view(), integer("num_groups", node.get("num_groups"), 1)
+    result = normalisation.group_norm(graph, x, groups, node.get("epsilon", 1e-5))
+    if node.opset >= 21:
+        return _scaled(node, result)
+    # Before opset 21, scale and bias have one value a group.
+    return graph.reshape(graph.map(_scaled(node, result.resplit(1, groups, x.shape[1] // groups))), x.shape)
+
+
+@operator("LayerNormalization", "axis epsilon", outputs=3, stash_type=(1,))
+def _layer_norm(node: Node) -> list[Expr]:
+    x = node.view()
+    result, *statistics = normalisation.standardise(node.graph, x, range(node.axis(-1), x.rank), node.get("epsilon", 1e-5))
+    return [affine(result, node.view(1), node.optional(2)), *statistics]
+
+
+@operator("LRN", "alpha beta bias size")
+def _lrn(node: Node) -> Expr:
+    numbers = node.get("alpha", 1e-4), node.get("beta", 0.75), node.get("bias", 1.0)
+    return normalisation.local_response_norm(node.graph, node.view(), integer("size", node.get("size"), 1), *numbers)

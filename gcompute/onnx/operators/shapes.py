@@ -1,0 +1,148 @@
+"""Operators that only move elements. Most become views and cost nothing."""
+
+import math
+from functools import partial
+from itertools import accumulate, pairwise
+
+import numpy as np
+from onnx import numpy_helper
+
+from gcompute import geometry
+from gcompute.errors import UnsupportedError
+from gcompute.expressions import Expr
+from gcompute.geometry import axis_indices, ceil_div, integer
+from gcompute.graph.borders import pad
+from gcompute.kernels.rules import Table
+from gcompute.onnx.registry import EVERYTHING, Node, on_device, operator
+from gcompute.views import View
+
+moving = partial(operator, types=EVERYTHING)
+moving("Identity")(Node.view)
+
+
+# `ratio` and `seed` only concern training.
+@moving("Dropout", "ratio seed", static=(1, 2), outputs=2, note="Inference only")
+def _dropout(node: Node) -> list[Expr]:
+    if node.get("training_mode", False, 2) and node.get("ratio", 0.5, 1):
+        raise UnsupportedError("it is in training mode")
+    return [node.view(), on_device(np.array(1)).broadcast(node.view().shape)]
+
+
+@moving("ConstantOfShape", "value", static=(0,))
+def _constant_of_shape(node: Node) -> Expr:
+    value = np.float32(0) if node.get("value") is None else numpy_helper.to_array(node.get("value"))
+    return on_device(np.reshape(value, ())).broadcast(geometry.integers("shape", node.get("shape", index=0), 0))
+
+
+@moving("Reshape", "allowzero", static=(1,))
+def _reshape(node: Node) -> Expr:
+    x, shape = node.view(), node.get("shape", index=1)
+    if not node.get("allowzero"):
+        shape = [x.shape[a] if n == 0 and a < x.rank else n for a, n in enumerate(shape)]
+    return node.graph.reshape(x, geometry.reshaped(x.shape, shape))
+
+
+@moving("Flatten", "axis")
+def _flatten(node: Node) -> Expr:
+    x, axis = node.view(), node.get("axis", 1)
+    return node.graph.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+@moving("Squeeze", "axes", static=(1,))
+def _squeeze(node: Node) -> Expr:
+    x, axes = node.view(), node.get("axes", index=1)
+    return x.reshape(np.broadcast_to(0, x.shape).squeeze(geometry.integers("axes", axes) if axes not in (None, []) else None).shape)
+
+
+@moving("Unsqueeze", "axes", static=(1,))
+def _unsqueeze(node: Node) -> Expr:
+    x = node.view()
+    return x.reshape(np.expand_dims(np.broadcast_to(0, x.shape), node.get("axes", index=1)).shape)
+
+
+@moving("Transpose", "perm")
+def _transpose(node: Node) -> Expr:
+    x = node.view()
+    order = axis_indices(node.get("perm", range(x.rank)[::-1]), x.rank, "perm")
+    if len(order) != x.rank:
+        raise ValueError(f"perm {order} does not fit shape {x.shape}")
+    return x.permute(order)
+
+
+@moving("Expand", static=(1,))
+def _expand(node: Node) -> Expr:
+    return node.view().broadcast(np.broadcast_shapes(node.view().shape, node.get("shape", index=1)))
+
+
+@moving("Concat", "axis")
+def _concat(node: Node) -> Expr:
+    return node.graph.concat([node.view(i) for i in range(len(node.inputs))], node.axis(0))
+
+
+@moving("Split", "axis split num_outputs", static=(1,), outputs=None)
+def _split(node: Node) -> list[Expr]:
+    x, axis = node.view(), node.axis(0)
+    n, count = x.shape[axis], node.get("num_outputs", node.outputs)
+    sizes = node.get("split", index=1)
+    edges = list(accumulate(sizes, initial=0)) if sizes else [min(i * ceil_div(n, count), n) for i in range(count + 1)]
+    if edges[-1] != n or edges != sorted(edges) or len(edges) - 1 != node.outputs:
+        raise ValueError(f"{n} elements cannot be split as {sizes or count} among {node.outputs} outputs")
+    return [x.slice(axis, start, stop) for start, stop in pairwise(edges)]
+
+
+@moving("Slice", "starts ends axes", static=(1, 2, 3, 4))
+def _slice(node: Node) -> Expr:
+    x, starts, ends = node.view(), node.get("starts", index=1), node.get("ends", index=2)
+    axes = axis_indices(node.get("axes", range(len(starts)), 3), x.rank, "axes")
+    for axis, start, end, step in zip(axes, starts, ends, node.get("steps", [1] * len(starts), 4), strict=True):
+        x = x.slice(axis, max(start, -x.shape[axis]), end, step)  # going backwards, Python would not clamp a start
+    return x
+
+
+@moving("Gather", "axis", static=(1,))
+def _gather(node: Node) -> Expr:
+    x, axis = node.view(), node.axis(0)
+    index, n = np.asarray(node.inputs[1]), x.shape[axis]
+    if index.size and not -n <= index.min() <= index.max() < n:
+        raise ValueError(f"indices {index.min()} to {index.max()} do not all fit an axis of {n}")
+    flat = index.reshape(-1, 1) % max(n, 1)
+    picked = x.slice(axis, flat.item(), flat.item() + 1) if flat.size == 1 else node.graph.gather(x, {axis: Table(flat)})
+    return picked.resplit(axis, *index.shape)
+
+
+@moving("Pad", "pads value", static=(1, 2, 3), mode=("constant", "reflect", "edge", "wrap"))
+def _pad(node: Node) -> Expr:
+    x, amounts = node.view(), node.get("pads", index=1)
+    axes = axis_indices(node.get("axes", index=3), x.rank, "axes")
+    pads = [(0, 0)] * x.rank
+    for axis, before, after in zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True):
+        if min(before, after) < 0:
+            x = x.slice(axis, max(-before, 0), max(x.shape[axis] + min(after, 0), 0))
+        pads[axis] = max(before, 0), max(after, 0)
+    value = np.ravel(node.get("value", 0, 2))
+    return pad(node.graph, x, tuple(pads), node.get("mode", "constant"), value.item() if value.size else 0)
+
+
+def _blocks(node: Node) -> tuple[View, int]:
+    x = node.view()
+    if x.rank != 4:
+        raise ValueError(f"the input must have rank 4; got shape {x.shape}")
+    return x, integer("blocksize", node.get("blocksize"), 1)
+
+
+@moving("DepthToSpace", "blocksize", mode=("DCR", "CRD"))
+def _depth_to_space(node: Node) -> Expr:
+    x, b = _blocks(node)
+    n, c, h, w = x.shape
+    depth = geometry.reshaped((c,), (-1, b, b))[0]
+    parts = x.resplit(1, depth, b, b) if node.get("mode") == "CRD" else x.resplit(1, b, b, depth).move(3, 1)
+    return node.graph.reshape(parts.permute((0, 1, 4, 2, 5, 3)), (n, depth, h * b, w * b))
+
+
+@moving("SpaceToDepth", "blocksize", mode=("DCR", "CRD"))
+def _space_to_depth(node: Node) -> Expr:
+    x, b = _blocks(node)
+    n, c, h, w = x.shape
+    parts = x.reshape(geometry.reshaped(x.shape, (n, c, h // b, b, w // b, b)))
+    order = (0, 1, 3, 5, 2, 4) if node.get("mode") == "CRD" else (0, 3, 5, 1, 2, 4)
+    return node.graph.reshape(parts.permute(order), (n, c * b * b, h // b, w // b))

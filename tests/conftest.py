@@ -1,0 +1,55 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests import harness
+
+# The user's own caches and choice of device must not change the results.
+os.environ["XDG_CACHE_HOME"] = str(Path(__file__).parent.parent / ".pytest_cache" / "xdg")
+os.environ.pop("GCOMPUTE_DEVICE", None)
+os.environ["VK_INSTANCE_LAYERS"] = "VK_LAYER_KHRONOS_validation"
+os.environ["VK_LAYER_ENABLES"] = "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def opened():
+    """Opens each named set-up once, so that its shaders are compiled once."""
+    devices = {}
+    yield lambda name: devices.get(name) or devices.setdefault(name, harness.open_device(name))
+    for device in devices.values():
+        device.close()
+
+
+@pytest.fixture(params=harness.setups("", "minimum"))
+def device(request, opened):
+    return opened(request.param)
+
+
+@pytest.fixture(params=harness.BACKENDS)
+def backend(request):
+    return request.param
+
+
+@pytest.fixture
+def plain_device(backend, opened):
+    """Each back end with its own limits, for tests in which limits play no part."""
+    return opened(backend)
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "gcompute"
+
+
+@pytest.fixture(autouse=True)
+def validation_is_clean(capfd):
+    """The Khronos layer reports on standard output."""
+    yield
+    output = capfd.readouterr().out
+    assert "Validation Error" not in output, output[:4000]

@@ -1,0 +1,45 @@
+"""Random problems over functions, variants, dtypes and back ends, for a long time: python -m tests.soak"""
+
+import argparse
+import gc
+import sys
+import traceback
+from pathlib import Path
+from random import Random
+
+from tests import harness, problems
+
+_GROWTH = 1.15  # how far the process's size in the second half may exceed its peak in the first
+
+
+def resident_megabytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * 4096 >> 20
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--problems", type=int, default=100_000)
+    parser.add_argument("--sizes", type=int, default=100, help="problems in a row that differ only in size and values")
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    devices = {name: harness.open_device(name) for name in harness.setups("", "minimum", "tiny", "integrated", "discrete")}
+    failures, memory = 0, []
+    for number in range(arguments.problems):
+        form = Random(f"{arguments.seed} {number // arguments.sizes}")
+        name, kind, pick = form.choice(list(devices)), form.choice(problems.KINDS + problems.KINDS[:5]), form.randrange(1000)
+        try:
+            function, x, args, options = kind(problems.Draw(form, Random(f"{arguments.seed} size {number}")))
+            harness.check(devices[name], function, x, *args, variants=lambda v, i=pick: v[i % max(len(v), 1) :][:1], **options)
+        except Exception:
+            failures += 1
+            print(f"problem {number}, {kind.__name__} on {name}:\n{traceback.format_exc(-2)}", flush=True)
+        if (number + 1) % max(arguments.problems // 20, 1) == 0:
+            gc.collect()
+            memory.append(resident_megabytes())
+            held = sum(device.allocated_bytes for device in devices.values())
+            print(f"{number + 1} problems, {failures} wrong, process {memory[-1]} MB, devices {held} bytes", flush=True)
+    return int(failures > 0 or max(memory) > _GROWTH * max(memory[: len(memory) // 2 + 1]))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

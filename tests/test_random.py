@@ -1,0 +1,17 @@
+"""Seeded random problems for every function, on every kind of limit and with every device class's defaults."""
+
+from random import Random
+
+import pytest
+
+from tests import harness, problems
+
+
+@pytest.mark.parametrize("kind", problems.KINDS, ids=lambda kind: kind.__name__)
+@pytest.mark.parametrize("setup", harness.setups("", "minimum", "tiny", "integrated", "discrete"))
+def test_random_problems(opened, setup, kind):
+    for seed in range(3):
+        rng = Random(f"{setup} {kind.__name__} {seed}")
+        function, x, args, options = kind(problems.Draw(rng, rng))
+        one_more = harness.default_only if seed else lambda names, rng=rng: rng.sample(names, min(len(names), 1))
+        harness.check(opened(setup), function, x, *args, variants=one_more, **options)
