@@ -49,7 +49,9 @@ class Model:
         if self._precision.dtype and packing.is_integer(self._precision.dtype):
             raise ValueError(f"dtype must be float32, float16 or bfloat16; got {dtype!r}")
         self._network = Network(model)
-        self._device: Device | None = device if isinstance(device, Device) else Device(*parse_device(device) if device else ())
+        self._device: Device | None = (
+            device if isinstance(device, Device) else Device(*parse_device(device) if device else ())
+        )
         self._address = self._device.info
         self._plans: dict[object, Plan] = {}  # least recently used first
         self._progress = progress
@@ -104,10 +106,14 @@ class Model:
 
     def _names(self, outputs: Iterable[str] | None) -> tuple[str, ...]:
         network = self._network
-        names = tuple(network.outputs if outputs is None else [outputs] if isinstance(outputs, str) else outputs)
+        names = tuple(
+            network.outputs if outputs is None else [outputs] if isinstance(outputs, str) else outputs
+        )
         for name in names:
             if not any(name in known for known in (network.producers, network.inputs, network.weights)):
-                raise ValueError(f"outputs names {name!r}, which is not in the model; Model.values lists what is")
+                raise ValueError(
+                    f"outputs names {name!r}, which is not in the model; Model.values lists what is"
+                )
         return names
 
     def _arrays(self, inputs: Inputs) -> dict[str, np.ndarray]:

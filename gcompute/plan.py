@@ -58,7 +58,11 @@ class Plan:
     ) -> None:
         self._network, self._device = network, device
         self._inputs = {
-            name: View.new(array.shape, INT32 if packing.is_integer(array.dtype) else FLOAT32, channel_order(array.ndim, spec.channels_last))
+            name: View.new(
+                array.shape,
+                INT32 if packing.is_integer(array.dtype) else FLOAT32,
+                channel_order(array.ndim, spec.channels_last),
+            )
             for name, array in arrays.items()
             if not (spec := network.inputs[name]).static
         }
@@ -76,7 +80,9 @@ class Plan:
             storage.peak = self._peaks._view.slice(0, i * _PEAK_PITCH, i * _PEAK_PITCH + 1)
         owners = {view.storage: Tensor(device, view) for view in (*self._inputs.values(), *kept.values())}
         self.inputs = {name: owners[view.storage] for name, view in self._inputs.items()}
-        self.tensors = {name: Tensor(device, view, block=owners[view.storage]._block) for name, view in kept.items()}
+        self.tensors = {
+            name: Tensor(device, view, block=owners[view.storage]._block) for name, view in kept.items()
+        }
 
         stages, scratch = program.build(device, steps, [*owners.values(), self._peaks], progress=progress)
         self.activation_bytes = scratch + sum(tensor._block.nbytes for tensor in owners.values())
@@ -99,10 +105,14 @@ class Plan:
         graph.write(copy, view)
         return copy
 
-    def _narrow(self, steps: Sequence[Problem], views: Mapping[str, View], storing: Precision) -> dict[str, Storage]:
+    def _narrow(
+        self, steps: Sequence[Problem], views: Mapping[str, View], storing: Precision
+    ) -> dict[str, Storage]:
         """Give inner values their 16-bit dtypes. Returns those whose range has to be watched."""
         network = self._network
-        candidates = {step.out.storage for step in steps if step.out.dtype == FLOAT32} - precision.delicate(steps)
+        candidates = {step.out.storage for step in steps if step.out.dtype == FLOAT32} - precision.delicate(
+            steps
+        )
         candidates -= {views[name].storage for name in (*network.outputs, *storing.wide) if name in views}
         watched = {}
         for name, view in views.items():

@@ -16,7 +16,7 @@ from gcompute.tensor import Tensor
 from gcompute.views import Storage
 
 Progress = Callable[[int, int], None]  # told how many new shaders are ready, of how many
-_SPARE_PIPELINES = 256  # kept compiled whether or not they are in use
+_SPARE_PIPELINES = 128  # kept compiled whether or not they are in use
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,20 @@ def build(
     variants = [lowering.choose(problem, device.info, wanted) for problem in problems]
     launches = [lowering.lower(p, device.info, variant) for p, variant in zip(problems, variants, strict=True)]
     flat = [launch for group in launches for launch in group]
+    made, scratch_bytes = dispatches(device, flat, tensors, progress)
+    rest = iter(made)
+    stages = [
+        Stage("", variant.name, p.flops, p.nbytes, [next(rest) for _ in group])
+        for p, variant, group in zip(problems, variants, launches, strict=True)
+    ]
+    return stages, scratch_bytes
+
+
+def dispatches(
+    device: Device, launches: list[Launch], tensors: Iterable[Tensor], progress: Progress | None = None
+) -> tuple[list[Dispatch], int]:
     with device._backend.active():
-        homes, scratch_bytes = _place(device, flat, tensors)
+        homes, scratch_bytes = _place(device, launches, tensors)
 
         def dispatch(launch: Launch, pipeline: Pipeline) -> Dispatch:
             bindings = (
@@ -79,12 +91,7 @@ def build(
             )
             return Dispatch(pipeline, tuple(bindings), launch.uniforms(), launch.groups)
 
-        dispatches = iter(_compile(device, flat, dispatch, progress))
-    stages = [
-        Stage("", variant.name, p.flops, p.nbytes, [next(dispatches) for _ in group])
-        for p, variant, group in zip(problems, variants, launches, strict=True)
-    ]
-    return stages, scratch_bytes
+        return _compile(device, launches, dispatch, progress), scratch_bytes
 
 
 def join(name: str, steps: Sequence[Problem], stages: Sequence[Stage]) -> Stage:
@@ -143,7 +150,7 @@ def _compile(
             progress(done, len(new))
     for key in keys:
         pipelines[key] = pipelines.pop(key)
-    dispatches = [dispatch(launch, pipelines[key]) for launch, key in zip(launches, keys, strict=True)]
+    made = [dispatch(launch, pipelines[key]) for launch, key in zip(launches, keys, strict=True)]
     for key in list(pipelines)[:-_SPARE_PIPELINES]:
         del pipelines[key]
-    return dispatches
+    return made

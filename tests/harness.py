@@ -61,7 +61,9 @@ class Guards:
             for block, offset, nbytes, _ in dispatch.bindings:
                 assert offset % ALIGNMENT == 0 and offset >= 0 and offset + nbytes <= block.nbytes
                 assert 0 < nbytes <= self.limits.binding_bytes
-        return self.record_plainly([d._replace(bindings=tuple(map(self.widened, d.bindings))) for d in dispatches], *rest)
+        return self.record_plainly(
+            [d._replace(bindings=tuple(map(self.widened, d.bindings))) for d in dispatches], *rest
+        )
 
     def widened(self, binding):
         """Drivers drop writes past a binding, so the last one in a block is stretched over the guard zone."""
@@ -79,8 +81,13 @@ class Guards:
 
 def values(shape, dtype="float32", seed=None):
     """Random values that are exact in the dtype."""
-    rng, dtype = np.random.default_rng(zlib.crc32(repr(shape).encode()) if seed is None else seed), packing.as_dtype(dtype)
-    return (rng.integers(-128, 128, shape) if packing.is_integer(dtype) else rng.standard_normal(shape)).astype(dtype)
+    rng, dtype = (
+        np.random.default_rng(zlib.crc32(repr(shape).encode()) if seed is None else seed),
+        packing.as_dtype(dtype),
+    )
+    return (rng.integers(-128, 128, shape) if packing.is_integer(dtype) else rng.standard_normal(shape)).astype(
+        dtype
+    )
 
 
 def poisoned(device, array, channels_last=False):
@@ -93,8 +100,14 @@ def poisoned(device, array, channels_last=False):
 
 
 def reference_of(function):
-    special = {"DepthwiseConv3x3": reference.depthwise_conv3x3, "MatMul": reference.matmul, "Slice": lambda x, i: x[i]}
-    return special.get(function.__name__) or getattr(reference, re.sub("(?<=.)([A-Z])", r"_\1", function.__name__).lower())
+    special = {
+        "DepthwiseConv3x3": reference.depthwise_conv3x3,
+        "MatMul": reference.matmul,
+        "Slice": lambda x, i: x[i],
+    }
+    return special.get(function.__name__) or getattr(
+        reference, re.sub("(?<=.)([A-Z])", r"_\1", function.__name__).lower()
+    )
 
 
 def check(device, function, x, *args, variants=None, channels_last=False, tensors=(), expected=None, **options):
@@ -121,7 +134,9 @@ def check(device, function, x, *args, variants=None, channels_last=False, tensor
         instance.run()
         result = out.numpy()
         assert variant in (None, instance.variant)
-        assert reference.matches(result, arranged(expected)), f"{instance.variant} is off by {reference.error(result, arranged(expected))}"
+        assert reference.matches(result, arranged(expected)), (
+            f"{instance.variant} is off by {reference.error(result, arranged(expected))}"
+        )
         device.guards.check()
         return result
 
@@ -138,6 +153,8 @@ def default_only(names):
 
 def python(code, *arguments, **environment):
     """Run a program in a fresh interpreter, without the validation layer."""
-    env = {name: value for name, value in os.environ.items() if not name.startswith(("VK_INSTANCE", "VK_LAYER"))}
+    env = {
+        name: value for name, value in os.environ.items() if not name.startswith(("VK_INSTANCE", "VK_LAYER"))
+    }
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, env=env | environment)

@@ -29,14 +29,18 @@ class Draw:
 
     def channels(self, most):
         """So does the remainder modulo four."""
-        return self.form.randint(1, 4) + (4 * self.size.randint(1, max(most // 4 - 1, 1)) if self.chance(0.75) else 0)
+        return self.form.randint(1, 4) + (
+            4 * self.size.randint(1, max(most // 4 - 1, 1)) if self.chance(0.75) else 0
+        )
 
     def array(self, shape, dtype):
         return values(tuple(shape), dtype, self.size.getrandbits(32))
 
     def tensor(self, dtypes, low=0, high=6):
         rank = self.form.randint(low, high)
-        return self.array([self.extent(max(round(3000 ** (1 / rank)), 3)) for _ in range(rank)], self.form.choice(dtypes))
+        return self.array(
+            [self.extent(max(round(3000 ** (1 / rank)), 3)) for _ in range(rank)], self.form.choice(dtypes)
+        )
 
     def image(self, dtypes, channels, reach=(1, 1, 1), rank=None):
         rank = rank or self.form.choice([1, 2, 2, 3])
@@ -53,7 +57,11 @@ class Draw:
 
     def ending(self, x, filters):
         integer = x.dtype == np.int8
-        options = {"activation": self.form.choice([None, "relu"] if integer else [None, "relu", "hardswish", gc.LeakyRelu(0.2)])}
+        options = {
+            "activation": self.form.choice(
+                [None, "relu"] if integer else [None, "relu", "hardswish", gc.LeakyRelu(0.2)]
+            )
+        }
         if self.chance(0.7):
             options["bias"] = self.array([filters], "int32" if integer else x.dtype)
         if integer and self.chance():
@@ -65,7 +73,9 @@ def _weighted(d, function, x, w, filters, **options):
     options |= d.ending(x, filters)
     tensors = [key for key in (0, "bias") if d.chance(0.2)]
     if d.chance(0.3):
-        shape = gc.reference.conv(x, w, **{k: options[k] for k in ("stride", "dilation", "padding")}, groups=x.shape[1] // w.shape[1]).shape
+        shape = gc.reference.conv(
+            x, w, **{k: options[k] for k in ("stride", "dilation", "padding")}, groups=x.shape[1] // w.shape[1]
+        ).shape
         options["add"], tensors = d.array(shape, x.dtype), [*tensors, "add"]
     return function, x, [w], {**options, "tensors": tensors, "channels_last": d.chance(0.3)}
 
@@ -95,7 +105,12 @@ def conv_transpose(d):
 def border(d):
     x = d.image(EVERY_DTYPE, d.channels(20))
     pads = [(d.size.randint(0, 9), d.size.randint(1, 9)) if d.chance(0.8) else (0, 0) for _ in x.shape[2:]]
-    return gc.FillBorder, x, [pads], {"mode": d.form.choice(BORDERS), "value": -3, "channels_last": d.chance(0.3)}
+    return (
+        gc.FillBorder,
+        x,
+        [pads],
+        {"mode": d.form.choice(BORDERS), "value": -3, "channels_last": d.chance(0.3)},
+    )
 
 
 def _off_zero(x):
@@ -113,9 +128,19 @@ def reduce(d):
 
 def pool(d):
     x = d.image(FLOATS, d.channels(12), reach=(7, 7, 7))
-    options = {**d.placement(x.ndim - 2), "ceil_mode": d.chance(), "count_padding": d.chance(), "p": d.form.choice([1, 2, 3])}
+    options = {
+        **d.placement(x.ndim - 2),
+        "ceil_mode": d.chance(),
+        "count_padding": d.chance(),
+        "p": d.form.choice([1, 2, 3]),
+    }
     window = [d.form.randint(2, 4) for _ in x.shape[2:]]
-    return gc.Pool, x, [d.form.choice(["max", "average", "lp"]), window], options | {"channels_last": d.chance(0.3)}
+    return (
+        gc.Pool,
+        x,
+        [d.form.choice(["max", "average", "lp"]), window],
+        options | {"channels_last": d.chance(0.3)},
+    )
 
 
 def arithmetic(d):
@@ -140,13 +165,26 @@ def softmax(d):
 def group_norm(d):
     groups = d.form.randint(1, 3)
     x = d.image(FLOATS, groups * d.channels(8), reach=(3, 3, 3))
-    return gc.GroupNorm, x, [groups, *(d.array(x.shape[1:2], "float32") for _ in "sb")], {"channels_last": d.chance(0.3)}
+    return (
+        gc.GroupNorm,
+        x,
+        [groups, *(d.array(x.shape[1:2], "float32") for _ in "sb")],
+        {"channels_last": d.chance(0.3)},
+    )
 
 
 def resize(d):
     x = d.image(FLOATS, d.channels(8))
-    options = {"mode": d.form.choice(["nearest", "linear"]), "coordinates": d.form.choice(["half_pixel", "align_corners", "asymmetric"])}
-    return gc.Resize, x, [[d.size.randint(2, 3 * n) for n in x.shape[2:]]], options | {"channels_last": d.chance(0.3)}
+    options = {
+        "mode": d.form.choice(["nearest", "linear"]),
+        "coordinates": d.form.choice(["half_pixel", "align_corners", "asymmetric"]),
+    }
+    return (
+        gc.Resize,
+        x,
+        [[d.size.randint(2, 3 * n) for n in x.shape[2:]]],
+        options | {"channels_last": d.chance(0.3)},
+    )
 
 
 def transpose(d):
@@ -156,7 +194,10 @@ def transpose(d):
 
 def slicing(d):
     x = d.tensor(EVERY_DTYPE, low=1)
-    cuts = [[slice(None), slice(d.size.randrange(n), None), slice(None, None, -2), d.size.randrange(-n, n)] for n in x.shape]
+    cuts = [
+        [slice(None), slice(d.size.randrange(n), None), slice(None, None, -2), d.size.randrange(-n, n)]
+        for n in x.shape
+    ]
     return gc.Slice, x, [tuple(map(d.form.choice, cuts))], {}
 
 
@@ -166,4 +207,19 @@ def reshape(d):
     return gc.Reshape, x, [(*sizes[:cut], math.prod(sizes[cut : cut + 2]), *sizes[cut + 2 :])], {}
 
 
-KINDS = [conv, depthwise, conv_transpose, border, reduce, pool, arithmetic, matmul, softmax, group_norm, resize, transpose, slicing, reshape]
+KINDS = [
+    conv,
+    depthwise,
+    conv_transpose,
+    border,
+    reduce,
+    pool,
+    arithmetic,
+    matmul,
+    softmax,
+    group_norm,
+    resize,
+    transpose,
+    slicing,
+    reshape,
+]

@@ -5,7 +5,6 @@ from functools import cache
 
 import numpy as np
 import onnx
-import pytest
 from onnx.backend.test.loader import load_model_tests
 
 from gcompute import UnsupportedError
@@ -29,7 +28,12 @@ def cases():
         graph = case.model.graph
         if all(node.op_type in KNOWN and not node.domain for node in graph.node):
             types = [value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)]
-            plain = {onnx.TensorProto.FLOAT, onnx.TensorProto.INT64, onnx.TensorProto.INT32, onnx.TensorProto.BOOL}
+            plain = {
+                onnx.TensorProto.FLOAT,
+                onnx.TensorProto.INT64,
+                onnx.TensorProto.INT32,
+                onnx.TensorProto.BOOL,
+            }
             found.append((case, onnx.TensorProto.FLOAT in types and plain.issuperset(types)))
     return found
 
@@ -43,8 +47,10 @@ def passes(case, device):
             return False
         for result, expected in zip(results, map(_array, outputs), strict=True):
             assert (result.shape, result.dtype) == (expected.shape, expected.dtype), case.name
-            rtol = max(case.rtol, {"float16": 2e-3, "bfloat16": 1.6e-2}.get(expected.dtype.name, 0))
-            np.testing.assert_allclose(result.astype(float), expected.astype(float), rtol, case.atol, err_msg=case.name)
+            rtol = max(case.rtol, 2**-6 * (expected.dtype.name == "bfloat16"))  # as ONNX's own runner has it
+            np.testing.assert_allclose(
+                result.astype(float), expected.astype(float), rtol, case.atol, err_msg=case.name
+            )
     return True
 
 
@@ -52,6 +58,8 @@ def test_node_cases(device):
     outcomes = [(case.name, is_float, passes(case, device)) for case, is_float in cases()]
     refused = [name for name, is_float, passed in outcomes if is_float and not passed]
     floats = sum(is_float for _, is_float, _ in outcomes)
-    print(f"{floats - len(refused)} of {floats} float cases pass; {sum(p for *_, p in outcomes)} of {len(outcomes)} in all")
+    print(
+        f"{floats - len(refused)} of {floats} float cases pass; {sum(p for *_, p in outcomes)} of {len(outcomes)} in all"
+    )
     assert floats > 450
     assert len(refused) <= 0.05 * floats, refused

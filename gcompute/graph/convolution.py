@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from gcompute import expressions as ex
-from gcompute.geometry import Pads, Shape, Slide, slid_shape
+from gcompute.geometry import Shape, Slide, slid_shape
 from gcompute.graph.builder import Graph
 from gcompute.kernels.problems import Conv, Map, Problem, Window, result_of, working_dtype
 from gcompute.kernels.rules import Mixed, Repeat
@@ -90,15 +90,6 @@ def conv_transpose(graph: Graph, x: View, w: View, slides: Sequence[Slide], grou
         else:
             graph.add(Map(out=target, tail=whole.blank))
     return _channels_first(graph, out)
-
-
-def transposed_pads(size: Shape, slides: Sequence[Slide], wanted: Shape, extra: Shape, odd_last: bool) -> Pads:
-    """The pads that give a transposed convolution the `wanted` size, where `extra` is its output padding."""
-    totals = [
-        (n - 1) * s.stride + s.reach + e - m for n, s, m, e in zip(size, slides, wanted, extra, strict=True)
-    ]
-    firsts = [max(total // 2 if odd_last else total - total // 2, 0) for total in totals]
-    return tuple((first, total - first) for first, total in zip(firsts, totals, strict=True))
 
 
 def matmul(graph: Graph, a: View, b: View) -> View:

@@ -25,10 +25,16 @@ def lifetimes(uses: Sequence[Iterable[Storage]]) -> dict[Storage, range]:
 
 
 def plan(alive: dict[Storage, range]) -> tuple[dict[Storage, Place], list[int]]:
-    """Where each storage goes, and each arena's size. The largest go first, each into the lowest gap."""
+    """Where each storage goes, and each arena's size: the best of placing the largest or the longest-lived first."""
+    largest = sorted(alive.items(), key=lambda item: -item[0].nbytes)
+    orders = largest, sorted(largest, key=lambda item: -len(item[1]) * item[0].nbytes), sorted(largest, key=lambda item: -len(item[1]))
+    return min(map(_place, orders), key=lambda placed: sum(placed[1]))
+
+
+def _place(storages: list[tuple[Storage, range]]) -> tuple[dict[Storage, Place], list[int]]:
     places: dict[Storage, Place] = {}
     arenas: list[list[tuple[int, int, range]]] = []
-    for storage, life in sorted(alive.items(), key=lambda item: -item[0].nbytes):
+    for storage, life in storages:
         nbytes = round_up(storage.nbytes, ALIGNMENT)
         offsets = ((i, _lowest_gap(arena, nbytes, life)) for i, arena in enumerate(arenas))
         fitting = (Place(i, offset) for i, offset in offsets if not offset or offset + nbytes <= ARENA_BYTES)

@@ -56,20 +56,26 @@ def reduce(graph: Graph, x: Expr, name: str, axes: Sequence[int], last: bool = F
     return _fold(graph, candidates, axes, "max" if last else "min")
 
 
-def _shifted(graph: Graph, x: View, axes: Sequence[int]) -> tuple[Expr, View, View]:
-    """x less its maximum, that maximum, and the sum of the exponentials of the first."""
+def _shifted(graph: Graph, x: View, axes: Sequence[int]) -> tuple[Expr, View]:
+    """x less its maximum, and that maximum."""
     top = graph.map(op("finite_or_zero", reduce(graph, x, "max", axes)))
-    shifted = op("sub", x, top)
-    return shifted, top, reduce(graph, op("exp", shifted), "sum", axes)
+    return op("sub", x, top), top
+
+
+def _log_total(graph: Graph, shifted: Expr, axes: Sequence[int]) -> View:
+    """log(sum(exp(shifted))). The maxima are counted apart, as their 1 would swamp a sum of tiny terms."""
+    tie = op("is_zero", shifted)
+    rest = reduce(graph, op("mul", op("exp", shifted), op("sub", 1.0, tie)), "sum", axes)
+    return graph.map(op("log1p", op("add", op("sub", reduce(graph, tie, "sum", axes), 1.0), rest)))
 
 
 def softmax(graph: Graph, x: View, axes: Sequence[int], log: bool = False) -> View:
-    shifted, _, total = _shifted(graph, x, axes)
+    shifted, _ = _shifted(graph, x, axes)
     if log:
-        return graph.map(op("sub", shifted, graph.map(op("log", total))))
-    return graph.map(op("div", op("exp", shifted), total))
+        return graph.map(op("sub", shifted, _log_total(graph, shifted, axes)))
+    return graph.map(op("div", op("exp", shifted), reduce(graph, op("exp", shifted), "sum", axes)))
 
 
 def log_sum_exp(graph: Graph, x: View, axes: Sequence[int]) -> View:
-    _, top, total = _shifted(graph, x, axes)
-    return graph.map(op("add", op("log", total), top))
+    shifted, top = _shifted(graph, x, axes)
+    return graph.map(op("add", _log_total(graph, shifted, axes), top))

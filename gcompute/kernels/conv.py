@@ -6,7 +6,7 @@ from gcompute.kernels.problems import Conv
 from gcompute.kernels.variant import BUSY_THREADS, Variant, texels
 from gcompute.kernels.winograd import Winograd
 
-_SOFTWARE = Direct(1, 1), Direct(1, 4), Direct(4, 2), Direct(8, 1), Direct(14, 2), Direct(7, 4), Direct(8, 4)
+_SOFTWARE = Direct(1, 1), Direct(1, 4), Direct(4, 2), Direct(8, 1), Direct(14, 2), Direct(7, 4), Direct(13, 4)
 _SMALL = Direct(4, 2), Direct(2, 1), Direct(1, 1)  # largest first
 _TILED = Tiled(128, 32, Direct(8, 2)), Tiled(64, 16, Direct(4, 2)), Tiled(128, 8, Direct(4, 2))
 _WINOGRAD = Winograd(2), Winograd(4)
@@ -19,7 +19,7 @@ def default(problem: Conv, device: DeviceInfo) -> Variant:
     if device.is_software:
         return _software(problem, device)
     matrices = device.kind == "discrete" and not Matrix().refusal(problem, device)
-    if not matrices and 64 <= min(problem.terms, problem.out.shape[-1]) and problem.terms <= _WINOGRAD_CHANNELS:
+    if not matrices and min(problem.terms, problem.out.shape[-1]) >= 64 and problem.terms <= _WINOGRAD_CHANNELS:
         winograd = Winograd(4 if problem.pixels >= 18 * 18 else 2)
         if problem.pixels >= 32 and not winograd.refusal(problem, device):
             return winograd

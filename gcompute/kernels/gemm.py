@@ -58,9 +58,9 @@ class Direct(Variant):
         size = self.pixels * self.width
         tap = self.pixels * (texels(problem.x) + 0.3 * len(problem.slides))
         tap += problem.terms * (self.width + 0.27 * size)
-        return ceil_div(blocks(problem, self.pixels, self.width), SOFTWARE_LANES) * (
-            4 + problem.taps * tap + 4 * size
-        )
+        batches = ceil_div(blocks(problem, self.pixels, self.width), SOFTWARE_LANES)
+        streaming = problem.w.unbroadcast().size / 16  # weights come from main memory
+        return batches * (4 + problem.taps * tap + 4 * size) + streaming
 
     def build(self, problem: Conv, device: DeviceInfo) -> list[Launch]:
         launch = _launch("conv_direct.comp", problem, device, SOFTWARE_GROUP if device.is_software else GROUP)

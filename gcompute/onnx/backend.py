@@ -51,12 +51,24 @@ class Backend(base.Backend):
 
     @classmethod
     def run_node(
-        cls, node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Sequence[Any] | None = None, **options: Any
+        cls,
+        node: onnx.NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: Sequence[Any] | None = None,
+        **options: Any,
     ) -> tuple[Any, ...]:
-        named = inputs if isinstance(inputs, Mapping) else dict(zip(filter(None, node.input), inputs, strict=True))
+        named = (
+            inputs if isinstance(inputs, Mapping) else dict(zip(filter(None, node.input), inputs, strict=True))
+        )
         arrays = {name: np.asarray(value) for name, value in named.items()}
-        typed = [helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape) for k, a in arrays.items()]
-        graph = helper.make_graph([node], "node", typed, [helper.make_empty_tensor_value_info(k) for k in node.output if k])
+        typed = [
+            helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
+            for k, a in arrays.items()
+        ]
+        graph = helper.make_graph(
+            [node], "node", typed, [helper.make_empty_tensor_value_info(k) for k in node.output if k]
+        )
         opset = helper.make_opsetid("", options.get("opset_version", onnx.defs.onnx_opset_version()))
         model = onnx.shape_inference.infer_shapes(helper.make_model(graph, opset_imports=[opset]))
         return cls.prepare(model, device, **options).run(arrays)

@@ -69,7 +69,9 @@ def _outline(model: onnx.ModelProto, weights: dict[str, np.ndarray], folder: Pat
     for attribute in (attribute for node in outline.node for attribute in node.attribute):
         if external_data_helper.uses_external_data(attribute.t):
             attribute.t.CopyFrom(numpy_helper.from_array(_array(attribute.t, folder)))
-    return helper.make_model(outline, ir_version=model.ir_version, opset_imports=model.opset_import, functions=model.functions)
+    return helper.make_model(
+        outline, ir_version=model.ir_version, opset_imports=model.opset_import, functions=model.functions
+    )
 
 
 def _check(model: onnx.ModelProto) -> None:

@@ -14,11 +14,39 @@ from gcompute.onnx.loading import load
 from gcompute.onnx.operators import OPERATORS
 from gcompute.onnx.registry import EVERYTHING, FLOATS, Node, Value, attributes
 
-NEWEST_OPSET = 28  # operators revised after this are refused
+NEWEST_OPSET = 29  # operators revised after this are refused
 # What may be done on the host to an input that decides a shape. Anything heavier belongs on the device.
 _SHAPE_ARITHMETIC = frozenset(
-    "Abs Add Cast Ceil Concat ConstantOfShape Div Equal Expand Floor Gather Identity Max Min Mod Mul Neg Range "
-    "ReduceProd Reshape Round Slice Split Squeeze Sub Transpose Unsqueeze Where".split()
+    [
+        "Abs",
+        "Add",
+        "Cast",
+        "Ceil",
+        "Concat",
+        "ConstantOfShape",
+        "Div",
+        "Equal",
+        "Expand",
+        "Floor",
+        "Gather",
+        "Identity",
+        "Max",
+        "Min",
+        "Mod",
+        "Mul",
+        "Neg",
+        "Range",
+        "ReduceProd",
+        "Reshape",
+        "Round",
+        "Slice",
+        "Split",
+        "Squeeze",
+        "Sub",
+        "Transpose",
+        "Unsqueeze",
+        "Where",
+    ]
 )
 
 
@@ -36,7 +64,9 @@ def _describe(node: onnx.NodeProto) -> str:
 
 def _refuse(reasons: Sequence[str]) -> None:
     if reasons:
-        raise UnsupportedError("the model has parts that are not supported:" + "".join(f"\n  {r}" for r in reasons))
+        raise UnsupportedError(
+            "the model has parts that are not supported:" + "".join(f"\n  {r}" for r in reasons)
+        )
 
 
 class Network:
@@ -46,8 +76,14 @@ class Network:
         self.opset = max((o.version for o in self.model.opset_import if o.domain in ("", "ai.onnx")), default=1)
         self.outputs = [value.name for value in graph.output]
         self.producers = {name: node.op_type for node in graph.node for name in node.output if name}
-        typed = (value for value in (*graph.value_info, *graph.input, *graph.output) if value.type.tensor_type.elem_type)
-        self.dtypes = {v.name: onnx.helper.tensor_dtype_to_np_dtype(v.type.tensor_type.elem_type) for v in typed}
+        typed = (
+            value
+            for value in (*graph.value_info, *graph.input, *graph.output)
+            if value.type.tensor_type.elem_type
+        )
+        self.dtypes = {
+            v.name: onnx.helper.tensor_dtype_to_np_dtype(v.type.tensor_type.elem_type) for v in typed
+        }
 
         fed = [value for value in graph.input if value.name not in self.weights]
         deciding = self._deciding_shapes()
@@ -69,7 +105,10 @@ class Network:
 
     def _input(self, value: onnx.ValueInfoProto, static: bool) -> Input:
         tensor = value.type.tensor_type
-        shape = tuple(d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or "?" for d in tensor.shape.dim)
+        shape = tuple(
+            d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or "?"
+            for d in tensor.shape.dim
+        )
         last = len(shape) > 3 and shape[-1] in (1, 3, 4) and shape[1] not in (1, 3, 4)
         return Input(self.dtypes[value.name], shape if tensor.HasField("shape") else None, static, last)
 
@@ -97,7 +136,9 @@ class Network:
             if node.op_type in folding.MEASURING or constant.issuperset(node.input):
                 constant.update(node.output)
             elif node.op_type in _SHAPE_ARITHMETIC and deciding.intersection(node.output):
-                varying.update(node.output if all(name in constant or name in varying for name in node.input) else ())
+                varying.update(
+                    node.output if all(name in constant or name in varying for name in node.input) else ()
+                )
         return constant | varying
 
     def _folds(self, node: onnx.NodeProto) -> bool:
@@ -136,25 +177,40 @@ class Network:
         """Add the work for the wanted values to a graph. Returns every value on the way to them."""
         values: dict[str, Value] = {**self.weights, **inputs}
         reasons = []
+        sources: dict[str, Node] = {}
         for node in self.nodes_for(wanted):
             if all(name in values for name in node.input if name):  # else it follows a refused node
                 try:
-                    results = self._apply(graph, node, [values.get(name) for name in node.input])
+                    results = self._apply(graph, node, [values.get(name) for name in node.input], sources)
                     values |= {name: result for name, result in zip(node.output, results, strict=False) if name}
                 except UnsupportedError as error:
                     reasons.append(f"{_describe(node)}: {error}")
                 except (ValueError, TypeError) as error:
                     shapes = {name: value.shape for name, value in inputs.items()}
-                    raise ValueError(f"{_describe(node)} fails for inputs of shapes {shapes}: {error}") from error
+                    raise ValueError(
+                        f"{_describe(node)} fails for inputs of shapes {shapes}: {error}"
+                    ) from error
         _refuse(reasons)
         return values
 
-    def _apply(self, graph: Graph, node: onnx.NodeProto, inputs: list[Value | None]) -> Sequence[Value]:
+    def _apply(
+        self, graph: Graph, node: onnx.NodeProto, inputs: list[Value | None], sources: dict[str, Node]
+    ) -> Sequence[Value]:
         if self._folds(node):
             return folding.fold(node, inputs, self.opset)
         if faults := list(self._faults(node)):  # of a node that no output of the model needs
             raise UnsupportedError("; ".join(faults))
         graph.label = (node.output[0],)
         dtypes = [self._dtype_name(name) for name in node.input]
-        results = OPERATORS[node.op_type].translate(Node(graph, self.opset, inputs, attributes(node), dtypes, len(node.output)))
+        sources[node.output[0]] = use = Node(
+            graph,
+            self.opset,
+            inputs,
+            attributes(node),
+            dtypes,
+            len(node.output),
+            node.op_type,
+            sources.get(node.input[0]),
+        )
+        results = OPERATORS[node.op_type].translate(use)
         return [graph.map(result) for result in (results if isinstance(results, Sequence) else [results])]

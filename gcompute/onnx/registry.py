@@ -42,6 +42,8 @@ class Node:
     attributes: dict[str, Any]
     dtypes: list[str]  # the inputs' types in the file
     outputs: int
+    op_type: str
+    source: "Node | None"  # what computes its first input
 
     def view(self, index: int = 0) -> View:
         view = self.optional(index)

@@ -58,6 +58,7 @@ vec4 round_float16(vec4 x) {
 {% call define("sqrt") %}return mix(sqrt(x), NAN, lessThan(x, ZERO));{% endcall %}
 {% call define("round_float16") %}return round_float16(x);{% endcall %}
 {% call define("round_bfloat16") %}return round_bfloat16(x);{% endcall %}
+{% call define("is_zero") %}return vec4(equal(floatBitsToUint(x) << 1, uvec4(0)));{% endcall %}
 {% call define("finite_or_zero") %}
     return mix(ZERO, x, lessThan(floatBitsToUint(abs(x)), uvec4(INFINITY_BITS)));
 {% endcall %}
@@ -65,7 +66,7 @@ vec4 round_float16(vec4 x) {
 {% call define("hardsigmoid", "x alpha beta") %}return keep_nan(x, clamp(alpha * x + beta, 0.0, 1.0));{% endcall %}
 {% call define("hardswish") %}return x * clamp(x * (1.0 / 6.0) + 0.5, 0.0, 1.0);{% endcall %}
 
-% if ops | select("in", ["exp", "log", "pow", "sigmoid", "silu", "tanh", "elu", "softplus", "mish", "erf", "gelu", "gelu_tanh"]) | list
+% if ops | select("in", ["exp", "log", "log1p", "pow", "sigmoid", "silu", "tanh", "elu", "softplus", "mish", "erf", "gelu", "gelu_tanh"]) | list
 vec4 exponential(vec4 x) {
     return mix(mix(exp(x), ZERO, lessThan(x, vec4(-87.3))), INFINITY, greaterThan(x, vec4(88.72)));
 }
@@ -101,6 +102,9 @@ vec4 erf_tail(vec4 x) {
 
 {% call define("exp") %}return keep_nan(x, exponential(x));{% endcall %}
 {% call define("log") %}return keep_nan(x, logarithm(x));{% endcall %}
+{% call define("log1p") %}
+    return keep_nan(x, mix(logarithm(1.0 + x), log1p(x), lessThan(abs(x), vec4(0.125))));
+{% endcall %}
 {% call define("sigmoid") %}return keep_nan(x, logistic(x));{% endcall %}
 {% call define("silu") %}return x * logistic(x);{% endcall %}
 {% call define("tanh") %}return keep_nan(x, hyperbolic_tangent(x));{% endcall %}

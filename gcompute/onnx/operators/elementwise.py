@@ -17,7 +17,7 @@ def _activate(activation: Activation, node: Node) -> Expr:
     return activate(node.view(), activation)
 
 
-for _name in ("Sigmoid", "Tanh", "HardSwish", "Mish", "Softplus", "Erf", "Sqrt", "Exp", "Log", "Reciprocal"):
+for _name in ("Sigmoid", "Tanh", "HardSwish", "Mish", "Softplus", "Erf", "Sqrt", "Exp", "Reciprocal"):
     operator(_name)(partial(_activate, _name.lower()))
 for _name in ("Relu", "Abs", "Neg"):
     operator(_name, types=NUMBERS)(partial(_activate, _name.lower()))
@@ -48,7 +48,10 @@ def _terms(node: Node) -> list[Expr]:
     views = [node.view(i) for i in range(len(node.inputs))]
     shape = np.broadcast_shapes(*(view.shape for view in views))
     terms = [term for i in range(len(views)) if (term := node.term(i)) is not None]
-    return [ex.map_views(term, lambda view: view.broadcast(shape)) for term in (terms if ex.views(*terms) else views)]
+    return [
+        ex.map_views(term, lambda view: view.broadcast(shape))
+        for term in (terms if ex.views(*terms) else views)
+    ]
 
 
 def _combine(name: str, node: Node) -> Expr:

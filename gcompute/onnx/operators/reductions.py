@@ -1,6 +1,7 @@
 """Reductions, softmax and normalisation."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from gcompute.expressions import Expr, op
@@ -20,7 +21,11 @@ def _of(name: str, before: str = "") -> Reduction:
 
 def _kept(node: Node, result: Expr, axes: Sequence[int]) -> View:
     view = node.graph.map(result)
-    return view if node.get("keepdims", 1) else view.reshape([n for a, n in enumerate(view.shape) if a not in axes])
+    return (
+        view
+        if node.get("keepdims", 1)
+        else view.reshape([n for a, n in enumerate(view.shape) if a not in axes])
+    )
 
 
 def _reduce(function: Reduction, node: Node) -> Expr:
@@ -41,12 +46,25 @@ _REDUCTIONS: dict[str, tuple[Reduction, tuple[str, ...]]] = {
     "LogSumExp": (reduction.log_sum_exp, FLOATS),
 }
 for _name, (_function, _types) in _REDUCTIONS.items():
-    operator(f"Reduce{_name}", "axes keepdims noop_with_empty_axes", static=(1,), types=_types)(partial(_reduce, _function))
+    operator(f"Reduce{_name}", "axes keepdims noop_with_empty_axes", static=(1,), types=_types)(
+        partial(_reduce, _function)
+    )
+
+
+@operator("Log")
+def _log(node: Node) -> Expr:
+    total = node.source
+    if total and total.op_type == "ReduceSum" and total.source and total.source.op_type == "Exp":
+        # Taken step by step, this overflows easily and loses small terms.
+        return _reduce(reduction.log_sum_exp, replace(total, inputs=[total.source.view(), *total.inputs[1:]]))
+    return op("log", node.view())
 
 
 def _locate(name: str, node: Node) -> Expr:
     axes = [node.axis(0)]
-    return _kept(node, reduction.reduce(node.graph, node.view(), name, axes, bool(node.get("select_last_index"))), axes)
+    return _kept(
+        node, reduction.reduce(node.graph, node.view(), name, axes, bool(node.get("select_last_index"))), axes
+    )
 
 
 def _softmax(log: bool, node: Node) -> Expr:
@@ -74,7 +92,9 @@ def _scaled(node: Node, x: View) -> Expr:
 @operator("InstanceNormalization", "epsilon")
 def _instance_norm(node: Node) -> Expr:
     x = node.view()
-    return _scaled(node, normalisation.standardise(node.graph, x, range(2, x.rank), node.get("epsilon", 1e-5))[0])
+    return _scaled(
+        node, normalisation.standardise(node.graph, x, range(2, x.rank), node.get("epsilon", 1e-5))[0]
+    )
 
 
 @operator("GroupNormalization", "epsilon num_groups", stash_type=(1,))
@@ -90,11 +110,15 @@ def _group_norm(node: Node) -> Expr:
 @operator("LayerNormalization", "axis epsilon", outputs=3, stash_type=(1,))
 def _layer_norm(node: Node) -> list[Expr]:
     x = node.view()
-    result, *statistics = normalisation.standardise(node.graph, x, range(node.axis(-1), x.rank), node.get("epsilon", 1e-5))
+    result, *statistics = normalisation.standardise(
+        node.graph, x, range(node.axis(-1), x.rank), node.get("epsilon", 1e-5)
+    )
     return [affine(result, node.view(1), node.optional(2)), *statistics]
 
 
 @operator("LRN", "alpha beta bias size")
 def _lrn(node: Node) -> Expr:
     numbers = node.get("alpha", 1e-4), node.get("beta", 0.75), node.get("bias", 1.0)
-    return normalisation.local_response_norm(node.graph, node.view(), integer("size", node.get("size"), 1), *numbers)
+    return normalisation.local_response_norm(
+        node.graph, node.view(), integer("size", node.get("size"), 1), *numbers
+    )

@@ -51,7 +51,11 @@ def _flatten(node: Node) -> Expr:
 @moving("Squeeze", "axes", static=(1,))
 def _squeeze(node: Node) -> Expr:
     x, axes = node.view(), node.get("axes", index=1)
-    return x.reshape(np.broadcast_to(0, x.shape).squeeze(geometry.integers("axes", axes) if axes not in (None, []) else None).shape)
+    return x.reshape(
+        np.broadcast_to(0, x.shape)
+        .squeeze(geometry.integers("axes", axes) if axes not in (None, []) else None)
+        .shape
+    )
 
 
 @moving("Unsqueeze", "axes", static=(1,))
@@ -84,7 +88,11 @@ def _split(node: Node) -> list[Expr]:
     x, axis = node.view(), node.axis(0)
     n, count = x.shape[axis], node.get("num_outputs", node.outputs)
     sizes = node.get("split", index=1)
-    edges = list(accumulate(sizes, initial=0)) if sizes else [min(i * ceil_div(n, count), n) for i in range(count + 1)]
+    edges = (
+        list(accumulate(sizes, initial=0))
+        if sizes
+        else [min(i * ceil_div(n, count), n) for i in range(count + 1)]
+    )
     if edges[-1] != n or edges != sorted(edges) or len(edges) - 1 != node.outputs:
         raise ValueError(f"{n} elements cannot be split as {sizes or count} among {node.outputs} outputs")
     return [x.slice(axis, start, stop) for start, stop in pairwise(edges)]
@@ -95,7 +103,9 @@ def _slice(node: Node) -> Expr:
     x, starts, ends = node.view(), node.get("starts", index=1), node.get("ends", index=2)
     axes = axis_indices(node.get("axes", range(len(starts)), 3), x.rank, "axes")
     for axis, start, end, step in zip(axes, starts, ends, node.get("steps", [1] * len(starts), 4), strict=True):
-        x = x.slice(axis, max(start, -x.shape[axis]), end, step)  # going backwards, Python would not clamp a start
+        x = x.slice(
+            axis, max(start, -x.shape[axis]), end, step
+        )  # going backwards, Python would not clamp a start
     return x
 
 
@@ -106,7 +116,11 @@ def _gather(node: Node) -> Expr:
     if index.size and not -n <= index.min() <= index.max() < n:
         raise ValueError(f"indices {index.min()} to {index.max()} do not all fit an axis of {n}")
     flat = index.reshape(-1, 1) % max(n, 1)
-    picked = x.slice(axis, flat.item(), flat.item() + 1) if flat.size == 1 else node.graph.gather(x, {axis: Table(flat)})
+    picked = (
+        x.slice(axis, flat.item(), flat.item() + 1)
+        if flat.size == 1
+        else node.graph.gather(x, {axis: Table(flat)})
+    )
     return picked.resplit(axis, *index.shape)
 
 
@@ -114,13 +128,19 @@ def _gather(node: Node) -> Expr:
 def _pad(node: Node) -> Expr:
     x, amounts = node.view(), node.get("pads", index=1)
     axes = axis_indices(node.get("axes", index=3), x.rank, "axes")
-    pads = [(0, 0)] * x.rank
-    for axis, before, after in zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True):
-        if min(before, after) < 0:
-            x = x.slice(axis, max(-before, 0), max(x.shape[axis] + min(after, 0), 0))
-        pads[axis] = max(before, 0), max(after, 0)
+    given = dict(zip(axes, zip(amounts[: len(axes)], amounts[len(axes) :], strict=True), strict=True))
+    pads, mode = [given.get(axis, (0, 0)) for axis in range(x.rank)], node.get("mode", "constant")
     value = np.ravel(node.get("value", 0, 2))
-    return pad(node.graph, x, tuple(pads), node.get("mode", "constant"), value.item() if value.size else 0)
+
+    def cropped(view: View) -> View:
+        for axis, (before, after) in enumerate(pads):
+            view = view.slice(axis, max(-before, 0), max(view.shape[axis] + min(after, 0), 0))
+        return view
+
+    added = tuple((max(before, 0), max(after, 0)) for before, after in pads)
+    if mode == "constant":  # a negative pad may cut into what the other side adds
+        return cropped(pad(node.graph, x, added, mode, value.item() if value.size else 0))
+    return pad(node.graph, cropped(x), added, mode)
 
 
 def _blocks(node: Node) -> tuple[View, int]:

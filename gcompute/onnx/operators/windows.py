@@ -52,7 +52,9 @@ def _conv_transpose(node: Node) -> Expr:
     size, (stride, padding, dilation) = node.view().shape[2:], _placement(node)
     wanted, same = node.get("output_shape", [])[-len(size) :], padding in ("same_end", "same_begin")
     explicit = 0 if wanted or same else padding
-    slides = geometry.transposed_slides(size, _window(node), stride, explicit, dilation, node.get("output_padding", 0))
+    slides = geometry.transposed_slides(
+        size, _window(node), stride, explicit, dilation, node.get("output_padding", 0)
+    )
 
     def trimmed(slide: Slide, n: int, target: int) -> Slide:
         total = (n - 1) * slide.stride + slide.reach - slide.after - target
@@ -71,7 +73,11 @@ operator("MatMul")(lambda node: convolution.matmul(node.graph, node.view(), node
 
 @operator("Gemm", "alpha beta transA transB")
 def _gemm(node: Node) -> Expr:
-    a, b = (node.view(i).permute((1, 0)) if node.get(flag) else node.view(i) for i, flag in enumerate(("transA", "transB")))
+    a, b = node.view(), node.view(1)
+    a, b = (
+        a.move(-1, -2) if node.get("transA") and a.rank > 1 else a,
+        b.move(-1, 0) if node.get("transB") else b,
+    )
 
     def times(x: View, factor: float) -> Expr:
         return x if factor == 1 else op("mul", x, factor)
@@ -84,12 +90,23 @@ def _pool(kind: str, node: Node) -> Expr:
     x = node.view()
     slides = geometry.slides(x.shape[2:], node.get("kernel_shape", x.shape[2:]), *_placement(node))
     flags = bool(node.get("ceil_mode")), bool(node.get("count_include_pad"))
+    if all(flags) and any(
+        s.dilation > 1 and s.outputs(n, True) != s.outputs(n) for s, n in zip(slides, x.shape[2:], strict=True)
+    ):
+        raise UnsupportedError("runtimes disagree on the divisor of a dilated window that ceil_mode cuts short")
     return pooling.pool(node.graph, x, kind, slides, *flags, float(integer("p", node.get("p", 2), 1)))
 
 
 # `storage_order` only concerns the indices output, which is refused.
-operator("MaxPool", f"{_WINDOW} ceil_mode storage_order", types=EVERYTHING, auto_pad=_AUTO_PADS)(partial(_pool, "max"))
-operator("AveragePool", f"{_WINDOW} ceil_mode count_include_pad", auto_pad=_AUTO_PADS)(partial(_pool, "average"))
+operator("MaxPool", f"{_WINDOW} ceil_mode storage_order", types=EVERYTHING, auto_pad=_AUTO_PADS)(
+    partial(_pool, "max")
+)
+operator(
+    "AveragePool",
+    f"{_WINDOW} ceil_mode count_include_pad",
+    note="Not with dilation, count_include_pad and ceil_mode all at once, where runtimes disagree",
+    auto_pad=_AUTO_PADS,
+)(partial(_pool, "average"))
 operator("LpPool", f"{_WINDOW} ceil_mode p", auto_pad=_AUTO_PADS)(partial(_pool, "lp"))
 operator("GlobalMaxPool")(partial(_pool, "max"))
 operator("GlobalAveragePool")(partial(_pool, "average"))
@@ -142,9 +159,13 @@ def _resize(node: Node) -> Expr:
             stretches = [Stretch(int(n * scale + 0.5), np.float32(scale)) for n in old]
     else:
         stretches = [_scaled(n, scale) for n, scale in zip(old, node.get("scales", [], 2), strict=True)]
-        fractional = any(not math.isclose(n * s.scale, s.size, rel_tol=1e-6) for n, s in zip(old, stretches, strict=True))
+        fractional = any(
+            not math.isclose(n * s.scale, s.size, rel_tol=1e-6) for n, s in zip(old, stretches, strict=True)
+        )
         if fractional and coordinates in ("align_corners", "tf_crop_and_resize"):
-            raise UnsupportedError(f"{coordinates} is ambiguous with scales that give a fractional size; give sizes")
+            raise UnsupportedError(
+                f"{coordinates} is ambiguous with scales that give a fractional size; give sizes"
+            )
     if coordinates == "tf_crop_and_resize" and (roi := node.get("roi", [], 1)):
         stretches = [s._replace(crop=(roi[i], roi[len(axes) + i])) for i, s in enumerate(stretches)]
     sampling = Sampling(

@@ -1,0 +1,39 @@
+"""gcompute's benchmarks. Run nothing else meanwhile."""
+
+import argparse
+import importlib
+
+import gcompute
+from gcompute.backends import BACKENDS, parse_device, preference
+
+SUITES = {
+    "layers": "layers.run",
+    "networks": "networks.run",
+    "scaling": "networks.scaling",
+    "startup": "startup.run",
+    "formats": "formats.run",
+    "viewer": "viewer.run",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("suite", nargs="?", choices=SUITES, default="layers")
+    parser.add_argument("--device", action="append", type=parse_device, help="such as vulkan:0; default: each back end's best")
+    parser.add_argument("--only", default="", help="only layers or networks whose name contains this")
+    parser.add_argument("--seed", type=int, default=0, help="of the odd shapes")
+    parser.add_argument("--dtype", choices=("float32", "float16"), default="float32", help="of the networks")
+    parser.add_argument("--chart", help="save the networks' chart here")
+    options = parser.parse_args()
+
+    found = sorted(gcompute.devices(), key=preference)
+    best = [(backend,) for backend in BACKENDS if any((info.backend, info.kind) == (backend, found[0].kind) for info in found)]
+    devices = [gcompute.Device(*address) for address in options.device or best or [()]]
+    for device in devices:
+        print(device.info)
+    module, function = SUITES[options.suite].split(".")
+    getattr(importlib.import_module(f"benchmarks.{module}"), function)(devices, options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,32 @@
+"""What the device can do at best: arithmetic with no loads, and a plain copy."""
+
+
+import numpy as np
+
+from gcompute import Device, Reshape, program
+from gcompute.backends.base import DeviceInfo
+from gcompute.kernels.launch import Launch
+from gcompute.kernels.problems import Map
+from gcompute.kernels.variant import GROUP
+
+_CHAINS, _UNROLLED, _TURNS = 12, 4, 128
+
+
+def _arithmetic(problem: Map, device: DeviceInfo) -> Launch:
+    launch = Launch("ceiling.comp", problem, device, GROUP, chains=_CHAINS, unrolled=_UNROLLED)
+    launch.bind("y", problem.out, write=True)
+    launch.parameters["turns"] = _TURNS
+    return launch.grid([problem.out.size // 4])
+
+
+def gflops(device: Device) -> float:
+    out = device.empty(1 << (22 if device.info.kind == "discrete" else 14))
+    dispatches, _ = program.dispatches(device, [_arithmetic(Map(out=out._view, tail=0.0), device.info)], [out])
+    timed = program.Program(device, [program.Stage("", "", 0, 0, dispatches)])
+    return 2 * out.shape[0] * _CHAINS * _UNROLLED * _TURNS / min(timed.time()[0] for _ in range(20)) / 1e9
+
+
+def gbps(device: Device) -> float:
+    x, copy = device.tensor(np.ones(1 << (25 if device.info.kind == "discrete" else 22), np.float32)), Reshape()
+    copy.configure(x, -1)
+    return 8 * x.shape[0] / min(copy._configured()[1].time()[0] for _ in range(20)) / 1e9

@@ -1,0 +1,34 @@
+"""What the suites share."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from gcompute import Device
+from gcompute.tables import table
+
+MODELS = Path(__file__).parent.parent / "out" / "models"
+
+
+def show(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    cells = [[f"{cell:.3g}" if isinstance(cell, float) and cell < 100 else f"{cell:.0f}" if isinstance(cell, float) else cell for cell in row] for row in rows]
+    print(f"\n## {title}\n\n{table(header, cells)}", flush=True)
+
+
+def columns(devices: list[Device], *labels: str) -> list[str]:
+    return [f"{device.info.backend} {label}" for label in labels for device in devices]
+
+
+def model_stem(name: str) -> Path:
+    if not (MODELS / f"{name}.param").exists():
+        raise SystemExit(f"{MODELS / name}.param is missing: run `make models` first")
+    return MODELS / name
+
+
+def picture(height: int, width: int, batch: int = 1) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((batch, 3, height, width), np.float32)
+
+
+def best_peer(times: Mapping[object, float], settings: Iterable[str]) -> tuple[str, float]:
+    return min(((setting, times[setting]) for setting in settings), key=lambda pair: pair[1], default=("none is right", np.nan))
