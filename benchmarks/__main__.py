@@ -19,7 +19,9 @@ SUITES = {
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suite", nargs="?", choices=SUITES, default="layers")
-    parser.add_argument("--device", action="append", type=parse_device, help="such as vulkan:0; default: each back end's best")
+    parser.add_argument(
+        "--device", action="append", type=parse_device, help="such as vulkan:0; default: each back end's best"
+    )
     parser.add_argument("--only", default="", help="only layers or networks whose name contains this")
     parser.add_argument("--seed", type=int, default=0, help="of the odd shapes")
     parser.add_argument("--dtype", choices=("float32", "float16"), default="float32", help="of the networks")
@@ -27,7 +29,11 @@ def main() -> None:
     options = parser.parse_args()
 
     found = sorted(gcompute.devices(), key=preference)
-    best = [(backend,) for backend in BACKENDS if any((info.backend, info.kind) == (backend, found[0].kind) for info in found)]
+    best = [
+        (backend,)
+        for backend in BACKENDS
+        if any((info.backend, info.kind) == (backend, found[0].kind) for info in found)
+    ]
     devices = [gcompute.Device(*address) for address in options.device or best or [()]]
     for device in devices:
         print(device.info)

@@ -1,6 +1,5 @@
 """What the device can do at best: arithmetic with no loads, and a plain copy."""
 
-
 import numpy as np
 
 from gcompute import Device, Reshape, program

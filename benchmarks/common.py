@@ -12,7 +12,17 @@ MODELS = Path(__file__).parent.parent / "out" / "models"
 
 
 def show(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    cells = [[f"{cell:.3g}" if isinstance(cell, float) and cell < 100 else f"{cell:.0f}" if isinstance(cell, float) else cell for cell in row] for row in rows]
+    cells = [
+        [
+            f"{cell:.3g}"
+            if isinstance(cell, float) and cell < 100
+            else f"{cell:.0f}"
+            if isinstance(cell, float)
+            else cell
+            for cell in row
+        ]
+        for row in rows
+    ]
     print(f"\n## {title}\n\n{table(header, cells)}", flush=True)
 
 
@@ -31,4 +41,8 @@ def picture(height: int, width: int, batch: int = 1) -> np.ndarray:
 
 
 def best_peer(times: Mapping[object, float], settings: Iterable[str]) -> tuple[str, float]:
-    return min(((setting, times[setting]) for setting in settings), key=lambda pair: pair[1], default=("none is right", np.nan))
+    return min(
+        ((setting, times[setting]) for setting in settings),
+        key=lambda pair: pair[1],
+        default=("none is right", np.nan),
+    )

@@ -16,19 +16,34 @@ from gcompute.timing import race
 _LAYERS = {"1x1, 96 to 96": (96, 1, 1), "3x3, 64 to 64": (64, 3, 1), "depthwise 3x3, 96": (96, 3, 96)}
 
 
-def _conv(device: Device, layer: tuple[int, int, int], size: tuple[int, ...], dtype: str, last: bool = False) -> dict[str, Callable[[], Any]]:
+def _conv(
+    device: Device, layer: tuple[int, int, int], size: tuple[int, ...], dtype: str, last: bool = False
+) -> dict[str, Callable[[], Any]]:
     channels, window, groups = layer
     rng = np.random.default_rng(0)
-    x, w = (rng.integers(-9, 10, shape) for shape in ((1, channels, *size), (channels, channels // groups, *[window] * len(size))))
+    x, w = (
+        rng.integers(-9, 10, shape)
+        for shape in ((1, channels, *size), (channels, channels // groups, *[window] * len(size)))
+    )
     x, w = (np.ascontiguousarray(np.moveaxis(array, 1, -1)) if last else array for array in (x, w))
     tensor, conv = device.tensor(x, dtype, channels_last=last), Conv()
-    out, x = conv.configure(tensor, w, padding="same", groups=groups, scale=0.01 if dtype == "int8" else None), tensor.numpy()
-    return {"resident": lambda: (conv.run(), device.finish()), "in to out": lambda: (tensor.write(x), conv.run(), out.numpy())}
+    out, x = (
+        conv.configure(tensor, w, padding="same", groups=groups, scale=0.01 if dtype == "int8" else None),
+        tensor.numpy(),
+    )
+    return {
+        "resident": lambda: (conv.run(), device.finish()),
+        "in to out": lambda: (tensor.write(x), conv.run(), out.numpy()),
+    }
 
 
-def _compare(devices: list[Device], layer: tuple[int, int, int], forms: dict[str, tuple[Any, ...]], way: str) -> dict[str, list[float]]:
+def _compare(
+    devices: list[Device], layer: tuple[int, int, int], forms: dict[str, tuple[Any, ...]], way: str
+) -> dict[str, list[float]]:
     """Each form's time relative to the first's."""
-    runs = {(name, device): _conv(device, layer, *form)[way] for name, form in forms.items() for device in devices}
+    runs = {
+        (name, device): _conv(device, layer, *form)[way] for name, form in forms.items() for device in devices
+    }
     times, (first, *others) = race(runs, rounds=15, seconds=1.5), forms
     return {name: [times[name, device] / times[first, device] for device in devices] for name in others}
 
@@ -53,13 +68,19 @@ def _overheads(device: Device) -> list[float]:
 
 def run(devices: list[Device], options: Namespace) -> None:
     size = (56, 56)
-    forms: dict[str, tuple[Any, ...]] = {dtype: (size, dtype) for dtype in ("float32", "float16", "bfloat16", "int8")}
+    forms: dict[str, tuple[Any, ...]] = {
+        dtype: (size, dtype) for dtype in ("float32", "float16", "bfloat16", "int8")
+    }
     forms["channels-last"] = size, "float32", True
     rows = []
     for title, layer in _LAYERS.items():
         resident, whole = (_compare(devices, layer, forms, way) for way in ("resident", "in to out"))
         rows += [[f"{title}, {name}", *resident[name], *whole[name]] for name in resident]
-    show("Time relative to channels-first float32, 56x56", ["layer", *columns(devices, "resident", "in to out")], rows)
+    show(
+        "Time relative to channels-first float32, 56x56",
+        ["layer", *columns(devices, "resident", "in to out")],
+        rows,
+    )
 
     ranks = {"2-D": ((64, 64), "float32"), "1-D": ((4096,), "float32"), "3-D": ((16, 16, 16), "float32")}
     rows = []
@@ -67,4 +88,8 @@ def run(devices: list[Device], options: Namespace) -> None:
         for name, times in _compare(devices, layer, ranks, "resident").items():
             rows.append([f"{title}, {name}", *(layer[1] ** (len(ranks[name][0]) - 2) / t for t in times)])
     show("GFLOP/s relative to 2-D, 4,096 positions", ["layer", *columns(devices, "resident")], rows)
-    show("Host time, in microseconds", ["device", "one run()", "Sequence of 60"], [[d.info.backend, *_overheads(d)] for d in devices])
+    show(
+        "Host time, in microseconds",
+        ["device", "one run()", "Sequence of 60"],
+        [[d.info.backend, *_overheads(d)] for d in devices],
+    )

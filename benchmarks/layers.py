@@ -45,19 +45,46 @@ def _measure(case: cases.Case, devices: list[Device]) -> list[Any]:
         resident += list(report)
     _, best = best_peer(times, theirs)
     ratios = [best / times[device] for device in devices]
-    return [case.name, resident[0].variant, 1e3 * best, *ratios, *(e.gflops for e in resident), *(e.gbps for e in resident)]
+    return [
+        case.name,
+        resident[0].variant,
+        1e3 * best,
+        *ratios,
+        *(e.gflops for e in resident),
+        *(e.gbps for e in resident),
+    ]
 
 
 def run(devices: list[Device], options: Namespace) -> None:
-    show("Ceilings", ["device", "GFLOP/s", "GB/s"], [[d.info.backend, ceilings.gflops(d), ceilings.gbps(d)] for d in devices])
-    groups = {"MobileNetV2": cases.mobilenetv2(), "ResNet-18": cases.resnet18(), f"Odd shapes, seed {options.seed}": cases.odd(options.seed)}
+    show(
+        "Ceilings",
+        ["device", "GFLOP/s", "GB/s"],
+        [[d.info.backend, ceilings.gflops(d), ceilings.gbps(d)] for d in devices],
+    )
+    groups = {
+        "MobileNetV2": cases.mobilenetv2(),
+        "ResNet-18": cases.resnet18(),
+        f"Odd shapes, seed {options.seed}": cases.odd(options.seed),
+    }
     measured = {}
     for title, group in groups.items():
         measured[title] = [_measure(case, devices) for case in group if options.only in case.name]
-        show(title, ["layer", "variant", "ncnn ms", *columns(devices, "speed-up", "GFLOP/s", "GB/s")], measured[title])
+        show(
+            title,
+            ["layer", "variant", "ncnn ms", *columns(devices, "speed-up", "GFLOP/s", "GB/s")],
+            measured[title],
+        )
     measured["All"] = [row for rows in measured.values() for row in rows]
     summary = [
-        [title, len(rows), *(pick([row[3 + i] for row in rows]) for pick in (statistics.median, min) for i in range(len(devices)))]
+        [
+            title,
+            len(rows),
+            *(
+                pick([row[3 + i] for row in rows])
+                for pick in (statistics.median, min)
+                for i in range(len(devices))
+            ),
+        ]
         for title, rows in measured.items()
         if rows
     ]

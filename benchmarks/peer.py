@@ -59,11 +59,15 @@ def contenders(
     return right
 
 
-def one_layer(kind: str, parameters: str, weights: Sequence[np.ndarray | bytes], inputs: int, cleanup: ExitStack) -> Path:
+def one_layer(
+    kind: str, parameters: str, weights: Sequence[np.ndarray | bytes], inputs: int, cleanup: ExitStack
+) -> Path:
     """Write a network of one layer."""
     stem = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "layer")
     names = [f"in{i}" for i in range(inputs)]
     lines = ["7767517", f"{inputs + 1} {inputs + 1}", *(f"Input {name} 0 1 {name}" for name in names)]
-    stem.with_suffix(".param").write_text("\n".join([*lines, f"{kind} layer {inputs} 1 {' '.join(names)} out0 {parameters}\n"]))
+    stem.with_suffix(".param").write_text(
+        "\n".join([*lines, f"{kind} layer {inputs} 1 {' '.join(names)} out0 {parameters}\n"])
+    )
     stem.with_suffix(".bin").write_bytes(b"".join(bytes(part) for part in weights))
     return stem

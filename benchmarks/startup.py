@@ -19,7 +19,10 @@ imported = time.perf_counter()
 {work}
 print(time.perf_counter() - imported, time.perf_counter() - start)
 """
-_OURS = {"imports": "import gcompute, gcompute.onnx.network", "work": "gcompute.Model(STEM + '.onnx', DEVICE).run(image)"}
+_OURS = {
+    "imports": "import gcompute, gcompute.onnx.network",
+    "work": "gcompute.Model(STEM + '.onnx', DEVICE).run(image)",
+}
 _THEIRS = {
     "imports": "import ncnn",
     "work": """
@@ -36,7 +39,9 @@ with net.create_extractor() as extractor:
 def _time(parts: dict[str, str], device: str, cache: str) -> list[float]:
     program = f"STEM, DEVICE = {str(model_stem('mobilenetv2'))!r}, {device!r}" + _PROGRAM.format(**parts)
     environment = os.environ | {"XDG_CACHE_HOME": cache}  # the driver's shader cache lives there too
-    output = subprocess.check_output([sys.executable, "-c", program], env=environment, stderr=subprocess.DEVNULL)
+    output = subprocess.check_output(
+        [sys.executable, "-c", program], env=environment, stderr=subprocess.DEVNULL
+    )
     return [float(word) for word in output.split()[-2:]]
 
 

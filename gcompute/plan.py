@@ -16,7 +16,7 @@ from gcompute.graph import memory, precision
 from gcompute.graph.builder import Graph
 from gcompute.graph.fusion import optimise
 from gcompute.kernels.problems import Problem
-from gcompute.packing import BFLOAT16, FLOAT16, FLOAT32, INT32
+from gcompute.packing import FLOAT16, FLOAT32, INT32
 from gcompute.program import Program, Progress
 from gcompute.tensor import Tensor
 from gcompute.views import Storage, View, channel_order
@@ -117,11 +117,11 @@ class Plan:
         watched = {}
         for name, view in views.items():
             dtype = storing.dtype or network.dtypes.get(name)
-            if view.storage in candidates and dtype in (FLOAT16, BFLOAT16):
+            if view.storage in candidates and dtype and dtype.name in ("float16", "bfloat16"):
                 candidates.remove(view.storage)
                 if dtype == FLOAT16:
                     watched[name] = view.storage
-                if dtype == BFLOAT16 or not storing.surveying:
+                if dtype != FLOAT16 or not storing.surveying:
                     view.storage.dtype = dtype
         return watched
 

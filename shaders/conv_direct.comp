@@ -40,7 +40,7 @@ void work(int item) {
         % for p in range(block_pixels)
         {{ conv.window_position("p%d_" % p) }}
         % endfor
-        int w_at = w_base{{ m.steps("w", "g", group_axes) }}{{ m.steps("w", "k", slid) }};
+        int w_at = w_base + column * w_skip{{ m.steps("w", "g", group_axes) }}{{ m.steps("w", "k", slid) }};
         % if whole_texels
         for (int c = 0; c < channels >> 2; c++) {
             {{ texel_step("c", 4) }}

@@ -127,7 +127,8 @@ class GlesBackend(Backend):
             raise DeviceError(f"OpenGL ES error {min(errors):#x} while {doing}")
 
     def _allocate(self, nbytes: int) -> tuple[Block, Callable[[], object]]:
-        buffer = self.context.buffer(reserve=nbytes, dynamic=True)
+        # llvmpipe compiles a shader again for each mix of buffers whose sizes are powers of two, so none is.
+        buffer = self.context.buffer(reserve=nbytes + 16, dynamic=True)
         try:
             self._check(f"allocating {nbytes:,} bytes")
         except DeviceError:

@@ -27,7 +27,11 @@ def lifetimes(uses: Sequence[Iterable[Storage]]) -> dict[Storage, range]:
 def plan(alive: dict[Storage, range]) -> tuple[dict[Storage, Place], list[int]]:
     """Where each storage goes, and each arena's size: the best of placing the largest or the longest-lived first."""
     largest = sorted(alive.items(), key=lambda item: -item[0].nbytes)
-    orders = largest, sorted(largest, key=lambda item: -len(item[1]) * item[0].nbytes), sorted(largest, key=lambda item: -len(item[1]))
+    orders = (
+        largest,
+        sorted(largest, key=lambda item: -len(item[1]) * item[0].nbytes),
+        sorted(largest, key=lambda item: -len(item[1])),
+    )
     return min(map(_place, orders), key=lambda placed: sum(placed[1]))
 
 

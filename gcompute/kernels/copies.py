@@ -9,7 +9,7 @@ from gcompute.backends.base import DeviceInfo
 from gcompute.geometry import ceil_div
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.problems import Gather, Problem, Take
-from gcompute.kernels.variant import GROUP, Variant, texels
+from gcompute.kernels.variant import GROUP, Variant, binding_room, texels
 from gcompute.views import View
 
 
@@ -23,12 +23,9 @@ class Texels(Variant):
     def name(self) -> str:
         return f"texels_{self.count}"
 
-    def scratch_bytes(self, problem: Problem) -> int:
-        return (
-            16 * sum(table.index.size for table in problem.tables.values())
-            if isinstance(problem, Gather)
-            else 0
-        )
+    def excess(self, problem: Problem, device: DeviceInfo) -> float:
+        tables = problem.tables.values() if isinstance(problem, Gather) else ()
+        return 16 * sum(table.index.size for table in tables) / binding_room(device)
 
     def build(self, problem: Problem, device: DeviceInfo) -> list[Launch]:
         shaders: dict[type, Any] = {Gather: ("gather.comp", _bind_gather), Take: ("reshape.comp", _bind_take)}

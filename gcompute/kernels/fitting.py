@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gcompute import expressions as ex
-from gcompute.backends.base import ALIGNMENT, DeviceInfo
+from gcompute.backends.base import DeviceInfo
 from gcompute.errors import UnsupportedError
 from gcompute.expressions import Op
 from gcompute.geometry import Shape, round_up
 from gcompute.kernels.problems import Conv, Map, Problem, Reduce, Take, Window, working_dtype
-from gcompute.kernels.variant import Variant, texels
+from gcompute.kernels.variant import Variant, binding_room, texels
 from gcompute.views import View
 
 LONGEST_LOOP = 16384  # llvmpipe silently ends an invocation's loops after 65,535 turns in all
@@ -33,12 +33,8 @@ def fit(problem: Problem, variant: Variant, device: DeviceInfo) -> Sequence[Prob
             )
         helpful = (cut for cut in options if sum(_excess(half, variant, device) for half in cut) < 1.6 * excess)
         return next(helpful, options[0])
-    scattered = next((view for view in problem.reads if _span_bytes(view) > _room(device)), None)
+    scattered = next((view for view in problem.reads if _span_bytes(view) > binding_room(device)), None)
     return _staged(problem, scattered) if scattered else ()
-
-
-def _room(device: DeviceInfo) -> int:
-    return device.limits.binding_bytes - ALIGNMENT - 16
 
 
 def _span_bytes(view: View) -> int:
@@ -56,7 +52,7 @@ def _padded_size(view: View, order: Sequence[int]) -> int:
 
 def _excess(problem: Problem, variant: Variant, device: DeviceInfo) -> float:
     """How many times over its tightest limit a problem is, if its scattered inputs are gathered first."""
-    sizes = [_span_bytes(problem.out), variant.scratch_bytes(problem)]
+    sizes = [_span_bytes(problem.out)]
     for view in problem.reads:
         compact = _padded_size(view, _compact_order(view)) * view.dtype.itemsize
         direct = isinstance(problem, Map) and problem.staging
@@ -64,7 +60,12 @@ def _excess(problem: Problem, variant: Variant, device: DeviceInfo) -> float:
     sizes += [4 * _padded_size(w, range(w.rank)) for w in ex.views(*problem.sources[1:]) if w.is_constant]
     turns = problem.taps * (texels(problem.x) + 1 if isinstance(problem, Conv) else isinstance(problem, Window))
     work = problem.flops + 4 * problem.nbytes
-    return max(max(sizes) / _room(device), turns / LONGEST_LOOP, work / MOST_WORK[device.kind])
+    return max(
+        max(sizes) / binding_room(device),
+        turns / LONGEST_LOOP,
+        work / MOST_WORK[device.kind],
+        variant.excess(problem, device),
+    )
 
 
 def _staged(problem: Problem, view: View) -> list[Problem]:

@@ -1,31 +1,36 @@
 """Convolution as an implicit matrix product: from registers, shared memory or cooperative matrices."""
 
+import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from gcompute.backends.base import DeviceInfo
-from gcompute.geometry import Shape, ceil_div
+from gcompute.geometry import Shape, ceil_div, round_up
 from gcompute.kernels.launch import Launch
-from gcompute.kernels.problems import Conv, Problem
+from gcompute.kernels.problems import Conv, Problem, working_dtype
 from gcompute.kernels.variant import (
     BUSY_THREADS,
     GROUP,
     SOFTWARE_GROUP,
     SOFTWARE_LANES,
     Variant,
+    binding_room,
     group_refusal,
     packed_weights,
     texels,
 )
 from gcompute.kernels.window import bind_slides
 from gcompute.packing import FLOAT16
+from gcompute.views import View
 
 
-def _launch(shader: str, problem: Conv, device: DeviceInfo, group: int) -> Launch:
+def _launch(shader: str, problem: Conv, device: DeviceInfo, group: int, w: View) -> Launch:
     slid = tuple(problem.slides)
     launch = Launch(shader, problem, device, group, slid=slid, padded=slid if problem.padded_axes else ())
     launch.constants |= {"group_axes": problem.group_axes, "pixel_axes": problem.pixel_axes}
     bind_slides(launch, problem, problem.slides)
-    launch.bind("w", packed_weights(problem.w, device))
+    launch.bind("w", w)
     launch.finish(problem)
     launch.parameters |= {"pixels": problem.pixels, "channels": problem.terms}
     launch.space("pixel_size", [problem.out.shape[a] for a in problem.pixel_axes])
@@ -62,8 +67,32 @@ class Direct(Variant):
         streaming = problem.w.unbroadcast().size / 16  # weights come from main memory
         return batches * (4 + problem.taps * tap + 4 * size) + streaming
 
+    def excess(self, problem: Conv, device: DeviceInfo) -> float:
+        if not (device.is_software and problem.w.is_constant):
+            return 0
+        *rows, filters = problem.w.unbroadcast().shape
+        return 4 * math.prod(rows) * round_up(filters, 4 * self.width) / binding_room(device)
+
+    def _in_columns(self, w: View) -> View:
+        """Constant weights as (..., C, column, filters of a column), so that an invocation reads one run."""
+        values, filters = w.unbroadcast().array(), 4 * self.width
+        values = np.broadcast_to(values, (*values.shape[:-1], w.shape[-1]))
+        whole, rest = divmod(w.shape[-1], filters)
+        columns = np.zeros((whole + bool(rest), *values.shape[:-1], filters), working_dtype(w))
+        if whole:
+            parts = values[..., : whole * filters].reshape(*values.shape[:-1], whole, filters)
+            columns[:whole] = np.moveaxis(parts, -2, 0)
+        columns[whole:, ..., :rest] = values[..., whole * filters :]
+        return View.constant(columns).move(0, -2)
+
     def build(self, problem: Conv, device: DeviceInfo) -> list[Launch]:
-        launch = _launch("conv_direct.comp", problem, device, SOFTWARE_GROUP if device.is_software else GROUP)
+        in_columns = device.is_software and problem.w.is_constant  # a GPU wants neighbours to read neighbours
+        w = self._in_columns(problem.w) if in_columns else packed_weights(problem.w, device)
+        launch = _launch(
+            "conv_direct.comp", problem, device, SOFTWARE_GROUP if device.is_software else GROUP, w
+        )
+        launch.parameters["w_skip"] = w.strides[-2] // 4 - self.width if in_columns else 0
+        launch.parameters.pop(f"w_step{problem.rank + 1}", None)
         launch.constants |= {"block_pixels": self.pixels, "block_texels": self.width}
         launch.constants |= {"whole_texels": problem.terms >= 4, "odd_channels": problem.terms % 4}
         launch.parameters["taps"] = problem.taps
@@ -74,7 +103,7 @@ class Direct(Variant):
 def _staged(
     shader: str, problem: Conv, device: DeviceInfo, group: int, pixels: int, width: int, depth: int
 ) -> Launch:
-    launch = _launch(shader, problem, device, group)
+    launch = _launch(shader, problem, device, group, packed_weights(problem.w, device))
     launch.constants |= {"tile_pixels": pixels, "tile_texels": width, "depth": depth}
     launch.parameters["terms"] = problem.taps * texels(problem.x)
     launch.space("term_size", [*(slide.window for slide in problem.slides.values()), texels(problem.x)])

@@ -174,7 +174,8 @@ class Problem:
     def halves(self, axis: int) -> list[Self] | None:
         """Two independent problems, if the axis can be cut on a texel's edge."""
         n, rule = self.out.shape[axis], self.rules[axis]
-        unit = 1 if axis < self.rank else 4 * rule.times if isinstance(rule, Repeat) else 4
+        # Along a leading axis any cut will do, but one at a multiple of four leaves kernels' tiles whole.
+        unit = 4 * rule.times if isinstance(rule, Repeat) else 4 if axis == self.rank or n > 8 else 1
         middle = round_up(ceil_div(n, 2), unit)
         return [self.part(axis, 0, middle), self.part(axis, middle, n)] if middle < n else None
 

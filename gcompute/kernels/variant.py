@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from gcompute.backends.base import DeviceInfo
+from gcompute.backends.base import ALIGNMENT, DeviceInfo
 from gcompute.geometry import ceil_div
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.problems import Problem, working_dtype
@@ -25,13 +25,18 @@ class Variant(ABC):
         """Why this variant cannot run the problem, if it cannot."""
         return None
 
-    def scratch_bytes(self, problem: Any) -> int:
-        """The largest buffer of its own that it would bind."""
+    def excess(self, problem: Any, device: DeviceInfo) -> float:
+        """How many times too large its own buffers would be. Above 1, it gets the problem in parts."""
         return 0
 
     @abstractmethod
     def build(self, problem: Any, device: DeviceInfo) -> Sequence[Launch | Problem]:
         """Launches, and simpler problems, that do the work in this order."""
+
+
+def binding_room(device: DeviceInfo) -> int:
+    """The bytes that fit one binding wherever they start."""
+    return device.limits.binding_bytes - ALIGNMENT - 16
 
 
 def texels(view: View) -> int:

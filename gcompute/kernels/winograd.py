@@ -15,7 +15,7 @@ from gcompute.expressions import Result
 from gcompute.geometry import Shape, Slide, ceil_div, round_up
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.problems import Conv, Problem, working_dtype
-from gcompute.kernels.variant import GROUP, SOFTWARE_GROUP, SOFTWARE_LANES, Variant, texels
+from gcompute.kernels.variant import GROUP, SOFTWARE_GROUP, SOFTWARE_LANES, Variant, binding_room, texels
 from gcompute.packing import transfer
 from gcompute.views import Storage, View
 
@@ -107,9 +107,12 @@ class Winograd(Variant):
             out=_sketch((points, *out), dtype), tail=problem.result, sources=sources, rules=(None, *rules)
         )
 
-    def scratch_bytes(self, problem: Conv) -> int:
+    def excess(self, problem: Conv, device: DeviceInfo) -> float:
+        """Large maps go in bands, which bounds the scratch and keeps it in a CPU's cache."""
         product = self.product(problem)
-        return max(view.storage.nbytes for view in (product.x, product.w, product.out))
+        x, w, out = (view.storage.nbytes for view in (product.x, product.w, product.out))
+        band = max((2 if device.is_software else 64) << 20, 2 * w)
+        return max(max(x, w, out) / binding_room(device), (x + out) / band)
 
     def transform_cost(self, problem: Conv) -> float:
         """A software driver's time for both transforms, counted in loads. A store costs about four."""

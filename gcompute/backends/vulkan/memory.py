@@ -11,7 +11,7 @@ import vulkan as vk
 from gcompute.backends.base import Block
 from gcompute.backends.vulkan.structs import Structs
 
-CHUNK_BYTES = 32 << 20
+CHUNK_BYTES = 30 << 20  # not a power of two, for which lavapipe would compile its shaders again
 LOCAL = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
 CACHED = vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
 # Only coherent memory is ever mapped, so nothing needs flushing. Every device has some.
