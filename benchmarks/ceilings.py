@@ -20,7 +20,9 @@ def _arithmetic(problem: Map, device: DeviceInfo) -> Launch:
 
 def gflops(device: Device) -> float:
     out = device.empty(1 << (22 if device.info.kind == "discrete" else 14))
-    dispatches, _ = program.dispatches(device, [_arithmetic(Map(out=out._view, tail=0.0), device.info)], [out])
+    dispatches = program.dispatches(
+        [_arithmetic(Map(out=out._view, tail=0.0), device.info)], program.Memory(device, [out])
+    )
     timed = program.Program(device, [program.Stage("", "", 0, 0, dispatches)])
     return 2 * out.shape[0] * _CHAINS * _UNROLLED * _TURNS / min(timed.time()[0] for _ in range(20)) / 1e9
 

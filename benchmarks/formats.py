@@ -5,7 +5,7 @@ import time
 from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,33 +16,39 @@ from gcompute.timing import race
 _LAYERS = {"1x1, 96 to 96": (96, 1, 1), "3x3, 64 to 64": (64, 3, 1), "depthwise 3x3, 96": (96, 3, 96)}
 
 
-def _conv(
-    device: Device, layer: tuple[int, int, int], size: tuple[int, ...], dtype: str, last: bool = False
-) -> dict[str, Callable[[], Any]]:
-    channels, window, groups = layer
-    rng = np.random.default_rng(0)
-    x, w = (
-        rng.integers(-9, 10, shape)
-        for shape in ((1, channels, *size), (channels, channels // groups, *[window] * len(size)))
-    )
-    x, w = (np.ascontiguousarray(np.moveaxis(array, 1, -1)) if last else array for array in (x, w))
-    tensor, conv = device.tensor(x, dtype, channels_last=last), Conv()
-    out, x = (
-        conv.configure(tensor, w, padding="same", groups=groups, scale=0.01 if dtype == "int8" else None),
-        tensor.numpy(),
-    )
-    return {
-        "resident": lambda: (conv.run(), device.finish()),
-        "in to out": lambda: (tensor.write(x), conv.run(), out.numpy()),
-    }
+class Form(NamedTuple):
+    size: tuple[int, ...]
+    dtype: str = "float32"
+    channels_last: bool = False
+    power: int = 1  # of the layer's window length
+
+
+def _conv(device: Device, layer: tuple[int, int, int], form: Form) -> dict[str, Callable[[], Any]]:
+    (channels, length, groups), rng = layer, np.random.default_rng(0)
+    shapes = (1, channels, *form.size), (channels, channels // groups, *[length**form.power] * len(form.size))
+    x, w = (np.moveaxis(rng.integers(-9, 10, shape), 1, -1 if form.channels_last else 1) for shape in shapes)
+    tensor, conv = device.tensor(x, form.dtype, channels_last=form.channels_last), Conv()
+    out = conv.configure(tensor, w, padding="same", groups=groups, scale=0.01 if form.dtype == "int8" else None)
+    x = tensor.numpy()
+
+    def resident() -> None:
+        conv.run()
+        device.finish()
+
+    def in_to_out() -> None:
+        tensor.write(x)
+        conv.run()
+        out.numpy()
+
+    return {"resident": resident, "in to out": in_to_out}
 
 
 def _compare(
-    devices: list[Device], layer: tuple[int, int, int], forms: dict[str, tuple[Any, ...]], way: str
+    devices: list[Device], layer: tuple[int, int, int], forms: dict[str, Form], way: str
 ) -> dict[str, list[float]]:
     """Each form's time relative to the first's."""
     runs = {
-        (name, device): _conv(device, layer, *form)[way] for name, form in forms.items() for device in devices
+        (name, device): _conv(device, layer, form)[way] for name, form in forms.items() for device in devices
     }
     times, (first, *others) = race(runs, rounds=15, seconds=1.5), forms
     return {name: [times[name, device] / times[first, device] for device in devices] for name in others}
@@ -67,11 +73,8 @@ def _overheads(device: Device) -> list[float]:
 
 
 def run(devices: list[Device], options: Namespace) -> None:
-    size = (56, 56)
-    forms: dict[str, tuple[Any, ...]] = {
-        dtype: (size, dtype) for dtype in ("float32", "float16", "bfloat16", "int8")
-    }
-    forms["channels-last"] = size, "float32", True
+    forms = {dtype: Form((56, 56), dtype) for dtype in ("float32", "float16", "bfloat16", "int8")}
+    forms["channels-last"] = Form((56, 56), channels_last=True)
     rows = []
     for title, layer in _LAYERS.items():
         resident, whole = (_compare(devices, layer, forms, way) for way in ("resident", "in to out"))
@@ -82,11 +85,13 @@ def run(devices: list[Device], options: Namespace) -> None:
         rows,
     )
 
-    ranks = {"2-D": ((64, 64), "float32"), "1-D": ((4096,), "float32"), "3-D": ((16, 16, 16), "float32")}
+    ranks = {"2-D": Form((64, 64)), "3-D": Form((16, 16, 16)), "1-D": Form((4096,))}
+    ranks["1-D with as many taps"] = Form((4096,), power=2)
     rows = []
     for title, layer in _LAYERS.items():
         for name, times in _compare(devices, layer, ranks, "resident").items():
-            rows.append([f"{title}, {name}", *(layer[1] ** (len(ranks[name][0]) - 2) / t for t in times)])
+            work = layer[1] ** (len(ranks[name].size) * ranks[name].power - 2)
+            rows.append([f"{title}, {name}", *(work / relative for relative in times)])
     show("GFLOP/s relative to 2-D, 4,096 positions", ["layer", *columns(devices, "resident")], rows)
     show(
         "Host time, in microseconds",

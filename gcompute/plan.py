@@ -18,7 +18,6 @@ from gcompute.graph.fusion import optimise
 from gcompute.kernels.problems import Problem
 from gcompute.packing import FLOAT16, FLOAT32, INT32
 from gcompute.program import Program, Progress
-from gcompute.tensor import Tensor
 from gcompute.views import Storage, View, channel_order
 
 if TYPE_CHECKING:
@@ -56,7 +55,7 @@ class Plan:
         storing: Precision,
         progress: Progress | None,
     ) -> None:
-        self._network, self._device = network, device
+        self._network = network
         self._inputs = {
             name: View.new(
                 array.shape,
@@ -78,14 +77,12 @@ class Plan:
         self._peaks = device.empty(len(self._watched) * _PEAK_PITCH, INT32)
         for i, storage in enumerate(self._watched.values()):
             storage.peak = self._peaks._view.slice(0, i * _PEAK_PITCH, i * _PEAK_PITCH + 1)
-        owners = {view.storage: Tensor(device, view) for view in (*self._inputs.values(), *kept.values())}
-        self.inputs = {name: owners[view.storage] for name, view in self._inputs.items()}
-        self.tensors = {
-            name: Tensor(device, view, block=owners[view.storage]._block) for name, view in kept.items()
-        }
-
-        stages, scratch = program.build(device, steps, [*owners.values(), self._peaks], progress=progress)
-        self.activation_bytes = scratch + sum(tensor._block.nbytes for tensor in owners.values())
+        ends = ([view.storage for view in group.values()] for group in (self._inputs, kept))
+        where = program.Memory(device, [self._peaks], *ends)
+        stages = program.build(steps, where, progress=progress)
+        self._fed = {name: where.tensor(view) for name, view in self._inputs.items()}
+        self.tensors = {name: where.tensor(view) for name, view in kept.items()}
+        self.activation_bytes = where.arena_bytes
         self.live_bytes = _largest_live_set(steps)
         self.layers: list[Layer] = []
         joined = []
@@ -127,7 +124,7 @@ class Plan:
 
     def _execute(self, arrays: Mapping[str, np.ndarray]) -> dict[str, float]:
         """Run. Returns the largest magnitude of each watched value."""
-        for name, tensor in self.inputs.items():
+        for name, tensor in self._fed.items():
             tensor.write(packing.convert(arrays[name], tensor.dtype, f"input {name!r}"))
         if not self._watched:
             self._program.run()
@@ -142,10 +139,6 @@ class Plan:
             return self._constants[name].copy()
         values = self.tensors[name].numpy()
         return values.astype(self._network.dtypes.get(name, values.dtype), copy=False)
-
-    def time(self) -> list[float]:
-        """Run again on the latest inputs; the seconds that each layer took."""
-        return self._program.time()
 
 
 def _largest_live_set(steps: Sequence[Problem]) -> int:

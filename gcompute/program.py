@@ -1,6 +1,6 @@
 """Builds problems into dispatches with real pipelines and memory, and runs them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from gcompute import packing
@@ -8,12 +8,12 @@ from gcompute.backends.base import Binding, Block, Dispatch, Pipeline, Shader
 from gcompute.device import Device
 from gcompute.graph import memory
 from gcompute.kernels import lowering, templates
-from gcompute.kernels.launch import Launch
+from gcompute.kernels.launch import Launch, Range
 from gcompute.kernels.problems import Conv, Problem, Reduce, Window
 from gcompute.kernels.variant import Variant
 from gcompute.profiling import Entry
 from gcompute.tensor import Tensor
-from gcompute.views import Storage
+from gcompute.views import Storage, View
 
 Progress = Callable[[int, int], None]  # told how many new shaders are ready, of how many
 _SPARE_PIPELINES = 128  # kept compiled whether or not they are in use
@@ -54,44 +54,81 @@ class Program:
             return self.device._backend.time([stage.dispatches for stage in self.stages])
 
 
-def build(
-    device: Device,
-    steps: Sequence[Problem],
-    tensors: Iterable[Tensor],
-    wanted: Variant | None = None,
-    progress: Progress | None = None,
-) -> tuple[list[Stage], int]:
-    """A stage for each step, and the bytes of scratch memory that they share.
+class Memory:
+    """Gives storages their device memory.
 
-    `tensors` hold the storages that have memory already. Steps use the `wanted` variant where they can.
+    `tensors` have theirs already. The rest share arenas by lifetime: `inputs` live from before the first launch,
+    and `outputs` past the last.
     """
+
+    def __init__(
+        self,
+        device: Device,
+        tensors: Iterable[Tensor],
+        inputs: Collection[Storage] = (),
+        outputs: Collection[Storage] = (),
+    ) -> None:
+        self.device, self._inputs, self._outputs = device, inputs, outputs
+        self._homes = {tensor._view.storage: (tensor._block, 0) for tensor in tensors}
+        self.arena_bytes = 0
+
+    def place(self, launches: Sequence[Launch]) -> None:
+        uses = [
+            self._inputs,
+            *([bound.storage for bound in launch.ranges] for launch in launches),
+            self._outputs,
+        ]
+        shared = {}
+        for storage, life in memory.lifetimes(uses).items():
+            if storage.data is not None:
+                self._homes[storage] = (
+                    self.device._constant(packing.convert(storage.data, storage.dtype, "a constant")),
+                    0,
+                )
+            elif storage not in self._homes:
+                shared[storage] = life
+        places, sizes = memory.plan(shared)
+        arenas = [self.device._backend.allocate(size) for size in sizes]
+        self._homes |= {storage: (arenas[arena], offset) for storage, (arena, offset) in places.items()}
+        self.arena_bytes = sum(sizes)
+
+    def binding(self, bound: Range) -> Binding:
+        block, offset = self._homes[bound.storage]
+        return Binding(block, offset + bound.offset, bound.nbytes, 4 * bound.storage.dtype.itemsize)
+
+    def tensor(self, view: View) -> Tensor:
+        arena, offset = self._homes[view.storage]
+        return Tensor(
+            self.device,
+            view,
+            block=Block(arena.buffer, arena.offset + offset, max(view.storage.nbytes, 4), arena),
+        )
+
+
+def build(
+    steps: Sequence[Problem], where: Memory, wanted: Variant | None = None, progress: Progress | None = None
+) -> list[Stage]:
+    """A stage for each step. Steps use the `wanted` variant where they can."""
+    info = where.device.info
     problems = [lowering.normalised(step) for step in steps]
-    variants = [lowering.choose(problem, device.info, wanted) for problem in problems]
-    launches = [lowering.lower(p, device.info, variant) for p, variant in zip(problems, variants, strict=True)]
-    flat = [launch for group in launches for launch in group]
-    made, scratch_bytes = dispatches(device, flat, tensors, progress)
-    rest = iter(made)
-    stages = [
-        Stage("", variant.name, p.flops, p.nbytes, [next(rest) for _ in group])
-        for p, variant, group in zip(problems, variants, launches, strict=True)
+    variants = [lowering.choose(problem, info, wanted) for problem in problems]
+    launches = [
+        lowering.lower(problem, info, variant) for problem, variant in zip(problems, variants, strict=True)
     ]
-    return stages, scratch_bytes
+    made = iter(dispatches([launch for group in launches for launch in group], where, progress))
+    return [
+        Stage("", variant.name, problem.flops, problem.nbytes, [next(made) for _ in group])
+        for problem, variant, group in zip(problems, variants, launches, strict=True)
+    ]
 
 
-def dispatches(
-    device: Device, launches: list[Launch], tensors: Iterable[Tensor], progress: Progress | None = None
-) -> tuple[list[Dispatch], int]:
-    with device._backend.active():
-        homes, scratch_bytes = _place(device, launches, tensors)
+def dispatches(launches: list[Launch], where: Memory, progress: Progress | None = None) -> list[Dispatch]:
+    def dispatch(launch: Launch, pipeline: Pipeline) -> Dispatch:
+        return Dispatch(pipeline, tuple(map(where.binding, launch.ranges)), launch.uniforms(), launch.groups)
 
-        def dispatch(launch: Launch, pipeline: Pipeline) -> Dispatch:
-            bindings = (
-                Binding(homes[storage][0], homes[storage][1] + offset, nbytes, 4 * storage.dtype.itemsize)
-                for storage, offset, nbytes, _ in launch.ranges
-            )
-            return Dispatch(pipeline, tuple(bindings), launch.uniforms(), launch.groups)
-
-        return _compile(device, launches, dispatch, progress), scratch_bytes
+    with where.device._backend.active():
+        where.place(launches)
+        return _compile(where.device, launches, dispatch, progress)
 
 
 def join(name: str, steps: Sequence[Problem], stages: Sequence[Stage]) -> Stage:
@@ -104,21 +141,6 @@ def join(name: str, steps: Sequence[Problem], stages: Sequence[Stage]) -> Stage:
 def main_step(steps: Sequence[Problem]) -> Problem:
     ranking = {Conv: 3, Window: 2, Reduce: 1}
     return max(steps, key=lambda step: (ranking.get(type(step), 0), step.flops))
-
-
-def _place(
-    device: Device, launches: list[Launch], tensors: Iterable[Tensor]
-) -> tuple[dict[Storage, tuple[Block, int]], int]:
-    homes = {tensor._view.storage: (tensor._block, 0) for tensor in tensors}
-    scratch = {}
-    for storage, life in memory.lifetimes([[r.storage for r in launch.ranges] for launch in launches]).items():
-        if storage.data is not None:
-            homes[storage] = device._constant(packing.convert(storage.data, storage.dtype, "a constant")), 0
-        elif storage not in homes:
-            scratch[storage] = life
-    places, sizes = memory.plan(scratch)
-    arenas = [device._backend.allocate(size) for size in sizes]
-    return homes | {storage: (arenas[arena], offset) for storage, (arena, offset) in places.items()}, sum(sizes)
 
 
 def _compile(

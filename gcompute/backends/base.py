@@ -70,6 +70,7 @@ class Block:
     buffer: Any
     offset: int
     nbytes: int
+    owner: Block | None = None  # the allocation that it is cut from, which it keeps alive
 
 
 @dataclass(frozen=True)

@@ -109,7 +109,7 @@ class _Work:
 
     def build(self, variant: Variant | None) -> Program:
         device = self.tensors[0].device
-        stages, _ = program.build(device, self.steps, self.tensors, variant)
+        stages = program.build(self.steps, program.Memory(device, self.tensors), variant)
         return Program(device, [program.join(self.name, self.steps, stages)])
 
 

@@ -9,7 +9,7 @@ from gcompute.kernels.winograd import Winograd
 _SOFTWARE = Direct(1, 1), Direct(1, 4), Direct(4, 2), Direct(8, 1), Direct(14, 2), Direct(7, 4), Direct(13, 4)
 _SMALL = Direct(4, 2), Direct(2, 1), Direct(1, 1)  # largest first
 _TILED = Tiled(128, 32, Direct(8, 2)), Tiled(64, 16, Direct(4, 2)), Tiled(128, 8, Direct(4, 2))
-_WINOGRAD = Winograd(2), Winograd(4)
+_WINOGRAD = Winograd(2), Winograd(3), Winograd(4)
 _WINOGRAD_CHANNELS = 2048  # past this its rounding error, which grows with the sum, gets near the tolerance
 
 VARIANTS = tuple(dict.fromkeys((*_SOFTWARE, *_SMALL, *_TILED, Matrix(), SplitSum(), *_WINOGRAD)))

@@ -1,4 +1,4 @@
-"""Winograd's minimal filtering for windows of 3 at stride 1, with 32-bit transforms whatever the dtype.
+"""Winograd's minimal filtering at stride 1, with 32-bit transforms whatever the dtype.
 
 The input is transformed tile by tile, a grouped product does the multiplications, and the result is
 transformed back. Either or both of the last two leading axes take part; other windows stay in the product.
@@ -15,6 +15,7 @@ from gcompute.expressions import Result
 from gcompute.geometry import Shape, Slide, ceil_div, round_up
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.problems import Conv, Problem, working_dtype
+from gcompute.kernels.rules import Rule
 from gcompute.kernels.variant import GROUP, SOFTWARE_GROUP, SOFTWARE_LANES, Variant, binding_room, texels
 from gcompute.packing import transfer
 from gcompute.views import Storage, View
@@ -38,6 +39,12 @@ _TRANSFORMS = {
         weights=((2, 0, 0), (1, 1, 1), (1, -1, 1), (0, 0, 2)),
         divisor=2,
         outputs=((1, 1, 1, 0), (0, 1, -1, -1)),
+    ),
+    3: Transform(
+        inputs=((2, -1, -2, 1, 0), (0, -2, -1, 1, 0), (0, 2, -3, 1, 0), (0, -1, 0, 1, 0), (0, 2, -1, -2, 1)),
+        weights=((3, 0, 0), (-3, -3, -3), (-1, 1, -1), (1, 2, 4), (0, 0, 6)),
+        divisor=6,
+        outputs=((1, 1, 1, 1, 0), (0, 1, -1, 2, 0), (0, 1, 1, 4, 1)),
     ),
     4: Transform(
         inputs=(
@@ -63,7 +70,7 @@ def _sketch(shape: Shape, dtype: np.dtype) -> View:
 
 @dataclass(frozen=True)
 class Winograd(Variant):
-    """F(tile, 3)."""
+    """F(tile, 3). F(3, 3) takes longer windows too, three taps at a time: each piece meets the next tile."""
 
     tile: int
 
@@ -72,8 +79,14 @@ class Winograd(Variant):
         return f"winograd_{self.tile}"
 
     def _transforms(self, problem: Conv) -> list[Transform]:
-        rules = (None, None, *problem.rules)[-3:-1]
-        return [_TRANSFORMS[self.tile] if isinstance(r, Slide) and r[:3] == (3, 1, 1) else _NONE for r in rules]
+        def suits(rule: Rule) -> bool:
+            if not isinstance(rule, Slide) or rule.stride > 1 or rule.dilation > 1:
+                return False
+            return rule.window >= 3 if self.tile == 3 else rule.window == 3
+
+        return [
+            _TRANSFORMS[self.tile] if suits(rule) else _NONE for rule in (None, None, *problem.rules)[-3:-1]
+        ]
 
     def _shift(self, problem: Conv) -> int:
         """Integers cannot divide the weights, so their sums come out times 2 ** this."""
@@ -82,7 +95,7 @@ class Winograd(Variant):
 
     def refusal(self, problem: Conv, device: DeviceInfo) -> str | None:
         if all(transform is _NONE for transform in self._transforms(problem)):
-            return "it needs a window of 3, with stride and dilation 1, on one of the last two axes"
+            return f"it needs a window of 3{' or more' * (self.tile == 3)}, with stride and dilation 1, on one of the last two axes"
         if not problem.w.is_constant:
             return "it needs constant weights"
         if shift := self._shift(problem):
@@ -99,8 +112,9 @@ class Winograd(Variant):
         stored, w = list(problem.w.unbroadcast().shape), list(problem.w.shape)
         for axis, transform in zip((-3, -2), transforms, strict=True):
             if transform is not _NONE:
-                x[axis] = out[axis] = w[axis - 1] = ceil_div(out[axis], self.tile)
-                stored[axis - 1], rules[axis] = 1, None
+                out[axis], pieces = ceil_div(out[axis], self.tile), ceil_div(w[axis - 1], 3)
+                x[axis], stored[axis - 1] = out[axis] + pieces - 1, pieces
+                w[axis - 1], rules[axis] = (pieces, Slide(pieces)) if pieces > 1 else (out[axis], None)
         points = math.prod(len(transform.inputs) for transform in transforms)
         sources = _sketch((points, *x), dtype), _sketch((points, *stored), dtype).broadcast((points, *w))
         return Conv(
@@ -124,11 +138,14 @@ class Winograd(Variant):
 
     def _transform_weights(self, problem: Conv, target: View) -> None:
         down, across = transforms = self._transforms(problem)
-        windows = [axis for axis, t in zip((-4, -3), transforms, strict=True) if t is not _NONE]
-        w = np.moveaxis(problem.w.unbroadcast().array(), windows, range(len(windows)))
-        exact = problem.result is Result.INT
-        padded = np.zeros((*w.shape[:-1], round_up(w.shape[-1], 4)), w.dtype)
-        transfer(padded[..., : w.shape[-1]], w)
+        w, exact = problem.w.unbroadcast().array(), problem.result is Result.INT
+        taps = [len(transform.weights[0]) for transform in transforms]
+        *outer, rows, columns, channels, filters = target.unbroadcast().shape[1:]
+        # (tap, tap, ..., piece, piece, C, K), with zeros where a last piece is short
+        padded = np.zeros((*taps, *outer, rows, columns, channels, round_up(filters, 4)), w.dtype)
+        for i, j in np.ndindex(*taps):
+            part = w[..., i :: taps[0], j :: taps[1], :, :]
+            transfer(padded[(i, j, *map(slice, part.shape))], part)
         matrix, divisor = np.kron(down.weights, across.weights), down.divisor * across.divisor
         flat = padded.reshape(matrix.shape[1], -1).astype(np.float32, copy=False)
         data = (matrix / (1 if exact else divisor)).astype(np.float32) @ flat
