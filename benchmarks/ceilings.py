@@ -3,27 +3,18 @@
 import numpy as np
 
 from gcompute import Device, Reshape, program
-from gcompute.backends.base import DeviceInfo
 from gcompute.kernels.launch import Launch
-from gcompute.kernels.problems import Map
 from gcompute.kernels.variant import GROUP
 
 _CHAINS, _UNROLLED, _TURNS = 12, 4, 128
 
 
-def _arithmetic(problem: Map, device: DeviceInfo) -> Launch:
-    launch = Launch("ceiling.comp", problem, device, GROUP, chains=_CHAINS, unrolled=_UNROLLED)
-    launch.bind("y", problem.out, write=True)
-    launch.parameters["turns"] = _TURNS
-    return launch.grid([problem.out.size // 4])
-
-
 def gflops(device: Device) -> float:
     out = device.empty(1 << (22 if device.info.kind == "discrete" else 14))
-    dispatches = program.dispatches(
-        [_arithmetic(Map(out=out._view, tail=0.0), device.info)], program.Memory(device, [out])
-    )
-    timed = program.Program(device, [program.Stage("", "", 0, 0, dispatches)])
+    launch = Launch("ceiling.comp", None, device.info, GROUP, chains=_CHAINS, unrolled=_UNROLLED)
+    launch.bind("y", out._view, write=True)
+    launch.parameters["turns"] = _TURNS
+    timed = program.from_launches("", [launch.grid([out.shape[0] // 4])], program.Memory(device, [out]))
     return 2 * out.shape[0] * _CHAINS * _UNROLLED * _TURNS / min(timed.time()[0] for _ in range(20)) / 1e9
 
 

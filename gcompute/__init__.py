@@ -16,6 +16,7 @@ from gcompute.functions.pool import Pool
 from gcompute.functions.reduce import Reduce, Softmax
 from gcompute.functions.resize import Resize
 from gcompute.functions.shapes import Concat, Reshape, Slice, Transpose
+from gcompute.functions.textures import TensorToTexture, TextureToTensor
 from gcompute.geometry import output_shape, pad_sizes
 from gcompute.model import Model
 from gcompute.tensor import Tensor
@@ -54,6 +55,8 @@ __all__ = [
     "Slice",
     "Softmax",
     "Tensor",
+    "TensorToTexture",
+    "TextureToTensor",
     "Transpose",
     "UnsupportedError",
     "devices",

@@ -16,6 +16,21 @@ class DeviceError(GComputeError):
     """A missing, closed, lost or full device."""
 
 
+USER_ERRORS = (
+    GComputeError,
+    ValueError,
+    TypeError,
+    OSError,
+    MemoryError,
+)  # what an application shows as a message
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error) or type(error).__name__
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or name the extra that brings it."""
     try:

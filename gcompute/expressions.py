@@ -33,8 +33,8 @@ def op(name: str, *args: Expr) -> Op:
 def is_integer(expr: Expr) -> bool:
     """Whether the expression is computed in int32 rather than float32."""
     while isinstance(expr, Op):
-        if expr.name in ("to_float", "to_int"):
-            return expr.name == "to_int"
+        if expr.name in ("to_float", "to_int", "to_byte"):
+            return expr.name != "to_float"
         expr = expr.args[-1]
     if isinstance(expr, View):
         return packing.is_integer(expr.dtype)

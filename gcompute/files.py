@@ -2,8 +2,9 @@
 
 import hashlib
 import os
+import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -27,6 +28,17 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def file_names(names: Iterable[str]) -> list[str]:
+    """Distinct, harmless file names for names that come from a model."""
+    stems: dict[str, str] = {}
+    for name in names:
+        stem = re.sub(r"[^A-Za-z0-9_.-]+", "_", name).strip("._-")[-100:] or "value"
+        while stem.lower() in stems:
+            stem += "_"
+        stems[stem.lower()] = stem
+    return list(stems.values())
 
 
 def cache_folder() -> Path:

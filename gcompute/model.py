@@ -72,6 +72,12 @@ class Model:
         return list(self._network.outputs)
 
     @property
+    def is_classifier(self) -> bool:
+        """Whether the file declares each output as a row of scores, rather than a map."""
+        shapes = [value.type.tensor_type.shape.dim for value in self._network.model.graph.output]
+        return all(dims and all(dim.dim_value == 1 for dim in dims[2:]) for dims in shapes)
+
+    @property
     def values(self) -> list[str]:
         """The names of the values that the outputs depend on, in the order in which they are computed."""
         nodes = self._network.nodes_for(self.outputs)

@@ -59,6 +59,11 @@ def convert(array: ArrayLike, dtype: np.dtype, name: str = "array") -> np.ndarra
     return result
 
 
+def portable(array: np.ndarray) -> np.ndarray:
+    """For a .npy file, which cannot say bfloat16."""
+    return array.astype(FLOAT32) if array.dtype.name == "bfloat16" else array
+
+
 def transfer(target: np.ndarray, source: np.ndarray) -> None:
     """`target[...] = source`, quick even when one is channels-first in memory and the other channels-last."""
     if target.size > 1024 and target.dtype == source.dtype:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from gcompute import packing
-from gcompute.backends.base import Binding, Block, Dispatch, Pipeline, Shader
+from gcompute.backends.base import Binding, Block, Dispatch, Pipeline
 from gcompute.device import Device
 from gcompute.graph import memory
-from gcompute.kernels import lowering, templates
+from gcompute.kernels import lowering
 from gcompute.kernels.launch import Launch, Range
 from gcompute.kernels.problems import Conv, Problem, Reduce, Window
 from gcompute.kernels.variant import Variant
@@ -115,14 +115,19 @@ def build(
     launches = [
         lowering.lower(problem, info, variant) for problem, variant in zip(problems, variants, strict=True)
     ]
-    made = iter(dispatches([launch for group in launches for launch in group], where, progress))
+    made = iter(_dispatches([launch for group in launches for launch in group], where, progress))
     return [
         Stage("", variant.name, problem.flops, problem.nbytes, [next(made) for _ in group])
         for problem, variant, group in zip(problems, variants, launches, strict=True)
     ]
 
 
-def dispatches(launches: list[Launch], where: Memory, progress: Progress | None = None) -> list[Dispatch]:
+def from_launches(name: str, launches: list[Launch], where: Memory, before: Sequence[Stage] = ()) -> Program:
+    """A program for shaders that are not one of the kinds of problem."""
+    return Program(where.device, [*before, Stage(name, "", 0, 0, _dispatches(launches, where))])
+
+
+def _dispatches(launches: list[Launch], where: Memory, progress: Progress | None = None) -> list[Dispatch]:
     def dispatch(launch: Launch, pipeline: Pipeline) -> Dispatch:
         return Dispatch(pipeline, tuple(map(where.binding, launch.ranges)), launch.uniforms(), launch.groups)
 
@@ -150,20 +155,12 @@ def _compile(
     progress: Progress | None,
 ) -> list[Dispatch]:
     backend, pipelines = device._backend, device._pipelines
-    contexts = [launch.context() for launch in launches]
-    keys = [f"{launch.shader} {context}" for launch, context in zip(launches, contexts, strict=True)]
-    new = {key: i for i, key in enumerate(keys) if key not in pipelines}
-    shaders = [
-        Shader(
-            templates.render(launches[i].shader, contexts[i]),
-            tuple(bound.access for bound in launches[i].ranges),
-            full_subgroups="matrix" in contexts[i],
-        )
-        for i in new.values()
-    ]
-    for done, (pipeline, (key, i)) in enumerate(zip(backend.compile(shaders), new.items(), strict=True), 1):
+    keys = [f"{launch.shader} {launch.context()}" for launch in launches]
+    new = {key: launch for key, launch in zip(keys, launches, strict=True) if key not in pipelines}
+    compiled = backend.compile([launch.to_shader() for launch in new.values()])
+    for done, (pipeline, (key, launch)) in enumerate(zip(compiled, new.items(), strict=True), 1):
         # Drivers put off code generation until the first dispatch, so make one now that has no items.
-        real = dispatch(launches[i], pipeline)
+        real = dispatch(launch, pipeline)
         idle = backend.record([real._replace(parameters=bytes(4) + real.parameters[4:], groups=(1, 1))])
         backend.submit(idle)
         backend.finish()

@@ -51,6 +51,20 @@ class Tensor:
             packing.transfer(result, self._view.array(memory.view(self.dtype)))
         return result
 
+    def item(self, *index: int) -> float:
+        """One element, read without the rest."""
+        if len(index) != len(self.shape) or not all(
+            -n <= i < n for i, n in zip(index, self.shape, strict=True)
+        ):
+            raise ValueError(f"index must name one element of shape {self.shape}; got {index}")
+        view, block, size = self._view, self._block, self.dtype.itemsize
+        at = view.offset + sum(
+            i % n * stride for i, n, stride in zip(index, view.shape, view.strides, strict=True)
+        )
+        element = Block(block.buffer, block.offset + at * size, size, block)
+        with self.device._backend.active(), self.device._backend.mapped(element, write=False) as memory:
+            return memory.view(self.dtype).item()
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError("a tensor's contents cannot be read without a copy")

@@ -16,6 +16,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"opened", "backend"}.intersection(item.fixturenames):
+            item.add_marker("device")
+
+
 @pytest.fixture(scope="session")
 def opened():
     """Opens each named set-up once, so that its shaders are compiled once."""

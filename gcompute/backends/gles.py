@@ -30,7 +30,7 @@ from gcompute.errors import DeviceError, UnsupportedError
 _RENDERER, _VERSION, _TEXTURE0, _TEXTURE_BUFFER, _COPY_BUFFER = 0x1F01, 0x1F02, 0x84C0, 0x8C2A, 0x8F36
 _OUT_OF_MEMORY, _CONTEXT_LOST = 0x505, 0x507
 _MAP_READ, _MAP_REPLACE = 0x1, 0x2 | 0x4
-_BARRIER = 0x8 | 0x200 | 0x2000  # texture fetches, buffer maps and storage buffers
+_BARRIER = 0x8 | 0x80 | 0x200 | 0x2000  # texture fetches, pixel buffers, buffer maps and storage buffers
 _WORD_FORMATS = {4: 0x8236, 8: 0x823C, 16: 0x8D70}  # R32UI, RG32UI and RGBA32UI, by bytes a texel
 _MAX_BLOCKS, _MAX_BINDINGS, _MAX_BLOCK_SIZE = 0x90DB, 0x90DD, 0x90DE
 _MAX_INVOCATIONS, _MAX_SHARED, _MAX_TEXELS, _MAX_GROUP_SIZE = 0x90EB, 0x8262, 0x8C2B, 0x91BF

@@ -87,14 +87,14 @@ class Graph:
         self.add(Take(out=out, tail=result_of(x), sources=(View.counter(out.shape),), whole=x))
         return out.reshape(shape)
 
-    def concat(self, parts: Sequence[View], axis: int) -> View:
+    def concat(self, parts: Sequence[View], axis: int, order: Sequence[int] | None = None) -> View:
         others = {part.shape[:axis] + part.shape[axis + 1 :] for part in parts}
         if len(others) > 1 or len({part.rank for part in parts}) > 1:
             raise ValueError(f"shapes {[part.shape for part in parts]} must agree on every axis but {axis}")
         like = max(parts, key=lambda part: (not part.is_constant, part.size))
         shape = (*like.shape[:axis], sum(part.shape[axis] for part in parts), *like.shape[axis + 1 :])
         dtype = like.dtype if len({part.dtype for part in parts}) == 1 else working_dtype(like)
-        out, start = View.new(shape, dtype, like.order), 0
+        out, start = View.new(shape, dtype, order or like.order), 0
         for part in parts:  # in order, as each may overwrite the start of the next
             self.write(out.slice(axis, start, start + part.shape[axis]), part)
             start += part.shape[axis]

@@ -58,7 +58,7 @@ def reduce(graph: Graph, x: Expr, name: str, axes: Sequence[int], last: bool = F
 
 def _shifted(graph: Graph, x: View, axes: Sequence[int]) -> tuple[Expr, View]:
     """x less its maximum, and that maximum."""
-    top = graph.map(op("finite_or_zero", reduce(graph, x, "max", axes)))
+    top = graph.map(op("finite_or", reduce(graph, x, "max", axes), 0.0))
     return op("sub", x, top), top
 
 

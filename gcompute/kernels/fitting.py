@@ -24,9 +24,7 @@ def fit(problem: Problem, variant: Variant, device: DeviceInfo) -> Sequence[Prob
         return _with_fewer_operands(problem, device.limits.storage_buffers - 1)
     if (excess := _excess(problem, variant, device)) > 1:
         axes = sorted(range(problem.rank), key=lambda a: -abs(problem.out.strides[a]))
-        options = [
-            cut for cut in (*map(problem.halves, (*axes, problem.rank)), problem.chained_halves()) if cut
-        ]
+        options = [cut for cut in (*map(problem.halves, (*axes, problem.rank)), problem.in_sequence()) if cut]
         if not options:
             raise UnsupportedError(
                 f"this work cannot be cut to fit the device's {device.limits.binding_bytes:,}-byte bindings"

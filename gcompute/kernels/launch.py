@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gcompute import expressions as ex
-from gcompute.backends.base import ALIGNMENT, Access, DeviceInfo
+from gcompute.backends.base import ALIGNMENT, Access, DeviceInfo, Shader
 from gcompute.expressions import Expr, Op, Result
 from gcompute.geometry import Shape, ceil_div, round_up
+from gcompute.kernels import templates
 from gcompute.kernels.problems import Problem
 from gcompute.packing import FLOAT16
 from gcompute.views import Storage, View
@@ -61,10 +62,14 @@ def prefers_fetch(device: DeviceInfo) -> bool:
 class Launch:
     """Constants are compiled in; parameters are not, so problems that differ only in size share a shader."""
 
-    def __init__(self, shader: str, problem: Problem, device: DeviceInfo, group: int, **constants: Any) -> None:
+    def __init__(
+        self, shader: str, problem: Problem | None, device: DeviceInfo, group: int, **constants: Any
+    ) -> None:
         self.shader, self.device = shader, device
-        self.constants: dict[str, Any] = {"group": group, "rank": problem.rank, "lead": problem.out.offset % 4}
-        self.constants |= {"type": glsl_type(problem.result) if problem.sources else "", **constants}
+        self.constants: dict[str, Any] = {"group": group, "lead": 0, "type": "", **constants}
+        if problem:
+            self.constants |= {"rank": problem.rank, "lead": problem.out.offset % 4}
+            self.constants["type"] = glsl_type(problem.result) if problem.sources else ""
         self.parameters: dict[str, Parameter] = {"items": 0}
         self.operands: dict[str, Operand] = {}
         self.expressions: list[Expression] = []
@@ -162,6 +167,12 @@ class Launch:
             else:
                 data += struct.pack("i", value)
         return data.ljust(round_up(len(data), 16), b"\0")
+
+    def to_shader(self) -> Shader:
+        source = templates.render(self.shader, self.context())
+        return Shader(
+            source, tuple(bound.access for bound in self.ranges), full_subgroups="matrix" in self.constants
+        )
 
     def context(self) -> dict[str, Any]:
         """Everything that the shader's source depends on."""

@@ -7,7 +7,7 @@ others are its *leading* axes. Each result passes through `tail`, an elementwise
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import ClassVar, Self
@@ -191,7 +191,7 @@ class Problem:
         problem = replace(self, sources=(self.x, *weights), rules=_put(self.rules, axis, slide))
         return problem.part(axis, 0, self.out.shape[axis])
 
-    def chained_halves(self) -> list[Self] | None:
+    def in_sequence(self) -> Sequence[Problem] | None:
         """Two problems with half the terms each; the second takes up what the first left in scratch."""
         windows = [(axis, slide.window) for axis, slide in self.slides.items() if slide.window > 1]
         if windows:
@@ -339,3 +339,15 @@ class Take(Problem):
             if first < last:
                 break
         return replace(problem, whole=whole, sources=(index,))
+
+    def in_sequence(self) -> Sequence[Problem] | None:
+        """A lone texel whose elements lie far apart, fetched one by one."""
+        if not 1 < self.out.size == self.out.shape[-1] <= 4:
+            return None
+        texel = View.new(self.out.shape, self.whole.dtype)
+        steps: list[Problem] = []
+        for lane in range(self.out.size):
+            one = View.new((1,) * self.out.rank, self.whole.dtype)
+            steps.append(replace(self.part(self.rank, lane, lane + 1), out=one, tail=self.result))
+            steps.append(Map(out=texel.slice(-1, lane, lane + 1), tail=one))
+        return [*steps, Map(out=self.out, tail=ex.with_result(self.tail, texel))]

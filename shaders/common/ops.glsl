@@ -59,8 +59,8 @@ vec4 round_float16(vec4 x) {
 {% call define("round_float16") %}return round_float16(x);{% endcall %}
 {% call define("round_bfloat16") %}return round_bfloat16(x);{% endcall %}
 {% call define("is_zero") %}return vec4(equal(floatBitsToUint(x) << 1, uvec4(0)));{% endcall %}
-{% call define("finite_or_zero") %}
-    return mix(ZERO, x, lessThan(floatBitsToUint(abs(x)), uvec4(INFINITY_BITS)));
+{% call define("finite_or", "x other") %}
+    return mix(other, x, lessThan(floatBitsToUint(abs(x)), uvec4(INFINITY_BITS)));
 {% endcall %}
 {% call define("leaky_relu", "x alpha", both) %}return mix(x, alpha * x, lessThan(x, VEC(0)));{% endcall %}
 {% call define("hardsigmoid", "x alpha beta") %}return keep_nan(x, clamp(alpha * x + beta, 0.0, 1.0));{% endcall %}
@@ -133,6 +133,11 @@ vec4 op_to_float(ivec4 x) { return vec4(x); }
 % endif
 % if "to_int" in ops
 ivec4 op_to_int(vec4 x) { return ivec4(clamp(x, -2147483648.0, 2147483520.0)); }
+% endif
+
+% if "to_byte" in ops
+// 0 to 1 as the int8 that has the bits of 0 to 255.
+ivec4 op_to_byte(vec4 x) { return ivec4(clamp(mix(x, ZERO, is_nan(x)), 0.0, 1.0) * 255.0 + 0.5) << 24 >> 24; }
 % endif
 
 % if "if_equal" in ops

@@ -78,7 +78,13 @@ _TARGETS = TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorP
 
 
 # `saturate` and `round_mode` only concern 8-bit floats, which `to` rules out.
-@operator("Cast", "saturate round_mode", types=EVERYTHING, to=_TARGETS)
+@operator(
+    "Cast",
+    "saturate round_mode",
+    types=EVERYTHING,
+    note="To float32, float16, bfloat16, int32 or int64",
+    to=_TARGETS,
+)
 def _cast(node: Node) -> Expr:
     x, target = node.view(), helper.tensor_dtype_to_np_dtype(node.get("to")).name
     if target not in FLOATS:

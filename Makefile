@@ -1,0 +1,63 @@
+# Each target does its own set-up: missing system packages, then a virtual environment in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+GLES := libegl1 libegl-mesa0 libgl1-mesa-dri
+VULKAN := libvulkan1 mesa-vulkan-drivers glslang-tools
+WINDOW := libgl1 libgles2 libx11-6 libx11-xcb1 libxcursor1 libxext6 libxi6 libxinerama1 libxrandr2
+TESTING := vulkan-validationlayers xvfb xdotool git
+
+.PHONY: demo test lint view classify bench models soak drivers registers
+
+demo: .venv/base
+	@tools/system_packages.sh $(GLES)
+	$(BIN)/python demos/fixed_filters.py $(if $(PICTURE),"$$PICTURE")
+
+test: test-packages
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+view: .venv/viewer
+	@tools/system_packages.sh $(GLES) $(WINDOW)
+	$(BIN)/gcompute view $(ARGS)
+
+classify: .venv/bench
+	@tools/system_packages.sh $(GLES)
+	$(BIN)/python demos/classify.py $(if $(PICTURE),"$$PICTURE")
+
+bench: .venv/bench
+	@tools/system_packages.sh $(GLES) $(VULKAN)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# PyTorch is large and only exports, so it has an environment of its own.
+models: .venv/created
+	$(PYTHON) -m venv .venv-export
+	.venv-export/bin/pip install -q torch torchvision timm pnnx onnx onnxscript
+	.venv-export/bin/python benchmarks/export.py
+
+soak: test-packages
+	$(BIN)/python -m tests.soak $(ARGS)
+
+drivers: test-packages
+	tools/other_drivers.sh $(ARGS)
+
+registers: .venv/vulkan
+	@tools/system_packages.sh $(VULKAN)
+	$(BIN)/python -m tools.amd_registers
+
+.PHONY: test-packages
+test-packages: .venv/dev
+	@tools/system_packages.sh $(GLES) $(VULKAN) $(WINDOW) $(TESTING)
+
+.venv/created:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gcompute needs Python 3.11 or later: set PYTHON")'
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || tools/system_packages.sh python3-venv
+	$(PYTHON) -m venv .venv
+	@touch $@
+
+.venv/base .venv/dev .venv/viewer .venv/bench .venv/vulkan: .venv/%: pyproject.toml .venv/created
+	$(BIN)/pip install -q -e '.$(if $(filter base,$*),,[$*])'
+	@touch $@

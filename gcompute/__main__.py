@@ -1,0 +1,5 @@
+import sys
+
+from gcompute.cli import main
+
+sys.exit(main())

@@ -1,0 +1,128 @@
+"""Between moderngl textures and tensors, without leaving the GPU. Both need a gles device."""
+
+from typing import Any
+
+from gcompute import expressions as ex
+from gcompute import packing, program
+from gcompute.device import Device
+from gcompute.errors import GComputeError
+from gcompute.functions.base import Setup
+from gcompute.graph.fusion import optimise
+from gcompute.kernels.launch import Launch
+from gcompute.kernels.variant import GROUP, binding_room
+from gcompute.program import Memory, Program
+from gcompute.tensor import Tensor
+
+_UNIT = 15  # the texture unit that is borrowed
+_STORAGE = {"f1": packing.INT8, "f2": packing.FLOAT16, "f4": packing.FLOAT32}
+
+
+def _check(device: Device, texture: Any) -> None:
+    import moderngl
+
+    if (
+        not isinstance(texture, moderngl.Texture)
+        or texture.dtype not in _STORAGE
+        or texture.samples
+        or texture.depth
+    ):
+        raise TypeError(f"texture must be a plain moderngl.Texture of dtype f1, f2 or f4; got {texture!r}")
+    if texture.ctx is not device.context:
+        raise ValueError(
+            "texture belongs to another context; make the device with Device.from_context(texture.ctx)"
+        )
+
+
+def _configured(function: Any) -> Program:
+    if function._program is None:
+        raise GComputeError(f"this {type(function).__name__} is not set up yet: call configure() first")
+    return function._program
+
+
+class TextureToTensor:
+    """Reads a texture into a (1, components, height, width) tensor. Bytes become 0 to 1."""
+
+    _program: Program | None = None
+
+    def configure(self, device: Device, texture: Any, dtype: Any = "float32", *, flip: bool = False) -> Tensor:
+        """Row 0 is the texture's first row, or with `flip` its last: the top of a rendered frame."""
+        _check(device, texture)
+        if packing.is_integer(packing.as_dtype(dtype)):
+            raise ValueError(f"dtype must be float32, float16 or bfloat16; got {dtype!r}")
+        width, height = texture.size
+        out = device.empty((1, texture.components, height, width), dtype)
+        pixels, launches = out._view.move(1, -1).resplit(0), []
+        rows = binding_room(device.info) // (16 * width)
+        for start in range(0, height, rows):
+            band = pixels.slice(0, start, start + rows)
+            launch = Launch("from_texture.comp", None, device.info, GROUP, unit=_UNIT)
+            launch.bind("y", band, write=True)
+            launch.parameters |= {
+                "first_row": height - 1 - start if flip else start,
+                "row_step": -1 if flip else 1,
+            }
+            launches.append(launch.grid(band.shape[:2]))
+        self._program, self._texture = (
+            program.from_launches(type(self).__name__, launches, Memory(device, [out])),
+            texture,
+        )
+        return out
+
+    def run(self) -> None:
+        import moderngl
+
+        with _configured(self).device._backend.active():
+            # A float texture may not be filterable, and then it reads as black unless its filter is NEAREST.
+            filters, self._texture.filter = self._texture.filter, (moderngl.NEAREST, moderngl.NEAREST)
+            self._texture.use(_UNIT)
+            _configured(self).run()
+            self._texture.filter = filters
+
+
+class TensorToTexture:
+    """Writes a (1, channels, height, width) tensor into a texture of that size. For bytes, 0 to 1 is the range."""
+
+    _program: Program | None = None
+
+    def configure(self, x: Tensor, texture: Any = None, *, flip: bool = False) -> Any:
+        """Returns the texture: by default a new RGBA one of bytes. One channel shows as grey; a missing alpha is 1."""
+        setup = Setup(x)
+        setup.need_floats()
+        image = setup.image(range(4, 5))
+        batch, channels, height, width = image.shape
+        components, size = (
+            (4, (width, height))
+            if texture is None
+            else (getattr(texture, "components", 4), getattr(texture, "size", None))
+        )
+        if texture is not None:
+            _check(x.device, texture)
+        if (
+            batch != 1
+            or size != (width, height)
+            or channels not in (components, *((1, 3) if components > 2 else ()))
+        ):
+            raise ValueError(
+                f"x must be one image of {components} channels, {size[1]} high and {size[0]} wide; got {x}"
+            )
+        with x.device._backend.active():
+            texture = texture or x.device.context.texture(size, components)
+        image = image.slice(2, None, None, -1 if flip else 1).move(1, -1)
+        if channels < components:
+            colour = image.broadcast((1, height, width, 3))
+            opaque = setup.operand("alpha", 1).broadcast((1, height, width, components - 3))
+            pixels = setup.concat([colour, opaque], 3, order=range(4))
+        else:
+            pixels = image
+        flat = setup.reshape(pixels, (pixels.size,))
+        staging = x.device.empty(flat.shape, _STORAGE[texture.dtype])
+        setup.write(staging._view, ex.op("to_byte", flat) if texture.dtype == "f1" else flat)
+        steps = optimise(setup.steps, {staging._view.storage})
+        stage = program.join(type(self).__name__, steps, program.build(steps, Memory(x.device, [x, staging])))
+        self._program, self._staging, self._texture = Program(x.device, [stage]), staging, texture
+        return texture
+
+    def run(self) -> None:
+        with _configured(self).device._backend.active():
+            _configured(self).run()
+            self._texture.write(self._staging._block.buffer)  # a copy on the GPU, through a pixel buffer

@@ -1,0 +1,58 @@
+"""Compares a model's layers with ONNX Runtime's."""
+
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+
+from gcompute import reference
+from gcompute.errors import UnsupportedError, require
+from gcompute.model import Model
+
+TOLERANCES = {"float32": 1e-3, "float16": 5e-2, "bfloat16": 3e-1}  # rounding builds up from layer to layer
+
+
+class Departure(NamedTuple):
+    name: str
+    operators: str
+    error: float
+
+
+def first_departure(
+    model: Model, path: str | os.PathLike[str], inputs: Mapping[str, np.ndarray]
+) -> tuple[Departure | None, float]:
+    """The first layer whose value is too far from ONNX Runtime's, if there is one; and how far that is."""
+    runtime = require("onnxruntime", "onnx")
+    operators = {layer.name: layer.operators for layer in model.compute(inputs).layers}
+    names = [name for name in model.values if name in operators or name in model.outputs]
+    plan = model.compute(inputs, names)
+    tolerance = (
+        max((TOLERANCES.get(tensor.dtype.name, 0) for tensor in plan.tensors.values()), default=0)
+        or TOLERANCES["float32"]
+    )
+
+    proto = onnx.load(path, "protobuf")
+    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in model.outputs)
+    settings = runtime.SessionOptions()
+    settings.graph_optimization_level, settings.log_severity_level = (
+        runtime.GraphOptimizationLevel.ORT_DISABLE_ALL,
+        4,
+    )
+    try:
+        session = runtime.InferenceSession(
+            proto.SerializeToString(), settings, providers=["CPUExecutionProvider"]
+        )
+        expected = session.run(
+            names, {name: np.array(inputs[name], spec.dtype, order="C") for name, spec in model.inputs.items()}
+        )
+    except Exception as error:  # its exceptions share no narrower base
+        raise UnsupportedError(
+            f"ONNX Runtime cannot run {path}, so there is nothing to check against: {error}"
+        ) from error
+    errors = (
+        Departure(name, operators.get(name, ""), reference.error(plan.read(name), value))
+        for name, value in zip(names, expected, strict=False)
+    )
+    return next((departure for departure in errors if departure.error > tolerance), None), tolerance
