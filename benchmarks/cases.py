@@ -30,9 +30,7 @@ def normal(*shape: int) -> np.ndarray:
     return _rng.standard_normal(shape, np.float32)
 
 
-def conv(
-    c: int, h: int, w: int, k: int, window: int, stride: int = 1, groups: int = 1, dilation: int = 1
-) -> Case:
+def conv(c: int, h: int, w: int, k: int, window: int, stride: int = 1, groups: int = 1, dilation: int = 1) -> Case:
     weights, bias, pad = normal(k, c // groups, window, window) / 8, normal(k), window // 2 * dilation
     options: dict[str, Any] = {"stride": stride, "padding": pad, "dilation": dilation, "activation": "relu"}
     own = groups == c > 1 and window == 3
@@ -53,13 +51,7 @@ def border(c: int, h: int, w: int, pad: int, mode: str) -> Case:
     parameters = f"0={pad} 1={pad} 2={pad} 3={pad} 4={('constant', 'edge', 'reflect').index(mode)}"
     name, x = f"border {mode} {pad} {c}x{h}x{w}", normal(1, c, h, w)
     return Case(
-        name,
-        gc.FillBorder,
-        reference.fill_border,
-        [x],
-        lambda f, x: f(x, pad, mode=mode),
-        "Padding",
-        parameters,
+        name, gc.FillBorder, reference.fill_border, [x], lambda f, x: f(x, pad, mode=mode), "Padding", parameters
     )
 
 
@@ -74,10 +66,7 @@ def reduce(c: int, h: int, w: int, op: str, over: str) -> Case:
 
 
 def pool(c: int, h: int, w: int, op: str, window: int) -> Case:
-    name, parameters = (
-        f"{op} pool {window}x{window}/2 {c}x{h}x{w}",
-        f"0={int(op == 'average')} 1={window} 2=2 5=1",
-    )
+    name, parameters = (f"{op} pool {window}x{window}/2 {c}x{h}x{w}", f"0={int(op == 'average')} 1={window} 2=2 5=1")
     return Case(
         name,
         gc.Pool,
@@ -94,38 +83,21 @@ def fully_connected(c: int, k: int) -> Case:
     described = "InnerProduct", f"0={k} 1=1 2={weights.size}", [_RAW, weights, bias]
     name = f"fully connected {c} to {k}"
     return Case(
-        name,
-        gc.FullyConnected,
-        reference.fully_connected,
-        [normal(1, c)],
-        lambda f, x: f(x, weights, bias),
-        *described,
+        name, gc.FullyConnected, reference.fully_connected, [normal(1, c)], lambda f, x: f(x, weights, bias), *described
     )
 
 
 def _others(c: int, h: int, w: int) -> Iterator[Case]:
     def case(
-        name: str,
-        function: type,
-        plain: Callable[..., Any],
-        call: Callable[..., Any],
-        *described: Any,
-        inputs: int = 1,
+        name: str, function: type, plain: Callable[..., Any], call: Callable[..., Any], *described: Any, inputs: int = 1
     ) -> Case:
         return Case(
-            f"{name} {c}x{h}x{w}",
-            function,
-            plain,
-            [normal(1, c, h, w) for _ in range(inputs)],
-            call,
-            *described,
+            f"{name} {c}x{h}x{w}", function, plain, [normal(1, c, h, w) for _ in range(inputs)], call, *described
         )
 
     scale, bias, up = normal(c), normal(c), normal(c, 16, 4, 4) / 8
     yield case("silu", gc.Activate, reference.activate, lambda f, x: f(x, "silu"), "Swish", "")
-    yield case(
-        "add", gc.Arithmetic, reference.arithmetic, lambda f, x, y: f(x, "add", y), "BinaryOp", "0=0", inputs=2
-    )
+    yield case("add", gc.Arithmetic, reference.arithmetic, lambda f, x, y: f(x, "add", y), "BinaryOp", "0=0", inputs=2)
     yield case("concat", gc.Concat, np.concatenate, lambda f, x, y: f([x, y], 1), "Concat", "0=0", inputs=2)
     yield case("softmax over C", gc.Softmax, reference.softmax, lambda f, x: f(x, 1), "Softmax", "0=0 1=1")
     yield case("transpose", gc.Transpose, np.transpose, lambda f, x: f(x, (0, 2, 3, 1)), "Permute", "0=3")
@@ -151,14 +123,11 @@ def _others(c: int, h: int, w: int) -> Iterator[Case]:
 
 def mobilenetv2() -> Iterator[Case]:
     shapes, channels, size = [(3, 224, 224, 32, 3, 2, 1)], 32, 112
-    for expand, out, repeats, stride in (
-        (1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1),
-    ):  # fmt: skip
+    stages = (1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1)
+    for expand, out, repeats, stride in stages:
         for step in (stride, *[1] * (repeats - 1)):
             wide = channels * expand
-            shapes += [(channels, size, size, wide, 1, 1, 1)] * (expand > 1) + [
-                (wide, size, size, wide, 3, step, wide)
-            ]
+            shapes += [(channels, size, size, wide, 1, 1, 1)] * (expand > 1) + [(wide, size, size, wide, 3, step, wide)]
             channels, size = out, size // step
             shapes.append((wide, size, size, out, 1, 1, 1))
     yield from (conv(*shape) for shape in dict.fromkeys([*shapes, (320, 7, 7, 1280, 1, 1, 1)]))
@@ -168,11 +137,7 @@ def mobilenetv2() -> Iterator[Case]:
 def resnet18() -> Iterator[Case]:
     yield from (conv(3, 224, 224, 64, 7, 2), pool(64, 112, 112, "max", 3), conv(64, 56, 56, 64, 3))
     for c, n in ((64, 56), (128, 28), (256, 14)):
-        yield from (
-            conv(c, n, n, 2 * c, 3, 2),
-            conv(c, n, n, 2 * c, 1, 2),
-            conv(2 * c, n // 2, n // 2, 2 * c, 3),
-        )
+        yield from (conv(c, n, n, 2 * c, 3, 2), conv(c, n, n, 2 * c, 1, 2), conv(2 * c, n // 2, n // 2, 2 * c, 3))
 
 
 def odd(seed: int) -> Iterator[Case]:
@@ -190,8 +155,7 @@ def odd(seed: int) -> Iterator[Case]:
         yield conv(c, h, w, c, window, rng.choice([1, 2]), groups=c)
     yield from (border(*shape(), rng.randint(1, 5), mode) for mode in ("constant", "edge", "reflect"))
     yield from (
-        reduce(*shape(), *how)
-        for how in (("sum", "C"), ("max", "H"), ("mean", "W"), ("max", "HW"), ("sum", "CHW"))
+        reduce(*shape(), *how) for how in (("sum", "C"), ("max", "H"), ("mean", "W"), ("max", "HW"), ("sum", "CHW"))
     )
     yield from (pool(*shape(), "average", 2), fully_connected(rng.randint(100, 2000), rng.randint(10, 1000)))
     yield from _others(*shape())

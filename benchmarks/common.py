@@ -42,7 +42,5 @@ def picture(height: int, width: int, batch: int = 1) -> np.ndarray:
 
 def best_peer(times: Mapping[object, float], settings: Iterable[str]) -> tuple[str, float]:
     return min(
-        ((setting, times[setting]) for setting in settings),
-        key=lambda pair: pair[1],
-        default=("none is right", np.nan),
+        ((setting, times[setting]) for setting in settings), key=lambda pair: pair[1], default=("none is right", np.nan)
     )

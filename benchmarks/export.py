@@ -82,9 +82,7 @@ def export(name: str, model: nn.Module, size: int) -> None:
     """NAME.onnx is from PyTorch's default exporter, with any batch and size for a pretrained classifier;
     NAME.script.onnx is from its TorchScript exporter."""
     model, image = model.eval(), torch.randn(1, 3, size, size)
-    free = (
-        {"dynamic_shapes": (dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC),)} if name in PRETRAINED else {}
-    )
+    free = {"dynamic_shapes": (dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC),)} if name in PRETRAINED else {}
     sample = torch.cat([image, image]) if free else image
     torch.onnx.export(model, (sample,), FOLDER / f"{name}.onnx", input_names=["image"], verbose=False, **free)
     torch.onnx.export(model, (image,), FOLDER / f"{name}.script.onnx", input_names=["image"], dynamo=False)

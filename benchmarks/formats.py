@@ -47,9 +47,7 @@ def _compare(
     devices: list[Device], layer: tuple[int, int, int], forms: dict[str, Form], way: str
 ) -> dict[str, list[float]]:
     """Each form's time relative to the first's."""
-    runs = {
-        (name, device): _conv(device, layer, form)[way] for name, form in forms.items() for device in devices
-    }
+    runs = {(name, device): _conv(device, layer, form)[way] for name, form in forms.items() for device in devices}
     times, (first, *others) = race(runs, rounds=15, seconds=1.5), forms
     return {name: [times[name, device] / times[first, device] for device in devices] for name in others}
 
@@ -79,11 +77,7 @@ def run(devices: list[Device], options: Namespace) -> None:
     for title, layer in _LAYERS.items():
         resident, whole = (_compare(devices, layer, forms, way) for way in ("resident", "in to out"))
         rows += [[f"{title}, {name}", *resident[name], *whole[name]] for name in resident]
-    show(
-        "Time relative to channels-first float32, 56x56",
-        ["layer", *columns(devices, "resident", "in to out")],
-        rows,
-    )
+    show("Time relative to channels-first float32, 56x56", ["layer", *columns(devices, "resident", "in to out")], rows)
 
     ranks = {"2-D": Form((64, 64)), "3-D": Form((16, 16, 16)), "1-D": Form((4096,))}
     ranks["1-D with as many taps"] = Form((4096,), power=2)

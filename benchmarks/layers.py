@@ -69,21 +69,13 @@ def run(devices: list[Device], options: Namespace) -> None:
     measured = {}
     for title, group in groups.items():
         measured[title] = [_measure(case, devices) for case in group if options.only in case.name]
-        show(
-            title,
-            ["layer", "variant", "ncnn ms", *columns(devices, "speed-up", "GFLOP/s", "GB/s")],
-            measured[title],
-        )
+        show(title, ["layer", "variant", "ncnn ms", *columns(devices, "speed-up", "GFLOP/s", "GB/s")], measured[title])
     measured["All"] = [row for rows in measured.values() for row in rows]
     summary = [
         [
             title,
             len(rows),
-            *(
-                pick([row[3 + i] for row in rows])
-                for pick in (statistics.median, min)
-                for i in range(len(devices))
-            ),
+            *(pick([row[3 + i] for row in rows]) for pick in (statistics.median, min) for i in range(len(devices))),
         ]
         for title, rows in measured.items()
         if rows

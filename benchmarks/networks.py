@@ -15,10 +15,7 @@ from gcompute import Device, Model, reference
 from gcompute.timing import race
 
 NETWORKS = [
-    *(
-        (name, 224, 224)
-        for name in ("mobilenetv2", "mobilenetv3_small", "efficientnet_b0", "resnet18", "resnet50")
-    ),
+    *((name, 224, 224) for name in ("mobilenetv2", "mobilenetv3_small", "efficientnet_b0", "resnet18", "resnet50")),
     ("mobilenetv2", 131, 173),
     ("resnet18", 301, 397),
     *((name, 224, 224) for name in ("squeezenet", "shufflenetv2", "regnety_004")),
@@ -58,13 +55,7 @@ def _measure(name: str, height: int, width: int, devices: list[Device], dtype: s
     plan, ours = models[0].compute(image), [times[model] for model in models]
     milliseconds = [1e3 * seconds for seconds in (best, *ours, times["native"])]
     memory = plan.activation_bytes / plan.live_bytes
-    return [
-        f"{name} {height}x{width}",
-        *(best / seconds for seconds in ours),
-        *milliseconds,
-        f"{error:.0e}",
-        memory,
-    ]
+    return [f"{name} {height}x{width}", *(best / seconds for seconds in ours), *milliseconds, f"{error:.0e}", memory]
 
 
 def _chart(rows: list[list[Any]], devices: list[Device], path: str) -> None:
@@ -74,10 +65,7 @@ def _chart(rows: list[list[Any]], devices: list[Device], path: str) -> None:
     axes, positions, height = figure.subplots(), np.arange(len(rows)), 0.8 / len(devices)
     for i, device in enumerate(devices):
         bars = axes.barh(
-            positions + (i + 0.5) * height - 0.4,
-            [row[1 + i] for row in rows],
-            height,
-            label=device.info.backend,
+            positions + (i + 0.5) * height - 0.4, [row[1 + i] for row in rows], height, label=device.info.backend
         )
         axes.bar_label(bars, fmt=" %.1f", fontsize=8)
     axes.axvline(1, color="black", linewidth=1, label="ncnn Vulkan")
@@ -110,13 +98,7 @@ def scaling(devices: list[Device], options: Namespace) -> None:
     images, rows = [picture(224, 224), picture(224, 224, batch=8), picture(708, 708)], []
     for name in (name for name, *_ in NETWORKS[:4] if options.only in name):
         models = [Model(f"{model_stem(name)}.onnx", device, options.dtype) for device in devices]
-        times = race(
-            {(m, i): partial(m.run, image) for m in models for i, image in enumerate(images)}, rounds=15
-        )
+        times = race({(m, i): partial(m.run, image) for m in models for i, image in enumerate(images)}, rounds=15)
         per_pixel = {(m, i): seconds / images[i].size for (m, i), seconds in times.items()}
         rows.append([name, *(per_pixel[m, i] / per_pixel[m, 0] for i in (1, 2) for m in models)])
-    show(
-        "Time per pixel, relative to batch 1 at 224x224",
-        ["network", *columns(devices, "batch 8", "708x708")],
-        rows,
-    )
+    show("Time per pixel, relative to batch 1 at 224x224", ["network", *columns(devices, "batch 8", "708x708")], rows)

@@ -15,7 +15,7 @@ from gcompute.viewer.window import Window, glfw
 _SECONDS = 3
 _BROWSING = {
     "moving the cursor": "mousemove_relative 7 5 sleep 0.01 mousemove_relative -- -7 -5",
-    "zooming": "click 4 sleep 0.01 click 4 sleep 0.01 click 5 sleep 0.01 click 5",
+    "zooming": "click --repeat 6 --delay 10 4 click --repeat 6 --delay 10 5",
     "changing channel": "key Right sleep 0.01 key Right sleep 0.01 key Left",
     "changing layer": "key Next sleep 0.01 key Next sleep 0.01 key Prior",
     "idle": "sleep 1",
@@ -33,11 +33,7 @@ def _measure(window: Window, session: Session, script: str) -> list[float]:
         while (elapsed := time.perf_counter() - start) < _SECONDS:
             window.turn(session)
         events.terminate()
-    return [
-        (window.frames - frames) / elapsed,
-        100 * (time.process_time() - cpu) / elapsed,
-        session.runs - runs,
-    ]
+    return [(window.frames - frames) / elapsed, 100 * (time.process_time() - cpu) / elapsed, session.runs - runs]
 
 
 def run(devices: list[Device], options: Namespace) -> None:
@@ -48,8 +44,4 @@ def run(devices: list[Device], options: Namespace) -> None:
         session.open([Path(f"{model_stem('mobilenetv2')}.onnx"), still])
         session.select_layer(3)
         rows = [[name, *_measure(window, session, script)] for name, script in _BROWSING.items()]
-        show(
-            f"The viewer on {window.device.info}",
-            ["doing", "frames a second", "% of a core", "network runs"],
-            rows,
-        )
+        show(f"The viewer on {window.device.info}", ["doing", "frames a second", "% of a core", "network runs"], rows)

@@ -41,9 +41,7 @@ class MobileNetV2:
                 x = self.layer(Conv(), inner, projection, next(norms), add=x if block else None)
         x = self.layer(Conv(), x, "conv_head", "bn2", activation="relu6")
         x = self.add(Reduce(), x, "mean", (2, 3), keepdims=True)
-        self.scores = self.add(
-            Conv(), x, weights["classifier.weight"][:, :, None, None], weights["classifier.bias"]
-        )
+        self.scores = self.add(Conv(), x, weights["classifier.weight"][:, :, None, None], weights["classifier.bias"])
         self.sequence = Sequence(self.functions)
 
     def classify(self) -> np.ndarray:
@@ -61,11 +59,7 @@ class MobileNetV2:
         )
         scale = gamma / np.sqrt(variance + 1e-5)
         return self.add(
-            function,
-            x,
-            self.weights[f"{conv}.weight"] * scale[:, None, None, None],
-            beta - mean * scale,
-            **options,
+            function, x, self.weights[f"{conv}.weight"] * scale[:, None, None, None], beta - mean * scale, **options
         )
 
 
@@ -73,9 +67,7 @@ def download(repository: str, name: str) -> str:
     try:
         return require("huggingface_hub", "bench").hf_hub_download(repository, name)
     except OSError as error:
-        raise ValueError(
-            f"{repository} could not be fetched ({error}); pass --weights and --labels files"
-        ) from error
+        raise ValueError(f"{repository} could not be fetched ({error}); pass --weights and --labels files") from error
 
 
 def read_weights(path: str) -> dict[str, np.ndarray]:
@@ -98,16 +90,10 @@ def class_names() -> list[str] | None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photo", nargs="?", help="default: scikit-image's cat")
-    parser.add_argument(
-        "--weights", help=f"a local model.safetensors; default: {WEIGHTS} from the Hugging Face hub"
-    )
+    parser.add_argument("--weights", help=f"a local model.safetensors; default: {WEIGHTS} from the Hugging Face hub")
     parser.add_argument("--labels", help="a text file with one class name a line; default: from the hub")
     options = parser.parse_args()
-    photo = (
-        read_picture(options.photo)
-        if options.photo
-        else Image.fromarray(require("skimage.data", "bench").cat())
-    )
+    photo = read_picture(options.photo) if options.photo else Image.fromarray(require("skimage.data", "bench").cat())
     weights = read_weights(options.weights or download(WEIGHTS, "model.safetensors"))
     labels = read_labels(options.labels) if options.labels else class_names()
     preparing = Preprocessing(crop=0.875)

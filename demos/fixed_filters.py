@@ -35,7 +35,8 @@ def main() -> int:
             expected, x = step.plain(x), step.output.numpy()
             name, matches = type(step.function).__name__, reference.matches(x, expected)
             print(
-                f"{name:17} {'matches' if matches else 'DIFFERS FROM'} the reference (error {reference.error(x, expected):.0e})"
+                f"{name:17} {'matches' if matches else 'DIFFERS FROM'} the reference "
+                f"(error {reference.error(x, expected):.0e})"
             )
             pages.append(sheet(name, x[0]))
             right &= matches

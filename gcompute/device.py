@@ -29,6 +29,8 @@ class Device:
     `limits="minimum"` holds it to what OpenGL ES 3.1 guarantees; a `Limits` holds it to those.
     """
 
+    info: DeviceInfo
+
     def __init__(
         self, backend: str | None = None, index: int | None = None, *, limits: str | Limits | None = None
     ) -> None:
@@ -54,7 +56,7 @@ class Device:
 
     def _adopt(self, backend: Backend) -> None:
         self._backend = backend
-        self.info: DeviceInfo = backend.info
+        self.info = backend.info
         self._pipelines: dict[str, Pipeline] = {}  # least recently used first
         self._constants: weakref.WeakValueDictionary[bytes, Block] = weakref.WeakValueDictionary()
         self._report: Report | None = None

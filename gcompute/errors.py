@@ -16,13 +16,7 @@ class DeviceError(GComputeError):
     """A missing, closed, lost or full device."""
 
 
-USER_ERRORS = (
-    GComputeError,
-    ValueError,
-    TypeError,
-    OSError,
-    MemoryError,
-)  # what an application shows as a message
+USER_ERRORS = (GComputeError, ValueError, TypeError, OSError, MemoryError)  # what an application shows as a message
 
 
 def explain(error: Exception) -> str:

@@ -78,7 +78,7 @@ def substitute(root: Expr, changes: dict[Op | View | Result, Expr]) -> Expr:
     return new(root)
 
 
-def map_views(root: Expr, change: Callable[[View], View]) -> Expr:
+def map_views(root: Expr, change: Callable[[View], Expr]) -> Expr:
     return substitute(root, {view: change(view) for view in views(root)})
 
 

@@ -161,16 +161,12 @@ def slid_shape(size: Shape, axes: Sequence[Slide], ceil_mode: bool = False) -> S
     return shape
 
 
-def pad_sizes(
-    size: Ints, window: Ints, stride: Ints = 1, padding: Padding = "valid", dilation: Ints = 1
-) -> Pads:
+def pad_sizes(size: Ints, window: Ints, stride: Ints = 1, padding: Padding = "valid", dilation: Ints = 1) -> Pads:
     """The (before, after) padding of each spatial axis."""
     return tuple((slide.before, slide.after) for slide in slides(size, window, stride, padding, dilation))
 
 
-def output_shape(
-    size: Ints, window: Ints, stride: Ints = 1, padding: Padding = "valid", dilation: Ints = 1
-) -> Shape:
+def output_shape(size: Ints, window: Ints, stride: Ints = 1, padding: Padding = "valid", dilation: Ints = 1) -> Shape:
     """The spatial shape of a convolution's result."""
     return slid_shape(integers("size", size, 0), slides(size, window, stride, padding, dilation))
 

@@ -112,14 +112,10 @@ class Model:
 
     def _names(self, outputs: Iterable[str] | None) -> tuple[str, ...]:
         network = self._network
-        names = tuple(
-            network.outputs if outputs is None else [outputs] if isinstance(outputs, str) else outputs
-        )
+        names = tuple(network.outputs if outputs is None else [outputs] if isinstance(outputs, str) else outputs)
         for name in names:
             if not any(name in known for known in (network.producers, network.inputs, network.weights)):
-                raise ValueError(
-                    f"outputs names {name!r}, which is not in the model; Model.values lists what is"
-                )
+                raise ValueError(f"outputs names {name!r}, which is not in the model; Model.values lists what is")
         return names
 
     def _arrays(self, inputs: Inputs) -> dict[str, np.ndarray]:

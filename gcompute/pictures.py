@@ -23,9 +23,9 @@ def read_picture(path: str | os.PathLike[str]) -> Image.Image:
                 grey = np.asarray(picture, np.float32)
                 white = 65535 if picture.mode[0] == "I" else 1 if grey.max() <= 1 else 255
                 picture = Image.fromarray((grey * (255 / white)).clip(0, 255).round().astype(np.uint8))
-            return Image.alpha_composite(
-                Image.new("RGBA", picture.size, "white"), picture.convert("RGBA")
-            ).convert("RGB")
+            return Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA")).convert(
+                "RGB"
+            )
         except Image.UnidentifiedImageError:
             raise ValueError(f"{path} is not a picture in a format that Pillow reads") from None
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
@@ -65,9 +65,7 @@ class Preprocessing:
     mean: Sequence[float] | None = None  # None: ImageNet's for colour, and none for grey
     std: Sequence[float] | None = None
     size: tuple[int, int] | None = None  # (height, width), where the model takes any
-    crop: float | None = (
-        None  # how much of the centre to keep; 0 stretches it all; None is 0.875 for a classifier
-    )
+    crop: float | None = None  # how much of the centre to keep; 0 stretches it all; None is 0.875 for a classifier
     bgr: bool = False
 
     def frame(self, picture: Image.Image, height: int | str, width: int | str) -> Image.Image:
@@ -97,19 +95,15 @@ class Preprocessing:
         ]
         pixels = pixels if spec.dtype.kind in "iu" else self.normalised(pixels)
         pixels = pixels if spec.channels_last else pixels.transpose(2, 0, 1)
-        return np.broadcast_to(
-            pixels, (*(n if isinstance(n, int) else 1 for n in batch), *pixels.shape)
-        ), framed
+        return np.broadcast_to(pixels, (*(n if isinstance(n, int) else 1 for n in batch), *pixels.shape)), framed
 
     def normalised(self, pixels: np.ndarray) -> np.ndarray:
         """From (H, W, C) bytes."""
-        channels, order = pixels.shape[2], slice(None, None, -1 if self.bgr else 1)
-        mean = self.mean or (IMAGENET_MEAN[order] if channels == 3 else [0])
-        std = self.std or (IMAGENET_STD[order] if channels == 3 else [1])
+        channels, order = pixels.shape[2], -1 if self.bgr else 1
+        mean = self.mean or (IMAGENET_MEAN[::order] if channels == 3 else [0])
+        std = self.std or (IMAGENET_STD[::order] if channels == 3 else [1])
         if not {len(mean), len(std)} <= {1, channels} or not all(std):
-            raise ValueError(
-                f"mean and std must each be 1 or {channels} numbers, and no std 0; got {mean} and {std}"
-            )
+            raise ValueError(f"mean and std must each be 1 or {channels} numbers, and no std 0; got {mean} and {std}")
         return (pixels / np.float32(255) - np.array(mean, np.float32)) / np.array(std, np.float32)
 
 
@@ -139,6 +133,5 @@ def top_classes(scores: np.ndarray, labels: Sequence[str] | None, count: int = 5
             values = np.exp(values - values.max())
             values /= values.sum()
     return [
-        (labels[i] if labels else f"class {i}", float(values[i]))
-        for i in np.argsort(-values, kind="stable")[:count]
+        (labels[i] if labels else f"class {i}", float(values[i])) for i in np.argsort(-values, kind="stable")[:count]
     ]

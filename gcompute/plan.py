@@ -102,14 +102,10 @@ class Plan:
         graph.write(copy, view)
         return copy
 
-    def _narrow(
-        self, steps: Sequence[Problem], views: Mapping[str, View], storing: Precision
-    ) -> dict[str, Storage]:
+    def _narrow(self, steps: Sequence[Problem], views: Mapping[str, View], storing: Precision) -> dict[str, Storage]:
         """Give inner values their 16-bit dtypes. Returns those whose range has to be watched."""
         network = self._network
-        candidates = {step.out.storage for step in steps if step.out.dtype == FLOAT32} - precision.delicate(
-            steps
-        )
+        candidates = {step.out.storage for step in steps if step.out.dtype == FLOAT32} - precision.delicate(steps)
         candidates -= {views[name].storage for name in (*network.outputs, *storing.wide) if name in views}
         watched = {}
         for name, view in views.items():
@@ -144,5 +140,7 @@ class Plan:
 def _largest_live_set(steps: Sequence[Problem]) -> int:
     """The bytes of the most tensors that the steps need at once, which no memory plan can go below."""
     uses = [[view.storage for view in (step.out, *step.reads) if not view.is_constant] for step in steps]
-    alive = memory.lifetimes(uses)
-    return max((sum(s.nbytes for s, life in alive.items() if i in life) for i in range(len(steps))), default=0)
+    changes = np.zeros(len(steps) + 1, np.int64)
+    for storage, life in memory.lifetimes(uses).items():
+        changes[[life.start, life.stop]] += storage.nbytes, -storage.nbytes
+    return int(changes.cumsum().max())

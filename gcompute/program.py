@@ -73,11 +73,7 @@ class Memory:
         self.arena_bytes = 0
 
     def place(self, launches: Sequence[Launch]) -> None:
-        uses = [
-            self._inputs,
-            *([bound.storage for bound in launch.ranges] for launch in launches),
-            self._outputs,
-        ]
+        uses = [self._inputs, *([bound.storage for bound in launch.ranges] for launch in launches), self._outputs]
         shared = {}
         for storage, life in memory.lifetimes(uses).items():
             if storage.data is not None:
@@ -99,9 +95,7 @@ class Memory:
     def tensor(self, view: View) -> Tensor:
         arena, offset = self._homes[view.storage]
         return Tensor(
-            self.device,
-            view,
-            block=Block(arena.buffer, arena.offset + offset, max(view.storage.nbytes, 4), arena),
+            self.device, view, block=Block(arena.buffer, arena.offset + offset, max(view.storage.nbytes, 4), arena)
         )
 
 
@@ -112,9 +106,7 @@ def build(
     info = where.device.info
     problems = [lowering.normalised(step) for step in steps]
     variants = [lowering.choose(problem, info, wanted) for problem in problems]
-    launches = [
-        lowering.lower(problem, info, variant) for problem, variant in zip(problems, variants, strict=True)
-    ]
+    launches = [lowering.lower(problem, info, variant) for problem, variant in zip(problems, variants, strict=True)]
     made = iter(_dispatches([launch for group in launches for launch in group], where, progress))
     return [
         Stage("", variant.name, problem.flops, problem.nbytes, [next(made) for _ in group])
@@ -149,10 +141,7 @@ def main_step(steps: Sequence[Problem]) -> Problem:
 
 
 def _compile(
-    device: Device,
-    launches: list[Launch],
-    dispatch: Callable[[Launch, Pipeline], Dispatch],
-    progress: Progress | None,
+    device: Device, launches: list[Launch], dispatch: Callable[[Launch, Pipeline], Dispatch], progress: Progress | None
 ) -> list[Dispatch]:
     backend, pipelines = device._backend, device._pipelines
     keys = [f"{launch.shader} {launch.context()}" for launch in launches]

@@ -93,25 +93,18 @@ def _finish(
     sums = activate(sums if add is None else sums + _wide(add), activation)
     if scale is not None:
         return (
-            np.rint(sums * np.asarray(scale, np.float32).astype(float).reshape(along))
-            .clip(-128, 127)
-            .astype(np.int8)
+            np.rint(sums * np.asarray(scale, np.float32).astype(float).reshape(along)).clip(-128, 127).astype(np.int8)
         )
     return sums.astype(np.int32) if sums.dtype == np.int64 else sums
 
 
-def _taps(
-    slides: tuple[Slide, ...], size: tuple[int, ...]
-) -> Iterator[tuple[tuple[int, ...], tuple[Any, ...]]]:
-    """Each tap of a window, and the index of what it meets in a padded array for `size` outputs."""
+def _taps(slides: tuple[Slide, ...], size: tuple[int, ...]) -> Iterator[tuple[Any, Any]]:
+    """The index of each tap in the weights, and of what it meets in a padded array for `size` outputs."""
     for tap in product(*(range(slide.window) for slide in slides)):
         starts = [k * slide.dilation for k, slide in zip(tap, slides, strict=True)]
         yield (
-            tap,
-            (
-                ...,
-                *(slice(a, a + n * s.stride, s.stride) for a, n, s in zip(starts, size, slides, strict=True)),
-            ),
+            (..., *tap),
+            (..., *(slice(a, a + n * s.stride, s.stride) for a, n, s in zip(starts, size, slides, strict=True))),
         )
 
 
@@ -141,14 +134,12 @@ def conv(
     batch, filters, channels = len(values), len(w) // groups, w.shape[1]
     sums = np.zeros((batch, groups, filters, math.prod(size)))  # float64 holds sums of int8 products exactly
     for tap, index in _taps(slides, size):
-        matrix = w[(..., *tap)].reshape(groups, filters, channels).astype(float)
+        matrix = w[tap].reshape(groups, filters, channels).astype(float)
         sums += matrix @ padded[index].reshape(batch, groups, channels, math.prod(size))
     return _finish(sums.reshape(batch, len(w), *size).astype(values.dtype), bias, 1, **ending)
 
 
-def depthwise_conv3x3(
-    x: ArrayLike, weights: ArrayLike, bias: ArrayLike | None = None, **options: Any
-) -> np.ndarray:
+def depthwise_conv3x3(x: ArrayLike, weights: ArrayLike, bias: ArrayLike | None = None, **options: Any) -> np.ndarray:
     return conv(x, np.reshape(weights, (-1, 1, 3, 3)), bias, groups=np.shape(x)[1], **options)
 
 
@@ -170,10 +161,10 @@ def conv_transpose(
     full = [(n - 1) * s.stride + s.reach - min(s.after, 0) for n, s in zip(size, slides, strict=True)]
     sums = np.zeros((batch, groups * w.shape[1], *full), values.dtype)
     for tap, index in _taps(slides, tuple(size)):
-        matrix = w[(..., *tap)].reshape(groups, -1, w.shape[1]).swapaxes(1, 2)
+        matrix = w[tap].reshape(groups, -1, w.shape[1]).swapaxes(1, 2)
         sums[index] += (matrix @ values.reshape(batch, groups, matrix.shape[2], -1)).reshape(batch, -1, *size)
-    kept = (slice(s.before, n - max(s.after, 0)) for n, s in zip(full, slides, strict=True))
-    return _finish(sums[(..., *kept)], bias, 1, **ending)
+    kept: Any = ..., *(slice(s.before, n - max(s.after, 0)) for n, s in zip(full, slides, strict=True))
+    return _finish(sums[kept], bias, 1, **ending)
 
 
 def reduce(x: ArrayLike, op: str, axis: Ints | None = None, *, keepdims: bool = False) -> np.ndarray:
@@ -232,9 +223,7 @@ def arithmetic(x: ArrayLike, op: str, y: ArrayLike, *, activation: Activation = 
         "add": np.add,
         "sub": np.subtract,
         "mul": np.multiply,
-        "div": np.divide
-        if a.dtype == float
-        else lambda a, b: np.sign(a * b) * (abs(a) // np.maximum(abs(b), 1)),
+        "div": np.divide if a.dtype == float else lambda a, b: np.sign(a * b) * (abs(a) // np.maximum(abs(b), 1)),
         "pow": np.power,
         "min": np.minimum,
         "max": np.maximum,
@@ -251,9 +240,7 @@ def matmul(x: ArrayLike, y: ArrayLike, bias: ArrayLike | None = None, **ending: 
     return _finish(sums, bias, sums.ndim - 1, **ending)
 
 
-def fully_connected(
-    x: ArrayLike, weights: ArrayLike, bias: ArrayLike | None = None, **ending: Any
-) -> np.ndarray:
+def fully_connected(x: ArrayLike, weights: ArrayLike, bias: ArrayLike | None = None, **ending: Any) -> np.ndarray:
     return matmul(np.reshape(x, (np.shape(x)[0], -1)), np.transpose(weights), bias, **ending)
 
 
@@ -320,12 +307,7 @@ def local_response_norm(
 
 
 def resize(
-    x: ArrayLike,
-    size: Ints | None = None,
-    *,
-    scale: Any = None,
-    mode: str = "nearest",
-    coordinates: str = "half_pixel",
+    x: ArrayLike, size: Ints | None = None, *, scale: Any = None, mode: str = "nearest", coordinates: str = "half_pixel"
 ) -> np.ndarray:
     """Nearest and linear, with half-pixel, asymmetric or corner-aligned coordinates."""
     values = _wide(x)

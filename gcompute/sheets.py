@@ -18,23 +18,18 @@ def sheet(title: str, maps: np.ndarray, colours: np.ndarray = _GREY) -> Image.Im
     cell = _CELL, 12 if height * width == 1 else max(min(round(_CELL * height / width), 4 * _CELL), 8)
     pitch = cell[0] + _GAP, cell[1] + _CAPTION + _GAP
     columns = max(math.ceil(math.sqrt(count)), min(count, 8), 3)
-    page = Image.new(
-        "RGB", (columns * pitch[0] + _GAP, _TITLE + math.ceil(count / columns) * pitch[1]), _BACKGROUND
-    )
+    page = Image.new("RGB", (columns * pitch[0] + _GAP, _TITLE + math.ceil(count / columns) * pitch[1]), _BACKGROUND)
     draw, small = ImageDraw.Draw(page), ImageFont.load_default(11)
     draw.text((_GAP, 7), printable(f"{title}   {count} x {height} x {width}"), _INK, ImageFont.load_default(14))
     for channel, values in enumerate(maps.astype(np.float64)):
         finite = np.isfinite(values)
         scope = (maps[np.isfinite(maps)] if values.size == 1 else values[finite]).astype(np.float64)
         low, high = (scope.min(), scope.max()) if scope.size else (0, 0)
-        levels = (
-            (np.where(finite, values - low, 0) * (255 / (high - low) if high > low else 0)).round().astype(int)
-        )
+        levels = (np.where(finite, values - low, 0) * (255 / (high - low) if high > low else 0)).round().astype(int)
         pixels = Image.fromarray(np.where(finite[..., None], colours[levels], _INVALID).astype(np.uint8))
         left, top = _GAP + channel % columns * pitch[0], _TITLE + channel // columns * pitch[1]
         page.paste(
-            pixels.resize(cell, Image.Resampling.NEAREST if width <= _CELL else Image.Resampling.BOX),
-            (left, top),
+            pixels.resize(cell, Image.Resampling.NEAREST if width <= _CELL else Image.Resampling.BOX), (left, top)
         )
         extent = f"{values.item():.4g}" if values.size == 1 else f"{low:.3g} to {high:.3g}"
         draw.text((left, top + cell[1] + 1), f"{channel}:  {extent}", _INK, small)

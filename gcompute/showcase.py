@@ -61,9 +61,7 @@ class Showcase:
         self._add("summary", Reduce(), reference.reduce, settings.reduction, 1, keepdims=True)
         self._sequence = Sequence(step.function for step in self.steps)
 
-    def _add(
-        self, name: str, function: Any, plain: Callable[..., np.ndarray], *args: Any, **options: Any
-    ) -> None:
+    def _add(self, name: str, function: Any, plain: Callable[..., np.ndarray], *args: Any, **options: Any) -> None:
         output = function.configure(self.steps[-1].output if self.steps else self.input, *args, **options)
         self.steps.append(Step(name, function, output, lambda x: plain(x, *args, **options)))
 

@@ -19,9 +19,7 @@ if TYPE_CHECKING:
 class Tensor:
     """Made by `Device.tensor`, `Device.empty` and functions. Its memory is freed when it is dropped."""
 
-    def __init__(
-        self, device: Device, view: View, channels_last: bool = False, block: Block | None = None
-    ) -> None:
+    def __init__(self, device: Device, view: View, channels_last: bool = False, block: Block | None = None) -> None:
         self.device, self.channels_last, self._view = device, channels_last, view
         with device._backend.active():
             self._block = block or device._backend.allocate(view.storage.nbytes)
@@ -53,14 +51,10 @@ class Tensor:
 
     def item(self, *index: int) -> float:
         """One element, read without the rest."""
-        if len(index) != len(self.shape) or not all(
-            -n <= i < n for i, n in zip(index, self.shape, strict=True)
-        ):
+        if len(index) != len(self.shape) or not all(-n <= i < n for i, n in zip(index, self.shape, strict=True)):
             raise ValueError(f"index must name one element of shape {self.shape}; got {index}")
         view, block, size = self._view, self._block, self.dtype.itemsize
-        at = view.offset + sum(
-            i % n * stride for i, n, stride in zip(index, view.shape, view.strides, strict=True)
-        )
+        at = view.offset + sum(i % n * stride for i, n, stride in zip(index, view.shape, view.strides, strict=True))
         element = Block(block.buffer, block.offset + at * size, size, block)
         with self.device._backend.active(), self.device._backend.mapped(element, write=False) as memory:
             return memory.view(self.dtype).item()
@@ -74,6 +68,4 @@ class Tensor:
         raise TypeError("a Tensor belongs to its device and cannot be pickled or copied; use its numpy()")
 
     def __repr__(self) -> str:
-        return (
-            f"Tensor(shape={self.shape}, dtype={self.dtype.name}{', channels_last=True' * self.channels_last})"
-        )
+        return f"Tensor(shape={self.shape}, dtype={self.dtype.name}{', channels_last=True' * self.channels_last})"

@@ -88,9 +88,7 @@ class View:
     def span(self) -> tuple[int, int]:
         """The first element reached, and one past the last."""
         reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
-        return self.offset + sum(r for r in reaches if r < 0), self.offset + sum(
-            r for r in reaches if r > 0
-        ) + 1
+        return self.offset + sum(r for r in reaches if r < 0), self.offset + sum(r for r in reaches if r > 0) + 1
 
     @property
     def is_packed(self) -> bool:

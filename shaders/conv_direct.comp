@@ -8,9 +8,9 @@
 
 {% macro texel_step(c, lanes) %}
 % for p in range(block_pixels)
-{{ type }} x{{ p }} = x_texel(p{{ p }}__at + {{ c }});
+{{ type }} x{{ p }} = x_texel(p{{ p }}_at + {{ c }});
 % if padded
-x{{ p }} = p{{ p }}__inside ? x{{ p }} : {{ type }}(0);
+x{{ p }} = p{{ p }}_inside ? x{{ p }} : {{ type }}(0);
 % endif
 % endfor
 % for v in range(block_texels)

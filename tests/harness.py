@@ -85,9 +85,7 @@ def values(shape, dtype="float32", seed=None):
         np.random.default_rng(zlib.crc32(repr(shape).encode()) if seed is None else seed),
         packing.as_dtype(dtype),
     )
-    return (rng.integers(-128, 128, shape) if packing.is_integer(dtype) else rng.standard_normal(shape)).astype(
-        dtype
-    )
+    return (rng.integers(-128, 128, shape) if packing.is_integer(dtype) else rng.standard_normal(shape)).astype(dtype)
 
 
 def poisoned(device, array, channels_last=False):
@@ -100,11 +98,7 @@ def poisoned(device, array, channels_last=False):
 
 
 def reference_of(function):
-    special = {
-        "DepthwiseConv3x3": reference.depthwise_conv3x3,
-        "MatMul": reference.matmul,
-        "Slice": lambda x, i: x[i],
-    }
+    special = {"DepthwiseConv3x3": reference.depthwise_conv3x3, "MatMul": reference.matmul, "Slice": lambda x, i: x[i]}
     return special.get(function.__name__) or getattr(
         reference, re.sub("(?<=.)([A-Z])", r"_\1", function.__name__).lower()
     )
@@ -153,8 +147,6 @@ def default_only(names):
 
 def python(code, *arguments, **environment):
     """Run a program in a fresh interpreter, without the validation layer."""
-    env = {
-        name: value for name, value in os.environ.items() if not name.startswith(("VK_INSTANCE", "VK_LAYER"))
-    }
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("VK_INSTANCE", "VK_LAYER"))}
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, env=env | environment)

@@ -29,9 +29,7 @@ class Draw:
 
     def channels(self, most):
         """So does the remainder modulo four."""
-        return self.form.randint(1, 4) + (
-            4 * self.size.randint(1, max(most // 4 - 1, 1)) if self.chance(0.75) else 0
-        )
+        return self.form.randint(1, 4) + (4 * self.size.randint(1, max(most // 4 - 1, 1)) if self.chance(0.75) else 0)
 
     def array(self, shape, dtype):
         return values(tuple(shape), dtype, self.size.getrandbits(32))
@@ -105,12 +103,7 @@ def conv_transpose(d):
 def border(d):
     x = d.image(EVERY_DTYPE, d.channels(20))
     pads = [(d.size.randint(0, 9), d.size.randint(1, 9)) if d.chance(0.8) else (0, 0) for _ in x.shape[2:]]
-    return (
-        gc.FillBorder,
-        x,
-        [pads],
-        {"mode": d.form.choice(BORDERS), "value": -3, "channels_last": d.chance(0.3)},
-    )
+    return (gc.FillBorder, x, [pads], {"mode": d.form.choice(BORDERS), "value": -3, "channels_last": d.chance(0.3)})
 
 
 def _off_zero(x):
@@ -135,12 +128,7 @@ def pool(d):
         "p": d.form.choice([1, 2, 3]),
     }
     window = [d.form.randint(2, 4) for _ in x.shape[2:]]
-    return (
-        gc.Pool,
-        x,
-        [d.form.choice(["max", "average", "lp"]), window],
-        options | {"channels_last": d.chance(0.3)},
-    )
+    return (gc.Pool, x, [d.form.choice(["max", "average", "lp"]), window], options | {"channels_last": d.chance(0.3)})
 
 
 def arithmetic(d):
@@ -179,12 +167,7 @@ def resize(d):
         "mode": d.form.choice(["nearest", "linear"]),
         "coordinates": d.form.choice(["half_pixel", "align_corners", "asymmetric"]),
     }
-    return (
-        gc.Resize,
-        x,
-        [[d.size.randint(2, 3 * n) for n in x.shape[2:]]],
-        options | {"channels_last": d.chance(0.3)},
-    )
+    return (gc.Resize, x, [[d.size.randint(2, 3 * n) for n in x.shape[2:]]], options | {"channels_last": d.chance(0.3)})
 
 
 def transpose(d):
@@ -195,8 +178,7 @@ def transpose(d):
 def slicing(d):
     x = d.tensor(EVERY_DTYPE, low=1)
     cuts = [
-        [slice(None), slice(d.size.randrange(n), None), slice(None, None, -2), d.size.randrange(-n, n)]
-        for n in x.shape
+        [slice(None), slice(d.size.randrange(n), None), slice(None, None, -2), d.size.randrange(-n, n)] for n in x.shape
     ]
     return gc.Slice, x, [tuple(map(d.form.choice, cuts))], {}
 

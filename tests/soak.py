@@ -19,14 +19,11 @@ def resident_megabytes():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problems", type=int, default=100_000)
-    parser.add_argument(
-        "--sizes", type=int, default=100, help="problems in a row that differ only in size and values"
-    )
+    parser.add_argument("--sizes", type=int, default=100, help="problems in a row that differ only in size and values")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     devices = {
-        name: harness.open_device(name)
-        for name in harness.setups("", "minimum", "tiny", "integrated", "discrete")
+        name: harness.open_device(name) for name in harness.setups("", "minimum", "tiny", "integrated", "discrete")
     }
     failures, memory = 0, []
     for number in range(arguments.problems):
@@ -39,12 +36,7 @@ def main():
         try:
             function, x, args, options = kind(problems.Draw(form, Random(f"{arguments.seed} size {number}")))
             harness.check(
-                devices[name],
-                function,
-                x,
-                *args,
-                variants=lambda v, i=pick: v[i % max(len(v), 1) :][:1],
-                **options,
+                devices[name], function, x, *args, variants=lambda v, i=pick: v[i % max(len(v), 1) :][:1], **options
             )
         except Exception:
             failures += 1
@@ -53,10 +45,7 @@ def main():
             gc.collect()
             memory.append(resident_megabytes())
             held = sum(device.allocated_bytes for device in devices.values())
-            print(
-                f"{number + 1} problems, {failures} wrong, process {memory[-1]} MB, devices {held} bytes",
-                flush=True,
-            )
+            print(f"{number + 1} problems, {failures} wrong, process {memory[-1]} MB, devices {held} bytes", flush=True)
     return int(failures > 0 or max(memory) > _GROWTH * max(memory[: len(memory) // 2 + 1]))
 
 

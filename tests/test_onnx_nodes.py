@@ -28,12 +28,7 @@ def cases():
         graph = case.model.graph
         if all(node.op_type in KNOWN and not node.domain for node in graph.node):
             types = [value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)]
-            plain = {
-                onnx.TensorProto.FLOAT,
-                onnx.TensorProto.INT64,
-                onnx.TensorProto.INT32,
-                onnx.TensorProto.BOOL,
-            }
+            plain = {onnx.TensorProto.FLOAT, onnx.TensorProto.INT64, onnx.TensorProto.INT32, onnx.TensorProto.BOOL}
             found.append((case, onnx.TensorProto.FLOAT in types and plain.issuperset(types)))
     return found
 
@@ -48,9 +43,7 @@ def passes(case, device):
         for result, expected in zip(results, map(_array, outputs), strict=True):
             assert (result.shape, result.dtype) == (expected.shape, expected.dtype), case.name
             rtol = max(case.rtol, 2**-6 * (expected.dtype.name == "bfloat16"))  # as ONNX's own runner has it
-            np.testing.assert_allclose(
-                result.astype(float), expected.astype(float), rtol, case.atol, err_msg=case.name
-            )
+            np.testing.assert_allclose(result.astype(float), expected.astype(float), rtol, case.atol, err_msg=case.name)
     return True
 
 
@@ -58,8 +51,5 @@ def test_node_cases(device):
     outcomes = [(case.name, is_float, passes(case, device)) for case, is_float in cases()]
     refused = [name for name, is_float, passed in outcomes if is_float and not passed]
     floats = sum(is_float for _, is_float, _ in outcomes)
-    print(
-        f"{floats - len(refused)} of {floats} float cases pass; {sum(p for *_, p in outcomes)} of {len(outcomes)} in all"
-    )
     assert floats > 450
     assert len(refused) <= 0.05 * floats, refused

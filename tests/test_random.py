@@ -13,7 +13,5 @@ def test_random_problems(opened, setup, kind):
     for seed in range(3):
         rng = Random(f"{setup} {kind.__name__} {seed}")
         function, x, args, options = kind(problems.Draw(rng, rng))
-        one_more = (
-            harness.default_only if seed else lambda names, rng=rng: rng.sample(names, min(len(names), 1))
-        )
+        one_more = harness.default_only if seed else lambda names, rng=rng: rng.sample(names, min(len(names), 1))
         harness.check(opened(setup), function, x, *args, variants=one_more, **options)

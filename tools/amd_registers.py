@@ -60,7 +60,8 @@ def main() -> int:
     figures = [values for _, values in rows.values()]
     spilling = sum(any(values[2:5]) for values in figures)
     print(
-        f"{len(rows)} shaders, {spilling} spilling; at most {max(f[0] for f in figures)} VGPRs, at least {min(f[-1] for f in figures)} subgroups a SIMD"
+        f"{len(rows)} shaders, {spilling} spilling; at most {max(f[0] for f in figures)} VGPRs, "
+        f"at least {min(f[-1] for f in figures)} subgroups a SIMD"
     )
     return int(spilling > 0)
 

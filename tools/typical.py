@@ -30,8 +30,7 @@ def _conv(c: int, size: int, k: int, window: int, stride: int = 1, groups: int =
         sums = convolution.conv(graph, _image((1, c, size, size), dtype), w, slides, groups)
         bias = View.constant(np.ones((k, 1, 1), sums.dtype))
         return activate(
-            op("add", op("add", sums, bias), _image(sums.shape, dtype)),
-            "relu" if packing.is_integer(dtype) else "silu",
+            op("add", op("add", sums, bias), _image(sums.shape, dtype)), "relu" if packing.is_integer(dtype) else "silu"
         )
 
     return layer

@@ -115,9 +115,7 @@ def barriers(dispatches: Sequence[Dispatch]) -> list[bool]:
     needed: list[bool] = []
     pending: list[tuple[Block, int, int, bool]] = []
     for dispatch in dispatches:
-        uses = [
-            (b.block, b.offset, b.offset + b.nbytes, access == "write") for b, access in dispatch.operands()
-        ]
+        uses = [(b.block, b.offset, b.offset + b.nbytes, access == "write") for b, access in dispatch.operands()]
         clash = len(pending) > 256 or any(  # a spare barrier now and then keeps this search short
             block is other and (writes or wrote) and start < other_end and other_start < end
             for block, start, end, writes in uses

@@ -9,10 +9,7 @@ from typing import Any
 
 from gcompute.errors import DeviceError
 
-INSTALL = (
-    "install your GPU's EGL driver, or Mesa's "
-    "(Debian, Ubuntu: apt install libegl1 libegl-mesa0 libgl1-mesa-dri)"
-)
+INSTALL = "install your GPU's EGL driver, or Mesa's (Debian, Ubuntu: apt install libegl1 libegl-mesa0 libgl1-mesa-dri)"
 _NONE, _SURFACE_TYPE, _RENDERABLE_TYPE, _ES3_BIT = 0x3038, 0x3033, 0x3040, 0x40
 _EXTENSIONS, _DRAW, _READ, _ES_API, _PLATFORM_DEVICE = 0x3055, 0x3059, 0x305A, 0x30A0, 0x313F
 _MAJOR, _MINOR, _RESET_STRATEGY, _LOSE_CONTEXT = 0x3098, 0x30FB, 0x3138, 0x31BF

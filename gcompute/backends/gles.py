@@ -4,7 +4,7 @@ import ctypes
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from ctypes import c_char_p, c_int, c_int64, c_ssize_t, c_uint, c_void_p
 from functools import cache, partial
 from typing import Any
@@ -53,9 +53,7 @@ class _Calls:
         self.delete_textures = egl.function("glDeleteTextures", None, c_int, c_void_p)
         self.active_texture = egl.function("glActiveTexture", None, c_uint)
         self.bind_texture = egl.function("glBindTexture", None, c_uint, c_uint)
-        self.texture_range = egl.function(
-            "glTexBufferRangeEXT", None, c_uint, c_uint, c_uint, c_ssize_t, c_ssize_t
-        )
+        self.texture_range = egl.function("glTexBufferRangeEXT", None, c_uint, c_uint, c_uint, c_ssize_t, c_ssize_t)
 
     def limit(self, name: int, index: int | None = None) -> int:
         value = c_int64()
@@ -83,12 +81,10 @@ def _wrap_current() -> moderngl.Context:
 
 class GlesBackend(Backend):
     def __init__(
-        self,
-        owner: egl.HeadlessContext | egl.BorrowedContext,
-        index: int = 0,
-        context: moderngl.Context | None = None,
+        self, owner: egl.HeadlessContext | egl.BorrowedContext, index: int = 0, context: moderngl.Context | None = None
     ) -> None:
         self._owner, self._gl = owner, _Calls()
+        self._mapped: Block | None = None
         with owner.current():
             self.context = context or _wrap_current()
             self.info = self._describe(index)
@@ -111,8 +107,21 @@ class GlesBackend(Backend):
         )
         return DeviceInfo("gles", index, name, version, kind_of(name), limits)
 
-    def _driver(self) -> AbstractContextManager[None]:
-        return self._owner.current()
+    @contextmanager
+    def _driver(self) -> Iterator[None]:
+        with self._owner.current():
+            self._unmap()
+            yield
+
+    def _unmap(self) -> None:
+        """Called on every entry too, since a KeyboardInterrupt can skip any clean-up code."""
+        if self._mapped:
+            self._gl.bind_buffer(_COPY_BUFFER, self._mapped.buffer.glo)
+            self._gl.unmap(_COPY_BUFFER)
+            lost = _CONTEXT_LOST in self._errors()  # any other error says that it was not mapped after all
+            self._mapped = None
+            if lost:
+                raise self._lost()
 
     def _errors(self) -> set[int]:
         return {code for _, code in zip(range(8), iter(self._gl.error, 0), strict=False)}
@@ -138,23 +147,20 @@ class GlesBackend(Backend):
 
     @contextmanager
     def mapped(self, block: Block, write: bool) -> Iterator[np.ndarray]:
+        self._unmap()
+        self._mapped = block
         self._gl.bind_buffer(_COPY_BUFFER, block.buffer.glo)
-        try:
-            address = self._gl.map(
-                _COPY_BUFFER, block.offset, block.nbytes, _MAP_REPLACE if write else _MAP_READ
-            )
-            self._check("mapping a buffer")
-            if not address:
-                raise DeviceError("the driver could not map a buffer")
-            memory = np.frombuffer((ctypes.c_char * block.nbytes).from_address(address), np.uint8)
-            # A GPU's mapped memory may be uncached, where only sequential access is quick.
-            local = memory if self.info.is_software else np.empty_like(memory) if write else memory.copy()
-            yield local
-            if write and local is not memory:
-                memory[:] = local
-        finally:
-            self._gl.unmap(_COPY_BUFFER)
-        self._check("unmapping a buffer")
+        address = self._gl.map(_COPY_BUFFER, block.offset, block.nbytes, _MAP_REPLACE if write else _MAP_READ)
+        self._check("mapping a buffer")
+        if not address:
+            raise DeviceError("the driver could not map a buffer")
+        memory = np.asarray((ctypes.c_uint8 * block.nbytes).from_address(address))
+        # A GPU's mapped memory may be uncached, where only sequential access is quick.
+        local = memory if self.info.is_software else np.empty_like(memory) if write else memory.copy()
+        yield local
+        if write and local is not memory:
+            memory[:] = local
+        self._unmap()
 
     def compile(self, shaders: Sequence[Shader]) -> Iterator[Pipeline]:
         for shader in shaders:
@@ -173,9 +179,7 @@ class GlesBackend(Backend):
         textures = (c_uint * count)()
         gl.new_textures(count, textures)
         calls: list[Callable[[], Any]] = []
-        recording = self._own(
-            Recording(dispatches, parameters, calls), partial(gl.delete_textures, count, textures)
-        )
+        recording = self._own(Recording(dispatches, parameters, calls), partial(gl.delete_textures, count, textures))
         barrier, unused = partial(self.context.memory_barrier, _BARRIER), iter(textures)
         for dispatch, offset, wait in zip(dispatches, offsets, barriers(dispatches), strict=True):
             calls += [barrier] * wait
@@ -184,9 +188,7 @@ class GlesBackend(Backend):
                 if access == "fetch":
                     bind = partial(gl.bind_texture, _TEXTURE_BUFFER, next(unused))
                     bind()
-                    gl.texture_range(
-                        _TEXTURE_BUFFER, _WORD_FORMATS[texel_bytes], block.buffer.glo, start, nbytes
-                    )
+                    gl.texture_range(_TEXTURE_BUFFER, _WORD_FORMATS[texel_bytes], block.buffer.glo, start, nbytes)
                     calls += [partial(gl.active_texture, _TEXTURE0 + slot), bind]
                 else:
                     calls.append(partial(block.buffer.bind_to_storage_buffer, slot, offset=start, size=nbytes))

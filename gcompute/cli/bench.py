@@ -48,11 +48,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         kind = kinds.add_parser(name, help=WORKLOADS[name].__doc__)
         for letter in "NCHWKRS" if name == "conv" else "NCHW":
             kind.add_argument(
-                letter,
-                type=positive,
-                nargs="?",
-                default=_DEFAULTS[letter],
-                help=f"{_MEANINGS[letter]} (%(default)s)",
+                letter, type=positive, nargs="?", default=_DEFAULTS[letter], help=f"{_MEANINGS[letter]} (%(default)s)"
             )
         if name == "reduce":
             kind.add_argument("--op", choices=OPS, default="sum")
@@ -110,9 +106,7 @@ def _device_rows(work: Workload, address: str, expected: np.ndarray, every_varia
         out = function.configure(x, *work.arguments, **work.options, variant=variant)
         function.run()
         name = variant + " (default)" * (every_variant and variant == default.variant)
-        yield Row(device.info.backend, str(device.info), name, run=partial(run, function)).judged(
-            out.numpy(), expected
-        )
+        yield Row(device.info.backend, str(device.info), name, run=partial(run, function)).judged(out.numpy(), expected)
 
 
 def _cudnn_row(work: Workload, expected: np.ndarray) -> Row:
@@ -135,7 +129,8 @@ def _cudnn_row(work: Workload, expected: np.ndarray) -> Row:
 
 def main(options: Namespace) -> int:
     work = WORKLOADS[options.function](options)
-    expected, rows = work.expected(), []
+    expected = work.expected()
+    rows: list[Row] = []
     for address in options.device or BACKENDS:
         try:
             rows += _device_rows(work, address, expected, options.variants)
@@ -165,11 +160,9 @@ def main(options: Namespace) -> int:
             "gflops": time and work.flops(expected) / time / 1e9,
             "gbps": time and nbytes / time / 1e9,
         }
-        error = row.error if row.error is not None and math.isfinite(row.error) else None
+        finite = row.error if row.error is not None and math.isfinite(row.error) else None
         records.append(
-            {key: getattr(row, key) for key in ("backend", "device", "variant", "status")}
-            | {"error": error}
-            | figures
+            {key: getattr(row, key) for key in ("backend", "device", "variant", "status")} | {"error": finite} | figures
         )
     if options.json:
         print(json.dumps({"problem": work.title, "results": records}, indent=2))

@@ -27,7 +27,5 @@ def main(options: Namespace) -> int:
                 sep="\n",
             )
     if found and all(info.is_software for info in found):
-        print(
-            "No GPU was found. A software driver is for testing: native CPU inference is several times faster."
-        )
+        print("No GPU was found. A software driver is for testing: native CPU inference is several times faster.")
     return 0 if found else 1

@@ -38,9 +38,7 @@ def add_model_arguments(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("pictures", "Pixels are scaled to 0..1, then (pixel - mean) / std.")
     group.add_argument("--mean", type=numbers, help="one number or R,G,B; default: ImageNet's, or 0 for grey")
     group.add_argument("--std", type=numbers, help="one number or R,G,B; default: ImageNet's, or 1 for grey")
-    group.add_argument(
-        "--bgr", action="store_true", help="blue first; --mean and --std are then in that order too"
-    )
+    group.add_argument("--bgr", action="store_true", help="blue first; --mean and --std are then in that order too")
     group.add_argument("--size", type=size, metavar="HxW", help="for a model that takes any size")
     group.add_argument(
         "--crop",
@@ -63,9 +61,7 @@ def compile_progress() -> Iterator[Progress]:
     from rich import console, progress
 
     terminal = console.Console(stderr=True)
-    bar = progress.Progress(
-        console=terminal, transient=True, disable=not terminal.is_terminal, redirect_stdout=False
-    )
+    bar = progress.Progress(console=terminal, transient=True, disable=not terminal.is_terminal, redirect_stdout=False)
     task = bar.add_task("Compiling shaders")
 
     def update(done: int, total: int) -> None:

@@ -19,15 +19,11 @@ Arrays = dict[str, np.ndarray]
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", help="an .onnx file")
-    parser.add_argument(
-        "input", nargs="?", help="a picture, a .npy file, or a .npz file with each input by name"
-    )
+    parser.add_argument("input", nargs="?", help="a picture, a .npy file, or a .npz file with each input by name")
     parser.add_argument("-o", "--output", help="save the outputs: .npy for one, .npz for all by name")
     parser.add_argument("--top", type=shared.positive, default=5, help="how many classes to print")
     parser.add_argument("--profile", action="store_true", help="time each layer")
-    parser.add_argument(
-        "--check", action="store_true", help="name the first layer that departs from ONNX Runtime"
-    )
+    parser.add_argument("--check", action="store_true", help="name the first layer that departs from ONNX Runtime")
     shared.add_model_arguments(parser)
 
 
@@ -69,7 +65,7 @@ def _save(outputs: Arrays, path: str) -> None:
     arrays = {name: packing.portable(array) for name, array in outputs.items()}
     with replacing(path) as file:
         if path.lower().endswith(".npy"):
-            np.save(file, *arrays.values())
+            np.save(file, next(iter(arrays.values())))
             return
         with zipfile.ZipFile(file, "w") as archive:
             for stem, array in zip(file_names(arrays), arrays.values(), strict=True):
@@ -103,13 +99,7 @@ def _check(model: Model, inputs: Arrays, options: Namespace) -> int:
         print(f"Every layer is within {tolerance:g} of ONNX Runtime, relative to its largest value.")
         return 0
     print(f"The first layer that departs from ONNX Runtime by more than {tolerance:g}:")
-    print(
-        table(
-            ("layer", "operators", "error"),
-            [(departure.name, departure.operators, f"{departure.error:.3g}")],
-            2,
-        )
-    )
+    print(table(("layer", "operators", "error"), [(departure.name, departure.operators, f"{departure.error:.3g}")], 2))
     return 1
 
 

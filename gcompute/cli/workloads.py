@@ -47,9 +47,7 @@ def _random(shape: tuple[int, ...], options: Namespace) -> np.ndarray:
     dtype, rng = packing.as_dtype(options.dtype), np.random.default_rng(shape)
     View.new(shape, dtype, channel_order(len(shape)))  # refuses what is too large
     return (
-        rng.integers(-128, 128, shape, np.int8)
-        if packing.is_integer(dtype)
-        else rng.standard_normal(shape, np.float32)
+        rng.integers(-128, 128, shape, np.int8) if packing.is_integer(dtype) else rng.standard_normal(shape, np.float32)
     ).astype(dtype)
 
 
@@ -68,28 +66,19 @@ def _convolution(options: Namespace, shape: tuple[int, ...], groups: int, depthw
         rows, columns = min(top, bottom), min(left, right)  # cuDNN pads both sides alike; the rest is not timed
         padded = torch.nn.functional.pad(x, (left - columns, right - columns, top - rows, bottom - rows))
         return partial(
-            torch.nn.functional.conv2d,
-            padded,
-            w,
-            None,
-            options.stride,
-            (rows, columns),
-            options.dilation,
-            groups,
+            torch.nn.functional.conv2d, padded, w, None, options.stride, (rows, columns), options.dilation, groups
         )
 
-    kind = (DepthwiseConv3x3, reference.depthwise_conv3x3) if depthwise else (Conv, reference.conv)
+    function, plain = (DepthwiseConv3x3, reference.depthwise_conv3x3) if depthwise else (Conv, reference.conv)
     settings = window if depthwise else window | {"groups": groups}
-    return Workload(*kind, x, (w,), settings, lambda result: 2 * result.size * w[0].size, twin)
+    return Workload(function, plain, x, (w,), settings, lambda result: 2 * result.size * w[0].size, twin)
 
 
 def conv(options: Namespace) -> Workload:
     """Conv"""
     if options.C % options.groups or options.K % options.groups:
         raise ValueError(f"--groups must divide C ({options.C}) and K ({options.K}); got {options.groups}")
-    return _convolution(
-        options, (options.K, options.C // options.groups, options.R, options.S), options.groups, False
-    )
+    return _convolution(options, (options.K, options.C // options.groups, options.R, options.S), options.groups, False)
 
 
 def depthwise(options: Namespace) -> Workload:

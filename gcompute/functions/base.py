@@ -52,7 +52,7 @@ class Setup(Graph):
             raise ValueError(f"{name} is on another Device than x; copy it with device.tensor({name}.numpy())")
         if packing.is_integer(value.dtype) != packing.is_integer(dtype or self.dtype):
             raise TypeError(
-                f"{name} must be like {(dtype or self.dtype).name}, not mix integers with floats; got {value.dtype.name}"
+                f"{name} must hold {'integers' if packing.is_integer(dtype or self.dtype) else 'floats'}; got {value}"
             )
         self.tensors.append(value)
         return value._view
@@ -82,9 +82,7 @@ class Setup(Graph):
             raise TypeError(f"out must be a Tensor, as made by device.empty(shape); got {type(out).__name__}")
         if out.device is not self.device:
             raise ValueError("out is on another Device than x")
-        if (out.shape, out.dtype) != (shape, dtype) or (
-            len(shape) > 2 and out.channels_last != self.channels_last
-        ):
+        if (out.shape, out.dtype) != (shape, dtype) or (len(shape) > 2 and out.channels_last != self.channels_last):
             raise ValueError(
                 f"out must have shape {shape}, dtype {dtype.name} and channels_last={self.channels_last}; got {out}"
             )
@@ -148,9 +146,7 @@ class Function:
     @property
     def variants(self) -> list[str]:
         """The names of the variants that can run the configured problem."""
-        return [variant.name for variant, reason in self._configured()[0].refusals().items() if not reason] or [
-            "none"
-        ]
+        return [variant.name for variant, reason in self._configured()[0].refusals().items() if not reason] or ["none"]
 
     @property
     def variant(self) -> str:
@@ -192,9 +188,7 @@ class Sequence:
         parts = [function._configured()[1] for function in self.functions]
         if len({part.device for part in parts}) > 1:
             raise ValueError("functions must all be on one Device")
-        self._program = (
-            Program(parts[0].device, [stage for part in parts for stage in part.stages]) if parts else None
-        )
+        self._program = Program(parts[0].device, [stage for part in parts for stage in part.stages]) if parts else None
         self._parts = parts
 
     def run(self) -> None:

@@ -70,9 +70,7 @@ def _operands(setup: Setup, w: View) -> tuple[View, View]:
     return x, setup.channels_first(w)
 
 
-def _convolve(
-    setup: Setup, w: View, stride: Ints, padding: Padding, dilation: Ints, groups: int, border: str
-) -> View:
+def _convolve(setup: Setup, w: View, stride: Ints, padding: Padding, dilation: Ints, groups: int, border: str) -> View:
     x, w = _operands(setup, w)
     slides = geometry.slides(x.shape[2:], w.shape[2:], stride, padding, dilation)
     if one_of("border", border, BORDERS) != "constant":
@@ -133,11 +131,10 @@ class DepthwiseConv3x3(Weighted):
         full = (3, 3, 1) if setup.channels_last else (1, 3, 3)
         if w.shape[1:] not in ((3, 3), full) or w.shape[0] % max(channels, 1):
             raise ValueError(
-                f"weights must be (K, 3, 3) or (K, {str(full)[1:]}, with K a multiple of x's {channels} channels; got {w.shape}"
+                f"weights must be (K, 3, 3) or (K, {str(full)[1:]}, "
+                f"with K a multiple of x's {channels} channels; got {w.shape}"
             )
-        sums = _convolve(
-            setup, w.reshape((w.shape[0], *full)), stride, padding, dilation, max(channels, 1), border
-        )
+        sums = _convolve(setup, w.reshape((w.shape[0], *full)), stride, padding, dilation, max(channels, 1), border)
         return self._finish(setup, sums, bias, add, activation, scale, out, variant)
 
 
@@ -168,8 +165,6 @@ class ConvTranspose(Weighted):
         """
         setup = Setup(x)
         image, w = _operands(setup, self._weights(setup, "weights", weights))
-        slides = geometry.transposed_slides(
-            image.shape[2:], w.shape[2:], stride, padding, dilation, output_padding
-        )
+        slides = geometry.transposed_slides(image.shape[2:], w.shape[2:], stride, padding, dilation, output_padding)
         sums = convolution.conv_transpose(setup, image, w, slides, integer("groups", groups, 1))
         return self._finish(setup, setup.user_order(sums), bias, add, activation, scale, out, variant)

@@ -6,9 +6,7 @@ from gcompute.functions.base import Function, Operand, Setup
 from gcompute.geometry import one_of
 from gcompute.tensor import Tensor
 
-OPS = {name: name for name in ("add", "sub", "mul", "div", "pow", "min", "max", "absdiff")} | {
-    "prelu": "leaky_relu"
-}
+OPS = {name: name for name in ("add", "sub", "mul", "div", "pow", "min", "max", "absdiff")} | {"prelu": "leaky_relu"}
 
 
 class Activate(Function):

@@ -109,9 +109,7 @@ class LayerNorm(Function):
                 return None
             view, shape = setup.operand(name, value), tuple(x.shape[a] for a in axes)
             if view.shape != shape:
-                raise ValueError(
-                    f"{name} must have the shape of the normalised axes, {shape}; got {view.shape}"
-                )
+                raise ValueError(f"{name} must have the shape of the normalised axes, {shape}; got {view.shape}")
             return view.reshape([n if a in axes else 1 for a, n in enumerate(x.shape)])
 
         result = layers.standardise(setup, setup.x, axes, real("epsilon", epsilon))[0]

@@ -29,13 +29,9 @@ class Pool(Function):
         setup = Setup(x)
         image = setup.image()
         window = image.shape[2:] if window is None else window
-        slides = geometry.slides(
-            image.shape[2:], window, window if stride is None else stride, padding, dilation
-        )
+        slides = geometry.slides(image.shape[2:], window, window if stride is None else stride, padding, dilation)
         if not real("p", p) > 0:
             raise ValueError(f"p must be above 0; got {p}")
-        result = pooling.pool(
-            setup, image, one_of("op", op, pooling.KINDS), slides, ceil_mode, count_padding, float(p)
-        )
+        result = pooling.pool(setup, image, one_of("op", op, pooling.KINDS), slides, ceil_mode, count_padding, float(p))
         dtype = packing.FLOAT32 if setup.is_integer and op != "max" else None
         return self._install(setup, setup.user_order(result), out, variant, dtype)

@@ -38,13 +38,7 @@ class Softmax(Function):
     """Softmax, or its logarithm, over one or more axes."""
 
     def configure(
-        self,
-        x: Tensor,
-        axis: Ints = -1,
-        *,
-        log: bool = False,
-        out: Tensor | None = None,
-        variant: str | None = None,
+        self, x: Tensor, axis: Ints = -1, *, log: bool = False, out: Tensor | None = None, variant: str | None = None
     ) -> Tensor:
         setup = Setup(x)
         setup.need_floats()

@@ -14,12 +14,7 @@ class Concat(Function):
     """`numpy.concatenate`. The first Tensor gives the result its dtype and layout."""
 
     def configure(
-        self,
-        tensors: Sequence[Operand],
-        axis: int = 1,
-        *,
-        out: Tensor | None = None,
-        variant: str | None = None,
+        self, tensors: Sequence[Operand], axis: int = 1, *, out: Tensor | None = None, variant: str | None = None
     ) -> Tensor:
         setup = Setup.of_first(tensors, "one of tensors")
         parts = [setup.operand(f"tensors[{i}]", part, setup.dtype) for i, part in enumerate(tensors)]
@@ -31,14 +26,11 @@ class Concat(Function):
 class Slice(Function):
     """`x[index]`, for an index of integers, slices, None and `...`, as `numpy.s_` writes one."""
 
-    def configure(
-        self, x: Tensor, index: Any, *, out: Tensor | None = None, variant: str | None = None
-    ) -> Tensor:
+    def configure(self, x: Tensor, index: Any, *, out: Tensor | None = None, variant: str | None = None) -> Tensor:
         setup = Setup(x)
         items = index if isinstance(index, tuple) else (index,)
         plain = [
-            item if item is None or item is ... or isinstance(item, slice) else integer("index", item)
-            for item in items
+            item if item is None or item is ... or isinstance(item, slice) else integer("index", item) for item in items
         ]
         try:
             shape = np.broadcast_to(0, x.shape)[(*plain,)].shape
@@ -71,8 +63,6 @@ class Transpose(Function):
 class Reshape(Function):
     """`numpy.reshape`."""
 
-    def configure(
-        self, x: Tensor, shape: Ints, *, out: Tensor | None = None, variant: str | None = None
-    ) -> Tensor:
+    def configure(self, x: Tensor, shape: Ints, *, out: Tensor | None = None, variant: str | None = None) -> Tensor:
         setup = Setup(x)
         return self._install(setup, setup.reshape(setup.x, reshaped(x.shape, shape)), out, variant)

@@ -20,17 +20,10 @@ _STORAGE = {"f1": packing.INT8, "f2": packing.FLOAT16, "f4": packing.FLOAT32}
 def _check(device: Device, texture: Any) -> None:
     import moderngl
 
-    if (
-        not isinstance(texture, moderngl.Texture)
-        or texture.dtype not in _STORAGE
-        or texture.samples
-        or texture.depth
-    ):
+    if not isinstance(texture, moderngl.Texture) or texture.dtype not in _STORAGE or texture.samples or texture.depth:
         raise TypeError(f"texture must be a plain moderngl.Texture of dtype f1, f2 or f4; got {texture!r}")
     if texture.ctx is not device.context:
-        raise ValueError(
-            "texture belongs to another context; make the device with Device.from_context(texture.ctx)"
-        )
+        raise ValueError("texture belongs to another context; make the device with Device.from_context(texture.ctx)")
 
 
 def _configured(function: Any) -> Program:
@@ -57,10 +50,7 @@ class TextureToTensor:
             band = pixels.slice(0, start, start + rows)
             launch = Launch("from_texture.comp", None, device.info, GROUP, unit=_UNIT)
             launch.bind("y", band, write=True)
-            launch.parameters |= {
-                "first_row": height - 1 - start if flip else start,
-                "row_step": -1 if flip else 1,
-            }
+            launch.parameters |= {"first_row": height - 1 - start if flip else start, "row_step": -1 if flip else 1}
             launches.append(launch.grid(band.shape[:2]))
         self._program, self._texture = (
             program.from_launches(type(self).__name__, launches, Memory(device, [out])),
@@ -90,18 +80,11 @@ class TensorToTexture:
         setup.need_floats()
         image = setup.image(range(4, 5))
         batch, channels, height, width = image.shape
-        components, size = (
-            (4, (width, height))
-            if texture is None
-            else (getattr(texture, "components", 4), getattr(texture, "size", None))
-        )
+        components, size = 4, (width, height)
         if texture is not None:
             _check(x.device, texture)
-        if (
-            batch != 1
-            or size != (width, height)
-            or channels not in (components, *((1, 3) if components > 2 else ()))
-        ):
+            components, size = texture.components, texture.size
+        if batch != 1 or size != (width, height) or channels not in (components, *((1, 3) if components > 2 else ())):
             raise ValueError(
                 f"x must be one image of {components} channels, {size[1]} high and {size[0]} wide; got {x}"
             )

@@ -10,9 +10,7 @@ from gcompute.views import View
 
 def pad(graph: Graph, x: View, pads: Pads, mode: str, value: float = 0) -> View:
     """`numpy.pad`, with one (before, after) pair for every axis."""
-    View.new(
-        [n + sum(pair) for n, pair in zip(x.shape, pads, strict=True)], x.dtype
-    )  # refuses what is too large
+    View.new([n + sum(pair) for n, pair in zip(x.shape, pads, strict=True)], x.dtype)  # refuses what is too large
     tables = {}
     for axis, (before, after) in enumerate(pads):
         if before or after:

@@ -21,9 +21,7 @@ def broadcast(expr: Expr) -> tuple[Expr, View]:
     except ValueError:
         raise ValueError(f"shapes {' and '.join(map(str, shapes))} do not broadcast together") from None
     expr = ex.map_views(expr, lambda view: view.broadcast(shape))
-    return expr, max(
-        ex.views(expr), key=lambda v: (not v.is_constant and not v.storage.counting, v.unbroadcast().size)
-    )
+    return expr, max(ex.views(expr), key=lambda v: (not v.is_constant and not v.storage.counting, v.unbroadcast().size))
 
 
 def inverse(order: Sequence[int]) -> list[int]:

@@ -55,10 +55,7 @@ def conv(graph: Graph, x: View, w: View, slides: Sequence[Slide], groups: int) -
     size = slid_shape(x.shape[2:], slides)
     if x in graph.zero_padded:
         x, pads = graph.zero_padded[x]
-        slides = [
-            slide._replace(before=slide.before + before)
-            for slide, (before, _) in zip(slides, pads, strict=True)
-        ]
+        slides = [slide._replace(before=slide.before + before) for slide, (before, _) in zip(slides, pads, strict=True)]
     problem, out = _plan(graph, x, w.resplit(0, groups, w.shape[0] // groups), size)
     graph.add(replace(problem, rules=(None, None, *slides, problem.rules[-1])))
     return _channels_first(graph, out)
@@ -70,9 +67,7 @@ def conv_transpose(graph: Graph, x: View, w: View, slides: Sequence[Slide], grou
     Outputs that are equal modulo the stride use the same taps, so each such phase is an ordinary convolution.
     """
     _check(x, w, groups, w.shape[0])
-    size = tuple(
-        (n - 1) * s.stride + s.reach - s.before - s.after for n, s in zip(x.shape[2:], slides, strict=True)
-    )
+    size = tuple((n - 1) * s.stride + s.reach - s.before - s.after for n, s in zip(x.shape[2:], slides, strict=True))
     if min(size) < 1:
         raise ValueError(f"the padding leaves a result of size {size}; use less")
     whole, out = _plan(graph, x, w.resplit(0, groups, w.shape[0] // groups).move(2, 1), size)
@@ -104,11 +99,7 @@ def matmul(graph: Graph, a: View, b: View) -> View:
         raise ValueError(f"the leading axes of {a.shape} and {b.shape} do not broadcast together") from None
     leading = (*stack, a.shape[-2])
     x = graph.packed(a).broadcast((*leading, a.shape[-1]))
-    w = (
-        (b if b.is_constant else graph.packed(b))
-        .resplit(-2, 1, b.shape[-2])
-        .broadcast((*leading, *b.shape[-2:]))
-    )
+    w = (b if b.is_constant else graph.packed(b)).resplit(-2, 1, b.shape[-2]).broadcast((*leading, *b.shape[-2:]))
     out = View.new((*leading, b.shape[-1]), working_dtype(a))
     graph.add(Conv(out=out, tail=result_of(a), sources=(x, w), rules=(*[None] * len(leading), Mixed())))
     return out.reshape((*stack, *rows, *columns))

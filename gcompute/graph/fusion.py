@@ -93,7 +93,7 @@ def _merge(producer: Problem, consumer: Map) -> Problem | None:
     if moved[read] != producer.out:
         return None
     if moved[consumer.out].is_packed and _owns_padding(moved[consumer.out], consumer.out):
-        tail = ex.substitute(consumer.tail, {**moved, read: producer.tail})
+        tail = ex.map_views(consumer.tail, lambda view: producer.tail if view == read else moved[view])
         return replace(producer, out=moved[consumer.out], tail=tail, label=producer.label + consumer.label)
     return None
 
@@ -137,9 +137,7 @@ def _fold_scale(step: Problem) -> Problem:
     if (scale == 1).all():
         return step
     w = weights[0]
-    scaled = w.unbroadcast().array() * (scale[..., None, :] if isinstance(step, Conv) else scale).astype(
-        FLOAT32
-    )
+    scaled = w.unbroadcast().array() * (scale[..., None, :] if isinstance(step, Conv) else scale).astype(FLOAT32)
     bias = View.constant(shift.astype(FLOAT32)).broadcast(step.out.shape)
     tail = ex.substitute(step.tail, {top: ex.op("add", Result.FLOAT, bias)})
     return replace(step, tail=tail, sources=(step.x, View.constant(scaled).broadcast(w.shape)))

@@ -51,9 +51,7 @@ def _place(storages: list[tuple[Storage, range]]) -> tuple[dict[Storage, Place],
 
 def _lowest_gap(arena: list[tuple[int, int, range]], nbytes: int, life: range) -> int:
     offset = 0
-    for start, end in sorted(
-        (s, e) for s, e, other in arena if other.start < life.stop and life.start < other.stop
-    ):
+    for start, end in sorted((s, e) for s, e, other in arena if other.start < life.stop and life.start < other.stop):
         if start - offset >= nbytes:
             break
         offset = max(offset, end)

@@ -40,16 +40,12 @@ def group_norm(graph: Graph, x: View, groups: int, epsilon: float) -> View:
     return graph.reshape(standardise(graph, grouped, range(2, grouped.rank), epsilon)[0], x.shape)
 
 
-def batch_norm(
-    graph: Graph, x: View, scale: View, bias: View, mean: View, variance: View, epsilon: float
-) -> View:
+def batch_norm(graph: Graph, x: View, scale: View, bias: View, mean: View, variance: View, epsilon: float) -> View:
     named = {"scale": scale, "bias": bias, "mean": mean, "variance": variance}
     scale, bias, mean, variance = (per_channel(name, values, x) for name, values in named.items())
     if scale.is_constant and variance.is_constant:
         with np.errstate(all="ignore"):
-            factor = View.constant(
-                (scale.array() / np.sqrt(variance.array().astype(float) + epsilon)).astype("f4")
-            )
+            factor = View.constant((scale.array() / np.sqrt(variance.array().astype(float) + epsilon)).astype("f4"))
     else:
         factor = graph.map(op("div", scale, op("sqrt", op("add", variance, epsilon))))
     return graph.map(affine(op("sub", x, mean), factor, bias))

@@ -49,9 +49,7 @@ def pool(
         out = View.new((x.shape[0], *size, x.shape[1]), working_dtype(source))
         combine = "max" if kind == "max" else "add"
         graph.add(
-            Window(
-                out=out, tail=result_of(source), sources=(source,), rules=(None, *slides, None), combine=combine
-            )
+            Window(out=out, tail=result_of(source), sources=(source,), rules=(None, *slides, None), combine=combine)
         )
         total = out.move(-1, 1)
 

@@ -73,9 +73,7 @@ class Sampling:
         positions = self.positions(n, stretch).astype(np.float64).round(9)[:, None]
         beyond = (self.coordinates == "tf_crop_and_resize") & ((positions < 0) | (positions > n - 1))
         if self.mode == "nearest":
-            return Table(
-                np.where(beyond, -1, ROUNDINGS[self.rounding](positions).clip(0, n - 1)).astype(np.int32)
-            )
+            return Table(np.where(beyond, -1, ROUNDINGS[self.rounding](positions).clip(0, n - 1)).astype(np.int32))
         squeeze = min(float(stretch.scale), 1) if self.antialias else 1
         reach = math.ceil((1 if self.mode == "linear" else 2) / squeeze)
         index = np.floor(positions).astype(np.int32) + np.arange(1 - reach, reach + 1, dtype=np.int32)

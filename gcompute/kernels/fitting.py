@@ -89,9 +89,7 @@ def _with_fewer_operands(problem: Problem, most: int) -> list[Problem]:
         return [replace(problem, out=bare, tail=problem.result), rest]
     root = problem.sources[0] if problem.sources else problem.tail
     counts = {node: len(ex.views(node)) for node in ex.nodes(root) if isinstance(node, Op)}
-    piece = max(
-        (node for node, count in counts.items() if count <= most), key=lambda n: (counts[n], len(ex.nodes(n)))
-    )
+    piece = max((node for node, count in counts.items() if count <= most), key=lambda n: (counts[n], len(ex.nodes(n))))
     value = View.new(ex.views(piece)[0].shape, working_dtype(piece))
     root = ex.substitute(root, {piece: value})
     return [

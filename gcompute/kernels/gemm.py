@@ -88,9 +88,7 @@ class Direct(Variant):
     def build(self, problem: Conv, device: DeviceInfo) -> list[Launch]:
         in_columns = device.is_software and problem.w.is_constant  # a GPU wants neighbours to read neighbours
         w = self._in_columns(problem.w) if in_columns else packed_weights(problem.w, device)
-        launch = _launch(
-            "conv_direct.comp", problem, device, SOFTWARE_GROUP if device.is_software else GROUP, w
-        )
+        launch = _launch("conv_direct.comp", problem, device, SOFTWARE_GROUP if device.is_software else GROUP, w)
         launch.parameters["w_skip"] = w.strides[-2] // 4 - self.width if in_columns else 0
         launch.parameters.pop(f"w_step{problem.rank + 1}", None)
         launch.constants |= {"block_pixels": self.pixels, "block_texels": self.width}
@@ -100,9 +98,7 @@ class Direct(Variant):
         return [launch.grid(_grid(problem, self.pixels, self.width))]
 
 
-def _staged(
-    shader: str, problem: Conv, device: DeviceInfo, group: int, pixels: int, width: int, depth: int
-) -> Launch:
+def _staged(shader: str, problem: Conv, device: DeviceInfo, group: int, pixels: int, width: int, depth: int) -> Launch:
     launch = _launch(shader, problem, device, group, packed_weights(problem.w, device))
     launch.constants |= {"tile_pixels": pixels, "tile_texels": width, "depth": depth}
     launch.parameters["terms"] = problem.taps * texels(problem.x)

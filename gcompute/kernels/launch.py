@@ -62,9 +62,7 @@ def prefers_fetch(device: DeviceInfo) -> bool:
 class Launch:
     """Constants are compiled in; parameters are not, so problems that differ only in size share a shader."""
 
-    def __init__(
-        self, shader: str, problem: Problem | None, device: DeviceInfo, group: int, **constants: Any
-    ) -> None:
+    def __init__(self, shader: str, problem: Problem | None, device: DeviceInfo, group: int, **constants: Any) -> None:
         self.shader, self.device = shader, device
         self.constants: dict[str, Any] = {"group": group, "lead": 0, "type": "", **constants}
         if problem:
@@ -115,9 +113,7 @@ class Launch:
                 variables[node] = f"{name}{i}"
                 whole = node.is_packed and not self.constants["lead"] and not node.storage.counting
                 self.bind(
-                    variables[node],
-                    node,
-                    mode="texels" if whole else "lanes" if node.strides[-1] else "repeated",
+                    variables[node], node, mode="texels" if whole else "lanes" if node.strides[-1] else "repeated"
                 )
                 operands.append(variables[node])
             elif isinstance(node, Op):
@@ -170,9 +166,7 @@ class Launch:
 
     def to_shader(self) -> Shader:
         source = templates.render(self.shader, self.context())
-        return Shader(
-            source, tuple(bound.access for bound in self.ranges), full_subgroups="matrix" in self.constants
-        )
+        return Shader(source, tuple(bound.access for bound in self.ranges), full_subgroups="matrix" in self.constants)
 
     def context(self) -> dict[str, Any]:
         """Everything that the shader's source depends on."""

@@ -83,9 +83,7 @@ class Problem:
 
     @property
     def padded_axes(self) -> Shape:
-        return tuple(
-            a for a, slide in self.slides.items() if overhangs(slide, self.x.shape[a], self.out.shape[a])
-        )
+        return tuple(a for a, slide in self.slides.items() if overhangs(slide, self.x.shape[a], self.out.shape[a]))
 
     @property
     def taps(self) -> int:
@@ -224,9 +222,7 @@ class Problem:
         if rest:
             out = partials.slice(0, whole, None).resplit(0)
             parts.append(replace(self._some_terms(whole * length, self.terms), out=out, tail=self.result))
-        return parts, Reduce(
-            out=self.out, tail=self.tail, sources=(partials.move(0, -2),), combine=self.combine
-        )
+        return parts, Reduce(out=self.out, tail=self.tail, sources=(partials.move(0, -2),), combine=self.combine)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -332,10 +328,7 @@ class Take(Problem):
         for outer in range(whole.rank):
             inner = math.prod(whole.shape[outer + 1 :])
             first, last = index.span[0] // inner, (index.span[1] - 1) // inner
-            whole, index = (
-                whole.slice(outer, first, last + 1),
-                replace(index, offset=index.offset - first * inner),
-            )
+            whole, index = (whole.slice(outer, first, last + 1), replace(index, offset=index.offset - first * inner))
             if first < last:
                 break
         return replace(problem, whole=whole, sources=(index,))

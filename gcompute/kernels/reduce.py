@@ -38,17 +38,11 @@ class Team(Variant):
         return "subgroup" if self.subgroups else f"tree_{self.size}" if self.size > 1 else "serial"
 
     def refusal(self, problem: Reduce, device: DeviceInfo) -> str | None:
-        return (
-            "the device has no subgroup arithmetic"
-            if self.subgroups and not device.limits.subgroup_size
-            else None
-        )
+        return "the device has no subgroup arithmetic" if self.subgroups and not device.limits.subgroup_size else None
 
     def build(self, problem: Reduce, device: DeviceInfo) -> list[Launch | Problem]:
         run = ceil_div(_steps(problem), self.size)
-        busy, shortest = (
-            (64, 8 * _SHORTEST_RUN) if device.is_software else (BUSY_THREADS[device.kind], _SHORTEST_RUN)
-        )
+        busy, shortest = (64, 8 * _SHORTEST_RUN) if device.is_software else (BUSY_THREADS[device.kind], _SHORTEST_RUN)
         wanted = max(min(busy // (_outputs(problem) * self.size), run // shortest), ceil_div(run, _LONGEST_RUN))
         if wanted < 2:
             return [self._launch(problem, device)]
@@ -81,9 +75,5 @@ def default(problem: Reduce, device: DeviceInfo) -> Variant:
     if device.is_software or steps < 16:
         return Team(1)
     if _terms_adjoin(problem):
-        return (
-            Team(128, device.kind == "discrete" and device.limits.subgroup_size > 0)
-            if steps >= 256
-            else Team(16)
-        )
+        return Team(128, device.kind == "discrete" and device.limits.subgroup_size > 0) if steps >= 256 else Team(16)
     return Team(1 if _outputs(problem) >= BUSY_THREADS[device.kind] else 16)

@@ -31,11 +31,7 @@ def bind_slides(launch: Launch, problem: Problem, axes: dict[int, Slide]) -> Non
     launch.bind("x", problem.x)
     launch.sizes("x", problem.x)
     for a, slide in axes.items():
-        launch.parameters |= {
-            f"stride{a}": slide.stride,
-            f"dilation{a}": slide.dilation,
-            f"before{a}": slide.before,
-        }
+        launch.parameters |= {f"stride{a}": slide.stride, f"dilation{a}": slide.dilation, f"before{a}": slide.before}
 
 
 @lru_cache(maxsize=256)
@@ -110,17 +106,9 @@ class Tile(Variant):
         else:
             launch.ops.add(problem.combine)
         multiplier = rule.times if isinstance(rule := problem.rules[-1], Repeat) else 1
-        launch.constants |= {
-            "weighted": bool(weights),
-            "combine": problem.combine,
-            "multiplied": multiplier > 1,
-        }
+        launch.constants |= {"weighted": bool(weights), "combine": problem.combine, "multiplied": multiplier > 1}
         launch.constants["padded"] = tuple(problem.slides) if problem.padded_axes else ()
-        launch.parameters |= {
-            "taps": math.prod(looped.values()),
-            "identity": problem.blank,
-            "multiplier": multiplier,
-        }
+        launch.parameters |= {"taps": math.prod(looped.values()), "identity": problem.blank, "multiplier": multiplier}
         launch.space("window", list(looped.values()))
         launch.sizes("y", problem.out)
         launch.finish(problem)

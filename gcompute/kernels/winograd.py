@@ -84,9 +84,7 @@ class Winograd(Variant):
                 return False
             return rule.window >= 3 if self.tile == 3 else rule.window == 3
 
-        return [
-            _TRANSFORMS[self.tile] if suits(rule) else _NONE for rule in (None, None, *problem.rules)[-3:-1]
-        ]
+        return [_TRANSFORMS[self.tile] if suits(rule) else _NONE for rule in (None, None, *problem.rules)[-3:-1]]
 
     def _shift(self, problem: Conv) -> int:
         """Integers cannot divide the weights, so their sums come out times 2 ** this."""
@@ -95,7 +93,8 @@ class Winograd(Variant):
 
     def refusal(self, problem: Conv, device: DeviceInfo) -> str | None:
         if all(transform is _NONE for transform in self._transforms(problem)):
-            return f"it needs a window of 3{' or more' * (self.tile == 3)}, with stride and dilation 1, on one of the last two axes"
+            window = "3 or more" if self.tile == 3 else "3"
+            return f"it needs a window of {window}, with stride and dilation 1, on one of the last two axes"
         if not problem.w.is_constant:
             return "it needs constant weights"
         if shift := self._shift(problem):
@@ -117,9 +116,7 @@ class Winograd(Variant):
                 w[axis - 1], rules[axis] = (pieces, Slide(pieces)) if pieces > 1 else (out[axis], None)
         points = math.prod(len(transform.inputs) for transform in transforms)
         sources = _sketch((points, *x), dtype), _sketch((points, *stored), dtype).broadcast((points, *w))
-        return Conv(
-            out=_sketch((points, *out), dtype), tail=problem.result, sources=sources, rules=(None, *rules)
-        )
+        return Conv(out=_sketch((points, *out), dtype), tail=problem.result, sources=sources, rules=(None, *rules))
 
     def excess(self, problem: Conv, device: DeviceInfo) -> float:
         """Large maps go in bands, which bounds the scratch and keeps it in a CPU's cache."""

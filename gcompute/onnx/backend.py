@@ -58,9 +58,7 @@ class Backend(base.Backend):
         outputs_info: Sequence[Any] | None = None,
         **options: Any,
     ) -> tuple[Any, ...]:
-        named = (
-            inputs if isinstance(inputs, Mapping) else dict(zip(filter(None, node.input), inputs, strict=True))
-        )
+        named = inputs if isinstance(inputs, Mapping) else dict(zip(filter(None, node.input), inputs, strict=True))
         arrays = {name: np.asarray(value) for name, value in named.items()}
         typed = [
             helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)

@@ -36,14 +36,9 @@ def first_departure(
     proto = onnx.load(path, "protobuf")
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in model.outputs)
     settings = runtime.SessionOptions()
-    settings.graph_optimization_level, settings.log_severity_level = (
-        runtime.GraphOptimizationLevel.ORT_DISABLE_ALL,
-        4,
-    )
+    settings.graph_optimization_level, settings.log_severity_level = (runtime.GraphOptimizationLevel.ORT_DISABLE_ALL, 4)
     try:
-        session = runtime.InferenceSession(
-            proto.SerializeToString(), settings, providers=["CPUExecutionProvider"]
-        )
+        session = runtime.InferenceSession(proto.SerializeToString(), settings, providers=["CPUExecutionProvider"])
         expected = session.run(
             names, {name: np.array(inputs[name], spec.dtype, order="C") for name, spec in model.inputs.items()}
         )

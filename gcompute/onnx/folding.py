@@ -29,23 +29,18 @@ def fold(node: onnx.NodeProto, inputs: list[Value | None], opset: int) -> list[n
         return [first]
     if node.op_type in MEASURING and first is not None:
         shape = np.array(first.shape, np.int64)
-        return [
-            shape[given.get("start") : given.get("end")] if node.op_type == "Shape" else np.array(shape.prod())
-        ]
+        return [shape[given.get("start") : given.get("end")] if node.op_type == "Shape" else np.array(shape.prod())]
     if node.op_type in ("ConstantOfShape", "Expand"):
         View.new(np.asarray(inputs[-1]).tolist(), FLOAT32)  # refuses what is too large
     from onnx.reference import ReferenceEvaluator
 
     feeds = {name: value for name, value in zip(node.input, inputs, strict=True) if name}
-    untyped = [
-        [onnx.helper.make_empty_tensor_value_info(name) for name in names] for names in (feeds, node.output)
-    ]
-    graph = onnx.helper.make_graph([node], "fold", *untyped)
+    untyped = onnx.helper.make_empty_tensor_value_info
+    graph = onnx.helper.make_graph([node], "fold", list(map(untyped, feeds)), list(map(untyped, node.output)))
     try:
         with warnings.catch_warnings(action="ignore"):
             return [
-                np.asarray(result)
-                for result in ReferenceEvaluator(graph, opsets={node.domain: opset}).run(None, feeds)
+                np.asarray(result) for result in ReferenceEvaluator(graph, opsets={node.domain: opset}).run(None, feeds)
             ]
     except NotImplementedError as error:
         raise UnsupportedError(f"it cannot be evaluated as a constant ({error})") from error

@@ -64,9 +64,7 @@ def _describe(node: onnx.NodeProto) -> str:
 
 def _refuse(reasons: Sequence[str]) -> None:
     if reasons:
-        raise UnsupportedError(
-            "the model has parts that are not supported:" + "".join(f"\n  {r}" for r in reasons)
-        )
+        raise UnsupportedError("the model has parts that are not supported:" + "".join(f"\n  {r}" for r in reasons))
 
 
 class Network:
@@ -77,13 +75,9 @@ class Network:
         self.outputs = [value.name for value in graph.output]
         self.producers = {name: node.op_type for node in graph.node for name in node.output if name}
         typed = (
-            value
-            for value in (*graph.value_info, *graph.input, *graph.output)
-            if value.type.tensor_type.elem_type
+            value for value in (*graph.value_info, *graph.input, *graph.output) if value.type.tensor_type.elem_type
         )
-        self.dtypes = {
-            v.name: onnx.helper.tensor_dtype_to_np_dtype(v.type.tensor_type.elem_type) for v in typed
-        }
+        self.dtypes = {v.name: onnx.helper.tensor_dtype_to_np_dtype(v.type.tensor_type.elem_type) for v in typed}
 
         fed = [value for value in graph.input if value.name not in self.weights]
         deciding = self._deciding_shapes()
@@ -136,9 +130,7 @@ class Network:
             if node.op_type in folding.MEASURING or constant.issuperset(node.input):
                 constant.update(node.output)
             elif node.op_type in _SHAPE_ARITHMETIC and deciding.intersection(node.output):
-                varying.update(
-                    node.output if all(name in constant or name in varying for name in node.input) else ()
-                )
+                varying.update(node.output if all(name in constant or name in varying for name in node.input) else ())
         return constant | varying
 
     def _folds(self, node: onnx.NodeProto) -> bool:
@@ -187,9 +179,7 @@ class Network:
                     reasons.append(f"{_describe(node)}: {error}")
                 except (ValueError, TypeError) as error:
                     shapes = {name: value.shape for name, value in inputs.items()}
-                    raise ValueError(
-                        f"{_describe(node)} fails for inputs of shapes {shapes}: {error}"
-                    ) from error
+                    raise ValueError(f"{_describe(node)} fails for inputs of shapes {shapes}: {error}") from error
         _refuse(reasons)
         return values
 

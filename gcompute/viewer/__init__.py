@@ -17,10 +17,7 @@ def start(options: Namespace, preprocessing: Preprocessing, labels: list[str] | 
         from gcompute.viewer.export import export
 
         session = Session(
-            Device(*parse_device(options.device) if options.device else ()),
-            preprocessing,
-            labels,
-            options.dtype,
+            Device(*parse_device(options.device) if options.device else ()), preprocessing, labels, options.dtype
         )
         session.open(files)
         export(session, Path(options.export), options.layer)

@@ -94,9 +94,7 @@ class Canvas:
             tensors.append(device.empty(x.shape, x.dtype, channels_last=True))
             graph.write(tensors[-1]._view, x)
             x, stages = tensors[-1]._view, program.build(graph.steps, program.Memory(device, tensors))
-        self._program = program.from_launches(
-            "canvas", [self._launch(x)], program.Memory(device, tensors), stages
-        )
+        self._program = program.from_launches("canvas", [self._launch(x)], program.Memory(device, tensors), stages)
 
     def _launch(self, x: View) -> Launch:
         x, picture = x.reshape((*x.shape, 1)), self._backdrop._view.move(1, -1).resplit(0)

@@ -43,10 +43,6 @@ class Grid:
 
     def hit(self, point: Point) -> tuple[int, Point] | None:
         """The cell under a point, and where in it, from 0 to 1."""
-        (column, x), (row, y) = (
-            divmod(p - o, d) for p, o, d in zip(point, self.origin, self.pitch, strict=True)
-        )
+        (column, x), (row, y) = (divmod(p - o, d) for p, o, d in zip(point, self.origin, self.pitch, strict=True))
         slot, place = int(row * self.columns + column), (x / self.cell[0], y / self.cell[1])
-        return (
-            (slot, place) if 0 <= column < self.columns and 0 <= slot < self.count and max(place) < 1 else None
-        )
+        return (slot, place) if 0 <= column < self.columns and 0 <= slot < self.count and max(place) < 1 else None

@@ -33,12 +33,9 @@ class _Statistics(Function):
 
         terms = ("min", finite_or(math.inf)), ("max", finite_or(-math.inf)), ("mean", finite_or(0.0))
         rows = [
-            reduce(setup, x, op, (1, 2))
-            for op, x in (*terms, ("max", ex.op("sub", finite_or(1.0), finite_or(0.0))))
+            reduce(setup, x, op, (1, 2)) for op, x in (*terms, ("max", ex.op("sub", finite_or(1.0), finite_or(0.0))))
         ]
-        return self._install(
-            setup, setup.concat([row.reshape((1, row.size)) for row in rows], 0), None, None, FLOAT32
-        )
+        return self._install(setup, setup.concat([row.reshape((1, row.size)) for row in rows], 0), None, None, FLOAT32)
 
 
 class Maps:

@@ -70,9 +70,7 @@ def _floating(name: str, height: float) -> Iterator[None]:
     imgui.set_next_window_pos((size.x / 2, size.y * height), pivot=(0.5, height))
     imgui.push_style_color(imgui.Col_.window_bg, imgui.get_style_color_vec4(imgui.Col_.popup_bg))
     imgui.push_style_var(imgui.StyleVar_.window_border_size, 1.0)
-    imgui.begin(
-        name, flags=_FIXED | imgui.WindowFlags_.always_auto_resize | imgui.WindowFlags_.no_focus_on_appearing
-    )
+    imgui.begin(name, flags=_FIXED | imgui.WindowFlags_.always_auto_resize | imgui.WindowFlags_.no_focus_on_appearing)
     imgui.pop_style_var()
     imgui.pop_style_color()
     yield
@@ -162,9 +160,7 @@ class Panels:
             key.q: toggle(self, "quitting"),
         }
         self.actions += [
-            action
-            for name, action in (repeating | single).items()
-            if imgui.is_key_pressed(name, name in repeating)
+            action for name, action in (repeating | single).items() if imgui.is_key_pressed(name, name in repeating)
         ]
 
     @staticmethod
@@ -175,10 +171,7 @@ class Panels:
     def matches(self, session: Session) -> list[int]:
         """The layers that have every searched word in their name, operators, shape or variant."""
         words = self.search.lower().split()
-        texts = (
-            f"{x.name} {x.operators} {_shape(x.tensor.shape)} {x.variant}".lower()
-            for x in session.outcome.layers
-        )
+        texts = (f"{x.name} {x.operators} {_shape(x.tensor.shape)} {x.variant}".lower() for x in session.outcome.layers)
         return [i for i, text in enumerate(texts) if all(word in text for word in words)]
 
     def _next_layer(self, session: Session, direction: int) -> None:
@@ -233,9 +226,7 @@ class Panels:
         maps = session.maps
         imgui.text(printable(maps.layer.name))
         imgui.same_line()
-        imgui.text_disabled(
-            f"{maps.layer.operators},  {_shape(maps.layer.tensor.shape)} {maps.tensor.dtype.name}"
-        )
+        imgui.text_disabled(f"{maps.layer.operators},  {_shape(maps.layer.tensor.shape)} {maps.tensor.dtype.name}")
         for count, text, colour in (
             (maps.dead.sum(), "dead", theme.DEAD),
             (maps.invalid.sum(), "with NaN or infinity", theme.INVALID),
@@ -272,9 +263,9 @@ class Panels:
             self._buttons(buttons | {"Next": partial(self._step, session, 1)})
 
     def _buttons(self, buttons: dict[str, Callable[[], object]]) -> None:
-        width = (
-            imgui.get_content_region_avail().x - (len(buttons) - 1) * imgui.get_style().item_spacing.x
-        ) / len(buttons)
+        width = (imgui.get_content_region_avail().x - (len(buttons) - 1) * imgui.get_style().item_spacing.x) / len(
+            buttons
+        )
         for i, (label, action) in enumerate(buttons.items()):
             if i:
                 imgui.same_line()
@@ -303,7 +294,10 @@ class Panels:
         session.per_channel = _choice("Normalise", scopes[session.per_channel], scopes) == scopes[1]
         session.sorted = imgui.checkbox("Sort by activation", session.sorted)[1]
         session.overlay = imgui.checkbox("Overlay on the input", session.overlay)[1]
-        saving = {"Save PNG": partial(self.stage.save, session), "Save .npy": session.save_array}
+        saving: dict[str, Callable[[], object]] = {
+            "Save PNG": partial(self.stage.save, session),
+            "Save .npy": session.save_array,
+        }
         self._buttons({**saving, "Help": partial(setattr, self, "helping", True)})
 
     @staticmethod
@@ -324,7 +318,5 @@ class Panels:
                 imgui.same_line(11 * imgui.get_font_size())
                 imgui.text(meaning)
             imgui.separator()
-            imgui.text_disabled(
-                "A dead channel is all zero, and is struck through. NaN and infinity are magenta."
-            )
+            imgui.text_disabled("A dead channel is all zero, and is struck through. NaN and infinity are magenta.")
             self.helping = not imgui.button("Close")

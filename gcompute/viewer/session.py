@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -53,28 +54,24 @@ class Session:
 
     def open(self, paths: Sequence[Path]) -> None:
         """Take a model, labels and pictures from whichever of them are given."""
-        models, texts = (
-            [path for path in paths if path.suffix.lower() == suffix] for suffix in (".onnx", ".txt")
-        )
+        models, texts = ([path for path in paths if path.suffix.lower() == suffix] for suffix in (".onnx", ".txt"))
         pictures = [path for path in paths if path not in models + texts]
         if len(models) > 1:
             raise ValueError(f"give one model at a time; got {', '.join(map(str, models))}")
         labels = read_labels(texts[0]) if texts else self.labels
         source = open_source(pictures) if pictures else self.source
         subject = (
-            Onnx(models[0], self.device, self.dtype, self.preprocessing, self._progress)
-            if models
-            else self.subject
+            Onnx(models[0], self.device, self.dtype, self.preprocessing, self._progress) if models else self.subject
         )
         self._run(subject, source, 0 if pictures else self.frame, labels, layer=0 if models else self.layer)
         if models:
             self.colour_map, self.enlarged = SEQUENTIAL[0], False
         self.playing, self.message = self.playing or bool(pictures), ""
 
-    def adjust(self, **changes: object) -> None:
+    def adjust(self, **changes: Any) -> None:
         """Change the built-in network."""
         assert isinstance(self.subject, BuiltIn)
-        subject = BuiltIn(self.device, replace(self.subject.settings, **changes))  # type: ignore[arg-type]
+        subject = BuiltIn(self.device, replace(self.subject.settings, **changes))
         self._run(subject, self.source, self.frame, self.labels, self.layer)
 
     def step(self, frames: int) -> None:
@@ -82,9 +79,7 @@ class Session:
             self.frame += frames  # even if this picture is bad, so that the next step gets past it
             self._run(self.subject, self.source, self.frame, self.labels, self.layer)
 
-    def _run(
-        self, subject: BuiltIn | Onnx, source: Source, frame: int, labels: list[str] | None, layer: int
-    ) -> None:
+    def _run(self, subject: BuiltIn | Onnx, source: Source, frame: int, labels: list[str] | None, layer: int) -> None:
         self.outcome = subject.run(source.frame(frame), labels)
         self.subject, self.source, self.frame, self.labels = subject, source, frame, labels
         self.runs += 1

@@ -58,10 +58,7 @@ class Video(Source):
         av = require("av", "viewer")
         try:
             # An open file, so that a name is never taken for a URL, nor a playlist followed to one.
-            with (
-                self.path.open("rb") as file,
-                av.open(file, options={"protocol_whitelist": "none"}) as container,
-            ):
+            with self.path.open("rb") as file, av.open(file, options={"protocol_whitelist": "none"}) as container:
                 for stream in container.streams.video[:1]:
                     self.interval = 1 / float(stream.average_rate or 25)
                     yield from container.decode(stream)
@@ -95,9 +92,7 @@ def open_source(paths: list[Path]) -> Source:
         return Video(paths[0])
     if len(paths) == 1 and paths[0].is_dir():
         readable = {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
-        found = sorted(
-            p for p in paths[0].iterdir() if p.suffix.lower() in readable and not p.name.startswith(".")
-        )
+        found = sorted(p for p in paths[0].iterdir() if p.suffix.lower() in readable and not p.name.startswith("."))
         if not found:
             raise ValueError(f"{paths[0]} holds no pictures")
         return Pictures(found)

@@ -35,10 +35,7 @@ class Stage:
             self._showing = showing
             self.reset_zoom()
         self._density = imgui.get_io().display_framebuffer_scale.x
-        self._corner = (
-            float(round(imgui.get_cursor_screen_pos().x)),
-            float(round(imgui.get_cursor_screen_pos().y)),
-        )
+        self._corner = (float(round(imgui.get_cursor_screen_pos().x)), float(round(imgui.get_cursor_screen_pos().y)))
         height = room.y - 1.65 * imgui.get_frame_height()
         size = max(int(room.x * self._density) // 4 * 4, 4), max(int(height * self._density), 1)
         imgui.invisible_button("maps", (size[0] / self._density, size[1] / self._density))
@@ -98,14 +95,9 @@ class Stage:
             if colour:
                 pen.add_rect(near, far, packed(colour), thickness=1 if colour is DEAD else 2)
             if labelled:
-                text, (left, top) = (
-                    f"{channel}{note}",
-                    (max(near[0], self._corner[0]), max(near[1], self._corner[1])),
-                )
+                text, (left, top) = (f"{channel}{note}", (max(near[0], self._corner[0]), max(near[1], self._corner[1])))
                 pen.add_rect_filled(
-                    (left, top),
-                    (left + imgui.calc_text_size(text).x + 6, top + line + 1),
-                    packed((0, 0, 0, 0.55)),
+                    (left, top), (left + imgui.calc_text_size(text).x + 6, top + line + 1), packed((0, 0, 0, 0.55))
                 )
                 pen.add_text((left + 3, top), packed((1, 1, 1, 0.9)), text)
 
@@ -126,11 +118,7 @@ class Stage:
 
     def _scale(self, session: Session, width: float) -> None:
         channel, maps = self.hovered[0] if self.hovered else session.channel, session.maps
-        pen, start, height = (
-            imgui.get_window_draw_list(),
-            imgui.get_cursor_screen_pos(),
-            0.6 * imgui.get_font_size(),
-        )
+        pen, start, height = (imgui.get_window_draw_list(), imgui.get_cursor_screen_pos(), 0.6 * imgui.get_font_size())
         stops = [packed((*(rgb / 255), 1)) for rgb in colours(session.colour_map)[::15]]
         step = width / (len(stops) - 1)
         for i, (left, right) in enumerate(pairwise(stops)):
@@ -138,7 +126,8 @@ class Stage:
             pen.add_rect_filled_multi_color(*corners, left, right, right, left)
         imgui.dummy((width, height))
         low, high = (f"{value:.4g}" for value in session.ranges[channel])
-        middle = f"channel {channel}:  min {maps.low[channel]:.4g}   mean {maps.mean[channel]:.4g}   max {maps.high[channel]:.4g}"
+        figures = {"min": maps.low, "mean": maps.mean, "max": maps.high}
+        middle = f"channel {channel}:" + "".join(f"   {name} {row[channel]:.4g}" for name, row in figures.items())
         margin = imgui.get_cursor_pos_x()
         imgui.text(low)
         imgui.same_line(margin + (width - imgui.calc_text_size(middle).x) / 2)

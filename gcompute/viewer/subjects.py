@@ -69,12 +69,7 @@ class BuiltIn:
 
 class Onnx:
     def __init__(
-        self,
-        path: Path,
-        device: Device,
-        dtype: str | None,
-        preprocessing: Preprocessing,
-        progress: Progress | None,
+        self, path: Path, device: Device, dtype: str | None, preprocessing: Preprocessing, progress: Progress | None
     ) -> None:
         self.name, self.preprocessing = path.name, preprocessing
         self.model = Model(path, device, dtype, progress=progress)
@@ -83,27 +78,17 @@ class Onnx:
 
     def run(self, picture: Image.Image, labels: list[str] | None) -> Outcome:
         model, spec = self.model, next(iter(self.model.inputs.values()), None)
-        free = (
-            spec
-            and not all(isinstance(n, int) for n in (spec.shape or "?")[-3:])
-            and not self.preprocessing.size
-        )
+        free = spec and not all(isinstance(n, int) for n in (spec.shape or "?")[-3:]) and not self.preprocessing.size
         array, seen = self.preprocessing.for_model(_bounded(picture) if free else picture, model)
         if not self._names:
-            self._names = list(
-                dict.fromkeys([*(layer.name for layer in model.compute(array).layers), *model.outputs])
-            )
+            self._names = list(dict.fromkeys([*(layer.name for layer in model.compute(array).layers), *model.outputs]))
         plan = model.compute(array, self._names)
         if plan is not self._plan:
             with model.device.profile() as report:
                 plan = model.compute(array, self._names)
-            self._layers = self._describe(
-                plan, [entry.ms for entry in report], bool(spec and spec.channels_last)
-            )
+            self._layers = self._describe(plan, [entry.ms for entry in report], bool(spec and spec.channels_last))
             self._plan = plan
-        scores = [
-            name for name in model.outputs if name in plan.tensors and is_scores(plan.tensors[name].shape)
-        ]
+        scores = [name for name in model.outputs if name in plan.tensors and is_scores(plan.tensors[name].shape)]
         if not scores:
             return Outcome(seen, self._layers, [])
         values = np.atleast_2d(plan.read(scores[0]))[0]

@@ -1,6 +1,7 @@
 """The GLFW window, its OpenGL ES context and the frame loop."""
 
 import ctypes
+import os
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -34,7 +35,7 @@ _EVENTS = (
 
 
 def _no_window(what: str) -> DeviceError:
-    reason = (glfw.get_error()[1] or b"no reason given").decode(errors="replace")
+    reason = os.fsdecode(glfw.get_error()[1] or "no reason given")
     return DeviceError(f"{what} ({reason}). Use --export DIR to write the feature maps without a display.")
 
 
@@ -121,13 +122,7 @@ class Window:
     def turn(self, session: Session, patience: float = 0.5) -> None:
         """Draw a frame if anything has happened, waiting up to `patience` seconds for it to."""
         actions = self.panels.actions
-        wait = (
-            0
-            if self._unsettled
-            else min(self._due - time.monotonic(), patience)
-            if session.animating
-            else patience
-        )
+        wait = 0 if self._unsettled else min(self._due - time.monotonic(), patience) if session.animating else patience
         glfw.wait_events_timeout(wait) if wait > 0 else glfw.poll_events()
         if self._dropped:
             actions.append(partial(session.open, self._dropped))

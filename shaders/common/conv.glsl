@@ -10,13 +10,13 @@ int {{ name }}{{ a }} = g{{ a }};
 % endfor
 {% endmacro %}
 
-{# Declare <name>_at and <name>_inside: where tap (k0, k1, ...) of that pixel starts in x, and whether it does. #}
+{# Declare <name>at and <name>inside: where tap (k0, k1, ...) of that pixel starts in x, and whether it does. #}
 {% macro window_position(name) %}
 % for a in slid
 {{ m.locate(name ~ a, a, "%s%d * stride%d - before%d + k%d * dilation%d" % (name, a, a, a, a, a)) }}
 % endfor
-int {{ name }}_at = x_base{{ m.steps("x", name, range(rank) | reject("in", slid)) }}{% for a in slid %} + at_{{ name }}{{ a }}{% endfor %};
-bool {{ name }}_inside = true{% for a in padded %} && in_{{ name }}{{ a }}{% endfor %};
+int {{ name }}at = x_base{{ m.steps("x", name, range(rank) | reject("in", slid)) }}{% for a in slid %} + at_{{ name }}{{ a }}{% endfor %};
+bool {{ name }}inside = true{% for a in padded %} && in_{{ name }}{{ a }}{% endfor %};
 {% endmacro %}
 
 {# sum<p>_<v> += x<p> * (the first `lanes` of the rows w0 to w3), for every pixel p of the block. #}
@@ -43,9 +43,9 @@ void enter_tile(int item) {
 }
 
 {{ type }} load_x(int row, int term) {
-    {{ coordinates("p", "tile_row + row") }}
+    {{ coordinates("p_", "tile_row + row") }}
     {{ m.unravel("min(term, terms - 1)", "term_size", names("k", slid) + ["c"]) }}
-    {{ window_position("p") }}
+    {{ window_position("p_") }}
     ivec4 live = ivec4(p_inside && term < terms ? channels - 4 * c : 0);
     return mix({{ type }}(0), x_texel(p_at + c), lessThan(LANES, live));
 }
@@ -58,8 +58,8 @@ void enter_tile(int item) {
 }
 
 void finish_in_tile(int row, int column, {{ type }} sum) {
-    {{ coordinates("p", "tile_row + row") }}
+    {{ coordinates("p_", "tile_row + row") }}
     int t = tile_column + column;
-    finish(tile_row + row < pixels && t <= y_last >> 2, {{ m.leading("p", rank) }}min(t, y_last >> 2), sum);
+    finish(tile_row + row < pixels && t <= y_last >> 2, {{ m.leading("p_", rank) }}min(t, y_last >> 2), sum);
 }
 {% endmacro %}

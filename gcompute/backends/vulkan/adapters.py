@@ -41,9 +41,7 @@ class Adapter:
     def open(self) -> Any:
         """A logical device with the features that `info.limits` promises."""
         limits, new = self.info.limits, Structs()
-        wanted = (_HALF_FEATURES if limits.half_storage else {}) | (
-            _MATRIX_FEATURES if limits.matrix_shapes else {}
-        )
+        wanted = (_HALF_FEATURES if limits.half_storage else {}) | (_MATRIX_FEATURES if limits.matrix_shapes else {})
         queue = new.DeviceQueueCreateInfo(queueFamilyIndex=self.family, pQueuePriorities=[1.0])
         extensions = [_MATRIX_EXTENSION] if limits.matrix_shapes else None
         chain = new.chain(
@@ -95,9 +93,7 @@ def _matrix_shapes(handle: Any) -> tuple[tuple[int, int, int], ...]:
     half, single = vk.VK_COMPONENT_TYPE_FLOAT16_KHR, vk.VK_COMPONENT_TYPE_FLOAT32_KHR
     wanted = half, half, single, single, vk.VK_SCOPE_SUBGROUP_KHR
     return tuple(
-        (m.MSize, m.NSize, m.KSize)
-        for m in offered
-        if (m.AType, m.BType, m.CType, m.ResultType, m.scope) == wanted
+        (m.MSize, m.NSize, m.KSize) for m in offered if (m.AType, m.BType, m.CType, m.ResultType, m.scope) == wanted
     )
 
 
@@ -110,9 +106,7 @@ def _describe(handle: Any, index: int) -> Adapter | None:
     extensions = {entry.extensionName for entry in vk.vkEnumerateDeviceExtensionProperties(handle, None)}
     named = ["PhysicalDeviceDriverProperties"] if "VK_KHR_driver_properties" in extensions else []
     new = Structs()
-    chain = new.chain(
-        {name: {} for name in ("PhysicalDeviceProperties2", "PhysicalDeviceSubgroupProperties", *named)}
-    )
+    chain = new.chain({name: {} for name in ("PhysicalDeviceProperties2", "PhysicalDeviceSubgroupProperties", *named)})
     vk.vkGetPhysicalDeviceProperties2(handle, chain["PhysicalDeviceProperties2"])
     driver = vk.ffi.string(chain[named[0]].driverInfo).decode() if named else f"{properties.driverVersion:#x}"
     subgroups, native = chain["PhysicalDeviceSubgroupProperties"], properties.limits
@@ -129,12 +123,8 @@ def _describe(handle: Any, index: int) -> Adapter | None:
         subgroup_size=subgroups.subgroupSize if arithmetic else 0,
         matrix_shapes=_matrix_shapes(handle) if matrices else (),
     )
-    version = (
-        f"Vulkan {vk.VK_VERSION_MAJOR(properties.apiVersion)}.{vk.VK_VERSION_MINOR(properties.apiVersion)}"
-    )
+    version = f"Vulkan {vk.VK_VERSION_MAJOR(properties.apiVersion)}.{vk.VK_VERSION_MINOR(properties.apiVersion)}"
     kind = _KINDS.get(properties.deviceType, "integrated")
     info = DeviceInfo("vulkan", index, properties.deviceName, f"{version} {driver}", kind, limits)
     tick, bits = native.timestampPeriod * 1e-9, families[computing[0]].timestampValidBits
-    return Adapter(
-        handle, info, computing[0], tick, bits, f"{info} {bytes(properties.pipelineCacheUUID).hex()}"
-    )
+    return Adapter(handle, info, computing[0], tick, bits, f"{info} {bytes(properties.pipelineCacheUUID).hex()}")

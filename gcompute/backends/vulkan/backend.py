@@ -102,9 +102,7 @@ class VulkanBackend(Backend):
         vk.vkBeginCommandBuffer(commands, new.CommandBufferBeginInfo(flags=usage))
         self._barrier(commands)
         yield commands
-        self._barrier(
-            commands, vk.VK_PIPELINE_STAGE_HOST_BIT, vk.VK_ACCESS_HOST_READ_BIT | vk.VK_ACCESS_HOST_WRITE_BIT
-        )
+        self._barrier(commands, vk.VK_PIPELINE_STAGE_HOST_BIT, vk.VK_ACCESS_HOST_READ_BIT | vk.VK_ACCESS_HOST_WRITE_BIT)
         vk.vkEndCommandBuffer(commands)
 
     @staticmethod
@@ -123,9 +121,7 @@ class VulkanBackend(Backend):
         if status := vk.lib.vkQueueSubmit(self._queue, 1, submission[0], vk.ffi.NULL):
             raise vk.exception_codes[status]
 
-    def record(
-        self, dispatches: Sequence[Dispatch], queries: Any = None, marks: Sequence[int] = ()
-    ) -> Recording:
+    def record(self, dispatches: Sequence[Dispatch], queries: Any = None, marks: Sequence[int] = ()) -> Recording:
         """With a query pool, timestamp i is taken once the first `marks[i]` dispatches have ended."""
         parameters, offsets = self._upload_parameters(dispatches)
         waits = barriers(dispatches)
@@ -137,21 +133,15 @@ class VulkanBackend(Backend):
                 for i in range(len(dispatches) + 1):
                     for query in (query for query, mark in enumerate(marks) if mark == i):
                         self._barrier(commands)
-                        vk.vkCmdWriteTimestamp(
-                            commands, vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, queries, query
-                        )
+                        vk.vkCmdWriteTimestamp(commands, vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, queries, query)
                     if i < len(dispatches):
                         if waits[i]:
                             self._barrier(commands)
                         compiled = dispatches[i].pipeline.handle
                         vk.vkCmdBindPipeline(commands, _BIND_POINT, compiled.pipeline)
-                        vk.vkCmdBindDescriptorSets(
-                            commands, _BIND_POINT, compiled.layout, 0, 1, [sets[i]], 0, None
-                        )
+                        vk.vkCmdBindDescriptorSets(commands, _BIND_POINT, compiled.layout, 0, 1, [sets[i]], 0, None)
                         vk.vkCmdDispatch(commands, *dispatches[i].groups, 1)
-            return self._own(
-                Recording(dispatches, parameters, self._submission(commands)), undo.pop_all().close
-            )
+            return self._own(Recording(dispatches, parameters, self._submission(commands)), undo.pop_all().close)
 
     def submit(self, recording: Recording) -> None:
         self._enqueue(recording.handle)

@@ -42,18 +42,12 @@ def build(device: Any, shader: Shader, cache_id: str) -> tuple[Compiled, ExitSta
     stored = files.recall("pipelines", key)
     with ExitStack() as undo, ExitStack() as temporary:
         bindings = [
-            new.DescriptorSetLayoutBinding(
-                binding=i, descriptorType=kind, descriptorCount=1, stageFlags=_COMPUTE
-            )
+            new.DescriptorSetLayoutBinding(binding=i, descriptorType=kind, descriptorCount=1, stageFlags=_COMPUTE)
             for i, kind in enumerate(_descriptor_types(shader))
         ]
-        set_layout = create(
-            device, "DescriptorSetLayout", new.DescriptorSetLayoutCreateInfo(pBindings=bindings), undo
-        )
+        set_layout = create(device, "DescriptorSetLayout", new.DescriptorSetLayoutCreateInfo(pBindings=bindings), undo)
         layout = create(device, "PipelineLayout", new.PipelineLayoutCreateInfo(pSetLayouts=[set_layout]), undo)
-        module = create(
-            device, "ShaderModule", new.ShaderModuleCreateInfo(codeSize=len(code), pCode=code), temporary
-        )
+        module = create(device, "ShaderModule", new.ShaderModuleCreateInfo(codeSize=len(code), pCode=code), temporary)
         initial = {"initialDataSize": len(stored), "pInitialData": vk.ffi.from_buffer(stored)} if stored else {}
         cache = create(device, "PipelineCache", new.PipelineCacheCreateInfo(**initial), temporary)
         flags = vk.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT if shader.full_subgroups else 0
@@ -83,9 +77,7 @@ def descriptor_sets(
         device, "DescriptorPool", new.DescriptorPoolCreateInfo(maxSets=len(dispatches), pPoolSizes=sizes), undo
     )
     layouts = [dispatch.pipeline.handle.set_layout for dispatch in dispatches]
-    sets = vk.vkAllocateDescriptorSets(
-        device, new.DescriptorSetAllocateInfo(descriptorPool=pool, pSetLayouts=layouts)
-    )
+    sets = vk.vkAllocateDescriptorSets(device, new.DescriptorSetAllocateInfo(descriptorPool=pool, pSetLayouts=layouts))
     writes = []
     for dispatch, target, offset in zip(dispatches, sets, offsets, strict=True):
         ranges = [*dispatch.bindings, (parameters, offset, len(dispatch.parameters), 0)]

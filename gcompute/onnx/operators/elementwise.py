@@ -1,7 +1,7 @@
 """Activations, arithmetic and casts."""
 
 import math
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -48,14 +48,14 @@ def _terms(node: Node) -> list[Expr]:
     views = [node.view(i) for i in range(len(node.inputs))]
     shape = np.broadcast_shapes(*(view.shape for view in views))
     terms = [term for i in range(len(views)) if (term := node.term(i)) is not None]
-    return [
-        ex.map_views(term, lambda view: view.broadcast(shape))
-        for term in (terms if ex.views(*terms) else views)
-    ]
+    return [ex.map_views(term, lambda view: view.broadcast(shape)) for term in (terms if ex.views(*terms) else views)]
 
 
 def _combine(name: str, node: Node) -> Expr:
-    return reduce(partial(op, name), _terms(node))
+    total, *others = _terms(node)
+    for term in others:  # one step each; fusion joins as many as suit a kernel
+        total = op(name, node.graph.map(total) if ex.views(total) else total, term)
+    return total
 
 
 for _name in ("Add", "Sub", "Mul", "Div"):
@@ -79,11 +79,7 @@ _TARGETS = TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorP
 
 # `saturate` and `round_mode` only concern 8-bit floats, which `to` rules out.
 @operator(
-    "Cast",
-    "saturate round_mode",
-    types=EVERYTHING,
-    note="To float32, float16, bfloat16, int32 or int64",
-    to=_TARGETS,
+    "Cast", "saturate round_mode", types=EVERYTHING, note="To float32, float16, bfloat16, int32 or int64", to=_TARGETS
 )
 def _cast(node: Node) -> Expr:
     x, target = node.view(), helper.tensor_dtype_to_np_dtype(node.get("to")).name

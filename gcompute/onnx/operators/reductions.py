@@ -21,11 +21,7 @@ def _of(name: str, before: str = "") -> Reduction:
 
 def _kept(node: Node, result: Expr, axes: Sequence[int]) -> View:
     view = node.graph.map(result)
-    return (
-        view
-        if node.get("keepdims", 1)
-        else view.reshape([n for a, n in enumerate(view.shape) if a not in axes])
-    )
+    return view if node.get("keepdims", 1) else view.reshape([n for a, n in enumerate(view.shape) if a not in axes])
 
 
 def _reduce(function: Reduction, node: Node) -> Expr:
@@ -62,9 +58,7 @@ def _log(node: Node) -> Expr:
 
 def _locate(name: str, node: Node) -> Expr:
     axes = [node.axis(0)]
-    return _kept(
-        node, reduction.reduce(node.graph, node.view(), name, axes, bool(node.get("select_last_index"))), axes
-    )
+    return _kept(node, reduction.reduce(node.graph, node.view(), name, axes, bool(node.get("select_last_index"))), axes)
 
 
 def _softmax(log: bool, node: Node) -> Expr:
@@ -92,9 +86,7 @@ def _scaled(node: Node, x: View) -> Expr:
 @operator("InstanceNormalization", "epsilon")
 def _instance_norm(node: Node) -> Expr:
     x = node.view()
-    return _scaled(
-        node, normalisation.standardise(node.graph, x, range(2, x.rank), node.get("epsilon", 1e-5))[0]
-    )
+    return _scaled(node, normalisation.standardise(node.graph, x, range(2, x.rank), node.get("epsilon", 1e-5))[0])
 
 
 @operator("GroupNormalization", "epsilon num_groups", stash_type=(1,))
@@ -119,6 +111,4 @@ def _layer_norm(node: Node) -> list[Expr]:
 @operator("LRN", "alpha beta bias size")
 def _lrn(node: Node) -> Expr:
     numbers = node.get("alpha", 1e-4), node.get("beta", 0.75), node.get("bias", 1.0)
-    return normalisation.local_response_norm(
-        node.graph, node.view(), integer("size", node.get("size"), 1), *numbers
-    )
+    return normalisation.local_response_norm(node.graph, node.view(), integer("size", node.get("size"), 1), *numbers)

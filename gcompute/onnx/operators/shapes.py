@@ -52,9 +52,7 @@ def _flatten(node: Node) -> Expr:
 def _squeeze(node: Node) -> Expr:
     x, axes = node.view(), node.get("axes", index=1)
     return x.reshape(
-        np.broadcast_to(0, x.shape)
-        .squeeze(geometry.integers("axes", axes) if axes not in (None, []) else None)
-        .shape
+        np.broadcast_to(0, x.shape).squeeze(geometry.integers("axes", axes) if axes not in (None, []) else None).shape
     )
 
 
@@ -88,11 +86,7 @@ def _split(node: Node) -> list[Expr]:
     x, axis = node.view(), node.axis(0)
     n, count = x.shape[axis], node.get("num_outputs", node.outputs)
     sizes = node.get("split", index=1)
-    edges = (
-        list(accumulate(sizes, initial=0))
-        if sizes
-        else [min(i * ceil_div(n, count), n) for i in range(count + 1)]
-    )
+    edges = list(accumulate(sizes, initial=0)) if sizes else [min(i * ceil_div(n, count), n) for i in range(count + 1)]
     if edges[-1] != n or edges != sorted(edges) or len(edges) - 1 != node.outputs:
         raise ValueError(f"{n} elements cannot be split as {sizes or count} among {node.outputs} outputs")
     return [x.slice(axis, start, stop) for start, stop in pairwise(edges)]
@@ -103,9 +97,7 @@ def _slice(node: Node) -> Expr:
     x, starts, ends = node.view(), node.get("starts", index=1), node.get("ends", index=2)
     axes = axis_indices(node.get("axes", range(len(starts)), 3), x.rank, "axes")
     for axis, start, end, step in zip(axes, starts, ends, node.get("steps", [1] * len(starts), 4), strict=True):
-        x = x.slice(
-            axis, max(start, -x.shape[axis]), end, step
-        )  # going backwards, Python would not clamp a start
+        x = x.slice(axis, max(start, -x.shape[axis]), end, step)  # going backwards, Python would not clamp a start
     return x
 
 
@@ -117,9 +109,7 @@ def _gather(node: Node) -> Expr:
         raise ValueError(f"indices {index.min()} to {index.max()} do not all fit an axis of {n}")
     flat = index.reshape(-1, 1) % max(n, 1)
     picked = (
-        x.slice(axis, flat.item(), flat.item() + 1)
-        if flat.size == 1
-        else node.graph.gather(x, {axis: Table(flat)})
+        x.slice(axis, flat.item(), flat.item() + 1) if flat.size == 1 else node.graph.gather(x, {axis: Table(flat)})
     )
     return picked.resplit(axis, *index.shape)
 

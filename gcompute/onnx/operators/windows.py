@@ -1,6 +1,7 @@
 """Convolutions, matrix products, pooling and resizing."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -9,7 +10,7 @@ import numpy as np
 from gcompute import geometry
 from gcompute.errors import UnsupportedError
 from gcompute.expressions import Expr, op
-from gcompute.geometry import Padding, Shape, Slide, axis_indices, integer
+from gcompute.geometry import Ints, Padding, Shape, Slide, axis_indices, integer
 from gcompute.graph import convolution, pooling, resizing
 from gcompute.graph.normalisation import affine, per_channel
 from gcompute.graph.resizing import Sampling, Stretch
@@ -20,7 +21,7 @@ _AUTO_PADS = {"NOTSET": None, "VALID": "valid", "SAME_UPPER": "same_end", "SAME_
 _WINDOW = "kernel_shape strides dilations pads"
 
 
-def _placement(node: Node) -> tuple[Shape, Padding, Shape]:
+def _placement(node: Node) -> tuple[Ints, Padding, Ints]:
     """Stride, padding and dilation."""
     pads = node.get("pads", [])
     pairs = list(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True))
@@ -52,9 +53,7 @@ def _conv_transpose(node: Node) -> Expr:
     size, (stride, padding, dilation) = node.view().shape[2:], _placement(node)
     wanted, same = node.get("output_shape", [])[-len(size) :], padding in ("same_end", "same_begin")
     explicit = 0 if wanted or same else padding
-    slides = geometry.transposed_slides(
-        size, _window(node), stride, explicit, dilation, node.get("output_padding", 0)
-    )
+    slides = geometry.transposed_slides(size, _window(node), stride, explicit, dilation, node.get("output_padding", 0))
 
     def trimmed(slide: Slide, n: int, target: int) -> Slide:
         total = (n - 1) * slide.stride + slide.reach - slide.after - target
@@ -74,10 +73,7 @@ operator("MatMul")(lambda node: convolution.matmul(node.graph, node.view(), node
 @operator("Gemm", "alpha beta transA transB")
 def _gemm(node: Node) -> Expr:
     a, b = node.view(), node.view(1)
-    a, b = (
-        a.move(-1, -2) if node.get("transA") and a.rank > 1 else a,
-        b.move(-1, 0) if node.get("transB") else b,
-    )
+    a, b = (a.move(-1, -2) if node.get("transA") and a.rank > 1 else a, b.move(-1, 0) if node.get("transB") else b)
 
     def times(x: View, factor: float) -> Expr:
         return x if factor == 1 else op("mul", x, factor)
@@ -98,9 +94,7 @@ def _pool(kind: str, node: Node) -> Expr:
 
 
 # `storage_order` only concerns the indices output, which is refused.
-operator("MaxPool", f"{_WINDOW} ceil_mode storage_order", types=EVERYTHING, auto_pad=_AUTO_PADS)(
-    partial(_pool, "max")
-)
+operator("MaxPool", f"{_WINDOW} ceil_mode storage_order", types=EVERYTHING, auto_pad=_AUTO_PADS)(partial(_pool, "max"))
 operator(
     "AveragePool",
     f"{_WINDOW} ceil_mode count_include_pad",
@@ -146,7 +140,7 @@ def _resizable(node: Node) -> View:
     nearest_mode=resizing.ROUNDINGS,
     keep_aspect_ratio_policy=("stretch", "not_larger", "not_smaller"),
 )
-def _resize(node: Node) -> Expr:
+def _resize(node: Node) -> Expr | Sequence[Expr]:
     if node.opset < 11:
         return _upsample(node)
     x, coordinates = _resizable(node), node.get("coordinate_transformation_mode", "half_pixel")
@@ -163,9 +157,7 @@ def _resize(node: Node) -> Expr:
             not math.isclose(n * s.scale, s.size, rel_tol=1e-6) for n, s in zip(old, stretches, strict=True)
         )
         if fractional and coordinates in ("align_corners", "tf_crop_and_resize"):
-            raise UnsupportedError(
-                f"{coordinates} is ambiguous with scales that give a fractional size; give sizes"
-            )
+            raise UnsupportedError(f"{coordinates} is ambiguous with scales that give a fractional size; give sizes")
     if coordinates == "tf_crop_and_resize" and (roi := node.get("roi", [], 1)):
         stretches = [s._replace(crop=(roi[i], roi[len(axes) + i])) for i, s in enumerate(stretches)]
     sampling = Sampling(

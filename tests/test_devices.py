@@ -1,0 +1,200 @@
+"""Choosing devices; threads, processes and lifetimes; and failing drivers."""
+
+import concurrent.futures
+import gc as collector
+
+import numpy as np
+import pytest
+
+import gcompute as gc
+from gcompute import Device, DeviceError
+from gcompute.backends.gles import kind_of
+from tests.harness import python, values
+
+
+def doubles(device, n=1000):
+    x, double = device.tensor(np.arange(n, dtype=np.float32)), gc.Arithmetic()
+    out = double.configure(x, "mul", 2)
+    double.run()
+    return (out.numpy() == 2 * np.arange(n)).all()
+
+
+def test_both_back_ends_are_listed():
+    assert {info.backend for info in gc.devices()} == {"gles", "vulkan"}
+    assert all(info.driver.startswith("OpenGL ES") for info in gc.devices() if info.backend == "gles")
+
+
+def test_choosing_a_device(monkeypatch):
+    monkeypatch.setenv("GCOMPUTE_DEVICE", "vulkan:0")
+    assert Device().info.backend == "vulkan"
+    assert Device("gles", limits="minimum").info.limits == gc.Limits(4, 128, 16384, 2**27, 65535)
+    with pytest.raises(DeviceError, match="no device has index 99"):
+        Device("gles", 99)
+    with pytest.raises(ValueError, match="backend must be one of gles, vulkan"):
+        Device("cuda")
+    monkeypatch.setenv("GCOMPUTE_DEVICE", "gpu")
+    with pytest.raises(ValueError, match="GCOMPUTE_DEVICE must be"):
+        Device()
+
+
+@pytest.mark.parametrize(
+    ("renderer", "kind"),
+    [
+        ("llvmpipe (LLVM 15.0.6, 256 bits)", "software"),
+        ("NVIDIA H100 80GB HBM3/PCIe/SSE2", "discrete"),
+        ("AMD Radeon RX 6800 (navi21, LLVM 15.0.6)", "discrete"),
+        ("NVIDIA Tegra Orin (nvgpu)/integrated", "integrated"),
+        ("Mesa Intel(R) Xe Graphics (TGL GT2)", "integrated"),
+        ("V3D 7.1", "integrated"),
+    ],
+)
+def test_gl_renderers_are_classed(renderer, kind):
+    assert kind_of(renderer) == kind
+
+
+@pytest.mark.parametrize(
+    ("before", "environment", "choice", "words"),
+    [
+        ("", {"__EGL_VENDOR_LIBRARY_FILENAMES": "/none", "VK_ICD_FILENAMES": "/none"}, None, "apt install libegl1"),
+        ("", {"VK_ICD_FILENAMES": "/none"}, "vulkan", "apt install mesa-vulkan-drivers"),
+        ("", {"PATH": "/none"}, "vulkan", "apt install glslang-tools"),
+        ("sys.modules['vulkan'] = None", {}, "vulkan", "'vulkan' extra"),
+    ],
+)
+def test_what_is_missing_is_named(before, environment, choice, words):
+    still_works = "print(gcompute.Device().info.backend)" if choice else ""
+    run = python(f"import sys, gcompute\n{before}\n{still_works}\ngcompute.Device({choice!r})", **environment)
+    assert "DeviceError" in run.stderr.splitlines()[-1] and words in run.stderr.splitlines()[-1]
+    assert run.stdout.strip() == ("gles" if choice else "")
+
+
+def test_two_devices_and_several_threads(backend):
+    with Device(backend) as first, Device(backend) as second, concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert doubles(first) and doubles(second)
+        assert all(pool.map(doubles, [first, first, second] * 20, range(500, 560)))
+
+
+def test_use_after_close(backend):
+    with Device(backend) as device:
+        x, relu = device.tensor([1.0]), gc.Activate()
+        relu.configure(x, "relu")
+        relu.run()
+    device.close()
+    assert device.allocated_bytes == 0
+    for use in (
+        x.numpy,
+        relu.run,
+        device.finish,
+        lambda: x.write([2.0]),
+        lambda: device.empty(1),
+        lambda: relu.configure(x, "relu"),
+    ):
+        with pytest.raises(DeviceError, match="is closed"):
+            use()
+
+
+def test_dropped_objects_free_their_memory(backend):
+    with Device(backend) as device:
+        conv = gc.Conv()
+        out = conv.configure(device.tensor(np.ones((1, 8, 64, 64))), np.ones((8, 8, 3, 3)))
+        conv.run()
+        assert device.allocated_bytes > 2 * 8 * 62 * 62 * 4
+        del conv
+        assert (out.numpy() == 72).all()
+        del out
+        assert device.allocated_bytes == 0
+
+
+def test_ten_thousand_configures_level_off(backend):
+    code = """
+        import sys, numpy as np, gcompute as gc
+        from tests.soak import resident_megabytes
+        device, conv, weights = gc.Device(sys.argv[1]), gc.DepthwiseConv3x3(), np.ones((4, 3, 3))
+        for i in range(10_000):
+            conv.configure(device.empty((1, 4, 5 + i % 97, 5 + i // 97)), weights + i, variant="loop")
+            if i in (2000, 9999):
+                print(resident_megabytes(), device.allocated_bytes)
+    """
+    early, _, late, held = map(int, python(code, backend).stdout.split())
+    assert late - early < 20
+    assert held < 1 << 20
+
+
+def test_a_forked_child_is_told_to_spawn(backend):
+    code = """
+        import os, sys, gcompute as gc
+        x = gc.Device(sys.argv[1]).tensor([1.0])
+        if os.fork() == 0:
+            for use in (x.numpy, gc.Device):
+                try:
+                    use()
+                except gc.DeviceError as error:
+                    print("spawn" in str(error))
+            sys.exit()
+        print(os.wait()[1], x.numpy())
+    """
+    assert python(code, backend).stdout.split() == ["True", "True", "0", "[1.]"]
+
+
+def test_interrupts_and_exit_with_live_objects(backend):
+    code = """
+        import signal, sys, numpy as np, gcompute as gc
+        device = gc.Device(sys.argv[1])
+        x, conv = device.tensor(np.ones((1, 8, 20, 20))), gc.Conv()
+        out = conv.configure(x, np.ones((8, 8, 1, 1)))
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        sys.unraisablehook = lambda error: signal.setitimer(signal.ITIMER_REAL, 0.001)  # it hit a finaliser
+        for i in range(300):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.0001 * (1 + i % 70))
+                while True:
+                    x.write(np.ones(x.shape))
+                    conv.configure(x, np.ones((8, 8, 1, 1)), out=out)
+                    conv.run()
+                    out.numpy()
+            except KeyboardInterrupt:
+                pass
+        x.write(np.full(x.shape, 2))
+        conv.run()
+        print((out.numpy() == 16).all())
+        conv.run()
+    """
+    run = python(code, backend)
+    assert (run.stdout.strip(), run.returncode) == ("True", 0), run.stderr
+
+
+def inject(device, patch, fault):
+    """Make the driver's next call report a fault."""
+    if device.info.backend == "gles":
+        codes = [{"memory": 0x505, "lost": 0x507}[fault]]
+        patch.setattr(device._backend._gl, "error", lambda: codes.pop() if codes else 0)
+        return
+    import vulkan as vk
+
+    def fail(*arguments):
+        raise vk.VkErrorOutOfDeviceMemory if fault == "memory" else vk.VkErrorDeviceLost
+
+    patch.setattr(vk, "vkAllocateMemory" if fault == "memory" else "vkQueueWaitIdle", fail)
+
+
+def test_running_out_of_memory_leaves_the_device_usable(backend, monkeypatch):
+    with Device(backend) as device:
+        with monkeypatch.context() as patch, pytest.raises(DeviceError, match="out of memory"):
+            inject(device, patch, "memory")
+            device.empty(1 << 24)
+        assert device.allocated_bytes == 0
+        assert doubles(device)
+
+
+def test_a_lost_device_stays_lost(backend, monkeypatch):
+    with Device(backend) as device:
+        relu = gc.Activate()
+        out = relu.configure(device.tensor(values((9,))), "relu")
+        relu.run()
+        with monkeypatch.context() as patch, pytest.raises(DeviceError, match="was lost"):
+            inject(device, patch, "lost")
+            out.numpy()
+        with pytest.raises(DeviceError, match="was lost"):
+            relu.run()
+    collector.collect()
+    assert doubles(Device(backend))

@@ -1,0 +1,67 @@
+"""Folding, fusion and the memory plan. No device is needed."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gcompute import expressions as ex
+from gcompute.graph import memory
+from gcompute.graph.builder import Graph
+from gcompute.graph.fusion import optimise
+from gcompute.onnx.network import Network
+from gcompute.packing import FLOAT32
+from gcompute.views import Storage, View, channel_order
+from tests import models
+
+
+def steps(proto, shape, kept=None):
+    network, graph = Network(proto), Graph()
+    names = kept or network.outputs
+    values = network.trace(graph, dict.fromkeys(network.inputs, View.new(shape, FLOAT32, channel_order(4))), names)
+    return optimise(graph.steps, {values[name].storage for name in names})
+
+
+def test_a_classifier_fuses_into_its_producers():
+    fused = steps(models.classifier(), (2, 3, 16, 16))
+    assert [(type(step).__name__, step.label[-1]) for step in fused] == [
+        ("Conv", "swished"),
+        ("Window", "silu"),
+        ("Reduce", "squeezed"),
+        ("Conv", "share"),
+        ("Map", "scaled"),
+        ("Conv", "block"),
+        ("Reduce", "pooled"),
+        ("Conv", "scores"),
+    ]
+    assert len(ex.views(fused[0].tail)) == 1, "the batch norm should leave only a bias"
+
+
+def test_a_value_that_is_asked_for_is_not_fused_away():
+    assert [step.label[-1] for step in steps(models.classifier(), (1, 3, 8, 8), ["normal", "swished"])] == [
+        "normal",
+        "swished",
+    ]
+
+
+def test_a_concat_is_written_in_place():
+    text = (
+        "(float[1, 4, 6, 6] x) => (float[] y) { a = Conv(x, w) b = Conv(x, w) c = Relu(b) y = Concat<axis = 1>(a, c) }"
+    )
+    first, second = steps(models.model(text, w=(8, 4, 1, 1)), (1, 4, 6, 6))
+    assert first.out.storage is second.out.storage and (first.out.offset, second.out.offset) == (0, 8)
+
+
+@given(st.lists(st.tuples(st.integers(1, 1 << 28), st.integers(0, 20), st.integers(1, 8)), max_size=20))
+def test_storages_alive_together_never_overlap(items):
+    alive = {Storage(FLOAT32, size): range(start, start + length) for size, start, length in items}
+    places, sizes = memory.plan(alive)
+    assert all(size <= memory.ARENA_BYTES for size in sizes)
+    for a, (arena, start) in places.items():
+        assert start % 256 == 0 and start + a.nbytes <= sizes[arena]
+        for b, other in places.items():
+            if a is not b and arena == other.arena and set(alive[a]) & set(alive[b]):
+                assert start + a.nbytes <= other.offset or other.offset + b.nbytes <= start
+
+
+def test_a_chain_needs_room_for_two():
+    chain = [Storage(FLOAT32, 1024) for _ in range(10)]
+    assert memory.plan(memory.lifetimes([chain[i : i + 2] for i in range(9)]))[1] == [2 * 4096]

@@ -1,0 +1,73 @@
+"""The built wheel, used away from the checkout; and the manual."""
+
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import onnx
+import pytest
+
+from tests import models
+from tests.harness import python
+from tools import operator_table
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_wheel_works_alone(tmp_path, monkeypatch):
+    source, site = tmp_path / "source", tmp_path / "site"
+    shutil.copytree(
+        ROOT, source, symlinks=True, ignore=shutil.ignore_patterns(".*", "out", "build", "*.egg-info", "__pycache__")
+    )
+    subprocess.run(
+        [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, source], check=True, capture_output=True
+    )
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(site)
+    assert (site / "gcompute" / "py.typed").exists() and list(site.glob("*.dist-info/licenses/LICENSE"))
+    assert {p.name for p in (site / "gcompute" / "shaders").rglob("*")} == {
+        p.name for p in (ROOT / "shaders").rglob("*")
+    }
+
+    monkeypatch.chdir(site)
+    code = """
+        import sys
+        sys.modules.update(dict.fromkeys(["vulkan", "onnx", "onnxruntime", "glfw", "imgui_bundle", "matplotlib", "av"]))
+        from gcompute import cli
+        print(cli.__file__, *(cli.main(line.split()) for line in ("bench depthwise 1 4 8 8", "run net.onnx", "view")))
+    """
+    run = python(code, XDG_CACHE_HOME=str(tmp_path / "cache"))
+    assert run.stdout.split()[-4:] == [str(site / "gcompute" / "cli" / "__init__.py"), "0", "2", "2"], run.stderr
+    assert "'vulkan' extra" in run.stdout and "'onnx' extra" in run.stderr and "'viewer' extra" in run.stderr
+
+
+def test_importing_opens_no_device_and_no_extra():
+    loaded = python("import sys, gcompute; print(*sys.modules)").stdout.split()
+    assert "gcompute" in loaded
+    assert not {"moderngl", "vulkan", "onnx", "glfw", "imgui_bundle", "gcompute.backends.egl"}.intersection(loaded)
+
+
+def test_the_operator_table_is_current():
+    assert operator_table.PATH.read_text() == operator_table.render()
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(models.classifier(), "net.onnx")
+    examples = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    Path("example.py").write_text("\n".join(examples))
+    run = python("import runpy; runpy.run_path('example.py', run_name='__main__')")
+    assert run.returncode == 0, run.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []

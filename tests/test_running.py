@@ -1,0 +1,129 @@
+"""Sequences, `out=`, the profiler, the tuner and the caches."""
+
+import concurrent.futures
+
+import numpy as np
+import pytest
+
+import gcompute as gc
+from gcompute import files, reference
+from tests.harness import values
+
+
+def chain(device):
+    x, conv, mean = device.tensor(values((1, 8, 12, 12))), gc.Conv(), gc.Reduce()
+    out = mean.configure(conv.configure(x, values((8, 8, 3, 3))), "mean", (2, 3))
+    return [conv, mean], out, reference.reduce(reference.conv(x.numpy(), values((8, 8, 3, 3))), "mean", (2, 3))
+
+
+def test_a_sequence_orders_reads_and_writes(device):
+    a, b = device.tensor(np.zeros(5000)), device.empty(5000)
+    steps = [gc.Arithmetic() for _ in range(60)]
+    for i, step in enumerate(steps):
+        step.configure((a, b)[i % 2], "add", 1, out=(b, a)[i % 2])
+    sequence = gc.Sequence([gc.Sequence(steps[:10]), *steps[10:]])
+    sequence.run()
+    sequence.run()
+    assert (a.numpy() == 120).all()
+    steps[0].configure(a, "add", 1001, out=b)
+    sequence.run()
+    assert (a.numpy() == 1180).all()
+
+
+def test_running_compiles_and_allocates_nothing(device, monkeypatch):
+    functions, out, expected = chain(device)
+    sequence = gc.Sequence(functions)
+    with monkeypatch.context() as patch:
+        for method in ("compile", "allocate", "record"):
+            patch.setattr(device._backend, method, None)
+        sequence.run()
+        functions[0].run()
+    assert reference.matches(out.numpy(), expected)
+
+
+def test_misuse_is_named(plain_device, backend):
+    x, relu = plain_device.tensor(np.ones((1, 4, 3, 3))), gc.Activate()
+    for use in (relu.run, relu.tune, lambda: relu.variants, lambda: gc.Sequence([relu])):
+        with pytest.raises(gc.GComputeError, match=r"call configure\(\) first"):
+            use()
+    with pytest.raises(ValueError, match="out is also an input"):
+        relu.configure(x, "relu", out=x)
+    with pytest.raises(ValueError, match="out must have shape"):
+        relu.configure(x, "relu", out=plain_device.empty(x.shape, "float16"))
+    with gc.Device(plain_device.info.backend) as other:
+        foreign, second = other.tensor(np.ones(x.shape)), gc.Activate()
+        with pytest.raises(ValueError, match="y is on another Device"):
+            gc.Arithmetic().configure(x, "add", foreign)
+        with pytest.raises(ValueError, match="out is on another Device"):
+            relu.configure(x, "relu", out=foreign)
+        relu.configure(x, "relu")
+        second.configure(foreign, "relu")
+        with pytest.raises(ValueError, match="all be on one Device"):
+            gc.Sequence([relu, second])
+
+
+def test_the_profile_has_a_row_for_each_function(plain_device):
+    functions, out, expected = chain(plain_device)
+    with plain_device.profile() as report:
+        gc.Sequence(functions).run()
+        functions[0].run()
+    functions[0].run()
+    conv, mean = report
+    assert [(conv.name, conv.runs), (mean.name, mean.runs)] == [("Conv", 2), ("Reduce", 1)]
+    assert conv.flops == 2 * 8 * 8 * 9 * 100 and conv.ms > 0 and conv.gflops > 0 and mean.gbps > 0
+    assert functions[0].variant in str(report) and "GFLOP/s" in str(report)
+    assert reference.matches(out.numpy(), expected)
+
+
+def test_tuning_is_remembered_until_it_is_damaged(plain_device, own_cache, monkeypatch):
+    x = plain_device.tensor(values((64, 9)))
+
+    def configured():
+        function = gc.Reduce()
+        function.configure(x, "sum", 0)
+        return function
+
+    function = configured()
+    default, real = function.variant, gc.program.Program.time
+    with monkeypatch.context() as patch:  # make a variant that is not the default the fastest
+        patch.setattr(gc.program.Program, "time", lambda p: [real(p)[0] + (p.stages[0].variant != "tree_128") * 99])
+        times = function.tune()
+    assert list(times) == function.variants
+    assert default != function.variant == configured().variant == "tree_128"
+    with monkeypatch.context() as patch:
+        patch.setattr(gc.kernels.templates, "version", lambda: "other shaders")
+        assert configured().variant == default
+    for entry in (own_cache / "tuning").iterdir():
+        entry.write_bytes(entry.read_bytes()[:-1])
+    assert configured().variant == default
+
+
+@pytest.mark.parametrize("harm", ["damaged", "unwritable"])
+def test_a_bad_cache_only_costs_time(backend, own_cache, harm):
+    def works():
+        with gc.Device(backend) as device:
+            x, negate = device.tensor([1.0, 2.0]), gc.Activate()
+            out = negate.configure(x, "neg")
+            negate.run()
+            return out.numpy().tolist() == [-1, -2]
+
+    if harm == "unwritable":
+        own_cache.parent.mkdir(exist_ok=True)
+        own_cache.write_text("a file where the folder should be")
+    assert works()
+    entries = [path for path in own_cache.rglob("*") if path.is_file()]
+    assert bool(entries) == (harm == "damaged")
+    for entry in entries:
+        entry.write_bytes(entry.read_bytes()[:40] + b"?" + entry.read_bytes()[41:])
+    assert works()
+
+
+def test_concurrent_writers_never_tear_a_cache_entry(own_cache):
+    def churn(byte):
+        for _ in range(50):
+            files.remember("section", "key", bytes([byte]) * 100_000)
+            assert len(set(files.recall("section", "key"))) == 1
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        list(pool.map(churn, range(4)))
+    assert len(list((own_cache / "section").iterdir())) == 1

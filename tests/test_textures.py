@@ -1,0 +1,85 @@
+"""Between moderngl textures and tensors."""
+
+import numpy as np
+import pytest
+
+import gcompute as gc
+from gcompute.backends import egl, gles
+from tests.harness import python, values
+
+
+@pytest.fixture(scope="module")
+def borrowed():
+    """A device on a context that the test, like an application, owns."""
+    owner = egl.HeadlessContext(gles._usable()[0][0])
+    with owner.current(), gc.Device.from_context() as device:
+        yield device
+    owner.destroy()
+
+
+@pytest.mark.parametrize(("dtype", "components"), [("f1", 4), ("f1", 3), ("f1", 1), ("f2", 4), ("f4", 2)])
+@pytest.mark.parametrize("flip", [False, True])
+def test_there_and_back(borrowed, dtype, components, flip):
+    shape = 5, 7, components
+    pixels = values(shape, "int8").view(np.uint8) if dtype == "f1" else values(shape).astype(dtype)
+    source, target = (
+        borrowed.context.texture((7, 5), components, data, dtype=dtype) for data in (pixels.tobytes(), None)
+    )
+    reader, writer, again = gc.TextureToTensor(), gc.TensorToTexture(), gc.TextureToTensor()
+    x = reader.configure(borrowed, source, flip=flip)
+    assert writer.configure(x, target, flip=flip) is target
+    y = again.configure(borrowed, target)
+    for function in (reader, writer, again):
+        function.run()
+    expected = pixels.transpose(2, 0, 1)[None] / (255 if dtype == "f1" else 1)
+    assert gc.reference.matches(x.numpy(), expected[:, :, :: -1 if flip else 1])
+    assert gc.reference.matches(y.numpy(), expected)
+
+
+def test_one_channel_shows_as_opaque_grey(borrowed):
+    writer = gc.TensorToTexture()
+    texture = writer.configure(borrowed.tensor([[[[-1, 0.2, 9, np.nan]]]]))
+    writer.run()
+    assert list(borrowed.context.framebuffer([texture]).read(components=4)) == [
+        0,
+        0,
+        0,
+        255,
+        51,
+        51,
+        51,
+        255,
+        255,
+        255,
+        255,
+        255,
+        0,
+        0,
+        0,
+        255,
+    ]
+    with pytest.raises(ValueError, match="1 high and 4 wide"):
+        writer.configure(borrowed.empty((1, 3, 2, 2)), texture)
+
+
+def test_another_device_gives_the_context_back(borrowed):
+    x = borrowed.tensor([1.0])
+    with gc.Device("gles") as other:
+        assert other.tensor([2.0]).numpy() == 2
+        with other._backend.active(), pytest.raises(gc.DeviceError, match="not current"):
+            x.numpy()
+    assert x.numpy() == 1
+
+
+def test_an_application_s_own_desktop_context():
+    code = """
+        import moderngl, gcompute as gc
+        context = moderngl.create_context(430, standalone=True, backend="egl")
+        reader, total = gc.TextureToTensor(), gc.Reduce()
+        x = reader.configure(gc.Device.from_context(context), context.texture((2, 2), 4, bytes([255] * 16)))
+        out = total.configure(x, "sum")
+        reader.run(), total.run()
+        print(out.numpy())
+    """
+    run = python(code)
+    assert run.stdout.strip() == "16.0", run.stderr

@@ -1,0 +1,259 @@
+"""The real window under Xvfb, driven by real key and mouse events."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import av
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+
+from gcompute import reference
+from gcompute.cli import main
+from gcompute.pictures import Preprocessing, generated_picture
+from gcompute.viewer.maps import colours
+from gcompute.viewer.session import Session
+from gcompute.viewer.window import Window, glfw
+from tests import models
+from tests.harness import python, values
+
+WEIGHTS = values((6, 3, 1, 1))
+WEIGHTS[1], WEIGHTS[2] = 0, np.nan  # a dead channel and an invalid one
+PICTURE = generated_picture(size=16)
+EXPECTED = reference.conv(np.asarray(PICTURE).transpose(2, 0, 1)[None] / 255, WEIGHTS)[0]
+PLAIN = Preprocessing(mean=[0], std=[1], crop=0)
+
+
+@pytest.fixture(scope="module")
+def display():
+    command = ["Xvfb", "-displayfd", "1", "-screen", "0", "1400x900x24", "-nolisten", "tcp", "-noreset"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DISPLAY", f":{server.stdout.readline().strip()}")
+        patch.delenv("WAYLAND_DISPLAY", raising=False)
+        yield
+        server.terminate()
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = """(float[1, 3, 16, 16] x) => (float[1, 6] scores) {
+        maps = Conv(x, w)  other = Conv(x, finite)  pooled = GlobalAveragePool(other)  scores = Flatten(pooled) }"""
+    proto = models.model(text, w=WEIGHTS, finite=np.nan_to_num(WEIGHTS))
+    proto.graph.node[0].output[0] = "../maps"
+    proto.graph.output.append(onnx.helper.make_tensor_value_info("../maps", 1, (1, 6, 16, 16)))
+    onnx.save(proto, "net.onnx")
+    PICTURE.save("still.png")
+    return tmp_path
+
+
+class App:
+    def __init__(self, window, *files):
+        self.window, self.panels, self.stage = window, window.panels, window.panels.stage
+        self.session = Session(window.device, PLAIN, progress=window.show_progress)
+        self.session.open([Path(name) for name in files])
+        self.id = str(glfw.get_x11_window(window.handle))
+        self.send("windowfocus", self.id, "mousemove", 1390, 890)
+
+    def send(self, *words):
+        subprocess.run(["xdotool", *map(str, words)], check=True)
+        self.settle()
+
+    def settle(self):
+        """Until the events have been dealt with."""
+        for _ in range(5):
+            self.window.turn(self.session, 0.02)
+        while self.window._unsettled:
+            self.window.turn(self.session)
+
+    def keys(self, *keys):
+        for key in keys:
+            self.send("key", key)
+
+    def point(self, x, y, *then):
+        self.send("mousemove", "--window", self.id, int(x), int(y))
+        if then:
+            self.send(*then)
+
+    def place(self, channel, row, column):
+        """Where an element is on the screen."""
+        grid, maps = self.stage.grid, self.session.maps
+        x, y = grid.corner(self.stage.channels.tolist().index(channel))
+        return self.stage.to_screen(
+            (x + grid.cell[0] * (column + 0.5) / maps.width, y + grid.cell[1] * (row + 0.5) / maps.height)
+        )
+
+    def assert_drawn(self, channel, low, high, colour_map="viridis", overlay=0):
+        screen = np.asarray(self.window.screenshot(self.session)).astype(float)
+        for row, column in np.ndindex(12, 12):
+            x, y = self.place(channel, row + 3, column + 3)
+            level = round((EXPECTED[channel, row + 3, column + 3] - low) / (high - low) * 255)
+            expected = colours(colour_map)[level] * (1 - overlay) + np.asarray(PICTURE)[row + 3, column + 3] * overlay
+            assert np.abs(screen[int(y), int(x)] - expected).max() <= 4
+
+
+@pytest.fixture
+def window(display):
+    with Window((1280, 720)) as window:
+        yield window
+
+
+@pytest.fixture
+def app(folder, window):
+    return App(window, "net.onnx", "still.png")
+
+
+def test_the_colours_are_the_reference_values(app):
+    app.assert_drawn(3, EXPECTED[3].min(), EXPECTED[3].max())
+    app.keys("n")
+    app.assert_drawn(4, np.nanmin(EXPECTED), np.nanmax(EXPECTED))
+    app.keys("c", "c", "c", "o")
+    peak = np.nanmax(np.abs(EXPECTED))
+    app.assert_drawn(5, -peak, peak, "coolwarm", overlay=0.45)
+    app.keys("o")
+    assert app.window.screenshot(app.session).getpixel(tuple(map(int, app.place(2, 8, 8)))) == (255, 0, 255)
+    assert np.flatnonzero(app.session.maps.dead).tolist() == [1] and np.flatnonzero(
+        app.session.maps.invalid
+    ).tolist() == [2]
+    assert app.session.runs == 1
+
+
+def test_pointing_enlarging_zooming_and_panning(app):
+    app.point(*app.place(4, 5, 9))
+    assert app.stage.hovered == (4, 5, 9, pytest.approx(EXPECTED[4, 5, 9], abs=1e-5))
+    app.send("click", 1)
+    assert (app.session.enlarged, app.session.channel) == (True, 4)
+    x, y = app.place(4, 8, 8)
+    app.point(x, y, "click", "--repeat", 3, "--delay", 20, 4)
+    assert app.stage.zoom == pytest.approx(1.25**3) and app.stage.hovered[:3] == (4, 8, 8)
+    before = app.place(4, 8, 8)
+    app.send("mousedown", 1)
+    app.point(x + 60, y - 40, "mouseup", 1)
+    assert np.subtract(app.place(4, 8, 8), before) == pytest.approx((60, -40), abs=1) and app.session.enlarged
+    app.point(5, 5, "key", "0")
+    app.keys("Right")
+    app.assert_drawn(5, EXPECTED[5].min(), EXPECTED[5].max())
+    app.keys("Up")
+    assert app.session.channel == 5 - app.stage.columns
+    app.keys("Escape", "s")
+    assert app.stage.channels.tolist() == np.argsort(-np.nan_to_num(EXPECTED).mean((1, 2)), kind="stable").tolist()
+    assert app.session.runs == 1
+
+
+def test_choosing_and_searching_layers(app):
+    app.keys("Next")
+    assert app.session.maps.layer.name == "other"
+    app.keys("slash", "p", "o", "o", "l", "Return")
+    assert app.panels.search == "pool" and app.panels.matches(app.session) == [2]
+    assert not app.session.overlay and not list(Path().glob("other*")), "typing must not press shortcuts"
+    app.point(80, 92, "click", 1)
+    assert app.session.maps.layer.name == "pooled"
+    assert app.session.outcome.predictions[0][0] == f"class {np.nan_to_num(EXPECTED).mean((1, 2)).argmax()}"
+
+
+def test_saving_help_and_quitting(app):
+    app.keys("y", "y", "p", "Right", "y", "h")
+    assert reference.matches(np.load("maps.npy")[0], EXPECTED) and Path("maps-2.npy").exists()
+    assert reference.matches(np.load("maps-channel-0.npy"), EXPECTED[0])
+    assert Image.open("maps.png").size == app.stage.canvas.texture.size
+    assert app.panels.helping
+    app.keys("Escape", "q")
+    assert not app.panels.helping and app.panels.quitting
+
+
+def test_an_idle_window_draws_nothing(app):
+    frames = app.window.frames
+    for _ in range(5):
+        app.window.turn(app.session, 0.02)
+    assert app.window.frames == frames
+
+
+def test_dropped_files(app):
+    for name in ("bad.onnx", "bad.png", "bad.mp4"):
+        Path(name).write_text("nonsense")
+        app.window.drop([name])
+        app.settle()
+        assert name in app.session.message and app.session.failed
+    app.keys("Escape")
+    app.assert_drawn(3, EXPECTED[3].min(), EXPECTED[3].max())
+
+    os.mkdir("album")
+    for i in range(2):
+        Image.new("RGB", (8, 8), (255 * i,) * 3).save(f"album/{i}.png")
+    onnx.save(models.classifier(), "second.onnx")
+    app.window.drop(["album", "second.onnx"])
+    app.settle()
+    app.keys("period")
+    assert (app.session.subject.name, app.session.outcome.seen.getpixel((0, 0))) == ("second.onnx", (255, 255, 255))
+
+
+def test_a_video_plays_pauses_and_steps(folder, window):
+    with av.open("clip.mkv", "w") as container:
+        stream = container.add_stream("ffv1", 50, width=16, height=16, pix_fmt="bgr0")
+        for i in range(5):
+            container.mux(stream.encode(av.VideoFrame.from_image(Image.new("RGB", (16, 16), (10 * i, 0, 0)))))
+        container.mux(stream.encode())
+    app = App(window, "net.onnx", "clip.mkv")
+    while app.session.frame < 6:
+        app.settle()
+    app.keys("space")
+    app.settle()
+    frame = app.session.frame
+    for key, step in (("period", 1), ("comma", 0), ("comma", -1)):
+        app.keys(key)
+        assert app.session.outcome.seen.getpixel((0, 0))[0] == 10 * ((frame + step) % 5)
+
+
+def test_the_built_in_network_and_its_controls(window):
+    app = App(window)
+    assert app.session.runs > 1
+    app.keys("space")
+    app.point(1110, 343, "click", 1)  # the stride
+    app.point(1110, 396, "click", 1)
+    assert app.session.subject.settings.stride == 2
+    app.session.adjust(filter="spots", dilation=2, border="wrap", reduction="argmax", dtype="float16")
+    app.keys("Next", "Next")
+    network = app.session.subject._network
+    x = network.input.numpy()
+    for step in network.steps:
+        expected, x = step.plain(x), step.output.numpy()
+        assert reference.matches(x, expected)
+    app.point(*app.place(0, 20, 30))
+    assert app.stage.hovered == (0, 20, 30, x[0, 0, 20, 30])
+
+
+def test_resizing_and_high_dpi(app, monkeypatch):
+    app.send("windowsize", app.id, 1001, 803)
+    assert app.window.screenshot(app.session).size == (1001, 803)
+    app.assert_drawn(3, EXPECTED[3].min(), EXPECTED[3].max())
+    top = app.stage.to_screen((0, 0))[1]
+    monkeypatch.setattr(glfw, "get_window_content_scale", lambda handle: (2.0, 2.0))
+    app.keys("Right")
+    assert app.stage.to_screen((0, 0))[1] > 1.8 * top
+    app.assert_drawn(0, EXPECTED[0].min(), EXPECTED[0].max())
+
+
+def test_maps_larger_than_a_binding(folder, window, monkeypatch):
+    monkeypatch.setattr("gcompute.viewer.canvas.binding_room", lambda device: 4096)
+    app = App(window, "net.onnx", "still.png")
+    app.keys(*["Right"] * 4)
+    app.assert_drawn(3, EXPECTED[3].min(), EXPECTED[3].max())
+
+
+def test_screenshot(folder, display):
+    assert main(["view", "net.onnx", "still.png", "--screenshot", "shot.png", "--window", "900x600"]) == 0
+    shot = Image.open("shot.png")
+    assert shot.size == (900, 600) and (255, 0, 255) in {colour for _, colour in shot.getcolors(1 << 20)}
+
+
+def test_without_a_display(folder):
+    def view(*arguments):
+        code = "import sys; from gcompute.cli import main; sys.exit(main(['view', *sys.argv[1:]]))"
+        return python(code, *arguments, DISPLAY="", WAYLAND_DISPLAY="", XDG_RUNTIME_DIR="")
+
+    refused = view()
+    assert refused.returncode == 2 and "--export" in refused.stderr and "Traceback" not in refused.stderr
+    assert view("net.onnx", "still.png", "--export", "sheets").returncode == 0
+    assert sorted(os.listdir("sheets")) == ["000-input.png", "001-maps.png", "002-other.png", "003-pooled.png"]
