@@ -15,7 +15,7 @@ void work(int item) {
     // Output channel k reads input channel k / multiplier. All four lie in one texel.
     ivec4 lane = min(4 * t + LANES, y_last) / multiplier;
     int x_start = x_base + (lane.x >> 2);
-    lane &= 3;
+    bvec4 odd = bvec4(lane & 1), upper = bvec4(lane & 2);
     % else
     int x_start = x_base + t;
     % endif
@@ -41,7 +41,7 @@ void work(int item) {
         % for position, uses in reads
         value = x_texel(x_start{% for offset in position %} + at_{{ loop.index0 }}_{{ offset }}{% endfor %});
         % if multiplied
-        value = {{ type }}(value[lane.x], value[lane.y], value[lane.z], value[lane.w]);
+        value = mix(mix(value.xxxx, value.yyyy, odd), mix(value.zzzz, value.wwww, odd), upper);
         % endif
         % if padded
         value = {% for a in padded %}{{ " && " if not loop.first }}in_{{ a }}_{{ position[a] }}{% endfor %} ? value : {{ type }}(identity);

@@ -16,7 +16,7 @@ from tests.harness import check, default_only, values
 def test_every_variant_with_everything_fused(device, dtype):
     x, w = values((2, 13, 11, 9), dtype), values((22, 13, 3, 3), dtype)
     add = values((2, 22, 11, 10), dtype)
-    check(device, Conv, x, w, values((22,)), padding=[(1, 1), (2, 1)], add=add, activation="relu6", tensors=["add"])
+    check(device, Conv, x, w, values((22,)), padding=[(1, 1), (2, 1)], add=add, activation="relu", tensors=["add"])
 
 
 @pytest.mark.parametrize(
@@ -94,6 +94,11 @@ def test_requantising_is_exact(device):
     assert result.dtype == np.int8
     assert result[0, 0, 128:134].tolist() == [0, 0, 1, 2, 2, 2]
     assert result[0, 5, 127:130].tolist() == [1, 2, 2]
+
+
+def test_large_sums_under_a_bounded_activation(plain_device):
+    x, w = values((1, 1024, 16, 16)), values((32, 1024, 3, 3))
+    check(plain_device, Conv, x, w, activation="relu6", variants=lambda names: [n for n in names if "winograd" in n])
 
 
 def test_int8_extremes_stay_exact_in_winograd(plain_device):

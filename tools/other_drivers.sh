@@ -15,8 +15,10 @@ for driver in ${@:-softpipe swiftshader mesa26}; do
       VK_ICD_FILENAMES=/usr/lib/chromium/vk_swiftshader_icd.json GCOMPUTE_TEST_DEVICES=vulkan "${suite[@]}" || status=1 ;;
     mesa26)  # has cooperative matrices; conda-forge's build has no OpenGL ES
       prefix=$PWD/.venv-mesa26
-      [ -d "$prefix" ] || micromamba create -q -y -p "$prefix" -c conda-forge 'mesa-lavapipe=26' 'glslang>=16'
+      [ -d "$prefix" ] || micromamba create -q -y -p "$prefix" -c conda-forge 'mesa-lavapipe=26' 'glslang>=16' \
+        'vulkan-validation-layers>=1.4'
       VK_ICD_FILENAMES=$(echo "$prefix"/share/vulkan/icd.d/lvp_icd.*.json) PATH=$prefix/bin:$PATH \
+        VK_LAYER_PATH=$prefix/share/vulkan/explicit_layer.d LD_LIBRARY_PATH=$prefix/lib \
         GCOMPUTE_TEST_DEVICES=vulkan GCOMPUTE_TEST_MATRICES=1 "${suite[@]}" || status=1 ;;
     *) echo "unknown driver $driver: choose from softpipe, swiftshader and mesa26"; exit 2 ;;
   esac

@@ -20,9 +20,9 @@ def default(problem: Conv, device: DeviceInfo) -> Variant:
         return _software(problem, device)
     matrices = device.kind == "discrete" and not Matrix().refusal(problem, device)
     if not matrices and min(problem.terms, problem.out.shape[-1]) >= 64 and problem.terms <= _WINOGRAD_CHANNELS:
-        winograd = Winograd(4 if problem.pixels >= 18 * 18 else 2)
-        if problem.pixels >= 32 and not winograd.refusal(problem, device):
-            return winograd
+        for winograd, least_pixels in ((Winograd(4), 18 * 18), (Winograd(2), 32)):
+            if problem.pixels >= least_pixels and not winograd.refusal(problem, device):
+                return winograd
     busy = BUSY_THREADS[device.kind]
     if 4 * blocks(problem, 4, 2) <= busy and not SplitSum().refusal(problem, device):
         return SplitSum()

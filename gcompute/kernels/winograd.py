@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gcompute.backends.base import DeviceInfo
-from gcompute.expressions import Result
+from gcompute.expressions import Expr, Op, Result, nodes
 from gcompute.geometry import Shape, Slide, ceil_div, round_up
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.problems import Conv, Problem, working_dtype
 from gcompute.kernels.rules import Rule
 from gcompute.kernels.variant import GROUP, SOFTWARE_GROUP, SOFTWARE_LANES, Variant, binding_room, texels
-from gcompute.packing import transfer
+from gcompute.packing import FLOAT32, transfer
 from gcompute.views import Storage, View
 
 Rows = tuple[Shape, ...]
@@ -62,6 +62,18 @@ _TRANSFORMS = {
 }
 
 
+def _saturates(tail: Expr) -> bool:
+    """Whether results stay small however large the sums are."""
+    while isinstance(tail, Op):
+        if tail.name in ("tanh", "sigmoid", "hardsigmoid", "erf") or (tail.name == "clip" and tail.args[2] != math.inf):
+            return True
+        fed = [arg for arg in tail.args if Result.FLOAT in nodes(arg)]
+        if len(fed) != 1:  # as in x * sigmoid(x)
+            return False
+        tail = fed[0]
+    return False
+
+
 def _sketch(shape: Shape, dtype: np.dtype) -> View:
     """A view laid out like `View.new`'s, at any size: a scratch that is too large is only ever measured."""
     padded = (*shape[:-1], round_up(shape[-1], 4))
@@ -97,6 +109,8 @@ class Winograd(Variant):
             return f"it needs a window of {window}, with stride and dilation 1, on one of the last two axes"
         if not problem.w.is_constant:
             return "it needs constant weights"
+        if self.tile > 2 and problem.out.dtype == FLOAT32 and _saturates(problem.tail):
+            return "its rounding error grows with the sums, which float32 shows once an activation bounds them"
         if shift := self._shift(problem):
             sizes = np.abs(problem.w.unbroadcast().array(), dtype=np.int16)
             if 128 * int(sizes.sum((*problem.slides, -2)).max()) >= 2 ** (31 - shift):

@@ -125,6 +125,6 @@ def _describe(handle: Any, index: int) -> Adapter | None:
     )
     version = f"Vulkan {vk.VK_VERSION_MAJOR(properties.apiVersion)}.{vk.VK_VERSION_MINOR(properties.apiVersion)}"
     kind = _KINDS.get(properties.deviceType, "integrated")
-    info = DeviceInfo("vulkan", index, properties.deviceName, f"{version} {driver}", kind, limits)
+    info = DeviceInfo("vulkan", index, properties.deviceName, f"{version} {driver}".strip(), kind, limits)
     tick, bits = native.timestampPeriod * 1e-9, families[computing[0]].timestampValidBits
     return Adapter(handle, info, computing[0], tick, bits, f"{info} {bytes(properties.pipelineCacheUUID).hex()}")

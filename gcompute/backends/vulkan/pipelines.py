@@ -15,6 +15,7 @@ _UNIFORM = vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER
 _STORAGE = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
 _TEXEL = vk.VK_DESCRIPTOR_TYPE_UNIFORM_TEXEL_BUFFER
 _WORD_FORMATS = {4: vk.VK_FORMAT_R32_UINT, 8: vk.VK_FORMAT_R32G32_UINT, 16: vk.VK_FORMAT_R32G32B32A32_UINT}
+_FULL_SUBGROUPS = 0x2  # VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT, which the package lacks
 _COMPUTE = vk.VK_SHADER_STAGE_COMPUTE_BIT
 
 
@@ -50,7 +51,7 @@ def build(device: Any, shader: Shader, cache_id: str) -> tuple[Compiled, ExitSta
         module = create(device, "ShaderModule", new.ShaderModuleCreateInfo(codeSize=len(code), pCode=code), temporary)
         initial = {"initialDataSize": len(stored), "pInitialData": vk.ffi.from_buffer(stored)} if stored else {}
         cache = create(device, "PipelineCache", new.PipelineCacheCreateInfo(**initial), temporary)
-        flags = vk.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT if shader.full_subgroups else 0
+        flags = _FULL_SUBGROUPS if shader.full_subgroups else 0
         stage = new.PipelineShaderStageCreateInfo(flags=flags, stage=_COMPUTE, module=module, pName="main")
         description = new.ComputePipelineCreateInfo(stage=stage, layout=layout)
         pipeline = vk.vkCreateComputePipelines(device, cache, 1, [description], None)[0]
