@@ -115,6 +115,8 @@ def read_labels(path: str | os.PathLike[str]) -> list[str]:
         raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8 ({error})") from error
     if "\0" in text:
         raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8 (it holds NUL characters)")
+    if not text.strip():
+        raise ValueError(f"{path} is empty; it should have one class name a line")
     return [line.strip() for line in text.rstrip().split("\n")]
 
 

@@ -16,6 +16,7 @@ from gcompute.tensor import Tensor
 from gcompute.views import Storage, View
 
 Progress = Callable[[int, int], None]  # told how many new shaders are ready, of how many
+_TEXELS = {"float16": "rgba16f", "bfloat16": "rg32ui", "int8": "r32ui"}  # as shaders/common/operands.glsl reads them
 _SPARE_PIPELINES = 128  # kept compiled whether or not they are in use
 
 
@@ -90,7 +91,7 @@ class Memory:
 
     def binding(self, bound: Range) -> Binding:
         block, offset = self._homes[bound.storage]
-        return Binding(block, offset + bound.offset, bound.nbytes, 4 * bound.storage.dtype.itemsize)
+        return Binding(block, offset + bound.offset, bound.nbytes, _TEXELS.get(bound.storage.dtype.name, "rgba32ui"))
 
     def tensor(self, view: View) -> Tensor:
         arena, offset = self._homes[view.storage]

@@ -14,7 +14,7 @@ from gcompute.cli import main
 from gcompute.onnx.operators import OPERATORS
 from gcompute.pictures import generated_picture
 from tests import models
-from tests.harness import values
+from tests.harness import python, values
 
 
 @pytest.fixture
@@ -83,6 +83,12 @@ def test_run_on_a_picture(folder, command):
     output = command("run net.onnx photo.jpg --labels labels.txt --size 32 --top 3 --profile --check")
     assert output.count("[bold]kind") == 3
     assert "Conv+Sigmoid+Mul" in output and "Every layer is within 0.001" in output
+
+
+def test_names_that_the_terminal_cannot_show(folder):
+    Path("labels.txt").write_text("café\x1b[2J\n" * 10, "utf-8")
+    code = "from gcompute.cli import main; main('run net.onnx x.npy --labels labels.txt'.split())"
+    assert "caf\\xe9\\x1b[2J" in python(code, PYTHONIOENCODING="ascii").stdout
 
 
 def test_run_saves_its_outputs(folder, command):

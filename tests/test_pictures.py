@@ -76,6 +76,12 @@ def test_labels_in_another_encoding_are_named(tmp_path, encoding):
         read_labels(tmp_path / "labels.txt")
 
 
+def test_an_empty_label_file_is_named(tmp_path):
+    (tmp_path / "labels.txt").write_text("\n")
+    with pytest.raises(ValueError, match=r"labels\.txt is empty"):
+        read_labels(tmp_path / "labels.txt")
+
+
 def test_top_classes():
     assert top_classes(np.array([[0.25, 0.75]]), ["a", "b"]) == [("b", 0.75), ("a", 0.25)]
     assert top_classes(np.log([1, 3]), None, 1) == [("class 1", pytest.approx(0.75))]

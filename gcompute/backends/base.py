@@ -90,7 +90,7 @@ class Binding(NamedTuple):
     block: Block
     offset: int
     nbytes: int
-    texel_bytes: int
+    texel: str  # how a texel buffer sees it: "r32ui", "rg32ui", "rgba32ui" or "rgba16f"
 
 
 class Dispatch(NamedTuple):

@@ -31,7 +31,7 @@ _RENDERER, _VERSION, _TEXTURE0, _TEXTURE_BUFFER, _COPY_BUFFER = 0x1F01, 0x1F02, 
 _OUT_OF_MEMORY, _CONTEXT_LOST = 0x505, 0x507
 _MAP_READ, _MAP_REPLACE = 0x1, 0x2 | 0x4
 _BARRIER = 0x8 | 0x80 | 0x200 | 0x2000  # texture fetches, pixel buffers, buffer maps and storage buffers
-_WORD_FORMATS = {4: 0x8236, 8: 0x823C, 16: 0x8D70}  # R32UI, RG32UI and RGBA32UI, by bytes a texel
+_FORMATS = {"r32ui": 0x8236, "rg32ui": 0x823C, "rgba32ui": 0x8D70, "rgba16f": 0x881A}
 _MAX_BLOCKS, _MAX_BINDINGS, _MAX_BLOCK_SIZE = 0x90DB, 0x90DD, 0x90DE
 _MAX_INVOCATIONS, _MAX_SHARED, _MAX_TEXELS, _MAX_GROUP_SIZE = 0x90EB, 0x8262, 0x8C2B, 0x91BF
 _SOFTWARE = re.compile("llvmpipe|softpipe|swiftshader|software|basic render", re.IGNORECASE)
@@ -183,12 +183,12 @@ class GlesBackend(Backend):
         barrier, unused = partial(self.context.memory_barrier, _BARRIER), iter(textures)
         for dispatch, offset, wait in zip(dispatches, offsets, barriers(dispatches), strict=True):
             calls += [barrier] * wait
-            for slot, ((block, start, nbytes, texel_bytes), access) in enumerate(dispatch.operands()):
+            for slot, ((block, start, nbytes, texel), access) in enumerate(dispatch.operands()):
                 start += block.offset
                 if access == "fetch":
                     bind = partial(gl.bind_texture, _TEXTURE_BUFFER, next(unused))
                     bind()
-                    gl.texture_range(_TEXTURE_BUFFER, _WORD_FORMATS[texel_bytes], block.buffer.glo, start, nbytes)
+                    gl.texture_range(_TEXTURE_BUFFER, _FORMATS[texel], block.buffer.glo, start, nbytes)
                     calls += [partial(gl.active_texture, _TEXTURE0 + slot), bind]
                 else:
                     calls.append(partial(block.buffer.bind_to_storage_buffer, slot, offset=start, size=nbytes))

@@ -1,6 +1,7 @@
 """The `gcompute` command."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -12,6 +13,8 @@ from gcompute.tables import printable
 
 def guarded(command: Callable[[], int]) -> int:
     """A command's exit status. A user's mistake is a message, not a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # class names need not fit the terminal's encoding
     try:
         return command()
     except BrokenPipeError:

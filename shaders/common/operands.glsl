@@ -1,25 +1,10 @@
-{# Tensor access, for every dtype. A texel is four elements; floats are computed as vec4, integers as ivec4. #}
+{# Tensor access, for every dtype. A texel is four elements; floats are computed as vec4, integers as ivec4.
+   The 16-bit conversions are in ops.glsl. #}
 % import "common/macros.glsl" as m
 vec4 from_float32(uvec4 words) { return uintBitsToFloat(words); }
 uvec4 to_float32(vec4 v) { return floatBitsToUint(v); }
 ivec4 from_int32(uvec4 words) { return ivec4(words); }
 uvec4 to_int32(ivec4 v) { return uvec4(v); }
-
-% if "float16" in dtypes
-vec4 from_float16(uvec2 words) { return vec4(unpackHalf2x16(words.x), unpackHalf2x16(words.y)); }
-uvec2 to_float16(vec4 v) {
-    v = round_float16(v);
-    return uvec2(packHalf2x16(v.xy), packHalf2x16(v.zw));
-}
-% endif
-
-% if "bfloat16" in dtypes
-vec4 from_bfloat16(uvec2 words) { return uintBitsToFloat((words.xxyy << uvec4(16, 0, 16, 0)) & 0xFFFF0000u); }
-uvec2 to_bfloat16(vec4 v) {
-    uvec4 bits = floatBitsToUint(round_bfloat16(v));
-    return bits.xz >> 16 | (bits.yw & 0xFFFF0000u);
-}
-% endif
 
 % if "int8" in dtypes
 ivec4 from_int8(uint word) { return ivec4(uvec4(word) << uvec4(24, 16, 8, 0)) >> 24; }
@@ -35,8 +20,11 @@ uint to_int8(ivec4 v) {
 % set native = native_half and dtype == "float16"
 
 % if operand.access == "fetch"
-layout(binding = {{ operand.binding }}) uniform highp {{ "utextureBuffer" if vulkan else "usamplerBuffer" }} {{ name }}_data;
-{{ type }} {{ name }}_texel(int i) { return from_{{ dtype }}(texelFetch({{ name }}_data, i).{{ swizzle }}); }
+% set half = dtype == "float16"
+layout(binding = {{ operand.binding }}) uniform highp {{ "u" if not half }}{{ "textureBuffer" if vulkan else "samplerBuffer" }} {{ name }}_data;
+{{ type }} {{ name }}_texel(int i) {
+    return {{ "vec4" if half else "from_" ~ dtype }}(texelFetch({{ name }}_data, i){{ "." ~ swizzle if not half }});
+}
 % elif name == "peaks"
 layout(std430, binding = {{ operand.binding }}) coherent buffer peaks_buffer { uint peaks_data[]; };
 % elif operand.access
@@ -47,7 +35,7 @@ buffer {{ name }}_buffer { {{ "f16vec4" if native else words }} {{ name }}_data[
 % endif
 % if operand.access == "write"
 void {{ name }}_store(int i, {{ type }} v) {
-    {{ name }}_data[i] = {{ "f16vec4(round_float16(v))" if native else "to_" ~ dtype ~ "(v)" }};
+    {{ name }}_data[i] = {{ "f16vec4(from_float16(to_float16(v)))" if native else "to_" ~ dtype ~ "(v)" }};
 }
 % endif
 % endif

@@ -15,17 +15,21 @@ vec4 with_sign(vec4 size, vec4 x) {
 }
 
 % if "float16" in dtypes or "bfloat16" in dtypes or "round_float16" in ops or "round_bfloat16" in ops
-// To nearest even, clearing the low `drop` bits. The hardware's own conversions may truncate.
-vec4 round_bits(vec4 x, int drop) {
-    uvec4 bits = floatBitsToUint(x);
-    return uintBitsToFloat((bits + ((1u << (drop - 1)) - 1u) + (bits >> drop & 1u)) >> drop << drop);
+// 16-bit floats are made by hand, to nearest even: packHalf2x16 may truncate, and may spoil infinities.
+uvec4 shift_rounding(uvec4 bits, int by) { return (bits + ((1u << (by - 1)) - 1u) + (bits >> by & 1u)) >> by; }
+uvec2 in_pairs(uvec4 halves) { return halves.xz | halves.yw << 16; }
+
+uvec2 to_float16(vec4 v) {
+    uvec4 bits = floatBitsToUint(v), size = bits & 0x7FFFFFFFu;
+    uvec4 normal = min(shift_rounding(size - (112u << 23), 13), 0x7C00u);
+    uvec4 subnormal = uvec4(ivec4(roundEven(uintBitsToFloat(size) * 16777216.0)));
+    uvec4 finite = mix(normal, subnormal, lessThan(size, uvec4(113u << 23)));
+    return in_pairs(mix(finite, uvec4(0x7E00u), is_nan(v)) | (bits >> 16 & 0x8000u));
 }
-vec4 round_bfloat16(vec4 x) { return mix(round_bits(x, 16), NAN, is_nan(x)); }
-vec4 round_float16(vec4 x) {
-    vec4 subnormal = roundEven(x * 16777216.0) * (1.0 / 16777216.0);
-    vec4 near = mix(round_bits(x, 13), subnormal, lessThan(abs(x), vec4(1.0 / 16384.0)));
-    return mix(mix(near, with_sign(INFINITY, x), greaterThanEqual(abs(x), vec4(65520.0))), NAN, is_nan(x));
-}
+vec4 from_float16(uvec2 words) { return vec4(unpackHalf2x16(words.x), unpackHalf2x16(words.y)); }
+
+uvec2 to_bfloat16(vec4 v) { return in_pairs(mix(shift_rounding(floatBitsToUint(v), 16), uvec4(0x7FC0u), is_nan(v))); }
+vec4 from_bfloat16(uvec2 words) { return uintBitsToFloat((words.xxyy << uvec4(16, 0, 16, 0)) & 0xFFFF0000u); }
 % endif
 
 {% macro define(name, arguments="x", types=["vec4"]) %}
@@ -56,8 +60,8 @@ vec4 round_float16(vec4 x) {
 {% call define("square", "x", both) %}return x * x;{% endcall %}
 {% call define("reciprocal") %}return 1.0 / x;{% endcall %}
 {% call define("sqrt") %}return mix(sqrt(x), NAN, lessThan(x, ZERO));{% endcall %}
-{% call define("round_float16") %}return round_float16(x);{% endcall %}
-{% call define("round_bfloat16") %}return round_bfloat16(x);{% endcall %}
+{% call define("round_float16") %}return from_float16(to_float16(x));{% endcall %}
+{% call define("round_bfloat16") %}return from_bfloat16(to_bfloat16(x));{% endcall %}
 {% call define("is_zero") %}return vec4(equal(floatBitsToUint(x) << 1, uvec4(0)));{% endcall %}
 {% call define("finite_or", "x other") %}
     return mix(other, x, lessThan(floatBitsToUint(abs(x)), uvec4(INFINITY_BITS)));

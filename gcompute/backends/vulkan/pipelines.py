@@ -14,7 +14,12 @@ from gcompute.backends.vulkan.structs import Structs
 _UNIFORM = vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER
 _STORAGE = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
 _TEXEL = vk.VK_DESCRIPTOR_TYPE_UNIFORM_TEXEL_BUFFER
-_WORD_FORMATS = {4: vk.VK_FORMAT_R32_UINT, 8: vk.VK_FORMAT_R32G32_UINT, 16: vk.VK_FORMAT_R32G32B32A32_UINT}
+_FORMATS = {
+    "r32ui": vk.VK_FORMAT_R32_UINT,
+    "rg32ui": vk.VK_FORMAT_R32G32_UINT,
+    "rgba32ui": vk.VK_FORMAT_R32G32B32A32_UINT,
+    "rgba16f": vk.VK_FORMAT_R16G16B16A16_SFLOAT,
+}
 _FULL_SUBGROUPS = 0x2  # VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT, which the package lacks
 _COMPUTE = vk.VK_SHADER_STAGE_COMPUTE_BIT
 
@@ -81,12 +86,12 @@ def descriptor_sets(
     sets = vk.vkAllocateDescriptorSets(device, new.DescriptorSetAllocateInfo(descriptorPool=pool, pSetLayouts=layouts))
     writes = []
     for dispatch, target, offset in zip(dispatches, sets, offsets, strict=True):
-        ranges = [*dispatch.bindings, (parameters, offset, len(dispatch.parameters), 0)]
+        ranges = [*dispatch.bindings, (parameters, offset, len(dispatch.parameters), "")]
         for slot, kind in enumerate(_descriptor_types(dispatch.pipeline.shader)):
-            block, start, nbytes, texel_bytes = ranges[slot]
+            block, start, nbytes, texel = ranges[slot]
             where = {"buffer": block.buffer.handle, "offset": block.offset + start, "range": nbytes}
             if kind == _TEXEL:
-                description = new.BufferViewCreateInfo(format=_WORD_FORMATS[texel_bytes], **where)
+                description = new.BufferViewCreateInfo(format=_FORMATS[texel], **where)
                 content = {"pTexelBufferView": [create(device, "BufferView", description, undo)]}
             else:
                 content = {"pBufferInfo": [new.DescriptorBufferInfo(**where)]}
