@@ -9,7 +9,7 @@ from gcompute.backends.base import DeviceInfo
 from gcompute.errors import UnsupportedError
 from gcompute.expressions import Op
 from gcompute.geometry import Shape, round_up
-from gcompute.kernels.problems import Conv, Map, Problem, Reduce, Take, Window, working_dtype
+from gcompute.kernels.problems import Conv, Gather, Map, Problem, Reduce, Take, Window, working_dtype
 from gcompute.kernels.variant import Variant, binding_room, texels
 from gcompute.views import View
 
@@ -20,7 +20,8 @@ MOST_WORK = {"integrated": 2**29, "discrete": 2**36, "software": 2**34}
 
 def fit(problem: Problem, variant: Variant, device: DeviceInfo) -> Sequence[Problem]:
     """Problems that together do this one, each nearer to fitting; none if it fits already."""
-    if len(problem.reads) + 1 + bool(problem.out.storage.peak) > device.limits.storage_buffers:
+    others = 1 + bool(problem.out.storage.peak) + isinstance(problem, Gather)  # the output, its peak, and tables
+    if len(problem.reads) + others > device.limits.storage_buffers:
         return _with_fewer_operands(problem, device.limits.storage_buffers - 1)
     if (excess := _excess(problem, variant, device)) > 1:
         axes = sorted(range(problem.rank), key=lambda a: -abs(problem.out.strides[a]))

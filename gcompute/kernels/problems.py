@@ -66,7 +66,8 @@ class Problem:
 
     @cached_property
     def reads(self) -> list[View]:
-        return [view for view in ex.views(*self.sources, self.tail) if not view.storage.counting]
+        """The operands in memory. One that two expressions use is listed, and bound, twice."""
+        return [view for root in (*self.sources, self.tail) for view in ex.views(root) if not view.storage.counting]
 
     @property
     def result(self) -> Result:
