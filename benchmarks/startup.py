@@ -1,5 +1,6 @@
 """MobileNetV2 from file to first result, in a new process, with cold and with warm caches."""
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import tempfile
 from argparse import Namespace
 
+import gcompute
 from benchmarks.common import columns, model_stem, show
 from gcompute import Device
 
@@ -44,6 +46,7 @@ def _time(parts: dict[str, str], device: str, cache: str) -> list[float]:
 
 
 def run(devices: list[Device], options: Namespace) -> None:
+    compileall.compile_dir(os.path.dirname(gcompute.__file__), quiet=1)  # as installing does
     contenders = {"ncnn": _THEIRS} | {f"{d.info.backend}:{d.info.index}": _OURS for d in devices}
     times: dict[tuple[str, str], list[list[float]]] = {}
     for _ in range(3):

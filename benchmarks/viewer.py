@@ -13,6 +13,7 @@ from gcompute.viewer.session import Session
 from gcompute.viewer.window import Window, glfw
 
 _SECONDS = 3
+_KEYS = "Left", "Right", "Next", "Prior"  # a script that is cut short may leave one down
 _BROWSING = {
     "moving the cursor": "mousemove_relative 7 5 sleep 0.01 mousemove_relative -- -7 -5",
     "zooming": "click --repeat 6 --delay 10 4 click --repeat 6 --delay 10 5",
@@ -25,7 +26,7 @@ _BROWSING = {
 def _measure(window: Window, session: Session, script: str) -> list[float]:
     session.enlarged = False
     x, y = glfw.get_window_pos(window.handle)
-    subprocess.run(["xdotool", "mousemove", str(x + 700), str(y + 340)], check=True)
+    subprocess.run(["xdotool", "mousemove", str(x + 700), str(y + 340), "keyup", *_KEYS], check=True)
     for _ in range(80):  # let earlier events drain
         window.turn(session, 0.01)
     with subprocess.Popen(["xdotool", *f"{script} sleep 0.01 ".split() * 400]) as events:
