@@ -63,7 +63,15 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     onnx.save(models.classifier(), "net.onnx")
     examples = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     Path("example.py").write_text("\n".join(examples))
-    run = python("import runpy; runpy.run_path('example.py', run_name='__main__')")
+    shutil.copytree(ROOT / "shaders", "shaders")
+    for source, name in re.findall(r"```glsl\n(\{# (shaders/[\w.]+).*?)```", page.read_text(), re.DOTALL):
+        Path(name).write_text(source)
+    code = """
+        import pathlib, runpy, gcompute.kernels.templates
+        gcompute.kernels.templates.FOLDER = pathlib.Path("shaders")
+        runpy.run_path("example.py", run_name="__main__")
+    """
+    run = python(code, XDG_CACHE_HOME=str(tmp_path / "cache"))
     assert run.returncode == 0, run.stderr
 
 

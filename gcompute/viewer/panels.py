@@ -46,6 +46,7 @@ _SETTINGS: dict[str, Sequence[Any]] = {
     "reduction": OPS,
     "dtype": ("float32", "float16", "bfloat16"),
 }
+_COLUMNS = {"Shape": 5.6, "ms": 2.2, "Variant": 5.0}  # widths, in lines of text
 _FIXED = imgui.WindowFlags_.no_decoration | imgui.WindowFlags_.no_move | imgui.WindowFlags_.no_saved_settings
 
 
@@ -84,6 +85,14 @@ def _choice(label: str, value: Any, options: Sequence[Any]) -> Any:
 
 def _shape(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape[1:] if len(shape) > 1 and shape[0] == 1 else shape)) or "scalar"
+
+
+def _fitted(name: str, width: float) -> str:
+    """As much of a name's end as fits: exporters put what differs last, but for a common suffix."""
+    text = printable(name.removesuffix("_output_0").removesuffix(":0"))[-200:]
+    while (spare := imgui.calc_text_size(text).x / max(width, 1)) > 1 and len(text) > 4:
+        text = "..." + text[-max(min(int(len(text) / spare), len(text) - 1) - 3, 1) :]
+    return text
 
 
 def draw_progress(done: int, total: int) -> None:
@@ -191,10 +200,11 @@ class Panels:
             False,
         )
         flags = imgui.TableFlags_.scroll_y | imgui.TableFlags_.row_bg | imgui.TableFlags_.pad_outer_x
-        if imgui.begin_table("layers", 4, flags, (0, -imgui.get_text_line_height_with_spacing())):
+        columns = list(_COLUMNS.items())[: 3 if imgui.get_content_region_avail().x > 21 * em else 1]
+        if imgui.begin_table("layers", 1 + len(columns), flags, (0, -imgui.get_text_line_height_with_spacing())):
             imgui.table_setup_scroll_freeze(0, 1)
             imgui.table_setup_column("Layer", imgui.TableColumnFlags_.width_stretch)
-            for title, width in {"Shape": 5.6, "ms": 2.2, "Variant": 5.0}.items():
+            for title, width in columns:
                 imgui.table_setup_column(title, imgui.TableColumnFlags_.width_fixed, width * em)
             imgui.table_headers_row()
             for i in self.matches(session):
@@ -213,18 +223,19 @@ class Panels:
             if not imgui.is_item_visible():
                 imgui.set_scroll_here_y()
         if imgui.is_item_hovered():
-            imgui.set_tooltip(f"{printable(layer.name)}\n{layer.operators}")
+            imgui.set_tooltip(f"{printable(layer.name)}\n{layer.operators}, {layer.variant}, {layer.ms:.2f} ms")
         imgui.same_line(0, 0)
-        name = printable(layer.name)
-        imgui.text(name if len(name) <= 21 else f"...{name[-19:]}")  # exporters put what differs last
-        for text in (_shape(layer.tensor.shape), f"{layer.ms:.2f}", layer.variant):
+        imgui.text(_fitted(layer.name, imgui.get_content_region_avail().x) if imgui.is_item_visible() else "")
+        for text in (_shape(layer.tensor.shape), f"{layer.ms:.2f}", layer.variant)[
+            : imgui.table_get_column_count() - 1
+        ]:
             imgui.table_next_column()
             (imgui.text if index == session.layer else imgui.text_disabled)(text)
 
     @staticmethod
     def _heading(session: Session) -> None:
         maps = session.maps
-        imgui.text(printable(maps.layer.name))
+        imgui.text(_fitted(maps.layer.name, 0.45 * imgui.get_content_region_avail().x))
         imgui.same_line()
         imgui.text_disabled(f"{maps.layer.operators},  {_shape(maps.layer.tensor.shape)} {maps.tensor.dtype.name}")
         for count, text, colour in (

@@ -130,8 +130,9 @@ class Stage:
         middle = f"channel {channel}:" + "".join(f"   {name} {row[channel]:.4g}" for name, row in figures.items())
         margin = imgui.get_cursor_pos_x()
         imgui.text(low)
-        imgui.same_line(margin + (width - imgui.calc_text_size(middle).x) / 2)
-        imgui.text_disabled(middle)
+        if imgui.calc_text_size(f"{low}  {middle}  {low}").x < width:
+            imgui.same_line(margin + (width - imgui.calc_text_size(middle).x) / 2)
+            imgui.text_disabled(middle)
         imgui.same_line(margin + width - imgui.calc_text_size(high).x)
         imgui.text(high)
 
