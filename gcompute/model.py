@@ -16,6 +16,7 @@ from gcompute.device import Device
 from gcompute.graph.precision import fits_float16
 from gcompute.plan import Plan, Precision
 from gcompute.program import Progress
+from gcompute.views import View, channel_order
 
 if TYPE_CHECKING:
     import onnx
@@ -141,4 +142,5 @@ def _checked(name: str, spec: Input, value: ArrayLike) -> np.ndarray:
         pairs = zip(spec.shape, array.shape, strict=False)
         if array.ndim != len(spec.shape) or any(isinstance(n, int) and n != m for n, m in pairs):
             raise ValueError(f"input {name!r} must have shape {spec.shape}; got {array.shape}")
+    View.new(array.shape, packing.FLOAT32, channel_order(array.ndim, spec.channels_last))  # refuses what is too large
     return packing.convert(array, spec.dtype, f"input {name!r}")

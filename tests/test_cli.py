@@ -91,6 +91,11 @@ def test_names_that_the_terminal_cannot_show(folder):
     assert "caf\\xe9\\x1b[2J" in python(code, PYTHONIOENCODING="ascii").stdout
 
 
+def test_compiling_shows_progress_on_a_terminal(folder):
+    code = "from gcompute.cli import main; main('run net.onnx x.npy'.split())"
+    assert "Compiling shaders" in python(code, TTY_COMPATIBLE="1", TTY_INTERACTIVE="1", TERM="xterm").stderr
+
+
 def test_run_saves_its_outputs(folder, command):
     (expected,) = models.runtime(models.classifier(), {"image": np.load("x.npy")})
     command("run net.onnx x.npy -o y.npy")

@@ -32,6 +32,8 @@ def test_choosing_a_device(monkeypatch):
         Device("gles", 99)
     with pytest.raises(ValueError, match="backend must be one of gles, vulkan"):
         Device("cuda")
+    with pytest.raises(ValueError, match="storage_buffers must be at least 4"):
+        gc.Limits(storage_buffers=1)
     monkeypatch.setenv("GCOMPUTE_DEVICE", "gpu")
     with pytest.raises(ValueError, match="GCOMPUTE_DEVICE must be"):
         Device()

@@ -204,6 +204,16 @@ def test_wrong_inputs_are_named(inputs, error, words):
         Model(classifier()).run(inputs)
 
 
+def test_what_is_too_large_or_too_new_is_refused_at_once():
+    with pytest.raises(UnsupportedError, match="too large"):
+        Model(classifier()).run(np.broadcast_to(1.0, (1, 3, 50_000, 50_000)))
+    text = "(float[2] x) => (float[2] y) { r = Range(one, far, one)  m = ReduceMax(r)  y = Add(m, x) }"
+    with pytest.raises(UnsupportedError, match=r"Range 'r'.*too large"):
+        Model(model(text, one=np.float32(1), far=np.float32(1e11))).run(np.ones(2))
+    with pytest.raises(UnsupportedError, match="opset 999"):
+        Model(model("(float[2] x) => (float[2] y) { y = Relu(x) }", 999))
+
+
 def test_weights_beside_the_file(tmp_path):
     path, x = tmp_path / "folder" / "net.onnx", values((1, 3, 9, 9))
     path.parent.mkdir()

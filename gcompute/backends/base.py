@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from gcompute.errors import DeviceError
-from gcompute.geometry import round_up
+from gcompute.geometry import integer, round_up
 
 ALIGNMENT = 256  # the most that either API may ask of a binding's offset
 Kind = Literal["discrete", "integrated", "software"]
@@ -37,6 +37,11 @@ class Limits:
     half_storage: bool = False
     subgroup_size: int = 0  # 0 without subgroup arithmetic
     matrix_shapes: tuple[tuple[int, int, int], ...] = ()  # (M, N, K) of float16 x float16 + float32
+
+    def __post_init__(self) -> None:
+        least = {"storage_buffers": 4, "invocations": 128, "shared_bytes": 16 << 10, "binding_bytes": 4096, "groups": 1}
+        for name, minimum in least.items():
+            integer(name, getattr(self, name), minimum)
 
     def within(self, other: Limits) -> Limits:
         least = {name: min(value, getattr(other, name)) for name, value in vars(self).items()}

@@ -1,6 +1,9 @@
 """Evaluates, on the host, the nodes that depend only on constants and shapes."""
 
+import math
 import warnings
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import onnx
@@ -12,6 +15,13 @@ from gcompute.packing import FLOAT32
 from gcompute.views import View
 
 MEASURING = ("Shape", "Size")  # need only the shape of their input
+
+_GROWING: dict[str, Callable[..., Any]] = {  # the shapes of results that may be far larger than their inputs
+    "ConstantOfShape": lambda shape: shape,
+    "Expand": lambda x, shape: np.broadcast_shapes(x.shape, shape.tolist()),
+    "Range": lambda start, stop, step: [max((stop.item() - start.item()) / (step.item() or 1), 0)],
+    "Tile": lambda x, repeats: (*x.shape, *repeats),
+}
 
 
 def can_fold(node: onnx.NodeProto) -> bool:
@@ -30,8 +40,9 @@ def fold(node: onnx.NodeProto, inputs: list[Value | None], opset: int) -> list[n
     if node.op_type in MEASURING and first is not None:
         shape = np.array(first.shape, np.int64)
         return [shape[given.get("start") : given.get("end")] if node.op_type == "Shape" else np.array(shape.prod())]
-    if node.op_type in ("ConstantOfShape", "Expand"):
-        View.new(np.asarray(inputs[-1]).tolist(), FLOAT32)  # refuses what is too large
+    if node.op_type in _GROWING:
+        shape = _GROWING[node.op_type](*(np.asarray(value) for value in inputs))
+        View.new([math.prod(map(int, shape))], FLOAT32)  # refuses what is too large
     from onnx.reference import ReferenceEvaluator
 
     feeds = {name: value for name, value in zip(node.input, inputs, strict=True) if name}

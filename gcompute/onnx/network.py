@@ -72,6 +72,8 @@ class Network:
         self.model, self.weights = load(source)
         graph = self.model.graph
         self.opset = max((o.version for o in self.model.opset_import if o.domain in ("", "ai.onnx")), default=1)
+        if self.opset > onnx.defs.onnx_opset_version():
+            _refuse([f"opset {self.opset} is newer than the installed onnx package knows; upgrade that"])
         self.outputs = [value.name for value in graph.output]
         self.producers = {name: node.op_type for node in graph.node for name in node.output if name}
         typed = (
