@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import weakref
+from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -57,7 +58,7 @@ class Device:
     def _adopt(self, backend: Backend) -> None:
         self._backend = backend
         self.info = backend.info
-        self._pipelines: dict[str, Pipeline] = {}  # least recently used first
+        self._pipelines: OrderedDict[str, Pipeline] = OrderedDict()  # least recently used first
         self._constants: weakref.WeakValueDictionary[bytes, Block] = weakref.WeakValueDictionary()
         self._report: Report | None = None
         weakref.finalize(self, backend.close)

@@ -1,6 +1,7 @@
 """Builds problems into dispatches with real pipelines and memory, and runs them."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 
 from gcompute import packing
@@ -147,18 +148,19 @@ def _compile(
     backend, pipelines = device._backend, device._pipelines
     keys = [f"{launch.shader} {launch.context()}" for launch in launches]
     new = {key: launch for key, launch in zip(keys, launches, strict=True) if key not in pipelines}
-    compiled = backend.compile([launch.to_shader() for launch in new.values()])
-    for done, (pipeline, (key, launch)) in enumerate(zip(compiled, new.items(), strict=True), 1):
-        # Drivers put off code generation until the first dispatch, so make one now that has no items.
-        real = dispatch(launch, pipeline)
-        idle = backend.record([real._replace(parameters=bytes(4) + real.parameters[4:], groups=(1, 1))])
-        backend.submit(idle)
-        backend.finish()
-        pipelines[key] = pipeline
-        if progress:
-            progress(done, len(new))
+    if new:
+        with closing(backend.compile([launch.to_shader() for launch in new.values()])) as compiled:
+            for done, (pipeline, (key, launch)) in enumerate(zip(compiled, new.items(), strict=True), 1):
+                # Drivers put off code generation until the first dispatch, so make one now that has no items.
+                real = dispatch(launch, pipeline)
+                idle = backend.record([real._replace(parameters=bytes(4) + real.parameters[4:], groups=(1, 1))])
+                backend.submit(idle)
+                backend.finish()
+                pipelines[key] = pipeline
+                if progress:
+                    progress(done, len(new))
     for key in keys:
-        pipelines[key] = pipelines.pop(key)
+        pipelines.move_to_end(key)
     made = [dispatch(launch, pipelines[key]) for launch, key in zip(launches, keys, strict=True)]
     for key in list(pipelines)[:-_SPARE_PIPELINES]:
         del pipelines[key]

@@ -140,13 +140,16 @@ def test_a_forked_child_is_told_to_spawn(backend):
 
 def test_interrupts_and_exit_with_live_objects(backend):
     code = """
-        import signal, sys, numpy as np, gcompute as gc
+        import concurrent.futures, signal, sys, numpy as np, gcompute as gc
         device = gc.Device(sys.argv[1])
         x, conv = device.tensor(np.ones((1, 8, 20, 20))), gc.Conv()
         out = conv.configure(x, np.ones((8, 8, 1, 1)))
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
         sys.unraisablehook = lambda error: signal.setitimer(signal.ITIMER_REAL, 0.001)  # it hit a finaliser
         for i in range(300):
+            if i % 4 == 0:
+                device._pipelines.clear()  # so that some interrupts come while compiling
             try:
                 signal.setitimer(signal.ITIMER_REAL, 0.0001 * (1 + i % 70))
                 while True:
@@ -158,7 +161,8 @@ def test_interrupts_and_exit_with_live_objects(backend):
                 pass
         x.write(np.full(x.shape, 2))
         conv.run()
-        print((out.numpy() == 16).all())
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            print((pool.submit(out.numpy).result() == 16).all())
         conv.run()
     """
     run = python(code, backend)

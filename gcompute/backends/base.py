@@ -8,7 +8,7 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
@@ -250,7 +250,7 @@ class Backend(ABC):
         """The block's bytes, after pending work. Writing replaces them all."""
 
     @abstractmethod
-    def compile(self, shaders: Sequence[Shader]) -> Iterator[Pipeline]: ...
+    def compile(self, shaders: Sequence[Shader]) -> Generator[Pipeline]: ...
 
     @abstractmethod
     def record(self, dispatches: Sequence[Dispatch]) -> Recording: ...

@@ -99,7 +99,7 @@ class HeadlessContext:
         """Make the context current, then put back the thread's own, so that any thread may come next."""
         egl = _egl()
         before = self._display, None, None, None
-        if context := egl.eglGetCurrentContext():
+        if (context := egl.eglGetCurrentContext()) not in (None, self._context):  # ours, if an interrupt left it
             surfaces = egl.eglGetCurrentSurface(_DRAW), egl.eglGetCurrentSurface(_READ)
             before = egl.eglGetCurrentDisplay(), *surfaces, context
         try:

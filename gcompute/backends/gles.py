@@ -3,7 +3,7 @@
 import ctypes
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from ctypes import c_char_p, c_int, c_int64, c_ssize_t, c_uint, c_void_p
 from functools import cache, partial
@@ -25,6 +25,7 @@ from gcompute.backends.base import (
     Shader,
     barriers,
 )
+from gcompute.backends.interrupts import uninterrupted
 from gcompute.errors import DeviceError, UnsupportedError
 
 _RENDERER, _VERSION, _TEXTURE0, _TEXTURE_BUFFER, _COPY_BUFFER = 0x1F01, 0x1F02, 0x84C0, 0x8C2A, 0x8F36
@@ -85,7 +86,7 @@ class GlesBackend(Backend):
     ) -> None:
         self._owner, self._gl = owner, _Calls()
         self._mapped: Block | None = None
-        with owner.current():
+        with uninterrupted(), owner.current():
             self.context = context or _wrap_current()
             self.info = self._describe(index)
             self._errors()  # moderngl's set-up asks for desktop features
@@ -162,14 +163,16 @@ class GlesBackend(Backend):
             memory[:] = local
         self._unmap()
 
-    def compile(self, shaders: Sequence[Shader]) -> Iterator[Pipeline]:
+    def compile(self, shaders: Sequence[Shader]) -> Generator[Pipeline]:
         for shader in shaders:
             try:
-                program = self.context.compute_shader(shader.source)
+                with uninterrupted():  # moderngl calls back into Python here, and crashes if that raises
+                    program = self.context.compute_shader(shader.source)
+                    pipeline = self._own(Pipeline(shader, program), program.release)
             except moderngl.Error as error:
                 self._check("compiling a shader")
                 raise UnsupportedError(f"{self.info.name} could not compile a shader: {error}") from error
-            yield self._own(Pipeline(shader, program), program.release)
+            yield pipeline
 
     def record(self, dispatches: Sequence[Dispatch]) -> Recording:
         """GL has no command buffers, so the recording is a list of calls with their arguments ready."""

@@ -1,7 +1,7 @@
 """A Vulkan device with one compute queue."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from itertools import accumulate, pairwise
@@ -11,6 +11,7 @@ import numpy as np
 import vulkan as vk
 
 from gcompute.backends.base import Backend, Block, Dispatch, Pipeline, Recording, Shader, barriers
+from gcompute.backends.interrupts import uninterrupted
 from gcompute.backends.vulkan import pipelines
 from gcompute.backends.vulkan.adapters import Adapter
 from gcompute.backends.vulkan.memory import CACHED, LOCAL, MAPPABLE, Heap
@@ -83,13 +84,22 @@ class VulkanBackend(Backend):
             undo.callback(self.finish)
             self._enqueue(self._submission(commands))
 
-    def compile(self, shaders: Sequence[Shader]) -> Iterator[Pipeline]:
+    def compile(self, shaders: Sequence[Shader]) -> Generator[Pipeline]:
         def build(shader: Shader) -> Pipeline:
             compiled, undo = pipelines.build(self._device, shader, self._adapter.cache_id)
             return self._own(Pipeline(shader, compiled), undo.close)
 
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            yield from pool.map(build, shaders)
+        pool = ThreadPoolExecutor(os.cpu_count())  # its locks are not safe against KeyboardInterrupt
+        try:
+            with uninterrupted():
+                futures = [pool.submit(build, shader) for shader in shaders]
+            for future in futures:
+                with uninterrupted():
+                    pipeline = future.result()
+                yield pipeline
+        finally:
+            with uninterrupted():
+                pool.shutdown(cancel_futures=True)
 
     @contextmanager
     def _commands(self, undo: ExitStack) -> Iterator[Any]:
