@@ -1,5 +1,6 @@
 """Folding, fusion and the memory plan. No device is needed."""
 
+import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -40,6 +41,14 @@ def test_a_value_that_is_asked_for_is_not_fused_away():
         "normal",
         "swished",
     ]
+
+
+def test_a_pad_folds_through_a_transpose():
+    text = """(float[1, 6, 6, 3] x) => (float[] y) {
+        a = Pad(x, pads)  b = Transpose<perm = [0, 3, 1, 2]>(a)  y = Conv(b, w) }"""
+    fused = steps(models.model(text, w=(4, 3, 3, 3), pads=np.array([0, 2, 1, 0, 0, 0, 3, 0])), (1, 6, 6, 3))
+    assert "Gather" not in [type(step).__name__ for step in fused]
+    assert [slide.before for slide in fused[-1].slides.values()] == [2, 1]
 
 
 def test_a_concat_is_written_in_place():

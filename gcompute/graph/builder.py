@@ -10,7 +10,7 @@ from gcompute.expressions import Expr
 from gcompute.geometry import Pads, Shape
 from gcompute.kernels.problems import Gather, Map, Problem, Take, result_of, working_dtype
 from gcompute.kernels.rules import Table
-from gcompute.views import View, channel_order
+from gcompute.views import Storage, View, channel_order
 
 
 def broadcast(expr: Expr) -> tuple[Expr, View]:
@@ -34,7 +34,7 @@ class Graph:
     def __init__(self) -> None:
         self.steps: list[Problem] = []
         self.label: tuple[str, ...] = ()  # given to the steps that are added
-        self.zero_padded: dict[View, tuple[View, Pads]] = {}  # lets a convolution read past an explicit pad
+        self.zero_padded: dict[Storage, tuple[View, View, Pads]] = {}  # a pad's result, input and widths
 
     def add(self, problem: Problem) -> None:
         if problem.out.size:

@@ -9,6 +9,7 @@ import numpy as np
 
 from gcompute import expressions as ex
 from gcompute.geometry import Shape, Slide, slid_shape
+from gcompute.graph.borders import unpadded
 from gcompute.graph.builder import Graph
 from gcompute.kernels.problems import Conv, Map, Problem, Window, result_of, working_dtype
 from gcompute.kernels.rules import Mixed, Repeat
@@ -53,9 +54,8 @@ def conv(graph: Graph, x: View, w: View, slides: Sequence[Slide], groups: int) -
     """Weights are (K, C/groups, *window)."""
     _check(x, w, groups, groups * w.shape[1])
     size = slid_shape(x.shape[2:], slides)
-    if x in graph.zero_padded:
-        x, pads = graph.zero_padded[x]
-        slides = [slide._replace(before=slide.before + before) for slide, (before, _) in zip(slides, pads, strict=True)]
+    x, pads = unpadded(graph, x)
+    slides = [slide._replace(before=slide.before + before) for slide, (before, _) in zip(slides, pads, strict=True)]
     problem, out = _plan(graph, x, w.resplit(0, groups, w.shape[0] // groups), size)
     graph.add(replace(problem, rules=(None, None, *slides, problem.rules[-1])))
     return _channels_first(graph, out)

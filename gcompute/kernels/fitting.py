@@ -14,7 +14,7 @@ from gcompute.kernels.variant import Variant, binding_room, texels
 from gcompute.views import View
 
 LONGEST_LOOP = 16384  # llvmpipe silently ends an invocation's loops after 65,535 turns in all
-# Operations, plus four for each byte moved, in one dispatch: about 0.2 s on the slowest device of each class.
+# Operations, plus four for each byte moved, in one dispatch. 2**29 is 0.2 s at 2.7 GFLOP/s.
 MOST_WORK = {"integrated": 2**29, "discrete": 2**36, "software": 2**34}
 
 
