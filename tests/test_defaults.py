@@ -7,7 +7,10 @@ import pytest
 
 from gcompute import DeviceInfo, Limits, packing
 from gcompute.backends.vulkan import glslang
+from gcompute.expressions import op
+from gcompute.graph.builder import Graph
 from gcompute.kernels import fitting, lowering
+from gcompute.views import View
 from tools import typical
 
 GIB = 1 << 30
@@ -82,12 +85,14 @@ def test_every_variant_is_strict_glsl_es_310(dtype, tmp_path):
     plain = DeviceInfo("gles", 0, "", "", "discrete", Limits(16, 256, 32768))
     fetching = DeviceInfo("gles", 0, "", "", "software", Limits(16, 256, 32768, texel_buffers=True))
     sources, names = set(), set()
-    for layer in ("stem", "small 3x3", "depthwise", "pool", "border", "max over all", "argmax over C"):
-        for problem in typical.problems(layer, dtype):
-            for variant in (variant for variant in lowering.variants(problem) if not variant.refusal(problem, plain)):
-                names.add(variant.name)
-                for device in (plain, fetching) if dtype == "float32" else (plain,):
-                    sources |= {launch.to_shader().source for launch in lowering.lower(problem, device, variant)}
+    graph = Graph()  # the elementwise and reshape shaders, which the typical layers fuse away or do not need
+    graph.map(op("abs", graph.take(View.new((3, 5, 7), packing.as_dtype(dtype)), (7, 15))))
+    layers = "stem", "small 3x3", "depthwise", "pool", "border", "max over all", "argmax over C"
+    for problem in (*graph.steps, *(problem for layer in layers for problem in typical.problems(layer, dtype))):
+        for variant in (variant for variant in lowering.variants(problem) if not variant.refusal(problem, plain)):
+            names.add(variant.name)
+            for device in (plain, fetching) if dtype == "float32" else (plain,):
+                sources |= {launch.to_shader().source for launch in lowering.lower(problem, device, variant)}
     assert names == {
         variant.name
         for family in (lowering.conv, lowering.window, lowering.reduce, lowering.copies)

@@ -47,9 +47,11 @@ def passes(case, device):
     return True
 
 
-def test_node_cases(device):
+def test_node_cases(device, capfd):
     outcomes = [(case.name, is_float, passes(case, device)) for case, is_float in cases()]
     refused = [name for name, is_float, passed in outcomes if is_float and not passed]
     floats = sum(is_float for _, is_float, _ in outcomes)
+    with capfd.disabled():
+        print(f"{floats - len(refused)} of {floats} float cases pass on {device.info}")
     assert floats > 450
     assert len(refused) <= 0.05 * floats, refused
