@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gcompute import Device, reference
 from gcompute.cli import guarded
+from gcompute.packing import FLOATS
 from gcompute.pictures import generated_picture, read_picture, save_picture
 from gcompute.sheets import sheet, stacked
 from gcompute.showcase import Settings, Showcase
@@ -14,7 +15,7 @@ from gcompute.showcase import Settings, Showcase
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("picture", nargs="?", help="default: a generated one")
-    parser.add_argument("--dtype", choices=("float32", "float16", "bfloat16"), default="float32")
+    parser.add_argument("--dtype", choices=FLOATS, default="float32")
     parser.add_argument("--output", type=Path, default=Path("out/feature_maps.png"))
     options = parser.parse_args()
     picture = read_picture(options.picture) if options.picture else generated_picture()

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gcompute import packing
-from gcompute.backends import open_backend
+from gcompute.backends import open_backend, parse_device
 from gcompute.backends.base import Backend, Block, DeviceInfo, Limits, Pipeline
 from gcompute.errors import UnsupportedError
 from gcompute.geometry import MAX_RANK, Ints, integers
@@ -42,6 +42,11 @@ class Device:
             self.info = replace(
                 self.info, limits=self.info.limits.within(limits if isinstance(limits, Limits) else Limits())
             )
+
+    @classmethod
+    def _named(cls, name: str | None) -> Self:
+        """From a name such as "vulkan:0"; with none, the default."""
+        return cls(*parse_device(name)) if name else cls()
 
     @classmethod
     def from_context(cls, context: Any = None) -> Self:

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gcompute import packing
-from gcompute.backends import parse_device
 from gcompute.device import Device
 from gcompute.graph.precision import fits_float16
 from gcompute.plan import Plan, Precision
@@ -46,13 +45,9 @@ class Model:
 
         if not isinstance(device, Device | str | None):
             raise TypeError(f"device must be a Device, a name such as 'vulkan:0', or None; got {device!r}")
-        self._precision = Precision(None if dtype is None else packing.as_dtype(dtype))
-        if self._precision.dtype and packing.is_integer(self._precision.dtype):
-            raise ValueError(f"dtype must be float32, float16 or bfloat16; got {dtype!r}")
+        self._precision = Precision(None if dtype is None else packing.as_dtype(dtype, packing.FLOATS))
         self._network = Network(model)
-        self._device: Device | None = (
-            device if isinstance(device, Device) else Device(*parse_device(device) if device else ())
-        )
+        self._device: Device | None = device if isinstance(device, Device) else Device._named(device)
         self._address = self._device.info
         self._plans: dict[object, Plan] = {}  # least recently used first
         self._progress = progress

@@ -7,20 +7,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 FLOAT32, FLOAT16, INT8, INT32 = np.dtype("float32"), np.dtype("float16"), np.dtype("int8"), np.dtype("int32")
-DTYPES = ("float32", "float16", "bfloat16", "int8", "int32")
+FLOATS = ("float32", "float16", "bfloat16")
+DTYPES = (*FLOATS, "int8", "int32")
 _SAFE = {"float32": 3.4e38, "float16": 65504, "bfloat16": 3.38e38}  # magnitudes that are sure to fit
 _TILE = 1 << 16  # elements of a transposing copy that stay in the cache together
 
 
-def as_dtype(dtype: Any) -> np.dtype:
+def as_dtype(dtype: Any, names: tuple[str, ...] = DTYPES) -> np.dtype:
     if isinstance(dtype, str) and dtype == "bfloat16":
         import ml_dtypes  # slow to import
 
         return np.dtype(ml_dtypes.bfloat16)
     with suppress(TypeError):
-        if np.dtype(dtype).name in DTYPES:
+        if np.dtype(dtype).name in names:
             return np.dtype(np.dtype(dtype).type)  # in the machine's byte order
-    raise ValueError(f"dtype must be one of {', '.join(DTYPES)}; got {dtype!r}")
+    raise ValueError(f"dtype must be one of {', '.join(names)}; got {dtype!r}")
 
 
 def is_integer(dtype: np.dtype) -> bool:

@@ -90,7 +90,10 @@ class Memory:
         self._homes |= {storage: (arenas[arena], offset) for storage, (arena, offset) in places.items()}
         self.arena_bytes = sum(sizes)
 
-    def binding(self, bound: Range) -> Binding:
+    def dispatch(self, launch: Launch, pipeline: Pipeline) -> Dispatch:
+        return Dispatch(pipeline, tuple(map(self._binding, launch.ranges)), launch.uniforms(), launch.groups)
+
+    def _binding(self, bound: Range) -> Binding:
         block, offset = self._homes[bound.storage]
         return Binding(block, offset + bound.offset, bound.nbytes, _TEXELS.get(bound.storage.dtype.name, "rgba32ui"))
 
@@ -122,12 +125,9 @@ def from_launches(name: str, launches: list[Launch], where: Memory, before: Sequ
 
 
 def _dispatches(launches: list[Launch], where: Memory, progress: Progress | None = None) -> list[Dispatch]:
-    def dispatch(launch: Launch, pipeline: Pipeline) -> Dispatch:
-        return Dispatch(pipeline, tuple(map(where.binding, launch.ranges)), launch.uniforms(), launch.groups)
-
     with where.device._backend.active():
         where.place(launches)
-        return _compile(where.device, launches, dispatch, progress)
+        return _compile(launches, where, progress)
 
 
 def join(name: str, steps: Sequence[Problem], stages: Sequence[Stage]) -> Stage:
@@ -142,17 +142,15 @@ def main_step(steps: Sequence[Problem]) -> Problem:
     return max(steps, key=lambda step: (ranking.get(type(step), 0), step.flops))
 
 
-def _compile(
-    device: Device, launches: list[Launch], dispatch: Callable[[Launch, Pipeline], Dispatch], progress: Progress | None
-) -> list[Dispatch]:
-    backend, pipelines = device._backend, device._pipelines
+def _compile(launches: list[Launch], where: Memory, progress: Progress | None) -> list[Dispatch]:
+    backend, pipelines = where.device._backend, where.device._pipelines
     keys = [f"{launch.shader} {launch.context()}" for launch in launches]
     new = {key: launch for key, launch in zip(keys, launches, strict=True) if key not in pipelines}
     if new:
         with closing(backend.compile([launch.to_shader() for launch in new.values()])) as compiled:
             for done, (pipeline, (key, launch)) in enumerate(zip(compiled, new.items(), strict=True), 1):
                 # Drivers put off code generation until the first dispatch, so make one now that has no items.
-                real = dispatch(launch, pipeline)
+                real = where.dispatch(launch, pipeline)
                 idle = backend.record([real._replace(parameters=bytes(4) + real.parameters[4:], groups=(1, 1))])
                 backend.submit(idle)
                 backend.finish()
@@ -161,7 +159,7 @@ def _compile(
                     progress(done, len(new))
     for key in keys:
         pipelines.move_to_end(key)
-    made = [dispatch(launch, pipelines[key]) for launch, key in zip(launches, keys, strict=True)]
+    made = [where.dispatch(launch, pipelines[key]) for launch, key in zip(launches, keys, strict=True)]
     for key in list(pipelines)[:-_SPARE_PIPELINES]:
         del pipelines[key]
     return made

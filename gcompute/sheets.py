@@ -12,6 +12,11 @@ _CELL, _GAP, _CAPTION, _TITLE = 128, 8, 14, 30
 _GREY = np.repeat(np.arange(256, dtype=np.uint8)[:, None], 3, 1)
 
 
+def _extremes(values: np.ndarray) -> tuple[float, float]:
+    finite = values[np.isfinite(values)]
+    return (finite.min(), finite.max()) if finite.size else (0, 0)
+
+
 def sheet(title: str, maps: np.ndarray, colours: np.ndarray = _GREY) -> Image.Image:
     """(C, H, W) maps in a grid, each stretched over `colours` and captioned with its number and range."""
     count, height, width = maps.shape
@@ -21,10 +26,11 @@ def sheet(title: str, maps: np.ndarray, colours: np.ndarray = _GREY) -> Image.Im
     page = Image.new("RGB", (columns * pitch[0] + _GAP, _TITLE + math.ceil(count / columns) * pitch[1]), _BACKGROUND)
     draw, small = ImageDraw.Draw(page), ImageFont.load_default(11)
     draw.text((_GAP, 7), printable(f"{title}   {count} x {height} x {width}"), _INK, ImageFont.load_default(14))
-    for channel, values in enumerate(maps.astype(np.float64)):
+    maps = maps.astype(np.float64)
+    shared = _extremes(maps) if height * width == 1 else None  # one pixel has no range of its own
+    for channel, values in enumerate(maps):
         finite = np.isfinite(values)
-        scope = (maps[np.isfinite(maps)] if values.size == 1 else values[finite]).astype(np.float64)
-        low, high = (scope.min(), scope.max()) if scope.size else (0, 0)
+        low, high = shared or _extremes(values)
         levels = (np.where(finite, values - low, 0) * (255 / (high - low) if high > low else 0)).round().astype(int)
         pixels = Image.fromarray(np.where(finite[..., None], colours[levels], _INVALID).astype(np.uint8))
         left, top = _GAP + channel % columns * pitch[0], _TITLE + channel // columns * pitch[1]

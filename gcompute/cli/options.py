@@ -4,10 +4,9 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from gcompute.packing import FLOATS
 from gcompute.pictures import Preprocessing, read_labels
 from gcompute.program import Progress
-
-FLOATS = "float32", "float16", "bfloat16"
 
 
 def positive(text: str) -> int:

@@ -25,6 +25,10 @@ Operand = Tensor | ArrayLike
 _TUNING_ROUNDS = 5
 
 
+def not_configured(function: object) -> GComputeError:
+    return GComputeError(f"this {type(function).__name__} is not set up yet: call configure() first")
+
+
 class Setup(Graph):
     """The graph of one call to `configure`, and the tensors that it reads."""
 
@@ -136,7 +140,7 @@ class Function:
 
     def _configured(self) -> tuple[_Work, Program]:
         if self._work is None or self._program is None:
-            raise GComputeError(f"this {type(self).__name__} is not set up yet: call configure() first")
+            raise not_configured(self)
         return self._work, self._program
 
     def run(self) -> None:

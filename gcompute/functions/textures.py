@@ -5,8 +5,7 @@ from typing import Any
 from gcompute import expressions as ex
 from gcompute import packing, program
 from gcompute.device import Device
-from gcompute.errors import GComputeError
-from gcompute.functions.base import Setup
+from gcompute.functions.base import Setup, not_configured
 from gcompute.graph.fusion import optimise
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.variant import GROUP, binding_room
@@ -28,7 +27,7 @@ def _check(device: Device, texture: Any) -> None:
 
 def _configured(function: Any) -> Program:
     if function._program is None:
-        raise GComputeError(f"this {type(function).__name__} is not set up yet: call configure() first")
+        raise not_configured(function)
     return function._program
 
 
@@ -40,10 +39,8 @@ class TextureToTensor:
     def configure(self, device: Device, texture: Any, dtype: Any = "float32", *, flip: bool = False) -> Tensor:
         """Row 0 is the texture's first row, or with `flip` its last: the top of a rendered frame."""
         _check(device, texture)
-        if packing.is_integer(packing.as_dtype(dtype)):
-            raise ValueError(f"dtype must be float32, float16 or bfloat16; got {dtype!r}")
         width, height = texture.size
-        out = device.empty((1, texture.components, height, width), dtype)
+        out = device.empty((1, texture.components, height, width), packing.as_dtype(dtype, packing.FLOATS))
         pixels, launches = out._view.move(1, -1).resplit(0), []
         rows = binding_room(device.info) // (16 * width)
         for start in range(0, height, rows):

@@ -12,7 +12,8 @@ from gcompute.graph.builder import Graph
 from gcompute.onnx import folding
 from gcompute.onnx.loading import load
 from gcompute.onnx.operators import OPERATORS
-from gcompute.onnx.registry import EVERYTHING, FLOATS, Node, Value, attributes
+from gcompute.onnx.registry import EVERYTHING, Node, Value, attributes
+from gcompute.packing import FLOATS
 
 NEWEST_OPSET = 29  # operators revised after this are refused
 # What may be done on the host to an input that decides a shape. Anything heavier belongs on the device.

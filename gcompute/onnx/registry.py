@@ -11,10 +11,10 @@ from gcompute import packing
 from gcompute.expressions import Expr
 from gcompute.geometry import axis_index
 from gcompute.graph.builder import Graph
+from gcompute.packing import FLOATS
 from gcompute.views import View
 
 Value = View | np.ndarray  # on the device, or known on the host
-FLOATS = ("float32", "float16", "bfloat16")
 NUMBERS = (*FLOATS, "int32")
 EVERYTHING = (*NUMBERS, "int64", "int16", "int8", "uint16", "uint8", "bool")  # integers are held as int32
 ANY = None

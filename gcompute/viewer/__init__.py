@@ -16,9 +16,7 @@ def start(options: Namespace, preprocessing: Preprocessing, labels: list[str] | 
     if options.export:
         from gcompute.viewer.export import export
 
-        session = Session(
-            Device(*parse_device(options.device) if options.device else ()), preprocessing, labels, options.dtype
-        )
+        session = Session(Device._named(options.device), preprocessing, labels, options.dtype)
         session.open(files)
         export(session, Path(options.export), options.layer)
         return

@@ -10,6 +10,7 @@ from imgui_bundle import imgui
 
 from gcompute.geometry import BORDERS
 from gcompute.graph.reduction import OPS
+from gcompute.packing import FLOATS
 from gcompute.showcase import FILTERS
 from gcompute.tables import printable
 from gcompute.viewer import theme
@@ -44,7 +45,7 @@ _SETTINGS: dict[str, Sequence[Any]] = {
     "dilation": (1, 2, 4, 8),
     "border": BORDERS,
     "reduction": OPS,
-    "dtype": ("float32", "float16", "bfloat16"),
+    "dtype": FLOATS,
 }
 _COLUMNS = {"Shape": 5.6, "ms": 2.2, "Variant": 5.0}  # widths, in lines of text
 _FIXED = imgui.WindowFlags_.no_decoration | imgui.WindowFlags_.no_move | imgui.WindowFlags_.no_saved_settings

@@ -10,7 +10,8 @@ from gcompute import expressions as ex
 from gcompute.activations import Activation, Clip, Elu, HardSigmoid, LeakyRelu, activate
 from gcompute.errors import UnsupportedError
 from gcompute.expressions import Expr, op
-from gcompute.onnx.registry import EVERYTHING, FLOATS, NUMBERS, Node, operator
+from gcompute.onnx.registry import EVERYTHING, NUMBERS, Node, operator
+from gcompute.packing import FLOATS
 
 
 def _activate(activation: Activation, node: Node) -> Expr:

@@ -9,7 +9,8 @@ from gcompute.geometry import axis_indices, integer
 from gcompute.graph import normalisation, reduction
 from gcompute.graph.builder import Graph
 from gcompute.graph.normalisation import affine, per_channel
-from gcompute.onnx.registry import EVERYTHING, FLOATS, NUMBERS, Node, operator
+from gcompute.onnx.registry import EVERYTHING, NUMBERS, Node, operator
+from gcompute.packing import FLOATS
 from gcompute.views import View
 
 Reduction = Callable[[Graph, View, Sequence[int]], Expr]

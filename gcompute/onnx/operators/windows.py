@@ -14,7 +14,8 @@ from gcompute.geometry import Ints, Padding, Shape, Slide, axis_indices, integer
 from gcompute.graph import convolution, pooling, resizing
 from gcompute.graph.normalisation import affine, per_channel
 from gcompute.graph.resizing import Sampling, Stretch
-from gcompute.onnx.registry import EVERYTHING, FLOATS, Node, operator
+from gcompute.onnx.registry import EVERYTHING, Node, operator
+from gcompute.packing import FLOATS
 from gcompute.views import View
 
 _AUTO_PADS = {"NOTSET": None, "VALID": "valid", "SAME_UPPER": "same_end", "SAME_LOWER": "same_begin"}
