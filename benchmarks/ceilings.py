@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from gcompute import Device, Reshape, program
+from gcompute import Device, Reshape
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.variant import GROUP
+from gcompute.runtime import program
 
 _CHAINS, _UNROLLED, _TURNS = 12, 4, 128
 

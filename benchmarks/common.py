@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from gcompute import Device
-from gcompute.tables import table
+from gcompute.core.tables import table
 
 MODELS = Path(__file__).parent.parent / "out" / "models"
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.common import columns, show
 from gcompute import Activate, Conv, Device, Sequence
-from gcompute.timing import race
+from gcompute.core.timing import race
 
 _LAYERS = {"1x1, 96 to 96": (96, 1, 1), "3x3, 64 to 64": (64, 3, 1), "depthwise 3x3, 96": (96, 3, 96)}
 

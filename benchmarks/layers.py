@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks import cases, ceilings, peer
 from benchmarks.common import best_peer, columns, show
 from gcompute import Device, reference
-from gcompute.timing import race
+from gcompute.core.timing import race
 
 
 def _prepare(case: cases.Case, device: Device, expected: np.ndarray) -> tuple[Callable[[], object], Any]:

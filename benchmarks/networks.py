@@ -12,7 +12,7 @@ import onnxruntime
 from benchmarks import peer
 from benchmarks.common import best_peer, columns, model_stem, picture, show
 from gcompute import Device, Model, reference
-from gcompute.timing import race
+from gcompute.core.timing import race
 
 NETWORKS = [
     *((name, 224, 224) for name in ("mobilenetv2", "mobilenetv3_small", "efficientnet_b0", "resnet18", "resnet50")),

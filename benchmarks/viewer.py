@@ -8,9 +8,9 @@ from pathlib import Path
 
 from benchmarks.common import model_stem, show
 from gcompute import Device
-from gcompute.pictures import Preprocessing, generated_picture
-from gcompute.viewer.session import Session
-from gcompute.viewer.window import Window, glfw
+from gcompute.apps.pictures import Preprocessing, generated_picture
+from gcompute.apps.viewer.session import Session
+from gcompute.apps.viewer.window import Window, glfw
 
 _SECONDS = 3
 _KEYS = "Left", "Right", "Next", "Prior"  # a script that is cut short may leave one down

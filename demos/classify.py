@@ -11,11 +11,11 @@ import numpy as np
 from PIL import Image
 
 from gcompute import Conv, DepthwiseConv3x3, Device, Function, Reduce, Sequence, Tensor
-from gcompute.cli import guarded
-from gcompute.errors import require
-from gcompute.pictures import Preprocessing, read_labels, read_picture, top_classes
-from gcompute.tables import printable
-from gcompute.timing import race
+from gcompute.apps.cli import guarded
+from gcompute.apps.pictures import Preprocessing, read_labels, read_picture, top_classes
+from gcompute.core.errors import require
+from gcompute.core.tables import printable
+from gcompute.core.timing import race
 
 WEIGHTS = "timm/mobilenetv2_100.ra_in1k"
 CLASS_NAMES = "microsoft/resnet-50"  # its configuration lists ImageNet's classes; timm's does not

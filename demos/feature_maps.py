@@ -2,7 +2,7 @@
 
 import sys
 
-from gcompute.cli import main
+from gcompute.apps.cli import main
 
 if __name__ == "__main__":
     sys.exit(main(["view", *sys.argv[1:]]))

@@ -5,11 +5,11 @@ import sys
 from pathlib import Path
 
 from gcompute import Device, reference
-from gcompute.cli import guarded
-from gcompute.packing import FLOATS
-from gcompute.pictures import generated_picture, read_picture, save_picture
-from gcompute.sheets import sheet, stacked
-from gcompute.showcase import Settings, Showcase
+from gcompute.apps.cli import guarded
+from gcompute.apps.pictures import generated_picture, read_picture, save_picture
+from gcompute.apps.sheets import sheet, stacked
+from gcompute.apps.showcase import Settings, Showcase
+from gcompute.core.packing import FLOATS
 
 
 def main() -> int:

@@ -1,11 +1,11 @@
 """CNN kernels and ONNX models on any GPU, as GLSL compute shaders for OpenGL ES 3.1 and Vulkan."""
 
 from gcompute import reference
-from gcompute.activations import Clip, Elu, HardSigmoid, LeakyRelu
 from gcompute.backends import devices
 from gcompute.backends.base import DeviceInfo, Limits
-from gcompute.device import Device
-from gcompute.errors import DeviceError, GComputeError, UnsupportedError
+from gcompute.core.activations import Clip, Elu, HardSigmoid, LeakyRelu
+from gcompute.core.errors import DeviceError, GComputeError, UnsupportedError
+from gcompute.core.geometry import output_shape, pad_sizes
 from gcompute.functions.base import Function, Sequence
 from gcompute.functions.border import FillBorder
 from gcompute.functions.conv import Conv, ConvTranspose, DepthwiseConv3x3
@@ -17,9 +17,9 @@ from gcompute.functions.reduce import Reduce, Softmax
 from gcompute.functions.resize import Resize
 from gcompute.functions.shapes import Concat, Reshape, Slice, Transpose
 from gcompute.functions.textures import TensorToTexture, TextureToTensor
-from gcompute.geometry import output_shape, pad_sizes
-from gcompute.model import Model
-from gcompute.tensor import Tensor
+from gcompute.onnx.model import Model
+from gcompute.runtime.device import Device
+from gcompute.runtime.tensor import Tensor
 
 __all__ = [
     "Activate",

@@ -1,5 +1,5 @@
 import sys
 
-from gcompute.cli import main
+from gcompute.apps.cli import main
 
 sys.exit(main())

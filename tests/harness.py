@@ -11,9 +11,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from gcompute import Device, Limits, packing, reference
+from gcompute import Device, Limits, reference
 from gcompute.backends import parse_device
 from gcompute.backends.base import ALIGNMENT, Block
+from gcompute.core import packing
 
 BACKENDS = os.environ.get("GCOMPUTE_TEST_DEVICES", "gles,vulkan").split(",")
 GUARD = 1024

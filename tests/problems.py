@@ -8,8 +8,8 @@ import math
 import numpy as np
 
 import gcompute as gc
-from gcompute.geometry import BORDERS
-from gcompute.graph.reduction import OPS
+from gcompute.core.geometry import BORDERS
+from gcompute.ir.layers.reduction import OPS
 from tests.harness import values
 
 FLOATS = ["float32", "float32", "float16", "bfloat16"]

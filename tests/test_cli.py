@@ -10,9 +10,9 @@ from PIL import Image
 
 import gcompute as gc
 from demos import classify, fixed_filters
-from gcompute.cli import main
+from gcompute.apps.cli import main
+from gcompute.apps.pictures import generated_picture
 from gcompute.onnx.operators import OPERATORS
-from gcompute.pictures import generated_picture
 from tests import models
 from tests.harness import python, values
 
@@ -87,12 +87,12 @@ def test_run_on_a_picture(folder, command):
 
 def test_names_that_the_terminal_cannot_show(folder):
     Path("labels.txt").write_text("café\x1b[2J\n" * 10, "utf-8")
-    code = "from gcompute.cli import main; main('run net.onnx x.npy --labels labels.txt'.split())"
+    code = "from gcompute.apps.cli import main; main('run net.onnx x.npy --labels labels.txt'.split())"
     assert "caf\\xe9\\x1b[2J" in python(code, PYTHONIOENCODING="ascii").stdout
 
 
 def test_compiling_shows_progress_on_a_terminal(folder):
-    code = "from gcompute.cli import main; main('run net.onnx x.npy'.split())"
+    code = "from gcompute.apps.cli import main; main('run net.onnx x.npy'.split())"
     assert "Compiling shaders" in python(code, TTY_COMPATIBLE="1", TTY_INTERACTIVE="1", TERM="xterm").stderr
 
 

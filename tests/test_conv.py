@@ -7,7 +7,7 @@ import pytest
 
 import gcompute as gc
 from gcompute import Conv, ConvTranspose, DepthwiseConv3x3, UnsupportedError
-from gcompute.geometry import BORDERS
+from gcompute.core.geometry import BORDERS
 from tests import harness
 from tests.harness import check, default_only, values
 

@@ -5,12 +5,13 @@ import subprocess
 
 import pytest
 
-from gcompute import DeviceInfo, Limits, packing
+from gcompute import DeviceInfo, Limits
 from gcompute.backends.vulkan import glslang
-from gcompute.expressions import op
-from gcompute.graph.builder import Graph
+from gcompute.core import packing
+from gcompute.core.expressions import op
+from gcompute.core.views import View
+from gcompute.ir.graph import Graph
 from gcompute.kernels import fitting, lowering
-from gcompute.views import View
 from tools import typical
 
 GIB = 1 << 30

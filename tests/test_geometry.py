@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gcompute import UnsupportedError, output_shape, pad_sizes
-from gcompute.packing import FLOAT32, transfer
-from gcompute.views import View
+from gcompute.core.packing import FLOAT32, transfer
+from gcompute.core.views import View
 
 
 def test_the_documented_values():

@@ -4,13 +4,13 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gcompute import expressions as ex
-from gcompute.graph import memory
-from gcompute.graph.builder import Graph
-from gcompute.graph.fusion import optimise
+from gcompute.core import expressions as ex
+from gcompute.core.packing import FLOAT32
+from gcompute.core.views import Storage, View, channel_order
+from gcompute.ir.graph import Graph
 from gcompute.onnx.network import Network
-from gcompute.packing import FLOAT32
-from gcompute.views import Storage, View, channel_order
+from gcompute.passes import memory
+from gcompute.passes.fusion import optimise
 from tests import models
 
 

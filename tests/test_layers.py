@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import gcompute as gc
-from gcompute import activations, packing, reference
-from gcompute.geometry import BORDERS
-from gcompute.graph.reduction import OPS
+from gcompute import reference
+from gcompute.core import activations, packing
+from gcompute.core.geometry import BORDERS
+from gcompute.ir.layers.reduction import OPS
 from tests.harness import check, default_only, poisoned, values
 
 X = values((2, 6, 5, 7))

@@ -37,11 +37,13 @@ def test_the_wheel_works_alone(tmp_path, monkeypatch):
     code = """
         import sys
         sys.modules.update(dict.fromkeys(["vulkan", "onnx", "onnxruntime", "glfw", "imgui_bundle", "matplotlib", "av"]))
-        from gcompute import cli
+        from gcompute.apps import cli
         print(cli.__file__, *(cli.main(line.split()) for line in ("bench depthwise 1 4 8 8", "run net.onnx", "view")))
     """
     run = python(code, XDG_CACHE_HOME=str(tmp_path / "cache"))
-    assert run.stdout.split()[-4:] == [str(site / "gcompute" / "cli" / "__init__.py"), "0", "2", "2"], run.stderr
+    assert run.stdout.split()[-4:] == [str(site / "gcompute" / "apps" / "cli" / "__init__.py"), "0", "2", "2"], (
+        run.stderr
+    )
     assert "'vulkan' extra" in run.stdout and "'onnx' extra" in run.stderr and "'viewer' extra" in run.stderr
 
 

@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 
 from gcompute import Model
-from gcompute.files import file_names, replacing
-from gcompute.pictures import Preprocessing, read_labels, read_picture, top_classes
+from gcompute.apps.pictures import Preprocessing, read_labels, read_picture, top_classes
+from gcompute.core.files import file_names, replacing
 from tests.models import model
 
 GREY = (np.arange(24).reshape(4, 6) * 10).astype(np.uint8)

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import gcompute as gc
-from gcompute import files, reference
+from gcompute import reference
+from gcompute.core import files
 from tests.harness import values
 
 
@@ -84,9 +85,11 @@ def test_tuning_is_remembered_until_it_is_damaged(plain_device, own_cache, monke
         return function
 
     function = configured()
-    default, real = function.variant, gc.program.Program.time
+    default, real = function.variant, gc.runtime.program.Program.time
     with monkeypatch.context() as patch:  # make a variant that is not the default the fastest
-        patch.setattr(gc.program.Program, "time", lambda p: [real(p)[0] + (p.stages[0].variant != "tree_128") * 99])
+        patch.setattr(
+            gc.runtime.program.Program, "time", lambda p: [real(p)[0] + (p.stages[0].variant != "tree_128") * 99]
+        )
         times = function.tune()
     assert list(times) == function.variants
     assert default != function.variant == configured().variant == "tree_128"

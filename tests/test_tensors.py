@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import gcompute as gc
-from gcompute import packing
+from gcompute.core import packing
 from tests.harness import values
 
 

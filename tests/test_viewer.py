@@ -11,11 +11,11 @@ import pytest
 from PIL import Image
 
 from gcompute import reference
-from gcompute.cli import main
-from gcompute.pictures import Preprocessing, generated_picture
-from gcompute.viewer.maps import colours
-from gcompute.viewer.session import Session
-from gcompute.viewer.window import Window, glfw
+from gcompute.apps.cli import main
+from gcompute.apps.pictures import Preprocessing, generated_picture
+from gcompute.apps.viewer.maps import colours
+from gcompute.apps.viewer.session import Session
+from gcompute.apps.viewer.window import Window, glfw
 from tests import models
 from tests.harness import python, values
 
@@ -236,7 +236,7 @@ def test_resizing_and_high_dpi(app, monkeypatch):
 
 
 def test_maps_larger_than_a_binding(folder, window, monkeypatch):
-    monkeypatch.setattr("gcompute.viewer.canvas.binding_room", lambda device: 4096)
+    monkeypatch.setattr("gcompute.apps.viewer.canvas.binding_room", lambda device: 4096)
     app = App(window, "net.onnx", "still.png")
     app.keys(*["Right"] * 4)
     app.assert_drawn(3, EXPECTED[3].min(), EXPECTED[3].max())
@@ -250,7 +250,7 @@ def test_screenshot(folder, display):
 
 def test_without_a_display(folder):
     def view(*arguments):
-        code = "import sys; from gcompute.cli import main; sys.exit(main(['view', *sys.argv[1:]]))"
+        code = "import sys; from gcompute.apps.cli import main; sys.exit(main(['view', *sys.argv[1:]]))"
         return python(code, *arguments, DISPLAY="", WAYLAND_DISPLAY="", XDG_RUNTIME_DIR="")
 
     refused = view()

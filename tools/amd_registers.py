@@ -12,7 +12,7 @@ from pathlib import Path
 
 from gcompute import Device
 from gcompute.backends.base import Kind, Shader
-from gcompute.tables import table
+from gcompute.core.tables import table
 from tools import typical
 
 _KINDS: tuple[Kind, ...] = "discrete", "integrated"

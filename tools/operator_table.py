@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from gcompute.core.packing import FLOATS
 from gcompute.onnx.network import NEWEST_OPSET
 from gcompute.onnx.operators import OPERATORS
 from gcompute.onnx.registry import EVERYTHING
-from gcompute.packing import FLOATS
 
 PATH = Path(__file__).parent.parent / "docs" / "operators.md"
 _HEAD = f"""# ONNX operators

@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from gcompute import geometry, packing
-from gcompute.activations import activate
 from gcompute.backends.base import DeviceInfo
-from gcompute.expressions import Expr, op
-from gcompute.graph import borders, convolution, pooling, reduction
-from gcompute.graph.builder import Graph
-from gcompute.graph.fusion import optimise
+from gcompute.core import geometry, packing
+from gcompute.core.activations import activate
+from gcompute.core.expressions import Expr, op
+from gcompute.core.views import View, channel_order
+from gcompute.ir.graph import Graph
+from gcompute.ir.layers import borders, convolution, pooling, reduction
+from gcompute.ir.problems import Problem
 from gcompute.kernels import lowering
 from gcompute.kernels.launch import Launch
-from gcompute.kernels.problems import Problem
-from gcompute.views import View, channel_order
+from gcompute.passes.fusion import optimise
 
 Layer = Callable[[Graph, np.dtype], Expr]
 

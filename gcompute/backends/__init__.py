@@ -7,8 +7,8 @@ from contextlib import suppress
 from types import ModuleType
 
 from gcompute.backends.base import Backend, DeviceInfo
-from gcompute.errors import DeviceError, UnsupportedError, require
-from gcompute.geometry import integer, one_of
+from gcompute.core.errors import DeviceError, UnsupportedError, require
+from gcompute.core.geometry import integer, one_of
 
 BACKENDS = ("gles", "vulkan")
 

@@ -15,8 +15,8 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from gcompute.errors import DeviceError
-from gcompute.geometry import integer, round_up
+from gcompute.core.errors import DeviceError
+from gcompute.core.geometry import integer, round_up
 
 ALIGNMENT = 256  # the most that either API may ask of a binding's offset
 Kind = Literal["discrete", "integrated", "software"]

@@ -26,7 +26,7 @@ from gcompute.backends.base import (
     barriers,
 )
 from gcompute.backends.interrupts import uninterrupted
-from gcompute.errors import DeviceError, UnsupportedError
+from gcompute.core.errors import DeviceError, UnsupportedError
 
 _RENDERER, _VERSION, _TEXTURE0, _TEXTURE_BUFFER, _COPY_BUFFER = 0x1F01, 0x1F02, 0x84C0, 0x8C2A, 0x8F36
 _OUT_OF_MEMORY, _CONTEXT_LOST = 0x505, 0x507

@@ -8,18 +8,19 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gcompute import packing, program
-from gcompute.errors import GComputeError, UnsupportedError
-from gcompute.expressions import Expr
-from gcompute.geometry import Shape, one_of
-from gcompute.graph.builder import Graph, broadcast
-from gcompute.graph.fusion import optimise
+from gcompute.core import packing
+from gcompute.core.errors import GComputeError, UnsupportedError
+from gcompute.core.expressions import Expr
+from gcompute.core.geometry import Shape, one_of
+from gcompute.core.views import View
+from gcompute.ir.graph import Graph, broadcast
+from gcompute.ir.problems import Problem
 from gcompute.kernels import lowering
-from gcompute.kernels.problems import Problem
 from gcompute.kernels.variant import Variant
-from gcompute.program import Program
-from gcompute.tensor import Tensor
-from gcompute.views import View
+from gcompute.passes.fusion import optimise
+from gcompute.runtime import program
+from gcompute.runtime.program import Program
+from gcompute.runtime.tensor import Tensor
 
 Operand = Tensor | ArrayLike
 _TUNING_ROUNDS = 5

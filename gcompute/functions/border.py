@@ -1,10 +1,10 @@
 """Border fill."""
 
-from gcompute import packing
+from gcompute.core import packing
+from gcompute.core.geometry import BORDERS, Padding, explicit_pads, one_of, real
 from gcompute.functions.base import Function, Setup
-from gcompute.geometry import BORDERS, Padding, explicit_pads, one_of, real
-from gcompute.graph.borders import pad
-from gcompute.tensor import Tensor
+from gcompute.ir.layers.borders import pad
+from gcompute.runtime.tensor import Tensor
 
 
 class FillBorder(Function):

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from gcompute import geometry, packing
-from gcompute.activations import Activation, activate
-from gcompute.expressions import Expr, op
+from gcompute.core import geometry, packing
+from gcompute.core.activations import Activation, activate
+from gcompute.core.expressions import Expr, op
+from gcompute.core.geometry import BORDERS, Ints, Padding, integer, one_of
+from gcompute.core.views import View
 from gcompute.functions.base import Function, Operand, Setup
-from gcompute.geometry import BORDERS, Ints, Padding, integer, one_of
-from gcompute.graph import convolution
-from gcompute.graph.borders import pad
-from gcompute.graph.normalisation import per_channel
-from gcompute.tensor import Tensor
-from gcompute.views import View
+from gcompute.ir.layers import convolution
+from gcompute.ir.layers.borders import pad
+from gcompute.ir.layers.normalisation import per_channel
+from gcompute.runtime.tensor import Tensor
 
 
 class Weighted(Function):

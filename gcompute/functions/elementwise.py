@@ -1,10 +1,10 @@
 """Activations and broadcasting arithmetic."""
 
-from gcompute import expressions as ex
-from gcompute.activations import Activation, activate
+from gcompute.core import expressions as ex
+from gcompute.core.activations import Activation, activate
+from gcompute.core.geometry import one_of
 from gcompute.functions.base import Function, Operand, Setup
-from gcompute.geometry import one_of
-from gcompute.tensor import Tensor
+from gcompute.runtime.tensor import Tensor
 
 OPS = {name: name for name in ("add", "sub", "mul", "div", "pow", "min", "max", "absdiff")} | {"prelu": "leaky_relu"}
 

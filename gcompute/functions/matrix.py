@@ -2,11 +2,11 @@
 
 import math
 
-from gcompute.activations import Activation
+from gcompute.core.activations import Activation
 from gcompute.functions.base import Operand, Setup
 from gcompute.functions.conv import Weighted
-from gcompute.graph.convolution import matmul
-from gcompute.tensor import Tensor
+from gcompute.ir.layers.convolution import matmul
+from gcompute.runtime.tensor import Tensor
 
 
 class MatMul(Weighted):

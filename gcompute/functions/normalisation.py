@@ -1,11 +1,11 @@
 """Normalisation layers. Statistics are kept in float32."""
 
-from gcompute.activations import Activation, activate
+from gcompute.core.activations import Activation, activate
+from gcompute.core.geometry import Ints, axis_indices, integer, real
+from gcompute.core.views import View
 from gcompute.functions.base import Function, Operand, Setup
-from gcompute.geometry import Ints, axis_indices, integer, real
-from gcompute.graph import normalisation as layers
-from gcompute.tensor import Tensor
-from gcompute.views import View
+from gcompute.ir.layers import normalisation as layers
+from gcompute.runtime.tensor import Tensor
 
 
 def _floats(x: Tensor) -> tuple[Setup, View]:

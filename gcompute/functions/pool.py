@@ -1,10 +1,10 @@
 """Pooling."""
 
-from gcompute import geometry, packing
+from gcompute.core import geometry, packing
+from gcompute.core.geometry import Ints, Padding, one_of, real
 from gcompute.functions.base import Function, Setup
-from gcompute.geometry import Ints, Padding, one_of, real
-from gcompute.graph import pooling
-from gcompute.tensor import Tensor
+from gcompute.ir.layers import pooling
+from gcompute.runtime.tensor import Tensor
 
 
 class Pool(Function):

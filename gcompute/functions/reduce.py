@@ -1,10 +1,10 @@
 """Reductions."""
 
-from gcompute import packing
+from gcompute.core import packing
+from gcompute.core.geometry import Ints, axis_indices, one_of
 from gcompute.functions.base import Function, Setup
-from gcompute.geometry import Ints, axis_indices, one_of
-from gcompute.graph import reduction
-from gcompute.tensor import Tensor
+from gcompute.ir.layers import reduction
+from gcompute.runtime.tensor import Tensor
 
 
 class Reduce(Function):

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gcompute.core.geometry import Ints, one_of, per_axis, real
 from gcompute.functions.base import Function, Setup
-from gcompute.geometry import Ints, one_of, per_axis, real
-from gcompute.graph.resizing import COORDINATES, MODES, Sampling, Stretch, resize
-from gcompute.tensor import Tensor
+from gcompute.ir.layers.resizing import COORDINATES, MODES, Sampling, Stretch, resize
+from gcompute.runtime.tensor import Tensor
 
 
 class Resize(Function):

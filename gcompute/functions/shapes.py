@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from gcompute.core.geometry import Ints, axis_index, axis_indices, integer, reshaped
 from gcompute.functions.base import Function, Operand, Setup
-from gcompute.geometry import Ints, axis_index, axis_indices, integer, reshaped
-from gcompute.tensor import Tensor
+from gcompute.runtime.tensor import Tensor
 
 
 class Concat(Function):

@@ -2,15 +2,16 @@
 
 from typing import Any
 
-from gcompute import expressions as ex
-from gcompute import packing, program
-from gcompute.device import Device
+from gcompute.core import expressions as ex
+from gcompute.core import packing
 from gcompute.functions.base import Setup, not_configured
-from gcompute.graph.fusion import optimise
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.variant import GROUP, binding_room
-from gcompute.program import Memory, Program
-from gcompute.tensor import Tensor
+from gcompute.passes.fusion import optimise
+from gcompute.runtime import program
+from gcompute.runtime.device import Device
+from gcompute.runtime.program import Memory, Program
+from gcompute.runtime.tensor import Tensor
 
 _UNIT = 15  # the texture unit that is borrowed
 _STORAGE = {"f1": packing.INT8, "f2": packing.FLOAT16, "f4": packing.FLOAT32}

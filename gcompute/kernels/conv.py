@@ -1,8 +1,8 @@
 """The convolution variants, and which is the default on each class of device."""
 
 from gcompute.backends.base import DeviceInfo
+from gcompute.ir.problems import Conv
 from gcompute.kernels.gemm import Direct, Matrix, SplitSum, Tiled, blocks
-from gcompute.kernels.problems import Conv
 from gcompute.kernels.variant import BUSY_THREADS, Variant, texels
 from gcompute.kernels.winograd import Winograd
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from gcompute.backends.base import DeviceInfo
-from gcompute.geometry import ceil_div
+from gcompute.core.geometry import ceil_div
+from gcompute.core.views import View
+from gcompute.ir.problems import Gather, Problem, Take
 from gcompute.kernels.launch import Launch
-from gcompute.kernels.problems import Gather, Problem, Take
 from gcompute.kernels.variant import GROUP, Variant, binding_room, texels
-from gcompute.views import View
 
 
 @dataclass(frozen=True)

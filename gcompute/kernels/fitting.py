@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gcompute import expressions as ex
 from gcompute.backends.base import DeviceInfo
-from gcompute.errors import UnsupportedError
-from gcompute.expressions import Op
-from gcompute.geometry import Shape, round_up
-from gcompute.kernels.problems import Conv, Gather, Map, Problem, Reduce, Take, Window, working_dtype
+from gcompute.core import expressions as ex
+from gcompute.core.errors import UnsupportedError
+from gcompute.core.expressions import Op
+from gcompute.core.geometry import Shape, round_up
+from gcompute.core.views import View
+from gcompute.ir.problems import Conv, Gather, Map, Problem, Reduce, Take, Window, working_dtype
 from gcompute.kernels.variant import Variant, binding_room, texels
-from gcompute.views import View
 
 LONGEST_LOOP = 16384  # llvmpipe silently ends an invocation's loops after 65,535 turns in all
 # Operations, plus four for each byte moved, in one dispatch. 2**29 is 0.2 s at 2.7 GFLOP/s.

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from gcompute.backends.base import DeviceInfo
-from gcompute.geometry import Shape, ceil_div, round_up
+from gcompute.core.geometry import Shape, ceil_div, round_up
+from gcompute.core.packing import FLOAT16
+from gcompute.core.views import View
+from gcompute.ir.problems import Conv, Problem, working_dtype
 from gcompute.kernels.launch import Launch
-from gcompute.kernels.problems import Conv, Problem, working_dtype
 from gcompute.kernels.variant import (
     BUSY_THREADS,
     GROUP,
@@ -21,8 +23,6 @@ from gcompute.kernels.variant import (
     texels,
 )
 from gcompute.kernels.window import bind_slides
-from gcompute.packing import FLOAT16
-from gcompute.views import View
 
 
 def _launch(shader: str, problem: Conv, device: DeviceInfo, group: int, w: View) -> Launch:

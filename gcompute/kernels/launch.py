@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gcompute import expressions as ex
 from gcompute.backends.base import ALIGNMENT, Access, DeviceInfo, Shader
-from gcompute.expressions import Expr, Op, Result
-from gcompute.geometry import Shape, ceil_div, round_up
+from gcompute.core import expressions as ex
+from gcompute.core.expressions import Expr, Op, Result
+from gcompute.core.geometry import Shape, ceil_div, round_up
+from gcompute.core.packing import FLOAT16
+from gcompute.core.views import Storage, View
+from gcompute.ir.problems import Problem
 from gcompute.kernels import templates
-from gcompute.kernels.problems import Problem
-from gcompute.packing import FLOAT16
-from gcompute.views import Storage, View
 
 Parameter = int | float | tuple[int, ...]
 

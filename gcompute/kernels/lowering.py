@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from types import ModuleType
 
-from gcompute import expressions as ex
-from gcompute import files
 from gcompute.backends.base import DeviceInfo
+from gcompute.core import expressions as ex
+from gcompute.core import files
+from gcompute.ir.problems import Conv, Map, Problem, Reduce, Window
 from gcompute.kernels import conv, copies, reduce, templates, window
 from gcompute.kernels.fitting import fit
 from gcompute.kernels.launch import Launch
-from gcompute.kernels.problems import Conv, Map, Problem, Reduce, Window
 from gcompute.kernels.variant import Variant
 
 _FAMILIES: dict[type, ModuleType] = {Conv: conv, Window: window, Reduce: reduce}

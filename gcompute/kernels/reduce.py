@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 
 from gcompute.backends.base import DeviceInfo
-from gcompute.geometry import ceil_div
+from gcompute.core.geometry import ceil_div
+from gcompute.ir.problems import Problem, Reduce
 from gcompute.kernels.launch import Launch
-from gcompute.kernels.problems import Problem, Reduce
 from gcompute.kernels.variant import BUSY_THREADS, SOFTWARE_GROUP, Variant, texels
 
 _LONGEST_RUN = 2048  # terms an invocation: bounds both its loop and its rounding error

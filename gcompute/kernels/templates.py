@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from gcompute import files
+from gcompute.core import files
 
 FOLDER = Path(__file__).parent.parent / "shaders"
 

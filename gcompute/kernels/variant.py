@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from gcompute.backends.base import ALIGNMENT, DeviceInfo
-from gcompute.geometry import ceil_div
+from gcompute.core.geometry import ceil_div
+from gcompute.core.views import View
+from gcompute.ir.problems import Problem, working_dtype
 from gcompute.kernels.launch import Launch
-from gcompute.kernels.problems import Problem, working_dtype
-from gcompute.views import View
 
 GROUP = 64  # invocations a group, where they do not cooperate
 SOFTWARE_GROUP = 8  # one SIMD batch, so that a few long invocations still spread over the cores

@@ -6,12 +6,12 @@ from functools import lru_cache
 from itertools import product
 from typing import Any
 
-from gcompute import expressions as ex
 from gcompute.backends.base import DeviceInfo
-from gcompute.geometry import Shape, Slide, ceil_div
+from gcompute.core import expressions as ex
+from gcompute.core.geometry import Shape, Slide, ceil_div
+from gcompute.ir.problems import Problem, Window
+from gcompute.ir.rules import Repeat
 from gcompute.kernels.launch import Launch
-from gcompute.kernels.problems import Problem, Window
-from gcompute.kernels.rules import Repeat
 from gcompute.kernels.variant import (
     BUSY_THREADS,
     GROUP,

@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gcompute.backends.base import DeviceInfo
-from gcompute.expressions import Expr, Op, Result, nodes
-from gcompute.geometry import Shape, Slide, ceil_div, round_up
+from gcompute.core.expressions import Expr, Op, Result, nodes
+from gcompute.core.geometry import Shape, Slide, ceil_div, round_up
+from gcompute.core.packing import FLOAT32, transfer
+from gcompute.core.views import Storage, View
+from gcompute.ir.problems import Conv, Problem, working_dtype
+from gcompute.ir.rules import Rule
 from gcompute.kernels.launch import Launch
-from gcompute.kernels.problems import Conv, Problem, working_dtype
-from gcompute.kernels.rules import Rule
 from gcompute.kernels.variant import GROUP, SOFTWARE_GROUP, SOFTWARE_LANES, Variant, binding_room, texels
-from gcompute.packing import FLOAT32, transfer
-from gcompute.views import Storage, View
 
 Rows = tuple[Shape, ...]
 

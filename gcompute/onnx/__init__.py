@@ -1,5 +1,1 @@
-"""ONNX models as graphs of problems. Needs the `onnx` extra."""
-
-from gcompute.errors import require
-
-require("onnx", "onnx")
+"""ONNX models. Only `model` and `infer` can be imported without the `onnx` extra."""

@@ -8,10 +8,10 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from gcompute.device import Device
-from gcompute.errors import UnsupportedError
-from gcompute.model import Model
+from gcompute.core.errors import UnsupportedError
+from gcompute.onnx.model import Model
 from gcompute.onnx.network import Network
+from gcompute.runtime.device import Device
 
 
 class BackendRep(base.BackendRep):

@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 
 from gcompute import reference
-from gcompute.errors import UnsupportedError, require
-from gcompute.model import Model
+from gcompute.core.errors import UnsupportedError, require
+from gcompute.onnx.model import Model
 
 TOLERANCES = {"float32": 1e-3, "float16": 5e-2, "bfloat16": 3e-1}  # rounding builds up from layer to layer
 

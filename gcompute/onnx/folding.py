@@ -9,10 +9,10 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from gcompute.errors import UnsupportedError
+from gcompute.core.errors import UnsupportedError
+from gcompute.core.packing import FLOAT32
+from gcompute.core.views import View
 from gcompute.onnx.registry import Value, attributes
-from gcompute.packing import FLOAT32
-from gcompute.views import View
 
 MEASURING = ("Shape", "Size")  # need only the shape of their input
 

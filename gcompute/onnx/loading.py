@@ -8,7 +8,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import external_data_helper, helper, numpy_helper
 
-from gcompute.errors import UnsupportedError
+from gcompute.core.errors import UnsupportedError
 
 _INVALID = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, TypeError, KeyError)
 _SMALL = 64  # initializers up to this size may be shapes, which inference wants to see

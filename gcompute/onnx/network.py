@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from gcompute.errors import UnsupportedError
-from gcompute.graph.builder import Graph
+from gcompute.core.errors import UnsupportedError
+from gcompute.core.packing import FLOATS
+from gcompute.ir.graph import Graph
 from gcompute.onnx import folding
 from gcompute.onnx.loading import load
 from gcompute.onnx.operators import OPERATORS
 from gcompute.onnx.registry import EVERYTHING, Node, Value, attributes
-from gcompute.packing import FLOATS
 
 NEWEST_OPSET = 29  # operators revised after this are refused
 # What may be done on the host to an input that decides a shape. Anything heavier belongs on the device.

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import onnx
 
-from gcompute import packing
-from gcompute.expressions import Expr
-from gcompute.geometry import axis_index
-from gcompute.graph.builder import Graph
-from gcompute.packing import FLOATS
-from gcompute.views import View
+from gcompute.core import packing
+from gcompute.core.expressions import Expr
+from gcompute.core.geometry import axis_index
+from gcompute.core.packing import FLOATS
+from gcompute.core.views import View
+from gcompute.ir.graph import Graph
 
 Value = View | np.ndarray  # on the device, or known on the host
 NUMBERS = (*FLOATS, "int32")

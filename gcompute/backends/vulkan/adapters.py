@@ -9,7 +9,7 @@ import vulkan as vk
 from gcompute.backends.base import DeviceInfo, Kind, Limits
 from gcompute.backends.vulkan import glslang
 from gcompute.backends.vulkan.structs import Structs
-from gcompute.errors import DeviceError
+from gcompute.core.errors import DeviceError
 
 _NO_DRIVER = (
     "no Vulkan 1.1 device was found: install your GPU's Vulkan driver, or Mesa's "

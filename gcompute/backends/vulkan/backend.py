@@ -16,7 +16,7 @@ from gcompute.backends.vulkan import pipelines
 from gcompute.backends.vulkan.adapters import Adapter
 from gcompute.backends.vulkan.memory import CACHED, LOCAL, MAPPABLE, Heap
 from gcompute.backends.vulkan.structs import Structs
-from gcompute.errors import DeviceError, UnsupportedError
+from gcompute.core.errors import DeviceError, UnsupportedError
 
 _STAGES = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.VK_PIPELINE_STAGE_TRANSFER_BIT
 _WRITES = vk.VK_ACCESS_SHADER_WRITE_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT

@@ -6,8 +6,8 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from gcompute import files
-from gcompute.errors import DeviceError, UnsupportedError
+from gcompute.core import files
+from gcompute.core.errors import DeviceError, UnsupportedError
 
 
 @cache

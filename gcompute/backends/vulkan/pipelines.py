@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import vulkan as vk
 
-from gcompute import files
 from gcompute.backends.base import Block, Dispatch, Shader
 from gcompute.backends.vulkan import glslang
 from gcompute.backends.vulkan.structs import Structs
+from gcompute.core import files
 
 _UNIFORM = vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER
 _STORAGE = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER

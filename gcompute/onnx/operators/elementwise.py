@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 from onnx import TensorProto, helper
 
-from gcompute import expressions as ex
-from gcompute.activations import Activation, Clip, Elu, HardSigmoid, LeakyRelu, activate
-from gcompute.errors import UnsupportedError
-from gcompute.expressions import Expr, op
+from gcompute.core import expressions as ex
+from gcompute.core.activations import Activation, Clip, Elu, HardSigmoid, LeakyRelu, activate
+from gcompute.core.errors import UnsupportedError
+from gcompute.core.expressions import Expr, op
+from gcompute.core.packing import FLOATS
 from gcompute.onnx.registry import EVERYTHING, NUMBERS, Node, operator
-from gcompute.packing import FLOATS
 
 
 def _activate(activation: Activation, node: Node) -> Expr:

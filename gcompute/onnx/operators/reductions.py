@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from gcompute.expressions import Expr, op
-from gcompute.geometry import axis_indices, integer
-from gcompute.graph import normalisation, reduction
-from gcompute.graph.builder import Graph
-from gcompute.graph.normalisation import affine, per_channel
+from gcompute.core.expressions import Expr, op
+from gcompute.core.geometry import axis_indices, integer
+from gcompute.core.packing import FLOATS
+from gcompute.core.views import View
+from gcompute.ir.graph import Graph
+from gcompute.ir.layers import normalisation, reduction
+from gcompute.ir.layers.normalisation import affine, per_channel
 from gcompute.onnx.registry import EVERYTHING, NUMBERS, Node, operator
-from gcompute.packing import FLOATS
-from gcompute.views import View
 
 Reduction = Callable[[Graph, View, Sequence[int]], Expr]
 

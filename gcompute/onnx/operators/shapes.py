@@ -7,14 +7,14 @@ from itertools import accumulate, pairwise
 import numpy as np
 from onnx import numpy_helper
 
-from gcompute import geometry
-from gcompute.errors import UnsupportedError
-from gcompute.expressions import Expr
-from gcompute.geometry import axis_indices, ceil_div, integer
-from gcompute.graph.borders import pad
-from gcompute.kernels.rules import Table
+from gcompute.core import geometry
+from gcompute.core.errors import UnsupportedError
+from gcompute.core.expressions import Expr
+from gcompute.core.geometry import axis_indices, ceil_div, integer
+from gcompute.core.views import View
+from gcompute.ir.layers.borders import pad
+from gcompute.ir.rules import Table
 from gcompute.onnx.registry import EVERYTHING, Node, on_device, operator
-from gcompute.views import View
 
 moving = partial(operator, types=EVERYTHING)
 moving("Identity")(Node.view)

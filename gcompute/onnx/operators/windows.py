@@ -7,16 +7,16 @@ from functools import partial
 
 import numpy as np
 
-from gcompute import geometry
-from gcompute.errors import UnsupportedError
-from gcompute.expressions import Expr, op
-from gcompute.geometry import Ints, Padding, Shape, Slide, axis_indices, integer
-from gcompute.graph import convolution, pooling, resizing
-from gcompute.graph.normalisation import affine, per_channel
-from gcompute.graph.resizing import Sampling, Stretch
+from gcompute.core import geometry
+from gcompute.core.errors import UnsupportedError
+from gcompute.core.expressions import Expr, op
+from gcompute.core.geometry import Ints, Padding, Shape, Slide, axis_indices, integer
+from gcompute.core.packing import FLOATS
+from gcompute.core.views import View
+from gcompute.ir.layers import convolution, pooling, resizing
+from gcompute.ir.layers.normalisation import affine, per_channel
+from gcompute.ir.layers.resizing import Sampling, Stretch
 from gcompute.onnx.registry import EVERYTHING, Node, operator
-from gcompute.packing import FLOATS
-from gcompute.views import View
 
 _AUTO_PADS = {"NOTSET": None, "VALID": "valid", "SAME_UPPER": "same_end", "SAME_LOWER": "same_begin"}
 _WINDOW = "kernel_shape strides dilations pads"

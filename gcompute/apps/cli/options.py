@@ -1,0 +1,74 @@
+"""Options that several commands share."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gcompute.apps.pictures import Preprocessing, read_labels
+from gcompute.core.packing import FLOATS
+from gcompute.runtime.program import Progress
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise ArgumentTypeError(f"must be a whole number above 0; got {text!r}")
+    return int(text)
+
+
+def size(text: str) -> tuple[int, int]:
+    first, _, second = text.lower().partition("x")
+    return positive(first), positive(second or first)
+
+
+def numbers(text: str) -> tuple[float, ...]:
+    return tuple(map(float, text.split(",")))
+
+
+def fraction(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise ArgumentTypeError(f"must be from 0 to 1; got {text!r}")
+    return float(text)
+
+
+def add_model_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--device", help="such as gles or vulkan:0; default: GCOMPUTE_DEVICE, or the best")
+    parser.add_argument("--dtype", choices=FLOATS, help="what inner values are stored in; default: the file's")
+    parser.add_argument("--labels", help="a text file with one class name a line")
+    group = parser.add_argument_group("pictures", "Pixels are scaled to 0..1, then (pixel - mean) / std.")
+    group.add_argument("--mean", type=numbers, help="one number or R,G,B; default: ImageNet's, or 0 for grey")
+    group.add_argument("--std", type=numbers, help="one number or R,G,B; default: ImageNet's, or 1 for grey")
+    group.add_argument("--bgr", action="store_true", help="blue first; --mean and --std are then in that order too")
+    group.add_argument("--size", type=size, metavar="HxW", help="for a model that takes any size")
+    group.add_argument(
+        "--crop",
+        type=fraction,
+        help="keep this much of the centre, or 0 to stretch the whole picture; default: 0.875 for a classifier, else 0",
+    )
+
+
+def preprocessing(options: Namespace) -> Preprocessing:
+    return Preprocessing(options.mean, options.std, options.size, options.crop, options.bgr)
+
+
+def labels(options: Namespace) -> list[str] | None:
+    return read_labels(options.labels) if options.labels else None
+
+
+@contextmanager
+def compile_progress() -> Iterator[Progress]:
+    """A bar on a terminal's standard error while shaders compile."""
+    from rich import console, progress
+
+    terminal = console.Console(stderr=True)
+    bar = progress.Progress(console=terminal, transient=True, disable=not terminal.is_terminal, redirect_stdout=False)
+    task = bar.add_task("Compiling shaders")
+
+    def update(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total)
+        bar.start() if done < total else bar.stop()
+
+    try:
+        yield update
+    finally:
+        if bar.live.is_started:
+            bar.stop()

@@ -1,0 +1,133 @@
+"""The problems that `gcompute bench` can time, each with its reference and its PyTorch twin."""
+
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gcompute import reference
+from gcompute.core import geometry, packing
+from gcompute.core.views import View, channel_order
+from gcompute.functions.border import FillBorder
+from gcompute.functions.conv import Conv, DepthwiseConv3x3
+from gcompute.functions.reduce import Reduce
+
+
+@dataclass
+class Workload:
+    function: type[Any]
+    plain: Callable[..., np.ndarray]
+    x: np.ndarray
+    arguments: tuple[Any, ...]
+    options: dict[str, Any]
+    flops: Callable[[np.ndarray], int]  # from the result
+    twin: Callable[..., Any]  # takes torch, x and the arguments; returns what to time
+
+    @property
+    def title(self) -> str:
+        words = [f"{a.shape}" if isinstance(a, np.ndarray) else f"{a}" for a in (self.x, *self.arguments)]
+        settings = [f"{name}={value}" for name, value in self.options.items()]
+        return f"{self.function.__name__} {self.x.dtype.name} {', '.join(words + settings)}"
+
+    def expected(self) -> np.ndarray:
+        return self.plain(self.x, *self.arguments, **self.options)
+
+    def in_torch(self, torch: Any, device: str) -> Callable[[], Any]:
+        def moved(value: Any) -> Any:
+            if not isinstance(value, np.ndarray):
+                return value
+            return torch.from_numpy(value.astype(np.float32)).to(device, getattr(torch, value.dtype.name))
+
+        return self.twin(torch, *map(moved, (self.x, *self.arguments)))
+
+
+def _random(shape: tuple[int, ...], options: Namespace) -> np.ndarray:
+    dtype, rng = packing.as_dtype(options.dtype), np.random.default_rng(shape)
+    View.new(shape, dtype, channel_order(len(shape)))  # refuses what is too large
+    return (
+        rng.integers(-128, 128, shape, np.int8) if packing.is_integer(dtype) else rng.standard_normal(shape, np.float32)
+    ).astype(dtype)
+
+
+def _input(options: Namespace) -> np.ndarray:
+    return _random((options.N, options.C, options.H, options.W), options)
+
+
+def _convolution(options: Namespace, shape: tuple[int, ...], groups: int, depthwise: bool) -> Workload:
+    x, w = _input(options), _random(shape, options)
+    window = {"stride": options.stride, "padding": options.padding, "dilation": options.dilation}
+    (top, bottom), (left, right) = geometry.pad_sizes(x.shape[2:], shape[2:], **window)
+    size = geometry.output_shape(x.shape[2:], shape[2:], **window)
+    View.new((len(x), *size, len(w)), x.dtype)
+
+    def twin(torch: Any, x: Any, w: Any) -> Callable[[], Any]:
+        rows, columns = min(top, bottom), min(left, right)  # cuDNN pads both sides alike; the rest is not timed
+        padded = torch.nn.functional.pad(x, (left - columns, right - columns, top - rows, bottom - rows))
+        return partial(
+            torch.nn.functional.conv2d, padded, w, None, options.stride, (rows, columns), options.dilation, groups
+        )
+
+    function, plain = (DepthwiseConv3x3, reference.depthwise_conv3x3) if depthwise else (Conv, reference.conv)
+    settings = window if depthwise else window | {"groups": groups}
+    return Workload(function, plain, x, (w,), settings, lambda result: 2 * result.size * w[0].size, twin)
+
+
+def conv(options: Namespace) -> Workload:
+    """Conv"""
+    if options.C % options.groups or options.K % options.groups:
+        raise ValueError(f"--groups must divide C ({options.C}) and K ({options.K}); got {options.groups}")
+    return _convolution(options, (options.K, options.C // options.groups, options.R, options.S), options.groups, False)
+
+
+def depthwise(options: Namespace) -> Workload:
+    """DepthwiseConv3x3"""
+    return _convolution(options, (options.C * options.multiplier, 1, 3, 3), options.C, True)
+
+
+def border(options: Namespace) -> Workload:
+    """FillBorder"""
+    (rows, _), (columns, _) = geometry.explicit_pads(options.padding, 2)
+    View.new((options.N, options.H + 2 * rows, options.W + 2 * columns, options.C), packing.FLOAT32)
+
+    def twin(torch: Any, x: Any, padding: Any) -> Callable[[], Any]:
+        mode = {"edge": "replicate", "wrap": "circular"}.get(options.mode, options.mode)
+        return partial(torch.nn.functional.pad, x, (columns, columns, rows, rows), mode)
+
+    return Workload(
+        FillBorder,
+        reference.fill_border,
+        _input(options),
+        (options.padding,),
+        {"mode": options.mode},
+        lambda _: 0,
+        twin,
+    )
+
+
+def reduce(options: Namespace) -> Workload:
+    """Reduce"""
+    letters = "NCHW" if options.axis == "all" else options.axis.upper().replace(",", "")
+    if not letters or not set(letters) <= set("NCHW0123"):
+        raise ValueError(f"--axis must be letters of NCHW, numbers from 0 to 3, or all; got {options.axis!r}")
+    axes, x = (
+        geometry.axis_indices(["NCHW0123".index(letter) % 4 for letter in letters], 4, "--axis"),
+        _input(options),
+    )
+    if not packing.is_integer(x.dtype):  # sums that neither cancel nor overflow float16, and products near 1
+        terms = np.prod([x.shape[axis] for axis in axes])
+        wide = x.astype(np.float32)
+        x = {"prod": 1 + wide / terms**0.5 / 4, "sum": (wide + 1) / terms**0.5, "mean": wide + 1}.get(
+            options.op, x
+        ).astype(x.dtype)
+
+    def twin(torch: Any, x: Any, op: str, axes: tuple[int, ...]) -> Callable[[], Any]:
+        rows = x.movedim(sorted(axes), list(range(4 - len(axes), 4))).flatten(4 - len(axes))
+        return partial(getattr(torch, {"max": "amax", "min": "amin"}.get(op, op)), rows, -1)
+
+    return Workload(Reduce, reference.reduce, x, (options.op, axes), {}, lambda _: x.size, twin)
+
+
+WORKLOADS = {"conv": conv, "depthwise": depthwise, "border": border, "reduce": reduce}

@@ -1,0 +1,111 @@
+"""Colours feature maps on the GPU, from their tensor into a texture."""
+
+import math
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from gcompute.apps.viewer.grid import Grid
+from gcompute.apps.viewer.maps import colours
+from gcompute.apps.viewer.session import Session
+from gcompute.core import expressions as ex
+from gcompute.core.packing import INT32
+from gcompute.core.views import View
+from gcompute.functions.textures import TextureToTensor
+from gcompute.ir.graph import Graph
+from gcompute.kernels.launch import Launch
+from gcompute.kernels.variant import GROUP, binding_room
+from gcompute.runtime import program
+from gcompute.runtime.device import Device
+
+BACKGROUND = 0.07, 0.075, 0.09
+_HEADER = 3 + 256  # texels before the cells, in the shader's `controls`
+
+
+def _resized(device: Device, texture: Any, size: tuple[int, int]) -> Any:
+    if texture and texture.size == size:
+        return texture
+    if texture:
+        texture.release()
+    return device.context.texture(size, 4)
+
+
+class Canvas:
+    """`texture` holds the maps, and `picture` the input. Each is drawn again only if something has changed."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.texture: Any = None
+        self.picture: Any = None
+        self._reader = TextureToTensor()
+        self._seen: Image.Image | None = None
+        self._built: object = None
+        self._drawn: object = None
+
+    def show_input(self, seen: Image.Image) -> None:
+        if seen is not self._seen:
+            self._seen, small = seen, seen.convert("RGBA")
+            small.thumbnail((1024, 1024))
+            before, self.picture = self.picture, _resized(self.device, self.picture, small.size)
+            if self.picture is not before:
+                self._backdrop = self._reader.configure(self.device, self.picture)
+            self.picture.write(small.tobytes())
+            self._reader.run()
+
+    def draw(self, session: Session, grid: Grid, channels: np.ndarray, size: tuple[int, int]) -> None:
+        """`size` must have a width that is a multiple of four."""
+        maps = session.maps
+        self.show_input(session.outcome.seen)
+        # Maps that are too large for one binding are shown through a copy: of one channel, or thinned out.
+        oversize = maps.tensor._view.storage.nbytes > binding_room(self.device.info)
+        lone = int(channels[0]) if oversize and len(channels) == 1 else None
+        if (wanted := (maps, size, self._backdrop, lone)) != self._built:
+            self._build(session, size, oversize, lone)
+            self._built = wanted
+        controls = np.zeros(self._controls.shape, np.float32)
+        controls[:3] = (
+            (*grid.origin, *grid.pitch),
+            (*grid.cell, grid.columns, grid.count),
+            (*BACKGROUND, 0.45 * session.overlay),
+        )
+        controls[3:_HEADER, :3] = colours(session.colour_map) / 255
+        cells = controls[_HEADER : _HEADER + len(channels)]
+        cells[:, 0], cells[:, 1:3] = (
+            (channels - (lone or 0)).astype(np.int32).view(np.float32),
+            session.ranges[channels],
+        )
+        if (state := (self._program, session.runs, controls.tobytes())) != self._drawn:
+            self._controls.write(controls)
+            self._program.run()
+            self.texture.write(self._pixels._block.buffer)
+            self._drawn = state
+
+    def _build(self, session: Session, size: tuple[int, int], oversize: bool, lone: int | None) -> None:
+        device, maps = self.device, session.maps
+        self.texture = _resized(device, self.texture, size)
+        self._pixels = device.empty(size[::-1], INT32)
+        self._controls = device.empty((_HEADER + maps.count, 4))
+        x, tensors, stages = maps.tensor._view, [maps.tensor, self._pixels, self._controls, self._backdrop], []
+        if oversize:
+            x = x if lone is None else x.slice(0, lone, lone + 1)
+            step = math.ceil(math.sqrt(8 * x.size / binding_room(device.info)))
+            x, graph = x.slice(1, None, None, step).slice(2, None, None, step), Graph()
+            tensors.append(device.empty(x.shape, x.dtype, channels_last=True))
+            graph.write(tensors[-1]._view, x)
+            x, stages = tensors[-1]._view, program.build(graph.steps, program.Memory(device, tensors))
+        self._program = program.from_launches("canvas", [self._launch(x)], program.Memory(device, tensors), stages)
+
+    def _launch(self, x: View) -> Launch:
+        x, picture = x.reshape((*x.shape, 1)), self._backdrop._view.move(1, -1).resplit(0)
+        launch = Launch("canvas.comp", None, self.device.info, GROUP)
+        launch.expression("source", ex.as_float(x), 3)
+        launch.sizes("x", x)
+        launch.bind("controls", self._controls._view)
+        launch.bind("picture", picture)
+        launch.sizes("picture", picture)
+        launch.bind("y", self._pixels._view, write=True)
+        return launch.grid((self._pixels.shape[0], self._pixels.shape[1] // 4))
+
+    def snapshot(self) -> Image.Image:
+        return Image.fromarray(self._pixels.numpy().view(np.uint8).reshape(*self._pixels.shape, 4)[..., :3])

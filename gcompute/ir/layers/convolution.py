@@ -1,0 +1,105 @@
+"""Convolution, its transpose and the matrix product. Tensors are (N, C, *spatial) here."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from gcompute.core import expressions as ex
+from gcompute.core.geometry import Shape, Slide, slid_shape
+from gcompute.core.views import View
+from gcompute.ir.graph import Graph
+from gcompute.ir.layers.borders import unpadded
+from gcompute.ir.problems import Conv, Map, Problem, Window, result_of, working_dtype
+from gcompute.ir.rules import Mixed, Repeat
+
+
+def _check(x: View, w: View, groups: int, channels: int) -> None:
+    if w.rank != x.rank or x.shape[1] != channels or w.shape[0] % groups:
+        raise ValueError(
+            f"weights with {w.shape[0]} filters of {w.shape[1:]} in {groups} group(s) do not fit an input "
+            f"with {x.shape[1]} channels and {x.rank - 2} spatial axes"
+        )
+
+
+def _plan(graph: Graph, x: View, w: View, size: Shape) -> tuple[Problem, View]:
+    """For weights (G, K/G, C/G, *window): a problem whose axes are (group, batch, *spatial, channel), with no
+    windows yet, and its output as (N, *spatial, G, K/G)."""
+    groups, filters, channels, *window = w.shape
+    batch, result = x.shape[0], result_of(x)
+    rules = (None,) * x.rank
+    if channels == 1 and (groups > 1 or filters == 1):
+        w = graph.reshape(w.move(0, -1).move(0, -1), (*window, groups * filters))
+        w = (w if w.is_constant else graph.packed(w)).broadcast((1, batch, *w.shape))
+        x = graph.packed(x.move(1, -1))
+        out = View.new((1, batch, *size, groups * filters), working_dtype(x))
+        sources = x.reshape((1, *x.shape)), w
+        window_problem = Window(out=out, tail=result, sources=sources, rules=(*rules, Repeat(filters)))
+        return window_problem, out.reshape((batch, *size, groups, filters))
+    w = w.move(2, -1).move(1, -1)
+    w = (w if w.is_constant else graph.packed(w)).resplit(0, groups, 1).broadcast((groups, batch, *w.shape[1:]))
+    x = graph.packed(x.move(1, -1).resplit(-1, groups, channels)).move(-2, 0)
+    out = View.new((batch, *size, groups, filters), working_dtype(x))
+    return Conv(out=out.move(-2, 0), tail=result, sources=(x, w), rules=(*rules, Mixed())), out
+
+
+def _channels_first(graph: Graph, grouped: View) -> View:
+    shape = (*grouped.shape[:-2], grouped.shape[-2] * grouped.shape[-1])
+    return (grouped.try_reshape(shape) or graph.take(grouped, shape)).move(-1, 1)
+
+
+def conv(graph: Graph, x: View, w: View, slides: Sequence[Slide], groups: int) -> View:
+    """Weights are (K, C/groups, *window)."""
+    _check(x, w, groups, groups * w.shape[1])
+    size = slid_shape(x.shape[2:], slides)
+    x, pads = unpadded(graph, x)
+    slides = [slide._replace(before=slide.before + before) for slide, (before, _) in zip(slides, pads, strict=True)]
+    problem, out = _plan(graph, x, w.resplit(0, groups, w.shape[0] // groups), size)
+    graph.add(replace(problem, rules=(None, None, *slides, problem.rules[-1])))
+    return _channels_first(graph, out)
+
+
+def conv_transpose(graph: Graph, x: View, w: View, slides: Sequence[Slide], groups: int) -> View:
+    """Weights are (C, K/groups, *window); a slide's pads are cut from the result, or added if negative.
+
+    Outputs that are equal modulo the stride use the same taps, so each such phase is an ordinary convolution.
+    """
+    _check(x, w, groups, w.shape[0])
+    size = tuple((n - 1) * s.stride + s.reach - s.before - s.after for n, s in zip(x.shape[2:], slides, strict=True))
+    if min(size) < 1:
+        raise ValueError(f"the padding leaves a result of size {size}; use less")
+    whole, out = _plan(graph, x, w.resplit(0, groups, w.shape[0] // groups).move(2, 1), size)
+    for phases in product(*(range(min(slide.stride, n)) for slide, n in zip(slides, size, strict=True))):
+        target, weights, rules = whole.out, ex.views(whole.sources[1])[0], list(whole.rules)
+        for axis, (slide, phase) in enumerate(zip(slides, phases, strict=True), 2):
+            target = target.slice(axis, phase, None, slide.stride)
+            start, gap = phase + slide.before, slide.stride // math.gcd(slide.stride, slide.dilation)
+            taps = [k for k in range(slide.window) if (start - k * slide.dilation) % slide.stride == 0]
+            weights = weights.slice(axis, taps[-1], None, -gap) if taps else weights.slice(axis, 0, 0)
+            before = (max(taps, default=0) * slide.dilation - start) // slide.stride
+            rules[axis] = Slide(len(taps), 1, gap * slide.dilation // slide.stride, before)
+        if weights.size:
+            graph.add(replace(whole, out=target, sources=(whole.x, weights), rules=tuple(rules)))
+        else:
+            graph.add(Map(out=target, tail=whole.blank))
+    return _channels_first(graph, out)
+
+
+def matmul(graph: Graph, a: View, b: View) -> View:
+    """`numpy.matmul`."""
+    if not a.rank or not b.rank or a.shape[-1] != b.shape[-min(b.rank, 2)]:
+        raise ValueError(f"shapes {a.shape} and {b.shape} cannot be multiplied as matrices")
+    rows, columns = a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()
+    a, b = a if rows else a.reshape((1, *a.shape)), b if columns else b.reshape((*b.shape, 1))
+    try:
+        stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    except ValueError:
+        raise ValueError(f"the leading axes of {a.shape} and {b.shape} do not broadcast together") from None
+    leading = (*stack, a.shape[-2])
+    x = graph.packed(a).broadcast((*leading, a.shape[-1]))
+    w = (b if b.is_constant else graph.packed(b)).resplit(-2, 1, b.shape[-2]).broadcast((*leading, *b.shape[-2:]))
+    out = View.new((*leading, b.shape[-1]), working_dtype(a))
+    graph.add(Conv(out=out, tail=result_of(a), sources=(x, w), rules=(*[None] * len(leading), Mixed())))
+    return out.reshape((*stack, *rows, *columns))

@@ -1,0 +1,62 @@
+"""Pooling. Tensors are (N, C, *spatial) here."""
+
+from collections.abc import Sequence
+from functools import reduce as fold
+
+import numpy as np
+
+from gcompute.core import expressions as ex
+from gcompute.core.expressions import Expr, op
+from gcompute.core.geometry import Slide, slid_shape
+from gcompute.core.views import View
+from gcompute.ir.graph import Graph
+from gcompute.ir.layers.reduction import reduce
+from gcompute.ir.problems import Window, result_of, working_dtype
+
+KINDS = ("max", "average", "lp")
+
+
+def _counts(slide: Slide, n: int, outputs: int, count_padding: bool) -> np.ndarray:
+    """How many taps of each window lie in the input, or in the input and its padding."""
+    low, high = (-slide.before, n + slide.after) if count_padding else (0, n)
+    starts = np.arange(outputs) * slide.stride - slide.before
+    first, stop = (-((starts - edge) // slide.dilation) for edge in (low, high))
+    return stop.clip(0, slide.window) - first.clip(0, slide.window)
+
+
+def pool(
+    graph: Graph,
+    x: View,
+    kind: str,
+    slides: Sequence[Slide],
+    ceil_mode: bool = False,
+    count_padding: bool = False,
+    p: float = 2.0,
+) -> View:
+    inputs = x.shape[2:]
+    size = slid_shape(inputs, slides, ceil_mode)
+    terms: Expr = x if kind == "max" else ex.as_float(x)
+    if kind == "lp":
+        terms = op("square", terms) if p == 2 else op("pow", op("abs", terms), p)
+
+    if all(
+        slide.window == slide.reach == n and not slide.before and m == 1
+        for slide, n, m in zip(slides, inputs, size, strict=True)
+    ):
+        total = reduce(graph, terms, "max" if kind == "max" else "sum", range(2, x.rank))
+    else:
+        source = graph.packed(graph.map(terms).move(1, -1))
+        out = View.new((x.shape[0], *size, x.shape[1]), working_dtype(source))
+        combine = "max" if kind == "max" else "add"
+        graph.add(
+            Window(out=out, tail=result_of(source), sources=(source,), rules=(None, *slides, None), combine=combine)
+        )
+        total = out.move(-1, 1)
+
+    if kind == "lp":
+        return graph.map(op("sqrt", total) if p == 2 else op("pow", total, 1 / p))
+    if kind == "max" or not total.size:
+        return total
+    counts = [_counts(slide, n, m, count_padding) for slide, n, m in zip(slides, inputs, size, strict=True)]
+    divisor = fold(np.multiply.outer, counts).astype(np.float32)
+    return graph.map(op("div", total, View.constant(divisor) if np.ptp(divisor) else float(divisor.flat[0])))

@@ -1,0 +1,1 @@
+"""Devices, tensors, and the programs that `compile` makes of graphs."""

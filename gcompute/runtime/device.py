@@ -1,0 +1,139 @@
+"""A device, and the tensors and compiled programs that belong to it."""
+
+from __future__ import annotations
+
+import hashlib
+import weakref
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NoReturn, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gcompute.backends import open_backend, parse_device
+from gcompute.backends.base import Backend, Block, DeviceInfo, Limits, Pipeline
+from gcompute.core import packing
+from gcompute.core.errors import UnsupportedError
+from gcompute.core.geometry import MAX_RANK, Ints, integers
+from gcompute.core.views import View, channel_order
+from gcompute.runtime.profiling import Report
+from gcompute.runtime.tensor import Tensor
+
+
+class Device:
+    """An open GPU, or software driver. Threads may share it.
+
+    Left out, `backend` and `index` come from GCOMPUTE_DEVICE (as in `vulkan:0`), or else pick the best device.
+    `limits="minimum"` holds it to what OpenGL ES 3.1 guarantees; a `Limits` holds it to those.
+    """
+
+    info: DeviceInfo
+
+    def __init__(
+        self, backend: str | None = None, index: int | None = None, *, limits: str | Limits | None = None
+    ) -> None:
+        if not (limits is None or limits == "minimum" or isinstance(limits, Limits)):
+            raise ValueError(f"limits must be None, 'minimum' or a Limits; got {limits!r}")
+        self._adopt(open_backend(backend, index))
+        if limits:
+            self.info = replace(
+                self.info, limits=self.info.limits.within(limits if isinstance(limits, Limits) else Limits())
+            )
+
+    @classmethod
+    def _named(cls, name: str | None) -> Self:
+        """From a name such as "vulkan:0"; with none, the default."""
+        return cls(*parse_device(name)) if name else cls()
+
+    @classmethod
+    def from_context(cls, context: Any = None) -> Self:
+        """A device on the GL context that is current on this thread: OpenGL ES 3.1 or OpenGL 4.3, or later.
+
+        Pass your `moderngl.Context` if you have one. The context stays yours to keep current and to destroy.
+        """
+        from gcompute.backends import egl, gles
+
+        device = cls.__new__(cls)
+        device._adopt(gles.GlesBackend(egl.BorrowedContext(), context=context))
+        return device
+
+    def _adopt(self, backend: Backend) -> None:
+        self._backend = backend
+        self.info = backend.info
+        self._pipelines: OrderedDict[str, Pipeline] = OrderedDict()  # least recently used first
+        self._constants: weakref.WeakValueDictionary[bytes, Block] = weakref.WeakValueDictionary()
+        self._report: Report | None = None
+        weakref.finalize(self, backend.close)
+
+    @property
+    def context(self) -> Any:
+        """The `moderngl.Context` of an OpenGL ES device."""
+        if self.info.backend != "gles":
+            raise UnsupportedError(f"only a gles device has a GL context; this is {self.info}")
+        return vars(self._backend)["context"]
+
+    @property
+    def allocated_bytes(self) -> int:
+        """The device memory that live tensors, functions and models hold."""
+        if self._backend.allocated_bytes:
+            with self._backend.active():
+                self._backend.collect()
+        return self._backend.allocated_bytes
+
+    def empty(self, shape: Ints, dtype: Any = "float32", *, channels_last: bool = False) -> Tensor:
+        """A tensor whose contents are unspecified."""
+        sizes = integers("shape", shape, 0)
+        if len(sizes) > MAX_RANK:
+            raise ValueError(f"a tensor's rank must be 0 to {MAX_RANK}; got shape {sizes}")
+        order = channel_order(len(sizes), channels_last)
+        view = View.new(sizes, packing.as_dtype("float32" if dtype is None else dtype), order)
+        return Tensor(self, view, bool(channels_last))
+
+    def tensor(self, array: ArrayLike, dtype: Any = None, *, channels_last: bool = False) -> Tensor:
+        """A copy of an array on the device. Left out, the dtype follows the array."""
+        values = packing.as_numbers(array)
+        dtype = packing.natural_dtype(values.dtype) if dtype is None else dtype
+        tensor = self.empty(values.shape, dtype, channels_last=channels_last)
+        tensor.write(values)
+        return tensor
+
+    def _constant(self, data: np.ndarray) -> Block:
+        """Device memory that holds these bytes. Equal constants share it."""
+        digest = hashlib.sha256(np.ascontiguousarray(data).view(np.uint8).data).digest()
+        block = self._constants.get(digest) or self._backend.upload(data)
+        self._constants[digest] = block
+        return block
+
+    @contextmanager
+    def profile(self) -> Iterator[Report]:
+        """Time each function, and each layer of a model, that runs inside the block. Runs wait for their end."""
+        outer, self._report = self._report, Report()
+        try:
+            yield self._report
+        finally:
+            self._report = outer
+
+    def finish(self) -> None:
+        """Wait for all enqueued work."""
+        with self._backend.active():
+            self._backend.collect()
+            self._backend.finish()
+
+    def close(self) -> None:
+        """Free everything on the device. Its tensors and functions can no longer be used."""
+        self._backend.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Device cannot be pickled or copied; open one in each process")
+
+    def __repr__(self) -> str:
+        return f"Device({self.info})"
