@@ -2,9 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 GLES := libegl1 libegl-mesa0 libgl1-mesa-dri
-VULKAN := libvulkan1 mesa-vulkan-drivers glslang-tools
+VULKAN := libvulkan1 mesa-vulkan-drivers
 WINDOW := libgl1 libgles2 libx11-6 libx11-xcb1 libxcursor1 libxext6 libxi6 libxinerama1 libxrandr2
-TESTING := vulkan-validationlayers xvfb xdotool git
+TESTING := glslang-tools vulkan-validationlayers xvfb xdotool git
 
 .PHONY: demo test lint view classify bench models soak drivers registers
 
@@ -19,6 +19,7 @@ lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 view: .venv/viewer
 	@tools/system_packages.sh $(GLES) $(WINDOW)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from benchmarks.common import model_stem, show
 from gcompute import Device
-from gcompute.apps.pictures import Preprocessing, generated_picture
+from gcompute.apps.pictures import generated_picture
+from gcompute.apps.preprocessing import Preprocessing
 from gcompute.apps.viewer.session import Session
 from gcompute.apps.viewer.window import Window, glfw
 

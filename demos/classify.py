@@ -12,7 +12,9 @@ from PIL import Image
 
 from gcompute import Conv, DepthwiseConv3x3, Device, Function, Reduce, Sequence, Tensor
 from gcompute.apps.cli import guarded
-from gcompute.apps.pictures import Preprocessing, read_labels, read_picture, top_classes
+from gcompute.apps.pictures import read_picture
+from gcompute.apps.preprocessing import Preprocessing
+from gcompute.apps.scores import Reading, read_labels
 from gcompute.core.errors import require
 from gcompute.core.tables import printable
 from gcompute.core.timing import race
@@ -108,8 +110,8 @@ def main() -> int:
                 raise ValueError(f"{options.weights} is not {WEIGHTS}: it has no {error}") from error
             seconds = race({0: network.classify}, rounds=5)[0]
             print(f"\n{dtype}, {1e3 * seconds:.1f} ms")
-            for name, probability in top_classes(network.classify(), labels):
-                print(f"  {probability:6.1%}  {printable(name)}")
+            for name, probability, _ in Reading("softmax").top_classes(network.classify(), labels):
+                print(f"  {probability:>6}  {printable(name)}")
     return 0
 
 

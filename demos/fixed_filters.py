@@ -9,7 +9,7 @@ from gcompute.apps.cli import guarded
 from gcompute.apps.pictures import generated_picture, read_picture, save_picture
 from gcompute.apps.sheets import sheet, stacked
 from gcompute.apps.showcase import Settings, Showcase
-from gcompute.core.packing import FLOATS
+from gcompute.core.dtypes import FLOATS
 
 
 def main() -> int:

@@ -2,12 +2,13 @@
 
 from gcompute import reference
 from gcompute.backends import devices
-from gcompute.backends.base import DeviceInfo, Limits
+from gcompute.backends.info import DeviceInfo, Limits
 from gcompute.core.activations import Clip, Elu, HardSigmoid, LeakyRelu
-from gcompute.core.errors import DeviceError, GComputeError, UnsupportedError
+from gcompute.core.errors import DeviceError, GComputeError, StaleError, UnsupportedError
 from gcompute.core.geometry import output_shape, pad_sizes
 from gcompute.functions.base import Function, Sequence
 from gcompute.functions.border import FillBorder
+from gcompute.functions.cast import Cast
 from gcompute.functions.conv import Conv, ConvTranspose, DepthwiseConv3x3
 from gcompute.functions.elementwise import Activate, Arithmetic
 from gcompute.functions.matrix import FullyConnected, MatMul
@@ -17,6 +18,7 @@ from gcompute.functions.reduce import Reduce, Softmax
 from gcompute.functions.resize import Resize
 from gcompute.functions.shapes import Concat, Reshape, Slice, Transpose
 from gcompute.functions.textures import TensorToTexture, TextureToTensor
+from gcompute.onnx.infer import Infer
 from gcompute.onnx.model import Model
 from gcompute.runtime.device import Device
 from gcompute.runtime.tensor import Tensor
@@ -25,6 +27,7 @@ __all__ = [
     "Activate",
     "Arithmetic",
     "BatchNorm",
+    "Cast",
     "Clip",
     "Concat",
     "Conv",
@@ -40,6 +43,7 @@ __all__ = [
     "GComputeError",
     "GroupNorm",
     "HardSigmoid",
+    "Infer",
     "InstanceNorm",
     "LayerNorm",
     "LeakyRelu",
@@ -54,6 +58,7 @@ __all__ = [
     "Sequence",
     "Slice",
     "Softmax",
+    "StaleError",
     "Tensor",
     "TensorToTexture",
     "TextureToTensor",

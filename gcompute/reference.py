@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gcompute.core import activations, geometry, packing
+from gcompute.core import activations, dtypes, geometry
 from gcompute.core.activations import Activation
 from gcompute.core.geometry import Ints, Padding, Slide
 
-TOLERANCES = {"float32": 1e-4, "float16": 2e-3, "bfloat16": 1.6e-2, "int8": 0.0, "int32": 0.0}
+TOLERANCES = {"float32": 1e-4, "float16": 2e-3, "bfloat16": 1.6e-2, "int8": 0.0, "int32": 0.0, "uint8": 0.0}
 
 
 def error(result: ArrayLike, expected: ArrayLike) -> float:
@@ -39,7 +39,7 @@ def matches(result: ArrayLike, expected: ArrayLike) -> bool:
 
 def _wide(array: ArrayLike) -> np.ndarray:
     values = np.asarray(array)
-    return values.astype(np.int64 if packing.is_integer(values.dtype) else np.float64)
+    return values.astype(np.int64 if dtypes.is_integer(values.dtype) else np.float64)
 
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:
@@ -232,7 +232,16 @@ def arithmetic(x: ArrayLike, op: str, y: ArrayLike, *, activation: Activation = 
     }
     with np.errstate(all="ignore"):
         result = activate(operations[op](a, b), activation)
-    return result.clip(-128, 127) if np.asarray(x).dtype == np.int8 else result
+    dtype = np.asarray(x).dtype
+    return result.clip(np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype in (np.int8, np.uint8) else result
+
+
+def cast(x: ArrayLike, dtype: Any, *, scale: ArrayLike = 1, offset: ArrayLike = 0) -> np.ndarray:
+    factor, shift = (_by_channel(value, x) if np.ndim(value) else _wide(value) for value in (scale, offset))
+    result, target = _wide(x) * factor + shift, dtypes.as_dtype(dtype)
+    if not dtypes.is_integer(target):
+        return result.astype(np.float64)
+    return np.rint(np.nan_to_num(result)).clip(np.iinfo(target).min, np.iinfo(target).max).astype(target)
 
 
 def matmul(x: ArrayLike, y: ArrayLike, bias: ArrayLike | None = None, **ending: Any) -> np.ndarray:

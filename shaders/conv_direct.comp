@@ -1,22 +1,31 @@
 {# Convolution and matrix product from registers: an invocation makes `block_pixels` x `block_texels` outputs.
 
    A 1x1 convolution has no `slid` axes, and so no window loop or bounds checks. The channels past the last whole
-   texel are compiled in, so a picture's three channels cost three multiplications. #}
+   texel are compiled in, so a picture's three channels cost three multiplications. Where both operands are tensors,
+   their number may change with the input's size, and those past the end are `masked` instead. #}
 % import "common/macros.glsl" as m
 % import "common/conv.glsl" as conv with context
 % include "common/prelude.glsl"
 
-{% macro texel_step(c, lanes) %}
+{% macro texel_step(c, lanes, masked=false) %}
 % for p in range(block_pixels)
 {{ type }} x{{ p }} = x_texel(p{{ p }}_at + {{ c }});
 % if padded
 x{{ p }} = p{{ p }}_inside ? x{{ p }} : {{ type }}(0);
 % endif
+% if masked
+x{{ p }} = mix({{ type }}(0), x{{ p }}, lessThan(LANES, ivec4(channels & 3)));
+% endif
 % endfor
 % for v in range(block_texels)
 {
     % for lane in range(lanes)
-    {{ type }} w{{ lane }} = w_texel(w_at + (4 * {{ c }} + {{ lane }}) * w_step{{ rank }} + t{{ v }});
+    % if masked
+    {{ type }} w{{ lane }} = w_texel(w_at + min(4 * {{ c }} + {{ lane }}, channels - 1) * w_step{{ outer }} + t{{ v }});
+    w{{ lane }} = {{ lane }} < (channels & 3) ? w{{ lane }} : {{ type }}(0);
+    % else
+    {{ type }} w{{ lane }} = w_texel(w_at + (4 * {{ c }} + {{ lane }}) * w_step{{ outer }} + t{{ v }});
+    % endif
     % endfor
     {{ conv.accumulate(block_pixels, v, lanes) }}
 }
@@ -46,7 +55,11 @@ void work(int item) {
             {{ texel_step("c", 4) }}
         }
         % endif
-        % if odd_channels
+        % if masked
+        if ((channels & 3) != 0) {
+            {{ texel_step("(channels >> 2)", 3, true) }}
+        }
+        % elif odd_channels
         {{ texel_step("(channels >> 2)", odd_channels) }}
         % endif
     }
@@ -54,7 +67,7 @@ void work(int item) {
     % for p in range(block_pixels)
     % for v in range(block_texels)
     finish(row * {{ block_pixels }} + {{ p }} < pixels && column * {{ block_texels }} + {{ v }} == t{{ v }},
-        {{ m.leading("p%d_" % p, rank) }}t{{ v }}, sum{{ p }}_{{ v }});
+        {{ m.leading("p%d_" % p, outer) }}t{{ v }}, sum{{ p }}_{{ v }});
     % endfor
     % endfor
 }

@@ -7,8 +7,8 @@
 % include "common/prelude.glsl"
 
 void work(int item) {
-    {{ m.unravel("item", "grid", names("b", range(rank)) + ["t"]) }}
-    % for a in range(rank)
+    {{ m.unravel("item", "grid", names("b", range(outer)) + ["t"]) }}
+    % for a in range(outer)
     int c{{ a }} = b{{ a }} * {{ block[a] }};
     % endfor
     % if multiplied
@@ -25,7 +25,7 @@ void work(int item) {
 
     for (int tap = 0; tap < {{ "taps" if looped else 1 }}; tap++) {
         {{ m.unravel("tap", "window", names("k", looped)) }}
-        % for a in range(rank)
+        % for a in range(outer)
         % for offset in offsets[a]
         {{ m.locate(a ~ "_" ~ offset, a, "c%d * stride%d - before%d + %s" % (a, a, a, "k%d * dilation%d" % (a, a) if a in looped else offset)) }}
         % endfor

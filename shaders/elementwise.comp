@@ -3,8 +3,8 @@
 % include "common/prelude.glsl"
 
 void work(int item) {
-    {{ m.unravel("item", "grid", names("c", range(rank)) + ["first"]) }}
+    {{ m.unravel("item", "grid", names("c", range(outer)) + ["first"]) }}
     % call(i) m.each_texel(texels)
-    finish(valid, {{ m.leading("c", rank) }}t);
+    finish(valid, {{ m.leading("c", outer) }}t);
     % endcall
 }

@@ -5,7 +5,7 @@
 % include "common/prelude.glsl"
 
 void work(int item) {
-    {{ m.unravel("item", "grid", names("c", range(rank)) + ["first"]) }}
+    {{ m.unravel("item", "grid", names("c", range(outer)) + ["first"]) }}
     % for i in range(texels)
     {{ type }} sum{{ i }} = {{ type }}(0);
     % endfor
@@ -13,7 +13,7 @@ void work(int item) {
     for (int tap = 0; tap < {{ "taps" if weighted else 1 }}; tap++) {
         bool inside = true;
         float weight = 1.0;
-        % for a in range(rank)
+        % for a in range(outer)
         % if a in tabled
         ivec4 entry{{ a }} = table_texel(table_base + table_start{{ a }} + c{{ a }} * taps + tap);
         inside = inside && entry{{ a }}.x >= 0;
@@ -24,7 +24,7 @@ void work(int item) {
         % endif
         % endfor
         % for i in range(texels)
-        {{ type }} value{{ i }} = source({{ m.leading("i", rank) }}min(first + {{ i }} * texel_gap, y_last >> 2));
+        {{ type }} value{{ i }} = source({{ m.leading("i", outer) }}min(first + {{ i }} * texel_gap, y_last >> 2));
         value{{ i }} = inside ? value{{ i }} : {{ type }}(fill);
         % if weighted
         sum{{ i }} += weight == 0.0 ? ZERO : weight * value{{ i }};
@@ -35,6 +35,6 @@ void work(int item) {
     }
 
     % call(i) m.each_texel(texels)
-    finish(valid, {{ m.leading("c", rank) }}t, sum{{ i }});
+    finish(valid, {{ m.leading("c", outer) }}t, sum{{ i }});
     % endcall
 }

@@ -7,10 +7,6 @@
 % include "common/prelude.glsl"
 % set teams = group // team
 
-% if team > 1
-shared {{ type }} partial[{{ group }}];
-% endif
-
 void work(int item) {
     % if team > 1
     int thread = int(gl_LocalInvocationID.x);
@@ -19,15 +15,20 @@ void work(int item) {
     % else
     int member = 0, wanted = item;
     % endif
-    {{ m.unravel("min(wanted, outputs - 1)", "output_size", names("c", range(rank)) + ["t"]) }}
+    {{ m.unravel("min(wanted, outputs - 1)", "output_size", names("c", range(outer)) + ["t"]) }}
 
     {{ type }} total = {{ type }}(identity);
-    for (int term = member; term < terms; term += {{ team }}) {
+    % if in_runs
+    int first = c0 * run, stop = min(first + run, terms);
+    % else
+    int first = 0, stop = terms;
+    % endif
+    for (int term = first + member; term < stop; term += {{ team }}) {
         % if across
-        {{ type }} value = source({{ m.leading("c", rank) }}0, term);
+        {{ type }} value = source({{ m.leading("c", outer) }}0, term);
         value = mix({{ type }}(identity), value, lessThan(4 * term + LANES, ivec4(channels)));
         % else
-        {{ type }} value = source({{ m.leading("c", rank) }}term, t);
+        {{ type }} value = source({{ m.leading("c", outer) }}term, t);
         % endif
         total = op_{{ combine }}(total, value);
     }
@@ -57,5 +58,5 @@ void work(int item) {
     total = op_{{ combine }}(total, total.zwxy);
     total = op_{{ combine }}(total, total.yxwz);
     % endif
-    finish(member == 0 && wanted < outputs, {{ m.leading("c", rank) }}t, total);
+    finish(member == 0 && wanted < outputs, {{ m.leading("c", outer) }}t, total);
 }

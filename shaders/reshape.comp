@@ -8,9 +8,9 @@
 }
 
 void work(int item) {
-    {{ m.unravel("item", "grid", names("c", range(rank)) + ["first"]) }}
+    {{ m.unravel("item", "grid", names("c", range(outer)) + ["first"]) }}
     % call(i) m.each_texel(texels)
-    ivec4 i = source({{ m.leading("c", rank) }}t);
-    finish(valid, {{ m.leading("c", rank) }}t, {{ type }}(element(i.x), element(i.y), element(i.z), element(i.w)));
+    ivec4 i = source({{ m.leading("c", outer) }}t);
+    finish(valid, {{ m.leading("c", outer) }}t, {{ type }}(element(i.x), element(i.y), element(i.z), element(i.w)));
     % endcall
 }

@@ -2,12 +2,12 @@
    The output has one more axis, in front, for the transformed points. #}
 % import "common/macros.glsl" as m
 % include "common/prelude.glsl"
-% set row, column = rank - 2, rank - 1
+% set row, column = outer - 2, outer - 1
 
 void work(int item) {
-    {{ m.unravel("item", "grid", names("c", range(rank)) + ["t"]) }}
+    {{ m.unravel("item", "grid", names("c", range(outer)) + ["t"]) }}
     int x_start = x_base{{ m.steps("x", "c", range(row)) }} + t;
-    int y_start = y_base{% for a in range(rank) %} + c{{ a }} * y_step{{ a + 1 }}{% endfor %} + t;
+    int y_start = y_base{% for a in range(outer) %} + c{{ a }} * y_step{{ a + 1 }}{% endfor %} + t;
     % for j in range(across | length)
     {{ m.locate("column%d" % j, column, "c%d * %d - before%d + %d" % (column, tile[1], column, j)) }}
     % endfor

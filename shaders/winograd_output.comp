@@ -1,11 +1,11 @@
 {# Winograd's output transform, `down` * points * transpose(`across`). Integer sums arrive times 2^shift. #}
 % import "common/macros.glsl" as m
 % include "common/prelude.glsl"
-% set row, column = rank - 2, rank - 1
+% set row, column = outer - 2, outer - 1
 
 void work(int item) {
-    {{ m.unravel("item", "grid", names("c", range(rank)) + ["t"]) }}
-    int x_start = x_base{% for a in range(rank) %} + c{{ a }} * x_step{{ a + 1 }}{% endfor %} + t;
+    {{ m.unravel("item", "grid", names("c", range(outer)) + ["t"]) }}
+    int x_start = x_base{% for a in range(outer) %} + c{{ a }} * x_step{{ a + 1 }}{% endfor %} + t;
 
     % for i in range(down[0] | length)
     % for j in range(across[0] | length)

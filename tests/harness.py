@@ -13,8 +13,8 @@ import numpy as np
 
 from gcompute import Device, Limits, reference
 from gcompute.backends import parse_device
-from gcompute.backends.base import ALIGNMENT, Block
-from gcompute.core import packing
+from gcompute.backends.commands import ALIGNMENT, Block, Dispatch
+from gcompute.core import dtypes
 
 BACKENDS = os.environ.get("GCOMPUTE_TEST_DEVICES", "gles,vulkan").split(",")
 GUARD = 1024
@@ -40,37 +40,44 @@ class Guards:
     """Surrounds every allocation with poison, and checks every dispatch against the device's stated limits."""
 
     def __init__(self, device):
-        self.backend, self.limits = device._backend, device.info.limits
+        self.backend, self.limits = device.backend, device.info.limits
         self.outer = weakref.WeakKeyDictionary()
         self.allocate_plainly, self.record_plainly = self.backend._allocate, self.backend.record
         self.backend._allocate, self.backend.record = self.allocate, self.record
 
-    def allocate(self, nbytes):
-        outer, free = self.allocate_plainly(nbytes + 2 * GUARD)
+    def allocate(self, nbytes, staging):
+        if staging:
+            return self.allocate_plainly(nbytes, staging)
+        outer, free = self.allocate_plainly(nbytes + 2 * GUARD, staging)
         with self.backend.mapped(outer, write=True) as memory:
             memory.fill(POISON)
+        self.backend.wait(self.backend.submitted)
         block = Block(outer.buffer, outer.offset + GUARD, nbytes)
         self.outer[block] = outer
         return block, free
 
-    def record(self, dispatches, *rest):
-        for dispatch in dispatches:
-            source = dispatch.pipeline.shader.source
-            assert len(dispatch.bindings) <= self.limits.storage_buffers
-            assert max(dispatch.groups) <= self.limits.groups
-            assert int(re.search(r"local_size_x = (\d+)", source)[1]) <= self.limits.invocations
-            for block, offset, nbytes, _ in dispatch.bindings:
-                assert offset % ALIGNMENT == 0 and offset >= 0 and offset + nbytes <= block.nbytes
-                assert 0 < nbytes <= self.limits.binding_bytes
-        return self.record_plainly(
-            [d._replace(bindings=tuple(map(self.widened, d.bindings))) for d in dispatches], *rest
+    def record(self, commands, *rest):
+        return self.record_plainly([self.checked(c) if isinstance(c, Dispatch) else c for c in commands], *rest)
+
+    def checked(self, dispatch):
+        source = dispatch.pipeline.shader.source
+        assert len(dispatch.bindings) <= self.limits.storage_buffers
+        assert max(dispatch.groups) <= self.limits.groups
+        assert int(re.search(r"local_size_x = (\d+)", source)[1]) <= self.limits.invocations
+        return dispatch._replace(
+            bindings=tuple(binding._replace(block=self.widened(binding.block)) for binding in dispatch.bindings)
         )
 
-    def widened(self, binding):
-        """Drivers drop writes past a binding, so the last one in a block is stretched over the guard zone."""
-        room = binding.block.nbytes + GUARD - binding.offset
-        last = room - binding.nbytes < GUARD + ALIGNMENT
-        return binding._replace(nbytes=room) if last and room <= self.limits.binding_bytes else binding
+    def widened(self, block):
+        """Drivers drop writes past a binding, so the last one in an allocation is stretched over the guard zone."""
+        assert block.offset % ALIGNMENT == 0 and 0 < block.nbytes <= self.limits.binding_bytes
+        whole = block
+        while whole.owner:
+            whole = whole.owner
+        assert whole.offset <= block.offset and block.offset + block.nbytes <= whole.offset + whole.nbytes
+        room = whole.offset + whole.nbytes + GUARD - block.offset
+        last = room - block.nbytes < GUARD + ALIGNMENT
+        return block.part(0, room) if last and room <= self.limits.binding_bytes else block
 
     def check(self):
         with self.backend.active():
@@ -84,17 +91,17 @@ def values(shape, dtype="float32", seed=None):
     """Random values that are exact in the dtype."""
     rng, dtype = (
         np.random.default_rng(zlib.crc32(repr(shape).encode()) if seed is None else seed),
-        packing.as_dtype(dtype),
+        dtypes.as_dtype(dtype),
     )
-    return (rng.integers(-128, 128, shape) if packing.is_integer(dtype) else rng.standard_normal(shape)).astype(dtype)
+    return (rng.integers(-128, 128, shape) if dtypes.is_integer(dtype) else rng.standard_normal(shape)).astype(dtype)
 
 
 def poisoned(device, array, channels_last=False):
     """A tensor whose padding holds NaN."""
     tensor = device.empty(array.shape, array.dtype, channels_last=channels_last)
-    with device._backend.active(), device._backend.mapped(tensor._block, write=True) as memory:
+    with device.backend.active(), device.backend.mapped(tensor.block, write=True) as memory:
         memory.fill(POISON)
-        tensor._view.array(memory.view(tensor.dtype))[...] = array
+        tensor.view.array(memory.view(tensor.dtype))[...] = array
     return tensor
 
 

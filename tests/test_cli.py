@@ -85,6 +85,12 @@ def test_run_on_a_picture(folder, command):
     assert "Conv+Sigmoid+Mul" in output and "Every layer is within 0.001" in output
 
 
+def test_run_says_what_it_assumes_and_takes_corrections(folder, command):
+    assert all(option in command("run net.onnx photo.jpg --size 32") for option in ("--mean", "--scores sigmoid"))
+    output = command("run net.onnx photo.jpg --size 32 --mean 0 --std 1 --scores raw")
+    assert "--" not in output and "%" not in output
+
+
 def test_names_that_the_terminal_cannot_show(folder):
     Path("labels.txt").write_text("café\x1b[2J\n" * 10, "utf-8")
     code = "from gcompute.apps.cli import main; main('run net.onnx x.npy --labels labels.txt'.split())"
@@ -124,6 +130,8 @@ def test_check_names_the_first_layer_that_departs(folder, command, monkeypatch):
         ("run net.onnx x.npy -o nowhere/y.npy", "nowhere/y.npy: No such file"),
         ("run net.onnx x.npy -o y.txt", "--output must end in"),
         ("run net.onnx photo.jpg --mean 1,2", "mean and std must each be 1 or 3"),
+        ("run net.onnx --size 12000", "is too large"),
+        ("run net.onnx photo.jpg --size 30000", "is too large"),
         ("run net.onnx --device cuda", "device must be gles or vulkan"),
         ("bench conv 1 3 2 2 4 5 5 --padding valid", "the window spans"),
         ("bench conv 9999 9999 9999 9999", "is too large"),

@@ -59,7 +59,7 @@ def test_gl_renderers_are_classed(renderer, kind):
     [
         ("", {"__EGL_VENDOR_LIBRARY_FILENAMES": "/none", "VK_ICD_FILENAMES": "/none"}, None, "apt install libegl1"),
         ("", {"VK_ICD_FILENAMES": "/none"}, "vulkan", "apt install mesa-vulkan-drivers"),
-        ("", {"PATH": "/none"}, "vulkan", "apt install glslang-tools"),
+        ("sys.modules['slangpy'] = None", {}, "vulkan", "'vulkan' extra"),
         ("sys.modules['vulkan'] = None", {}, "vulkan", "'vulkan' extra"),
     ],
 )
@@ -149,7 +149,7 @@ def test_interrupts_and_exit_with_live_objects(backend):
         sys.unraisablehook = lambda error: signal.setitimer(signal.ITIMER_REAL, 0.001)  # it hit a finaliser
         for i in range(300):
             if i % 4 == 0:
-                device._pipelines.clear()  # so that some interrupts come while compiling
+                device.pipelines.clear()  # so that some interrupts come while compiling
             try:
                 signal.setitimer(signal.ITIMER_REAL, 0.0001 * (1 + i % 70))
                 while True:
@@ -173,14 +173,14 @@ def inject(device, patch, fault):
     """Make the driver's next call report a fault."""
     if device.info.backend == "gles":
         codes = [{"memory": 0x505, "lost": 0x507}[fault]]
-        patch.setattr(device._backend._gl, "error", lambda: codes.pop() if codes else 0)
+        patch.setattr(device.backend._gl, "error", lambda: codes.pop() if codes else 0)
         return
     import vulkan as vk
 
     def fail(*arguments):
         raise vk.VkErrorOutOfDeviceMemory if fault == "memory" else vk.VkErrorDeviceLost
 
-    patch.setattr(vk, "vkAllocateMemory" if fault == "memory" else "vkQueueWaitIdle", fail)
+    patch.setattr(*((vk, "vkAllocateMemory") if fault == "memory" else (device.backend._queue, "_wait")), fail)
 
 
 def test_running_out_of_memory_leaves_the_device_usable(backend, monkeypatch):

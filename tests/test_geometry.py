@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gcompute import UnsupportedError, output_shape, pad_sizes
-from gcompute.core.packing import FLOAT32, transfer
+from gcompute.core.dtypes import FLOAT32
+from gcompute.core.packing import transfer
 from gcompute.core.views import View
 
 

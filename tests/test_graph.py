@@ -4,34 +4,40 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+import gcompute as gc
 from gcompute.core import expressions as ex
-from gcompute.core.packing import FLOAT32
-from gcompute.core.views import Storage, View, channel_order
+from gcompute.core.dtypes import FLOAT32
+from gcompute.core.storage import Storage
+from gcompute.core.views import View, channel_order
 from gcompute.ir.graph import Graph
+from gcompute.onnx.loading import load
 from gcompute.onnx.network import Network
+from gcompute.onnx.tracing import Tracer
 from gcompute.passes import memory
 from gcompute.passes.fusion import optimise
 from tests import models
 
 
 def steps(proto, shape, kept=None):
-    network, graph = Network(proto), Graph()
-    names = kept or network.outputs
-    values = network.trace(graph, dict.fromkeys(network.inputs, View.new(shape, FLOAT32, channel_order(4))), names)
+    network, graph = Network(load(proto)), Graph()
+    names = tuple(kept or network.outputs)
+    values = Tracer(network).trace(
+        graph, dict.fromkeys(network.inputs, View.new(shape, FLOAT32, channel_order(4))), names
+    )
     return optimise(graph.steps, {values[name].storage for name in names})
 
 
 def test_a_classifier_fuses_into_its_producers():
     fused = steps(models.classifier(), (2, 3, 16, 16))
     assert [(type(step).__name__, step.label[-1]) for step in fused] == [
-        ("Conv", "swished"),
+        ("Convolution", "swished"),
         ("Window", "silu"),
-        ("Reduce", "squeezed"),
-        ("Conv", "share"),
+        ("Reduction", "squeezed"),
+        ("Convolution", "share"),
         ("Map", "scaled"),
-        ("Conv", "block"),
-        ("Reduce", "pooled"),
-        ("Conv", "scores"),
+        ("Convolution", "block"),
+        ("Reduction", "pooled"),
+        ("Convolution", "scores"),
     ]
     assert len(ex.views(fused[0].tail)) == 1, "the batch norm should leave only a bias"
 
@@ -74,3 +80,21 @@ def test_storages_alive_together_never_overlap(items):
 def test_a_chain_needs_room_for_two():
     chain = [Storage(FLOAT32, 1024) for _ in range(10)]
     assert memory.plan(memory.lifetimes([chain[i : i + 2] for i in range(9)]))[1] == [2 * 4096]
+
+
+@given(st.lists(st.tuples(st.integers(1, 4000), st.integers(0, 20), st.integers(1, 4)), min_size=1, max_size=20))
+def test_the_plan_is_near_the_least_possible(items):
+    alive = {Storage(FLOAT32, 64 * size): range(start, start + length) for size, start, length in items}
+    least = max(sum(storage.nbytes for storage, life in alive.items() if step in life) for step in range(24))
+    assert memory.least_bytes(alive) == least <= sum(memory.plan(alive)[1]) <= 1.4 * least
+
+
+def test_a_gap_of_just_the_right_size_is_used():
+    lives = (8, 0, 2), (8, 1, 4), (7, 1, 4), (4, 2, 4), (4, 3, 4)
+    assert memory.plan({Storage(FLOAT32, 64 * n): range(a, b) for n, a, b in lives})[1] == [256 * 23]
+
+
+def test_a_model_needs_little_more_than_its_largest_live_set(plain_device):
+    plan = gc.Model(models.classifier(), plain_device).compute(np.ones((1, 3, 128, 128)))
+    three_maps = 3 * 8 * 64 * 64 * 4  # the residual, the gated map and its source
+    assert three_maps <= plan.live_bytes <= plan.activation_bytes <= 1.02 * three_maps

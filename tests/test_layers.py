@@ -7,7 +7,7 @@ import pytest
 
 import gcompute as gc
 from gcompute import reference
-from gcompute.core import activations, packing
+from gcompute.core import activations, dtypes
 from gcompute.core.geometry import BORDERS
 from gcompute.ir.layers.reduction import OPS
 from tests.harness import check, default_only, poisoned, values
@@ -22,11 +22,13 @@ def test_border_modes(device, mode):
     check(device, gc.FillBorder, X[..., :1, :2], [(3, 1), (4, 5)], mode=mode, variants=default_only)
 
 
-@pytest.mark.parametrize("dtype", packing.DTYPES)
+@pytest.mark.parametrize("dtype", dtypes.DTYPES)
 def test_border_and_reduce_take_every_dtype(device, dtype):
     x = values(X.shape, dtype)
-    assert check(device, gc.FillBorder, x, 1, value=-7, variants=default_only).dtype == x.dtype
-    wide = {"sum": "int32", "mean": "float32"} if dtype.startswith("int") else {}
+    assert (
+        check(device, gc.FillBorder, x, 1, value=7 if dtype == "uint8" else -7, variants=default_only).dtype == x.dtype
+    )
+    wide = {"sum": "int32", "mean": "float32"} if "int" in dtype else {}
     for op in ("sum", "mean", "min"):
         assert check(device, gc.Reduce, x, op, (2, 3), variants=default_only).dtype.name == wide.get(op, dtype)
 
@@ -76,7 +78,7 @@ def test_integer_arithmetic(plain_device):
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_narrow_results_round_to_nearest_even(plain_device, dtype):
-    every = np.arange(1 << 16, dtype=np.uint16).view(packing.as_dtype(dtype))
+    every = np.arange(1 << 16, dtype=np.uint16).view(dtypes.as_dtype(dtype))
     with np.errstate(all="ignore"):
         x = every[~(np.abs(every.astype(np.float32)) < 1e-30)]  # drivers may flush float32's subnormals
         expected = (x.astype(np.float32) * np.float32(1.5)).astype(x.dtype)

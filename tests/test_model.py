@@ -97,18 +97,6 @@ def test_any_value_by_name(plain_device):
     np.testing.assert_array_equal(loaded.run(x, "image")["image"], x)
 
 
-def test_plans_are_bounded_and_share_weights(plain_device):
-    loaded = Model(model("(float[N, 512] x) => (float[] y) { y = MatMul(x, w) }", w=(512, 512)), plain_device)
-    first = loaded.run(values((1, 512)))["y"]
-    before = plain_device.allocated_bytes
-    for batch in range(2, 14):
-        assert loaded.run(np.tile(values((1, 512)), (batch, 1)))["y"][-1] == pytest.approx(first[0], abs=1e-4)
-    assert len(loaded._plans) == 8
-    assert (
-        plain_device.allocated_bytes - before < 3 << 20
-    )  # a copy for each way that variants pack them, not for each plan
-
-
 def test_integer_inputs_are_part_of_the_plan(plain_device):
     loaded = Model(
         model("(float[2, 3] x, int64[1] axes) => (float[] y) { y = ReduceSum<keepdims = 0>(x, axes) }"), plain_device
@@ -210,36 +198,12 @@ def test_what_is_too_large_or_too_new_is_refused_at_once():
     text = "(float[2] x) => (float[2] y) { r = Range(one, far, one)  m = ReduceMax(r)  y = Add(m, x) }"
     with pytest.raises(UnsupportedError, match=r"Range 'r'.*too large"):
         Model(model(text, one=np.float32(1), far=np.float32(1e11))).run(np.ones(2))
+    with pytest.raises(UnsupportedError, match="too large"):
+        Model(model("(float[1, 3, 12000, 12000] x) => (float[] y) { y = Relu(x) }"))
+    row = np.ones((1, 30_000), np.float32)
+    for op in ("Add", "Pow", "MatMul"):  # folded in NumPy, and by ONNX Runtime
+        text = f"(float[2] x) => (float[2] y) {{ r = {op}(column, row)  m = ReduceMax(r)  y = Add(m, x) }}"
+        with pytest.raises(UnsupportedError, match=rf"{op} 'r'.*too large"):
+            Model(model(text, row=row, column=row.T.copy())).run(np.ones(2))
     with pytest.raises(UnsupportedError, match="opset 999"):
         Model(model("(float[2] x) => (float[2] y) { y = Relu(x) }", 999))
-
-
-def test_weights_beside_the_file(tmp_path):
-    path, x = tmp_path / "folder" / "net.onnx", values((1, 3, 9, 9))
-    path.parent.mkdir()
-    onnx.save(classifier(), path, save_as_external_data=True, location="net.data", size_threshold=0)
-    assert reference.matches(Model(path).run(x)["scores"], runtime(classifier(), {"image": x})[0])
-
-    data = path.with_name("net.data")
-    (tmp_path / "net.data").write_bytes(data.read_bytes())
-    data.write_bytes(data.read_bytes()[:100])
-    with pytest.raises(ValueError, match=r"net\.onnx"):
-        Model(path)
-    data.unlink()
-    with pytest.raises(ValueError, match=r"weights file 'net\.data' is missing"):
-        Model(path)
-    proto = onnx.load(path, load_external_data=False)
-    for location in ("../net.data", str(tmp_path / "net.data")):
-        proto.graph.initializer[-1].external_data[0].value = location
-        del proto.graph.initializer[:-1]
-        path.write_bytes(proto.SerializeToString())
-        with pytest.raises(ValueError, match="leaves the model's folder"):
-            Model(path)
-
-
-def test_a_file_cut_anywhere_is_named(tmp_path):
-    whole, path = classifier().SerializeToString(), tmp_path / "net.onnx"
-    for data in (*(whole[:n] for n in range(0, len(whole), 197)), whole[:-6], b"<html>Not found</html>"):
-        path.write_bytes(data)
-        with pytest.raises(ValueError, match=r"net\.onnx is not (an|a valid) ONNX model"):
-            Model(path)

@@ -2,6 +2,7 @@
 
 import warnings
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,7 +11,9 @@ from onnx.backend.test.loader import load_model_tests
 from gcompute import UnsupportedError
 from gcompute.onnx import backend
 from gcompute.onnx.operators import OPERATORS
+from tests.models import runtime
 
+REFUSED = Path(__file__).with_name("refused_node_cases.txt")
 KNOWN = {*OPERATORS, "Constant", "Shape"}
 
 
@@ -20,17 +23,10 @@ def _array(value):
 
 @cache
 def cases():
-    """Those made only of supported operators. The float cases are the ones with no type but float32 and indices."""
+    """Those made only of supported operators."""
     with warnings.catch_warnings(action="ignore"):
-        every = load_model_tests(kind="node")
-    found = []
-    for case in sorted(every, key=lambda case: case.name):
-        graph = case.model.graph
-        if all(node.op_type in KNOWN and not node.domain for node in graph.node):
-            types = [value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)]
-            plain = {onnx.TensorProto.FLOAT, onnx.TensorProto.INT64, onnx.TensorProto.INT32, onnx.TensorProto.BOOL}
-            found.append((case, onnx.TensorProto.FLOAT in types and plain.issuperset(types)))
-    return found
+        every = sorted(load_model_tests(kind="node"), key=lambda case: case.name)
+    return [case for case in every if all(node.op_type in KNOWN and not node.domain for node in case.model.graph.node)]
 
 
 def passes(case, device):
@@ -40,6 +36,9 @@ def passes(case, device):
             results = backend.prepare(case.model, device).run([_array(value) for value in inputs])
         except UnsupportedError:
             return False
+        if case.name in AS_ONNX_RUNTIME:
+            feeds = {value.name: _array(array) for value, array in zip(case.model.graph.input, inputs, strict=True)}
+            outputs = runtime(case.model, feeds)
         for result, expected in zip(results, map(_array, outputs), strict=True):
             assert (result.shape, result.dtype) == (expected.shape, expected.dtype), case.name
             rtol = max(case.rtol, 2**-6 * (expected.dtype.name == "bfloat16"))  # as ONNX's own runner has it
@@ -47,11 +46,14 @@ def passes(case, device):
     return True
 
 
-def test_node_cases(device, capfd):
-    outcomes = [(case.name, is_float, passes(case, device)) for case, is_float in cases()]
-    refused = [name for name, is_float, passed in outcomes if is_float and not passed]
-    floats = sum(is_float for _, is_float, _ in outcomes)
-    with capfd.disabled():
-        print(f"{floats - len(refused)} of {floats} float cases pass on {device.info}")
-    assert floats > 450
-    assert len(refused) <= 0.05 * floats, refused
+# ONNX's reference spans a fractional output length here. ONNX Runtime and PyTorch agree on the whole one.
+AS_ONNX_RUNTIME = {
+    "test_resize_downsample_scales_cubic_align_corners",
+    "test_resize_downsample_scales_linear_align_corners",
+}
+
+
+def test_node_cases(device):
+    refused = [case.name for case in cases() if not passes(case, device)]
+    assert len(cases()) > 700
+    assert refused == [line for line in REFUSED.read_text().splitlines() if line and not line.startswith("#")]

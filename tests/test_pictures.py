@@ -3,8 +3,11 @@ import pytest
 from PIL import Image
 
 from gcompute import Model
-from gcompute.apps.pictures import Preprocessing, read_labels, read_picture, top_classes
+from gcompute.apps.pictures import read_picture
+from gcompute.apps.preprocessing import Preprocessing
+from gcompute.apps.scores import Reading, read_labels
 from gcompute.core.files import file_names, replacing
+from gcompute.core.tables import printable
 from tests.models import model
 
 GREY = (np.arange(24).reshape(4, 6) * 10).astype(np.uint8)
@@ -82,11 +85,87 @@ def test_an_empty_label_file_is_named(tmp_path):
         read_labels(tmp_path / "labels.txt")
 
 
-def test_top_classes():
-    assert top_classes(np.array([[0.25, 0.75]]), ["a", "b"]) == [("b", 0.75), ("a", 0.25)]
-    assert top_classes(np.log([1, 3]), None, 1) == [("class 1", pytest.approx(0.75))]
+@pytest.mark.parametrize(
+    ("ending", "scores", "shown", "note"),
+    [
+        ("y = Sigmoid(x)", [0.1, 0.982, 0.5], "98.2%", ""),
+        ("a = Sigmoid(x)  y = Flatten(a)", [0.01, 0.02, 0], "2.0%", ""),
+        ("y = Softmax(x)", [0.25, 0.75, 0], "75.0%", ""),
+        ("y = LogSoftmax(x)", np.log([0.2, 0.7, 0.1]), "70.0%", ""),
+        ("y = MatMul(x, w)", [0, 1, 0], "57.6%", "--scores sigmoid"),
+        ("a = Exp(x)  b = ReduceSum(a)  y = Div(a, b)", [0.25, 0.75, 0], "75.0%", ""),
+        ("y = Tanh(x)", [0.1, 0.7, -0.5], "0.7", "--scores softmax"),
+    ],
+)
+def test_scores_are_read_by_how_the_model_ends(ending, scores, shown, note):
+    loaded = Model(model(f"(float[1, 3] x) => (float[1, 3] y) {{ {ending} }}", w=(3, 3)))
+    reading = Reading.of(loaded, "y", np.array(scores))
+    assert reading.top_classes(np.array(scores), ["a", "b", "c"], 1)[0][:2] == ("b", shown)
+    assert note in reading.note and bool(note) == bool(reading.note)
+
+
+def test_scores_as_the_user_says():
+    assert Reading("sigmoid").top_classes(np.array([0, 4]), None)[0][:2] == ("class 1", "98.2%")
     with pytest.raises(ValueError, match="1 labels, but the model has 2"):
-        top_classes(np.ones(2), ["a"])
+        Reading("raw").top_classes(np.ones(2), ["a"])
+
+
+@pytest.mark.parametrize(
+    ("signature", "body", "layout", "outcome"),
+    [
+        ("[N, 28, 28]", "Neg(x)", None, (1, 28, 28)),
+        ("[28, 28, 3]", "Neg(x)", None, (28, 28, 3)),
+        ("[3, H, W]", "Neg(x)", None, (3, 4, 6)),
+        ("[N, C, H, W]", "Conv(x, grey)", None, (1, 1, 4, 6)),
+        ("[N, C, H, W]", "Neg(x)", None, "--layout nchw or nhwc"),
+        ("[1, 3, 9, 3]", "Neg(x)", None, "--layout nchw or nhwc"),
+        ("[]", "Neg(x)", None, "--layout nchw or"),
+        ("[A, B, C]", "Neg(x)", None, "--layout chw or hwc or nhw"),
+        ("[N, H, W, C]", "Neg(x)", "nhwc", (1, 4, 6, 3)),
+        ("[9, 8]", "Neg(x)", "hw", (9, 8)),
+        ("[N, 784]", "Neg(x)", None, "does not take a picture"),
+        ("[N, 5, 9, 9]", "Neg(x)", None, "does not take a picture"),
+    ],
+)
+def test_the_layout_is_told_from_the_model_or_asked_for(signature, body, layout, outcome):
+    loaded = Model(model(f"(float{signature} x) => (float[] y) {{ y = {body} }}", grey=(2, 1, 1, 1)))
+    preparing, picture = Preprocessing(layout=layout), Image.new("RGB", (6, 4), (255, 0, 0))
+    if isinstance(outcome, str):
+        with pytest.raises(ValueError, match=outcome):
+            preparing.for_model(picture, loaded)
+        return
+    array, _ = preparing.for_model(picture, loaded)
+    assert array.shape == outcome
+    assert 3 in outcome or np.allclose(array, 76 / 255), "one channel is the picture in grey, not its red"
+
+
+@pytest.mark.parametrize(
+    ("body", "number", "white"),
+    [("Div", 255, 255), ("Mul", 1 / 127.5, 255), ("Sub", 116, 255), ("Sub", 0.45, 1), ("Mul", 2, None)],
+)
+def test_a_model_that_normalises_its_own_pixels_gets_them_plain(body, number, white):
+    loaded = Model(model(f"(float[1, 3, 4, 6] x) => (float[] y) {{ y = {body}(x, c) }}", c=np.float32(number)))
+    array, _ = Preprocessing().for_model(Image.new("RGB", (6, 4), "white"), loaded)
+    assert array[0, 0, 0, 0] == pytest.approx(white or (1 - 0.485) / 0.229)
+    assert ("--mean" in Preprocessing().assumption(loaded)) == (white is None)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "white"),
+    [(GREY / np.float32(225), 255 / 225), (GREY.astype(np.uint16) * 16, 4080), (GREY.astype(np.int32), 255)],
+    ids=["floats a little over 1", "12 bits in 16", "bytes in 32 bits"],
+)
+def test_a_range_that_the_picture_does_not_show_is_asked_for(tmp_path, pixels, white):
+    Image.fromarray(pixels).save(path := tmp_path / "deep.tif")
+    with pytest.raises(ValueError, match=r"deep\.tif has values from 0 to .*--levels"):
+        read_picture(path)
+    np.testing.assert_array_equal(read_picture(path, (0, white)), np.stack([GREY] * 3, -1))
+
+
+def test_only_what_a_terminal_would_act_on_is_spelled_out():
+    plain = "a\u00a0b \u0645\u06cc\u200c\u062e \U0001f469\u200d\U0001f52c \u3000\u00ad"
+    assert printable(plain) == plain
+    assert printable("\x1b[2J\n\x9b\u202e\u2028\udc80") == r"\x1b[2J\n\x9b\u202e\u2028\udc80"
 
 
 def test_names_from_a_model_stay_inside_the_folder():

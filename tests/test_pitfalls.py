@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 
 import gcompute as gc
-from tests import harness
+from gcompute.kernels import lowering
+from gcompute.kernels.gemm import Direct
+from gcompute.kernels.winograd import Winograd
+from gcompute.runtime.program import Program
+from tests import harness, models
 from tests.harness import check, default_only, values
 
 
@@ -161,3 +165,33 @@ def test_strided_arrays(plain_device):
         assert tensor.dtype == np.float32
         np.testing.assert_array_equal(tensor.numpy(), array)
     quick(plain_device, gc.Conv, x[:1], x[:5, :, ::-7].astype(">f4"))
+
+
+@pytest.mark.parametrize("setup", harness.setups("", "integrated", "discrete"))
+def test_no_error_crosses_from_one_output_into_another(opened, setup, own_cache):
+    device, x, w = opened(setup), values((1, 64, 22, 22)), np.abs(values((64, 64, 3, 3)))
+    x[:, :, 11:] = 0
+    text = "(float[1, 64, 22, 22] x) => (float[] y) { a = Mul(x, x)  b = Conv(a, w)  c = Add(b, e)  y = Sqrt(c) }"
+    loaded = gc.Model(models.model(text, w=w, e=np.float32(1e-8)), device)
+    assert not np.isnan(loaded.run(x)["y"]).any()
+    x[0, 0, 9, 9] = np.nan
+    assert np.isnan(loaded.run(x)["y"]).sum() == 9 * 64
+
+
+def test_winograd_runs_only_on_request(plain_device, own_cache, monkeypatch):
+    x, w = values((1, 64, 22, 22)), values((64, 64, 3, 3))
+    proto = models.model("(float[1, 64, 22, 22] x) => (float[] y) { y = Conv(x, w) }", w=w)
+
+    def variant_in_a_model(**options):
+        return gc.Model(proto, plain_device, **options).compute(x).layers[0].variant
+
+    assert "winograd" in variant_in_a_model(fast_math=True)
+    monkeypatch.setattr(Program, "time", lambda p: [{"winograd_2": 1, "direct_1x1": 2}.get(p.stages[0].variant, 3)])
+    monkeypatch.setattr(lowering.conv, "VARIANTS", [Direct(1, 1), Direct(4, 2), Winograd(2)])
+    conv = gc.Conv()
+    conv.configure(plain_device.tensor(x), w)
+    assert list(conv.tune()) == ["direct_1x1", "direct_4x2"] and conv.variant == "direct_1x1"
+    assert "winograd_2" in conv.tune(fast_math=True) and conv.variant == "winograd_2"
+    conv.configure(plain_device.tensor(x), w)
+    assert conv.variant == variant_in_a_model() == "direct_1x1"
+    assert variant_in_a_model(fast_math=True) == "winograd_2"

@@ -1,13 +1,15 @@
 """Sequences, `out=`, the profiler, the tuner and the caches."""
 
 import concurrent.futures
+import os
 
 import numpy as np
 import pytest
 
 import gcompute as gc
 from gcompute import reference
-from gcompute.core import files
+from gcompute.core import disk_cache
+from gcompute.runtime.program import Program
 from tests.harness import values
 
 
@@ -36,7 +38,7 @@ def test_running_compiles_and_allocates_nothing(device, monkeypatch):
     sequence = gc.Sequence(functions)
     with monkeypatch.context() as patch:
         for method in ("compile", "allocate", "record"):
-            patch.setattr(device._backend, method, None)
+            patch.setattr(device.backend, method, None)
         sequence.run()
         functions[0].run()
     assert reference.matches(out.numpy(), expected)
@@ -85,11 +87,9 @@ def test_tuning_is_remembered_until_it_is_damaged(plain_device, own_cache, monke
         return function
 
     function = configured()
-    default, real = function.variant, gc.runtime.program.Program.time
+    default, real = function.variant, Program.time
     with monkeypatch.context() as patch:  # make a variant that is not the default the fastest
-        patch.setattr(
-            gc.runtime.program.Program, "time", lambda p: [real(p)[0] + (p.stages[0].variant != "tree_128") * 99]
-        )
+        patch.setattr(Program, "time", lambda p: [real(p)[0] + (p.stages[0].variant != "tree_128") * 99])
         times = function.tune()
     assert list(times) == function.variants
     assert default != function.variant == configured().variant == "tree_128"
@@ -124,9 +124,19 @@ def test_a_bad_cache_only_costs_time(backend, own_cache, harm):
 def test_concurrent_writers_never_tear_a_cache_entry(own_cache):
     def churn(byte):
         for _ in range(50):
-            files.remember("section", "key", bytes([byte]) * 100_000)
-            assert len(set(files.recall("section", "key"))) == 1
+            disk_cache.remember("section", "key", bytes([byte]) * 100_000)
+            assert len(set(disk_cache.recall("section", "key"))) == 1
 
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         list(pool.map(churn, range(4)))
     assert len(list((own_cache / "section").iterdir())) == 1
+
+
+def test_the_cache_keeps_to_its_size_and_drops_what_was_used_least_recently(own_cache, monkeypatch):
+    monkeypatch.setattr(disk_cache, "MOST_BYTES", 5500)
+    for i in range(20):
+        disk_cache.remember("section", str(i), bytes(1000))
+        for entry in (own_cache / "section").iterdir():  # as if time passed
+            os.utime(entry, (0, entry.stat().st_mtime - 1))
+        assert disk_cache.recall("section", "0")
+    assert [i for i in range(20) if disk_cache.recall("section", str(i))] == [0, 16, 17, 18, 19]

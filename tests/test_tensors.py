@@ -5,16 +5,16 @@ import numpy as np
 import pytest
 
 import gcompute as gc
-from gcompute.core import packing
+from gcompute.core import dtypes
 from tests.harness import values
 
 
-@pytest.mark.parametrize("dtype", packing.DTYPES)
+@pytest.mark.parametrize("dtype", dtypes.DTYPES)
 @pytest.mark.parametrize("channels_last", [False, True])
 def test_round_trip_in_every_rank(plain_device, dtype, channels_last):
     for rank in range(7):
         x = values((2, 5, 3, 1, 4, 3)[:rank], dtype)
-        tensor = plain_device.tensor(x, channels_last=channels_last)
+        tensor = plain_device.tensor(x, dtype, channels_last=channels_last)
         assert (tensor.shape, tensor.dtype) == (x.shape, x.dtype)
         assert np.asarray(tensor).tobytes() == x.tobytes()
         assert tensor.item(*[-1] * rank) == x.flat[-1]

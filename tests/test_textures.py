@@ -66,7 +66,7 @@ def test_another_device_gives_the_context_back(borrowed):
     x = borrowed.tensor([1.0])
     with gc.Device("gles") as other:
         assert other.tensor([2.0]).numpy() == 2
-        with other._backend.active(), pytest.raises(gc.DeviceError, match="not current"):
+        with other.backend.active(), pytest.raises(gc.DeviceError, match="not current"):
             x.numpy()
     assert x.numpy() == 1
 

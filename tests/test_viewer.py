@@ -12,7 +12,8 @@ from PIL import Image
 
 from gcompute import reference
 from gcompute.apps.cli import main
-from gcompute.apps.pictures import Preprocessing, generated_picture
+from gcompute.apps.pictures import generated_picture
+from gcompute.apps.preprocessing import Preprocessing
 from gcompute.apps.viewer.maps import colours
 from gcompute.apps.viewer.session import Session
 from gcompute.apps.viewer.window import Window, glfw
@@ -236,7 +237,7 @@ def test_resizing_and_high_dpi(app, monkeypatch):
 
 
 def test_maps_larger_than_a_binding(folder, window, monkeypatch):
-    monkeypatch.setattr("gcompute.apps.viewer.canvas.binding_room", lambda device: 4096)
+    monkeypatch.setattr("gcompute.apps.viewer.canvas._binding_room", lambda device: 4096)
     app = App(window, "net.onnx", "still.png")
     app.keys(*["Right"] * 4)
     app.assert_drawn(3, EXPECTED[3].min(), EXPECTED[3].max())

@@ -3,10 +3,12 @@
 from types import SimpleNamespace
 
 import numpy as np
+import vulkan as vk
 from hypothesis import given
 from hypothesis import strategies as st
 
 import gcompute as gc
+from gcompute.backends.commands import Block, Copy, barriers
 from gcompute.backends.vulkan import backend as vulkan_backend
 from gcompute.backends.vulkan.memory import LOCAL, Chunk
 from tests import harness
@@ -16,7 +18,7 @@ def test_the_validation_layer_would_catch_a_missing_barrier(monkeypatch, capfd):
     with gc.Device("vulkan") as device:
         first, second = gc.Activate(), gc.Activate()
         second.configure(first.configure(device.tensor(np.ones(64)), "neg"), "neg")
-        monkeypatch.setattr(vulkan_backend, "barriers", lambda dispatches: [False] * len(dispatches))
+        monkeypatch.setattr(vulkan_backend.recording, "barriers", lambda dispatches: [False] * len(dispatches))
         gc.Sequence([first, second])
     assert "SYNC-HAZARD" in capfd.readouterr().out
 
@@ -25,8 +27,51 @@ def test_independent_dispatches_share_a_barrier():
     with gc.Device("vulkan") as device:
         x, (left, right, add) = device.tensor(np.ones(64)), (gc.Activate(), gc.Activate(), gc.Arithmetic())
         add.configure(left.configure(x, "neg"), "add", right.configure(x, "neg"))
-        recording = gc.Sequence([left, right, add, left])._program._recording
-        assert vulkan_backend.barriers(recording.dispatches) == [False, False, True, True]
+        recording = gc.Sequence([left, right, add, left])._program.recording
+        assert barriers(recording.commands) == [False, False, True, True]
+
+
+def test_barriers_go_by_buffer_and_byte_range():
+    whole, other = Block("one", 256, 1024), Block("two", 256, 1024)
+
+    def waits(*copies):
+        return barriers([Copy(*copy) for copy in copies])
+
+    written = other.part(0, 256), whole.part(256, 256)
+    for offset, clash in ((0, False), (1, True), (511, True), (512, False)):
+        near = Block("one", 256 + offset, 256)
+        assert waits(written, (near, other.part(512, 256))) == [False, clash], "read after write"
+        assert waits(written, (other.part(512, 256), near)) == [False, clash], "write after write"
+        assert waits(written[::-1], (other.part(512, 256), near)) == [False, clash], "write after read"
+        assert waits(written[::-1], (near, other.part(512, 256))) == [False, False], "read after read"
+    apart = other.part(512, 1), other.part(513, 1)
+    assert waits(written, apart, written, apart, apart) == [False, False, True, False, True]
+
+
+def test_a_barrier_among_dispatches_names_the_compute_stage_alone():
+    with gc.Device("vulkan") as device:
+        first, second = gc.Activate(), gc.Activate()
+        second.configure(first.configure(device.tensor(np.ones(64)), "neg"), "neg")
+        work, copy = gc.Sequence([first, second])._program.recording.commands, Copy(Block(0, 0, 1), Block(1, 0, 1))
+    compute, transfer = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, vk.VK_PIPELINE_STAGE_TRANSFER_BIT
+    both = compute | transfer
+    expected = [(both, transfer), (both, compute), (compute, compute), (both, transfer)]
+    assert vulkan_backend.recording.stages([copy, *work, copy]) == expected
+
+
+def test_what_is_dropped_retires_by_its_fence(monkeypatch):
+    with gc.Device("vulkan") as device:
+        x, negate = device.tensor(np.ones(64)), gc.Activate()
+        address = negate.configure(x, "neg").block.offset
+        negate.run()
+        with monkeypatch.context() as patch:
+            patch.setattr(device.backend, "reached", lambda fence: False)
+            patch.setattr(device.backend, "wait", None)
+            del negate
+            kept = [device.empty(64) for _ in range(4)]
+            assert address not in [tensor.block.offset for tensor in kept]
+        device.finish()
+        assert address in [tensor.block.offset for tensor in [device.empty(64) for _ in range(4)]]
 
 
 def test_memory_that_the_host_cannot_see_is_staged(monkeypatch):
@@ -34,7 +79,7 @@ def test_memory_that_the_host_cannot_see_is_staged(monkeypatch):
     monkeypatch.setattr(vulkan_backend, "memory_wishes", lambda kind: [LOCAL])
     with harness.open_device("vulkan") as device:
         x = device.tensor(harness.values((3, 5), "int8"))
-        assert x._block.buffer.host is None
+        assert x.block.buffer.host is None
         assert x.item(2, 3) == harness.values((3, 5), "int8")[2, 3]
         harness.check(
             device, gc.Conv, harness.values((1, 5, 9, 9)), harness.values((6, 5, 3, 3)), variants=harness.default_only

@@ -11,7 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from gcompute import Device
-from gcompute.backends.base import Kind, Shader
+from gcompute.backends.commands import Shader
+from gcompute.backends.info import Kind
 from gcompute.core.tables import table
 from tools import typical
 
@@ -22,10 +23,10 @@ _FIGURES = "VGPRs", "SGPRs", "Spilled VGPRs", "Spilled SGPRs", "Scratch size", "
 def _figures(device: Device, shader: Shader) -> list[int]:
     """The driver prints them on standard error."""
     saved = os.dup(2)
-    with tempfile.TemporaryFile("w+") as log, device._backend.active():
+    with tempfile.TemporaryFile("w+") as log, device.backend.active():
         os.dup2(log.fileno(), 2)
         try:
-            list(device._backend.compile([shader]))
+            list(device.backend.compile([shader]))
         finally:
             os.dup2(saved, 2)
             os.close(saved)
@@ -48,7 +49,7 @@ def main() -> int:
                 for name in typical.LAYERS:
                     for launch in typical.launches(name, dtype, replace(device.info, kind=kind)):
                         if (shader := launch.to_shader()) not in rows:
-                            rows[shader] = [kind, dtype, name, launch.shader], _figures(device, shader)
+                            rows[shader] = [kind, dtype, name, launch.template], _figures(device, shader)
         print(device.info)
     print(
         table(

@@ -4,16 +4,18 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from gcompute.backends.base import DeviceInfo
-from gcompute.core import geometry, packing
+from gcompute.backends.info import DeviceInfo
+from gcompute.core import dtypes, geometry
 from gcompute.core.activations import activate
+from gcompute.core.dtypes import FLOAT32
 from gcompute.core.expressions import Expr, op
 from gcompute.core.views import View, channel_order
 from gcompute.ir.graph import Graph
 from gcompute.ir.layers import borders, convolution, pooling, reduction
-from gcompute.ir.problems import Problem
-from gcompute.kernels import lowering
+from gcompute.ir.problems.base import Problem
 from gcompute.kernels.launch import Launch
+from gcompute.kernels.lowering import Chooser
+from gcompute.kernels.profile import Profile
 from gcompute.passes.fusion import optimise
 
 Layer = Callable[[Graph, np.dtype], Expr]
@@ -30,7 +32,7 @@ def _conv(c: int, size: int, k: int, window: int, stride: int = 1, groups: int =
         sums = convolution.conv(graph, _image((1, c, size, size), dtype), w, slides, groups)
         bias = View.constant(np.ones((k, 1, 1), sums.dtype))
         return activate(
-            op("add", op("add", sums, bias), _image(sums.shape, dtype)), "relu" if packing.is_integer(dtype) else "silu"
+            op("add", op("add", sums, bias), _image(sums.shape, dtype)), "relu" if dtypes.is_integer(dtype) else "silu"
         )
 
     return layer
@@ -68,12 +70,13 @@ LAYERS: dict[str, Layer] = {
 
 def problems(name: str, dtype: str) -> list[Problem]:
     graph = Graph()
-    result = graph.map(LAYERS[name](graph, packing.as_dtype(dtype)))
-    if result.dtype == packing.FLOAT32:
-        result.storage.dtype = packing.as_dtype(dtype)
-    return [lowering.normalised(step) for step in optimise(graph.steps, {result.storage})]
+    result = graph.map(LAYERS[name](graph, dtypes.as_dtype(dtype)))
+    out = View.new(result.shape, dtypes.as_dtype(dtype) if result.dtype == FLOAT32 else result.dtype, result.order)
+    graph.write(out, result)
+    return optimise(graph.steps, {out.storage})
 
 
 def launches(name: str, dtype: str, device: DeviceInfo) -> Iterator[Launch]:
+    chooser = Chooser(Profile.of(device))
     for problem in problems(name, dtype):
-        yield from lowering.lower(problem, device, lowering.choose(problem, device))
+        yield from chooser.lower(problem, chooser.choose(problem))

@@ -6,9 +6,10 @@ import re
 from contextlib import suppress
 from types import ModuleType
 
-from gcompute.backends.base import Backend, DeviceInfo
+from gcompute.backends.base import Backend
+from gcompute.backends.info import DeviceInfo
+from gcompute.core.checks import integer, one_of
 from gcompute.core.errors import DeviceError, UnsupportedError, require
-from gcompute.core.geometry import integer, one_of
 
 BACKENDS = ("gles", "vulkan")
 

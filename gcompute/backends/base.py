@@ -1,134 +1,28 @@
-"""What a back end offers: memory, programs, and recorded lists of dispatches. It knows no tensor or operator."""
+"""What a back end offers: memory, programs, recorded commands and fences. It knows no tensor or operator."""
 
 from __future__ import annotations
 
 import atexit
 import os
 import threading
+import time
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
+from gcompute.backends.commands import ALIGNMENT, Block, Command, Dispatch, Pipeline, Recording, Shader
+from gcompute.backends.info import DeviceInfo
 from gcompute.core.errors import DeviceError
-from gcompute.core.geometry import integer, round_up
+from gcompute.core.geometry import round_up
 
-ALIGNMENT = 256  # the most that either API may ask of a binding's offset
-Kind = Literal["discrete", "integrated", "software"]
-Access = Literal["fetch", "read", "write"]  # "fetch" reads an SSBO's memory through a texel buffer
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Limits:
-    """What kernels may use. The defaults are what OpenGL ES 3.1 guarantees."""
-
-    storage_buffers: int = 4
-    invocations: int = 128
-    shared_bytes: int = 16 << 10
-    binding_bytes: int = 128 << 20
-    groups: int = 65535
-    texel_buffers: bool = False  # as many and as large as the storage buffers
-    half_storage: bool = False
-    subgroup_size: int = 0  # 0 without subgroup arithmetic
-    matrix_shapes: tuple[tuple[int, int, int], ...] = ()  # (M, N, K) of float16 x float16 + float32
-
-    def __post_init__(self) -> None:
-        least = {"storage_buffers": 4, "invocations": 128, "shared_bytes": 16 << 10, "binding_bytes": 4096, "groups": 1}
-        for name, minimum in least.items():
-            integer(name, getattr(self, name), minimum)
-
-    def within(self, other: Limits) -> Limits:
-        least = {name: min(value, getattr(other, name)) for name, value in vars(self).items()}
-        least["subgroup_size"] = other.subgroup_size if self.subgroup_size else 0
-        least["matrix_shapes"] = tuple(shape for shape in self.matrix_shapes if shape in other.matrix_shapes)
-        return replace(self, **least)
-
-
-@dataclass(frozen=True)
-class DeviceInfo:
-    backend: str
-    index: int
-    name: str
-    driver: str
-    kind: Kind  # phones and single-board computers count as "integrated"
-    limits: Limits = field(default_factory=Limits)
-
-    @property
-    def is_software(self) -> bool:
-        return self.kind == "software"
-
-    def __str__(self) -> str:
-        kind = "software driver, runs on the CPU" if self.is_software else f"{self.kind} GPU"
-        return f"{self.backend}:{self.index} {self.name}, {self.driver} ({kind})"
-
-
-@dataclass(eq=False)
-class Block:
-    """Device memory: part or all of a driver's buffer."""
-
-    buffer: Any
-    offset: int
-    nbytes: int
-    owner: Block | None = None  # the allocation that it is cut from, which it keeps alive
-
-
-@dataclass(frozen=True)
-class Shader:
-    source: str
-    accesses: tuple[Access, ...]  # of bindings 0, 1, ...
-    full_subgroups: bool = False
-
-
-@dataclass(eq=False)
-class Pipeline:
-    shader: Shader
-    handle: Any
-
-
-class Binding(NamedTuple):
-    block: Block
-    offset: int
-    nbytes: int
-    texel: str  # how a texel buffer sees it: "r32ui", "rg32ui", "rgba32ui" or "rgba16f"
-
-
-class Dispatch(NamedTuple):
-    pipeline: Pipeline
-    bindings: tuple[Binding, ...]
-    parameters: bytes  # the uniform block
-    groups: tuple[int, int]
-
-    def operands(self) -> Iterator[tuple[Binding, Access]]:
-        return zip(self.bindings, self.pipeline.shader.accesses, strict=True)
-
-
-@dataclass(eq=False)
-class Recording:
-    dispatches: Sequence[Dispatch]  # keeps their memory and pipelines alive
-    parameters: Block
-    handle: Any
-
-
-def barriers(dispatches: Sequence[Dispatch]) -> list[bool]:
-    """For each dispatch, whether it must wait for those before it."""
-    needed: list[bool] = []
-    pending: list[tuple[Block, int, int, bool]] = []
-    for dispatch in dispatches:
-        uses = [(b.block, b.offset, b.offset + b.nbytes, access == "write") for b, access in dispatch.operands()]
-        clash = len(pending) > 256 or any(  # a spare barrier now and then keeps this search short
-            block is other and (writes or wrote) and start < other_end and other_start < end
-            for block, start, end, writes in uses
-            for other, other_start, other_end, wrote in pending
-        )
-        pending = uses if clash else pending + uses
-        needed.append(clash)
-    return needed
+Fence = int  # counts submits; work ends in order, so reaching one fence means reaching all before it
+_MOST_RETIRING = 256 << 20  # bytes that may wait for their fence before allocating waits too
 
 
 class Backend(ABC):
@@ -140,11 +34,14 @@ class Backend(ABC):
     def __init__(self) -> None:
         self.check_process()
         self.allocated_bytes = 0
+        self.submitted: Fence = 0
         self._lock = threading.RLock()
         self._entered = False
         self._unusable: str | None = None
-        self._releases: dict[object, Callable[[], object]] = {}
+        self._releases: dict[object, tuple[Callable[[], object], int]] = {}
         self._dropped: deque[object] = deque()
+        self._retiring: deque[tuple[Fence, object]] = deque()
+        self._retiring_bytes = 0
         _OPEN.add(self)
 
     @staticmethod
@@ -175,10 +72,11 @@ class Backend(ABC):
             finally:
                 self._entered = False
 
-    def _own(self, resource: T, release: Callable[[], object]) -> T:
-        """Call `release` at the first safe moment after the resource is dropped, or on closing."""
+    def _own(self, resource: T, release: Callable[[], object], nbytes: int = 0) -> T:
+        """Call `release` once the resource is dropped and the work that may use it has ended, or on closing."""
         token = object()
-        self._releases[token] = release
+        self._releases[token] = release, nbytes
+        self.allocated_bytes += nbytes
         weakref.finalize(resource, self._dropped.append, token)
         return resource
 
@@ -187,37 +85,53 @@ class Backend(ABC):
         return DeviceError(f"the device {self._unusable}")
 
     def collect(self) -> None:
-        if self._dropped:
-            self.finish()
+        """Release what was dropped and is no longer in use. This does not wait."""
         while self._dropped:
-            self._releases.pop(self._dropped.popleft())()
+            token = self._dropped.popleft()
+            self.allocated_bytes -= self._releases[token][1]
+            self._retiring_bytes += self._releases[token][1]
+            self._retiring.append((self.submitted, token))
+        while self._retiring and self._may_release(self._retiring[0][0]):
+            release, nbytes = self._releases.pop(self._retiring.popleft()[1])
+            self._retiring_bytes -= nbytes
+            release()
 
-    def allocate(self, nbytes: int) -> Block:
+    def _may_release(self, fence: Fence) -> bool:
+        return self.reached(fence)
+
+    def finish(self) -> None:
+        self.wait(self.submitted)
         self.collect()
+
+    def allocate(self, nbytes: int, staging: bool = False) -> Block:
+        """Memory for shaders or, with `staging`, memory that only the host and copies use."""
+        self.collect()
+        if self._retiring_bytes > _MOST_RETIRING:
+            self.finish()
         nbytes = round_up(max(nbytes, 1), ALIGNMENT)
-        block, free = self._allocate(nbytes)
-        self.allocated_bytes += nbytes
-
-        def release() -> None:
-            free()
-            self.allocated_bytes -= nbytes
-
-        return self._own(block, release)
+        try:
+            block, free = self._allocate(nbytes, staging)
+        except DeviceError:
+            if not self._retiring:
+                raise
+            self.finish()
+            block, free = self._allocate(nbytes, staging)
+        return self._own(block, free, nbytes)
 
     def upload(self, data: np.ndarray | bytes) -> Block:
         raw = np.frombuffer(data, np.uint8) if isinstance(data, bytes) else data.reshape(-1).view(np.uint8)
         block = self.allocate(raw.size)
-        with self.mapped(block, write=True) as memory:
+        with self.mapped(block, write=True, idle=True) as memory:
             memory[: raw.size] = raw
         return block
 
-    def _upload_parameters(self, dispatches: Sequence[Dispatch]) -> tuple[Block, list[int]]:
+    def _upload_parameters(self, dispatches: Sequence[Dispatch]) -> tuple[Block | None, list[int]]:
         """All the uniform blocks in one piece of memory, and where each starts."""
         data, offsets = bytearray(), []
         for dispatch in dispatches:
             offsets.append(len(data))
             data += dispatch.parameters.ljust(round_up(len(dispatch.parameters), ALIGNMENT), b"\0")
-        return self.upload(bytes(data)), offsets
+        return self.upload(bytes(data)) if data else None, offsets
 
     def close(self) -> None:
         if Backend._drivers_pid != os.getpid():
@@ -228,9 +142,9 @@ class Backend(ABC):
             _OPEN.discard(self)
             with suppress(DeviceError), self._driver():
                 with suppress(DeviceError):
-                    self.finish()
+                    self.wait(self.submitted)
                 while self._releases:
-                    self._releases.popitem()[1]()
+                    self._releases.popitem()[1][0]()
             self._unusable, self.allocated_bytes = "is closed", 0
             self._destroy()
 
@@ -239,32 +153,48 @@ class Backend(ABC):
         """Surrounds each spell of driver calls."""
 
     @abstractmethod
-    def _allocate(self, nbytes: int) -> tuple[Block, Callable[[], object]]:
+    def _allocate(self, nbytes: int, staging: bool) -> tuple[Block, Callable[[], object]]:
         """A block, and how to free it."""
 
     @abstractmethod
     def _destroy(self) -> None: ...
 
     @abstractmethod
-    def mapped(self, block: Block, write: bool) -> AbstractContextManager[np.ndarray]:
-        """The block's bytes, after pending work. Writing replaces them all."""
+    def mapped(self, block: Block, write: bool, idle: bool = False) -> AbstractContextManager[np.ndarray]:
+        """The block's bytes. Reading waits for earlier work. Writing replaces them all, in order after that work.
+
+        With `idle`, the caller knows that no pending work uses the block.
+        """
 
     @abstractmethod
     def compile(self, shaders: Sequence[Shader]) -> Generator[Pipeline]: ...
 
     @abstractmethod
-    def record(self, dispatches: Sequence[Dispatch]) -> Recording: ...
+    def record(self, commands: Sequence[Command]) -> Recording: ...
 
     @abstractmethod
-    def submit(self, recording: Recording) -> None:
-        """Enqueue a recording, ordered after all earlier work."""
+    def submit(self, *recordings: Recording) -> Fence:
+        """Enqueue recordings, ordered after all earlier work."""
 
     @abstractmethod
-    def time(self, stages: Sequence[Sequence[Dispatch]]) -> list[float]:
-        """Run lists of dispatches in turn; the seconds that each took."""
+    def flush(self) -> None:
+        """See that enqueued work starts, and that its fence can be waited for apart from later work."""
 
     @abstractmethod
-    def finish(self) -> None: ...
+    def reached(self, fence: Fence) -> bool: ...
+
+    @abstractmethod
+    def wait(self, fence: Fence) -> None: ...
+
+    def time(self, stages: Sequence[Sequence[Command]]) -> list[float]:
+        """Run lists of commands in turn; the seconds that each took. Here by the host's clock."""
+        seconds = []
+        for recording in [self.record(stage) for stage in stages]:
+            self.finish()
+            start = time.perf_counter()
+            self.wait(self.submit(recording))
+            seconds.append(time.perf_counter() - start)
+        return seconds
 
 
 _OPEN: weakref.WeakSet[Backend] = weakref.WeakSet()

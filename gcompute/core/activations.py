@@ -4,8 +4,8 @@ import math
 from dataclasses import astuple, dataclass, fields
 from typing import ClassVar
 
+from gcompute.core.checks import one_of, real
 from gcompute.core.expressions import Expr, is_integer, op
-from gcompute.core.geometry import one_of, real
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,10 @@ class DeviceError(GComputeError):
     """A missing, closed, lost or full device."""
 
 
+class StaleError(GComputeError):
+    """A tensor does not hold the result that it seems to. The message says how to get that."""
+
+
 USER_ERRORS = (GComputeError, ValueError, TypeError, OSError, MemoryError)  # what an application shows as a message
 
 

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from enum import Enum
+from typing import Any
 
-from gcompute.core import packing
+import numpy as np
+
+from gcompute.core import dtypes
 from gcompute.core.views import View
+
+# Any other operation has the type of its last argument.
+_GIVES_INTEGERS = {
+    **dict.fromkeys(("to_int", "to_byte", "round_to_int", "int64_low", "int64_high"), True),
+    **dict.fromkeys(("to_float", "int64_to_float"), False),
+}
 
 
 class Result(Enum):
@@ -16,11 +24,27 @@ class Result(Enum):
     FLOAT = "float"
     INT = "int"
 
+    __hash__ = object.__hash__
 
-@dataclass(frozen=True, eq=False)
+
 class Op:
-    name: str
-    args: tuple[Expr, ...]
+    """Never changed once made. Two are equal only if they are the same object."""
+
+    __slots__ = ("args", "body", "is_integer", "name", "views", "weight")
+
+    def __init__(self, name: str, args: tuple[Expr, ...], body: Op | None = None) -> None:
+        self.name, self.args, self.body = name, args, body
+        self.is_integer: bool = _GIVES_INTEGERS[name] if name in _GIVES_INTEGERS else is_integer(args[-1])
+        found: tuple[View, ...] = ()
+        weight = body.weight if body else 1
+        for arg in args:
+            if type(arg) is Op:
+                weight += arg.weight
+                found = tuple(dict.fromkeys(found + arg.views)) if found else arg.views
+            elif type(arg) is View and arg not in found:
+                found += (arg,)
+        self.views: tuple[View, ...] = found
+        self.weight: int = weight  # how many operations it has, counting a shared one for each use
 
 
 Expr = Op | View | Result | float | int
@@ -30,57 +54,99 @@ def op(name: str, *args: Expr) -> Op:
     return Op(name, args)
 
 
+def applied(body: Op, x: View) -> Op:
+    """A function of floats, written in terms of Result.FLOAT, as one Op. Passes move that at the cost of one."""
+    return Op("apply", (x,), body)
+
+
+def spelled_out(root: Expr) -> Expr:
+    """The expression with what was `applied` opened up, as analyses and shaders need it."""
+    if type(root) is not Op:
+        return root
+    done: dict[Any, Expr] = {}
+    for node in operations(root):
+        args = tuple([done.get(arg, arg) for arg in node.args])
+        done[node] = (
+            with_result(node.body, args[0]) if node.body else node if args == node.args else Op(node.name, args)
+        )
+    return done[root]
+
+
 def is_integer(expr: Expr) -> bool:
     """Whether the expression is computed in int32 rather than float32."""
-    while isinstance(expr, Op):
-        if expr.name in ("to_float", "to_int", "to_byte"):
-            return expr.name != "to_float"
-        expr = expr.args[-1]
-    if isinstance(expr, View):
-        return packing.is_integer(expr.dtype)
+    if type(expr) is Op:
+        return expr.is_integer
+    if type(expr) is View:
+        return dtypes.is_integer(expr.storage.dtype)
     return expr is Result.INT or isinstance(expr, int)
+
+
+def result_of(source: Expr) -> Result:
+    return Result.INT if is_integer(source) else Result.FLOAT
+
+
+def computed_in(expr: Expr) -> np.dtype:
+    return dtypes.INT32 if is_integer(expr) else dtypes.FLOAT32
 
 
 def as_float(expr: Expr) -> Expr:
     return op("to_float", expr) if is_integer(expr) else expr
 
 
-def nodes(*roots: Expr) -> list[Op | View | Result]:
-    """Every distinct node but the numbers, arguments first."""
-    seen: dict[Op | View | Result, None] = {}
-
-    def visit(expr: Expr) -> None:
-        if isinstance(expr, float | int) or expr in seen:
-            return
-        for arg in expr.args if isinstance(expr, Op) else ():
-            visit(arg)
-        seen[expr] = None
-
-    for root in roots:
-        visit(root)
+def operations(root: Expr) -> list[Op]:
+    """Every distinct Op, arguments first."""
+    seen: dict[Op, None] = {}
+    if type(root) is Op:
+        _visit(root, seen)
     return list(seen)
 
 
-def views(*roots: Expr) -> list[View]:
-    return [node for node in nodes(*roots) if isinstance(node, View)]
+def _visit(node: Op, seen: dict[Op, None]) -> None:
+    for arg in node.args:
+        if type(arg) is Op and arg not in seen:
+            _visit(arg, seen)
+    seen[node] = None
 
 
-def substitute(root: Expr, changes: dict[Op | View | Result, Expr]) -> Expr:
-    """The expression with some nodes replaced. What was shared stays shared."""
-    done = dict(changes)
+def views(root: Expr | None) -> tuple[View, ...]:
+    if type(root) is Op:
+        return root.views
+    return (root,) if type(root) is View else ()
 
-    def new(expr: Expr) -> Expr:
-        return expr if isinstance(expr, float | int) else done.get(expr, expr)
 
-    for node in nodes(root):
-        if isinstance(node, Op) and node not in done:
-            done[node] = Op(node.name, tuple(map(new, node.args)))
-    return new(root)
+def substitute(root: Expr, changes: Mapping[Any, Expr]) -> Expr:
+    """The expression with some Ops, views or Results replaced. What was shared stays shared."""
+    return _rebuilt(root, dict(changes), lambda node: True)
 
 
 def map_views(root: Expr, change: Callable[[View], Expr]) -> Expr:
-    return substitute(root, {view: change(view) for view in views(root)})
+    if type(root) is not Op:
+        return change(root) if type(root) is View else root
+    changes = {view: new for view in root.views if (new := change(view)) != view}
+    return _rebuilt(root, changes, _has_views) if changes else root
+
+
+def _has_views(node: Op) -> bool:
+    return bool(node.views)
+
+
+def _rebuilt(node: Expr, done: dict[Any, Expr], may_change: Callable[[Op], bool]) -> Expr:
+    if type(node) is not Op:
+        return done.get(node, node)
+    if node not in done:
+        if not may_change(node):
+            return node
+        done[node] = Op(node.name, tuple([_rebuilt(arg, done, may_change) for arg in node.args]), node.body)
+    return done[node]
+
+
+def renamed(root: Expr, names: Mapping[str, str]) -> Expr:
+    """The expression with some operations swapped for others."""
+    done: dict[Any, Expr] = {}
+    for node in operations(root):
+        done[node] = Op(names.get(node.name, node.name), tuple([done.get(arg, arg) for arg in node.args]))
+    return done.get(root, root)
 
 
 def with_result(tail: Expr, value: Expr) -> Expr:
-    return substitute(tail, dict.fromkeys(Result, value))
+    return substitute(tail, {Result.FLOAT: value, Result.INT: value})

@@ -1,6 +1,5 @@
-"""Files that are written whole or not at all, and the disposable cache built on them."""
+"""Files that are written whole or not at all, under harmless names."""
 
-import hashlib
 import os
 import re
 import uuid
@@ -8,8 +7,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
-
-import platformdirs
 
 
 @contextmanager
@@ -39,33 +36,3 @@ def file_names(names: Iterable[str]) -> list[str]:
             stem += "_"
         stems[stem.lower()] = stem
     return list(stems.values())
-
-
-def cache_folder() -> Path:
-    return platformdirs.user_cache_path("gcompute")
-
-
-def _entry(section: str, key: str) -> Path:
-    return cache_folder() / section / hashlib.sha256(key.encode()).hexdigest()
-
-
-def _seal(key: str, data: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + data).digest()
-
-
-def recall(section: str, key: str) -> bytes | None:
-    """A cache entry, unless it is missing or damaged."""
-    try:
-        stored = _entry(section, key).read_bytes()
-    except OSError:
-        return None
-    return stored[32:] if stored[:32] == _seal(key, stored[32:]) else None
-
-
-def remember(section: str, key: str, data: bytes) -> None:
-    """Store a cache entry, if the cache can be written."""
-    path = _entry(section, key)
-    with suppress(OSError, ValueError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as file:
-            file.write(_seal(key, data) + data)

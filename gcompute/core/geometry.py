@@ -1,11 +1,12 @@
 """Shapes, axes and padding. No device is needed."""
 
-import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gcompute.core.checks import integer, integers, one_of
 from gcompute.core.errors import UnsupportedError
 
 Shape = tuple[int, ...]
@@ -41,41 +42,29 @@ class Slide(NamedTuple):
         return last + (last * self.stride < size + self.before)
 
 
+@lru_cache(maxsize=1024)
+def common_shape(*shapes: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(f"shapes {' and '.join(map(str, shapes))} do not broadcast together") from None
+
+
+def inverse(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
+def with_item(values: tuple, index: int, value: object) -> tuple:
+    index %= len(values)
+    return (*values[:index], value, *values[index + 1 :])
+
+
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
 def round_up(a: int, b: int) -> int:
     return ceil_div(a, b) * b
-
-
-def one_of(name: str, value: Any, choices: Collection[str]) -> str:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(choices)}; got {value!r}")
-    return value
-
-
-def integer(name: str, value: Any, minimum: int | None = None) -> int:
-    try:
-        if isinstance(value, bool):
-            raise TypeError
-        number = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} must be an integer; got {value!r}") from None
-    if minimum is not None and number < minimum:
-        raise ValueError(f"{name} must be at least {minimum}; got {number}")
-    return number
-
-
-def real(name: str, value: Any) -> float:
-    if isinstance(value, str | bytes) or np.ndim(value) or not hasattr(value, "__float__"):
-        raise TypeError(f"{name} must be a number; got {value!r}")
-    return float(value)
-
-
-def integers(name: str, value: Any, minimum: int | None = None) -> Shape:
-    """One integer or a sequence of them, as a tuple."""
-    return tuple(integer(name, item, minimum) for item in (value if np.iterable(value) else [value]))
 
 
 def per_axis(name: str, value: Ints, rank: int, minimum: int = 1) -> Shape:

@@ -1,68 +1,8 @@
-"""The host side of a tensor: dtype conversion, and copying between a user's array and the blocked layout."""
-
-from contextlib import suppress
-from typing import Any
+"""Copying on the host between a user's array and the device's layout."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-FLOAT32, FLOAT16, INT8, INT32 = np.dtype("float32"), np.dtype("float16"), np.dtype("int8"), np.dtype("int32")
-FLOATS = ("float32", "float16", "bfloat16")
-DTYPES = (*FLOATS, "int8", "int32")
-_SAFE = {"float32": 3.4e38, "float16": 65504, "bfloat16": 3.38e38}  # magnitudes that are sure to fit
 _TILE = 1 << 16  # elements of a transposing copy that stay in the cache together
-
-
-def as_dtype(dtype: Any, names: tuple[str, ...] = DTYPES) -> np.dtype:
-    if isinstance(dtype, str) and dtype == "bfloat16":
-        import ml_dtypes  # slow to import
-
-        return np.dtype(ml_dtypes.bfloat16)
-    with suppress(TypeError):
-        if np.dtype(dtype).name in names:
-            return np.dtype(np.dtype(dtype).type)  # in the machine's byte order
-    raise ValueError(f"dtype must be one of {', '.join(names)}; got {dtype!r}")
-
-
-def is_integer(dtype: np.dtype) -> bool:
-    return dtype.kind in "biu"
-
-
-def as_numbers(array: ArrayLike, name: str = "array") -> np.ndarray:
-    if np.ma.is_masked(array):
-        raise TypeError(f"{name} has masked values, which a tensor cannot hold; use its filled() method")
-    values = np.asarray(array)
-    if values.dtype.kind not in "biuf" and values.dtype.name != "bfloat16":
-        raise TypeError(f"{name} must hold real numbers; got dtype {values.dtype}")
-    return values
-
-
-def natural_dtype(dtype: np.dtype) -> np.dtype:
-    """The tensor dtype that an array gets when none is asked for."""
-    return as_dtype(dtype) if dtype.name in DTYPES else INT32 if is_integer(dtype) else FLOAT32
-
-
-def convert(array: ArrayLike, dtype: np.dtype, name: str = "array") -> np.ndarray:
-    """The array in a tensor dtype. Floats round to nearest; a finite value that does not fit is an error."""
-    values = as_numbers(array, name)
-    if values.dtype == dtype:
-        return values
-    with np.errstate(all="ignore"):
-        result = values.astype(dtype)
-        if is_integer(dtype):
-            lost = result != values
-        elif not values.size or max(float(values.max()), -float(values.min())) <= _SAFE.get(dtype.name, 0):
-            return result
-        else:
-            lost = np.isfinite(values) & ~np.isfinite(result)
-    if lost.any():
-        raise ValueError(f"{name} holds {values[lost].flat[0]}, which does not fit {dtype.name}")
-    return result
-
-
-def portable(array: np.ndarray) -> np.ndarray:
-    """For a .npy file, which cannot say bfloat16."""
-    return array.astype(FLOAT32) if array.dtype.name == "bfloat16" else array
 
 
 def transfer(target: np.ndarray, source: np.ndarray) -> None:

@@ -1,12 +1,19 @@
 """Plain-text tables."""
 
 import io
+import unicodedata
 from collections.abc import Iterable, Sequence
+
+_REORDERING = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")  # they turn the rest of a line round
+
+
+def _acts(character: str) -> bool:
+    return unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") or character in _REORDERING
 
 
 def printable(text: object) -> str:
     """Text from a file or a model, with anything that a terminal would act on spelled out."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+    return "".join(repr(c)[1:-1] if _acts(c) else c for c in str(text))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> str:

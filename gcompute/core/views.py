@@ -7,66 +7,59 @@ multiple of four: the channel axis, for tensors. What the padding holds is unspe
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache, partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from gcompute.core.dtypes import INT32
 from gcompute.core.errors import UnsupportedError
 from gcompute.core.geometry import MAX_ELEMENTS, Shape, round_up
-from gcompute.core.packing import INT32, transfer
+from gcompute.core.packing import transfer
+from gcompute.core.storage import Storage
+
+T = TypeVar("T")
+_remembered = lru_cache(maxsize=4096)  # a network asks the same questions of the same few shapes
 
 
-@dataclass(eq=False)
-class Storage:
-    """A run of elements. It gets device memory when a program is built."""
+class View(NamedTuple):
+    """An axis of size 1 always has stride 0, so that views of the same elements compare equal."""
 
-    dtype: np.dtype
-    size: int
-    data: np.ndarray | None = None  # a constant's elements, perhaps in a wider dtype
-    counting: bool = False  # takes no memory: element i is the number i
-    peak: View | None = None  # where writers record the largest finite magnitude that they store
-
-    @property
-    def nbytes(self) -> int:
-        return round_up(self.size, 4) * self.dtype.itemsize
-
-
-@dataclass(frozen=True)
-class View:
     storage: Storage
     shape: Shape
     strides: Shape
     offset: int = 0
 
-    def __post_init__(self) -> None:
-        if 1 in self.shape:  # so that views of the same elements compare equal
-            strides = tuple(0 if n == 1 else s for n, s in zip(self.shape, self.strides, strict=True))
-            object.__setattr__(self, "strides", strides)
-
     @staticmethod
     def new(shape: Sequence[int], dtype: np.dtype, order: Sequence[int] | None = None) -> View:
         """Fresh storage with its axes in `order`, outermost first; the innermost is padded."""
-        strides, size = [0] * len(shape), 1
-        for position, axis in enumerate(reversed(range(len(shape)) if order is None else order)):
-            strides[axis] = size
-            size *= shape[axis] if position else round_up(shape[axis], 4)
-        if max([size, *shape]) > MAX_ELEMENTS:
-            raise UnsupportedError(
-                f"shape {tuple(shape)} is too large: a tensor holds at most {MAX_ELEMENTS:,} elements, "
-                "counting its channels in fours"
-            )
-        return View(Storage(dtype, size), tuple(shape), tuple(strides))
+        shape = tuple(shape)
+        strides, size = padded_layout(shape, None if order is None else tuple(order))
+        if size > MAX_ELEMENTS or not size:
+            check_size(shape, order)
+        return View(Storage(dtype, size), shape, strides)
+
+    @staticmethod
+    def dense(shape: Shape, dtype: np.dtype) -> View:
+        """Fresh storage in C order with no padding, as the host has its arrays."""
+        return View(Storage(dtype, math.prod(shape)), shape, _dense_strides(shape))
 
     @staticmethod
     def constant(array: np.ndarray) -> View:
         """A view of an array that nobody will change."""
-        return View(Storage(array.dtype, array.size, array.reshape(-1)), array.shape, _dense(array.shape))
+        return View.lazy(array.shape, array.dtype, partial(np.asarray, np.asarray(array, order="C")))
+
+    @staticmethod
+    def lazy(shape: Shape, dtype: np.dtype, compute: Callable[[], np.ndarray]) -> View:
+        """A constant that is computed when it is needed, and not kept on the host."""
+        storage = Storage(dtype, math.prod(shape), lambda: np.ravel(compute()).astype(dtype, copy=False))
+        return View(storage, shape, _dense_strides(shape))
 
     @staticmethod
     def counter(shape: Shape) -> View:
         """`arange(size).reshape(shape)`, in no memory."""
-        return View(Storage(INT32, math.prod(shape), counting=True), shape, _dense(shape))
+        return View(Storage(INT32, math.prod(shape), counting=True), shape, _dense_strides(shape))
 
     @property
     def dtype(self) -> np.dtype:
@@ -82,78 +75,87 @@ class View:
 
     @property
     def is_constant(self) -> bool:
-        return self.storage.data is not None
+        return self.storage.load is not None
 
     @property
     def span(self) -> tuple[int, int]:
         """The first element reached, and one past the last."""
-        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
-        return self.offset + sum(r for r in reaches if r < 0), self.offset + sum(r for r in reaches if r > 0) + 1
+        low, high = _reach(self.shape, self.strides)
+        return self.offset + low, self.offset + high
 
     @property
     def is_packed(self) -> bool:
         """Whether the last axis can be moved as whole texels."""
-        aligned = not any(n % 4 for n in (self.offset, *self.strides[:-1]))
-        return aligned and (self.strides[-1] == 1 or self.shape[-1] == 1)
+        return self.is_aligned(4)
+
+    def is_aligned(self, elements: int) -> bool:
+        """Whether the last axis is contiguous, and each row starts at a multiple of so many elements."""
+        contiguous = self.strides[-1] == 1 or self.shape[-1] == 1
+        return contiguous and not math.gcd(self.offset, *self.strides[:-1]) % elements
 
     @property
     def order(self) -> Shape:
         """The axes from outermost to innermost in memory. A lone padded channel counts as innermost."""
-        axes = sorted(range(self.rank), key=lambda a: (self.strides[a] != 0, -abs(self.strides[a])))
-        if 1 in self.shape and not any(stride % 4 for stride in self.strides):
-            unit = 1 if self.shape[1:2] == (1,) else self.shape.index(1)
-            axes.append(axes.pop(axes.index(unit)))
-        return tuple(axes)
+        return _order(self.shape, self.strides)
+
+    def on(self, storage: Storage) -> View:
+        """The same elements of another storage."""
+        return View(storage, self.shape, self.strides, self.offset)
 
     def array(self, elements: np.ndarray | None = None) -> np.ndarray:
         """This view as a NumPy view of its storage's elements (a constant's own, by default)."""
-        elements = self.storage.data if elements is None else elements
-        assert elements is not None
-        step = elements.strides[0]
-        bits = elements[self.offset :].view(f"u{elements.itemsize}")  # as_strided does not know bfloat16
-        strided = np.lib.stride_tricks.as_strided(bits, self.shape, [s * step for s in self.strides])
-        return strided.view(elements.dtype)
+        return self.loader()() if elements is None else _strided(elements, self.shape, self.strides, self.offset)
+
+    def loader(self) -> Callable[[], np.ndarray]:
+        """Gives a constant's `array()` later. It does not hold the storage, so what is derived makes no cycle."""
+        load, (_, shape, strides, offset) = self.storage.load, self
+        assert load is not None
+        return lambda: _strided(load(), shape, strides, offset)
+
+    def derived(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Something worked out from a constant, once for each key."""
+        return self.storage.derived((self.shape, self.strides, self.offset, key), make)
+
+    def transformed(self, key: Hashable, shape: Shape, dtype: np.dtype, change: Callable[[Any], Any]) -> View:
+        """The lazy constant `change(self.array())`. The same key gives the same storage."""
+
+        def make() -> View:
+            load = self.loader()
+            return View.lazy(shape, dtype, lambda: change(load()))
+
+        return self.derived((key, shape, dtype), make)
 
     def permute(self, axes: Sequence[int]) -> View:
-        shape, strides = tuple(self.shape[a] for a in axes), tuple(self.strides[a] for a in axes)
-        return View(self.storage, shape, strides, self.offset)
+        storage, shape, strides, offset = self
+        return View(storage, *_permuted(shape, strides, tuple(axes)), offset)
 
     def move(self, source: int, target: int) -> View:
-        axes = list(range(self.rank))
-        axes.insert(target % self.rank, axes.pop(source))
-        return self.permute(axes)
+        storage, shape, strides, offset = self
+        return View(storage, *_permuted(shape, strides, _moving(len(shape), source, target)), offset)
 
     def slice(self, axis: int, start: int | None, stop: int | None, step: int | None = None) -> View:
         picked = range(self.shape[axis])[start:stop:step]
         shape, strides = list(self.shape), list(self.strides)
-        shape[axis], strides[axis] = len(picked), strides[axis] * picked.step
+        shape[axis], strides[axis] = len(picked), 0 if len(picked) == 1 else strides[axis] * picked.step
         offset = self.offset + (picked.start * self.strides[axis] if picked else 0)
         return View(self.storage, tuple(shape), tuple(strides), offset)
 
     def broadcast(self, shape: Sequence[int]) -> View:
-        extra = len(shape) - self.rank
-        if extra < 0 or any(n not in (1, m) for n, m in zip(self.shape, shape[extra:], strict=True)):
-            raise ValueError(f"shape {self.shape} does not broadcast to {tuple(shape)}")
-        return View(self.storage, tuple(shape), (0,) * extra + self.strides, self.offset)
+        shape = tuple(shape)
+        if shape == self.shape:
+            return self
+        if not _broadcasts(self.shape, shape):
+            raise ValueError(f"shape {self.shape} does not broadcast to {shape}")
+        return View(self.storage, shape, (0,) * (len(shape) - len(self.shape)) + self.strides, self.offset)
 
     def unbroadcast(self) -> View:
-        shape = tuple(n if stride else min(n, 1) for n, stride in zip(self.shape, self.strides, strict=True))
-        return View(self.storage, shape, self.strides, self.offset)
+        return View(self.storage, _unbroadcast(self.shape, self.strides), self.strides, self.offset)
 
     def try_reshape(self, shape: Sequence[int]) -> View | None:
         """The same elements in another shape, if strides can express that."""
-        strides = [0] * len(shape)
-        runs = [(n, stride) for n, stride in zip(self.shape, self.strides, strict=True) if n != 1]
-        left, stride = 1, 0
-        for axis in reversed(range(len(shape)) if self.size else ()):
-            while left % shape[axis]:
-                n, outer = runs.pop()
-                if left > 1 and outer != stride * left:
-                    return None
-                left, stride = left * n, stride if left > 1 else outer
-            strides[axis] = stride
-            left, stride = left // shape[axis], stride * shape[axis]
-        return View(self.storage, tuple(shape), tuple(strides), self.offset)
+        shape = tuple(shape)
+        strides = _reshaped_strides(self.shape, self.strides, shape)
+        return None if strides is None else View(self.storage, shape, strides, self.offset)
 
     def reshape(self, shape: Sequence[int]) -> View:
         """A reshape that strides can always express: splitting axes, and adding or dropping unit axes."""
@@ -163,22 +165,108 @@ class View:
 
     def resplit(self, axis: int, *sizes: int) -> View:
         """One axis as several; as none, if it has a single element."""
-        axis %= self.rank
+        axis %= len(self.shape)
         return self.reshape(self.shape[:axis] + sizes + self.shape[axis + 1 :])
 
     def packed_constant(self, dtype: np.dtype | None = None, order: Sequence[int] | None = None) -> View:
         """A copy of a constant, made on the host, that is laid out as `new` would."""
-        source = self.unbroadcast()
-        copy = View.new(source.shape, dtype or self.dtype, order)
-        copy.storage.data = np.zeros(copy.storage.size, copy.dtype)
-        transfer(copy.array(), source.array())
-        return copy.broadcast(self.shape)
+        source, dtype, order = self.unbroadcast(), dtype or self.dtype, None if order is None else tuple(order)
+        shape, (strides, size) = source.shape, padded_layout(source.shape, order)
+
+        def pack(values: np.ndarray) -> np.ndarray:
+            elements = np.zeros(size, dtype)
+            transfer(_strided(elements, shape, strides, 0), values)
+            return elements
+
+        storage = source.transformed(("packed", order), (size,), dtype, pack).storage
+        return View(storage, shape, strides).broadcast(self.shape)
 
 
-def _dense(shape: Shape) -> Shape:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+def check_size(shape: Sequence[int], order: Sequence[int] | None = None) -> None:
+    """Refuse a shape that no tensor with its axes in that order can have."""
+    size = padded_layout(tuple(shape), None if order is None else tuple(order))[1]
+    if max([size, *shape]) > MAX_ELEMENTS:
+        raise UnsupportedError(
+            f"shape {tuple(shape)} is too large: a tensor holds at most {MAX_ELEMENTS:,} elements, "
+            "counting its channels in fours"
+        )
 
 
 def channel_order(rank: int, channels_last: bool = False) -> Shape:
     """The order in memory of a tensor's axes: channels are innermost either way."""
     return tuple(range(rank)) if channels_last or rank < 3 else (0, *range(2, rank), 1)
+
+
+@_remembered
+def padded_layout(shape: Shape, order: Shape | None = None) -> tuple[Shape, int]:
+    """The strides and the size of new storage."""
+    strides, size = [0] * len(shape), 1
+    for position, axis in enumerate(reversed(range(len(shape)) if order is None else order)):
+        strides[axis] = 0 if shape[axis] == 1 else size
+        size *= shape[axis] if position else round_up(shape[axis], 4)
+    return tuple(strides), size
+
+
+def _strided(elements: np.ndarray, shape: Shape, strides: Shape, offset: int) -> np.ndarray:
+    bits = elements[offset:].view(f"u{elements.itemsize}")  # as_strided does not know bfloat16
+    steps = [stride * elements.strides[0] for stride in strides]
+    return np.lib.stride_tricks.as_strided(bits, shape, steps).view(elements.dtype)
+
+
+@_remembered
+def _dense_strides(shape: Shape) -> Shape:
+    return tuple(0 if n == 1 else math.prod(shape[axis + 1 :]) for axis, n in enumerate(shape))
+
+
+@_remembered
+def _reach(shape: Shape, strides: Shape) -> tuple[int, int]:
+    reaches = [(n - 1) * stride for n, stride in zip(shape, strides, strict=True)]
+    return sum([r for r in reaches if r < 0]), sum([r for r in reaches if r > 0]) + 1
+
+
+@_remembered
+def _order(shape: Shape, strides: Shape) -> Shape:
+    axes = sorted(range(len(shape)), key=lambda a: (strides[a] != 0, -abs(strides[a])))
+    if 1 in shape and not math.gcd(*strides) % 4:
+        unit = 1 if shape[1:2] == (1,) else shape.index(1)
+        axes.append(axes.pop(axes.index(unit)))
+    return tuple(axes)
+
+
+@_remembered
+def _permuted(shape: Shape, strides: Shape, axes: Shape) -> tuple[Shape, Shape]:
+    return tuple([shape[a] for a in axes]), tuple([strides[a] for a in axes])
+
+
+@_remembered
+def _moving(rank: int, source: int, target: int) -> Shape:
+    axes = list(range(rank))
+    axes.insert(target % rank, axes.pop(source))
+    return tuple(axes)
+
+
+@_remembered
+def _broadcasts(shape: Shape, target: Shape) -> bool:
+    extra = len(target) - len(shape)
+    return extra >= 0 and all(n in (1, m) for n, m in zip(shape, target[extra:], strict=True))
+
+
+@_remembered
+def _unbroadcast(shape: Shape, strides: Shape) -> Shape:
+    return tuple([n if stride or not n else 1 for n, stride in zip(shape, strides, strict=True)])
+
+
+@_remembered
+def _reshaped_strides(old: Shape, old_strides: Shape, shape: Shape) -> Shape | None:
+    strides = [0] * len(shape)
+    runs = [(n, stride) for n, stride in zip(old, old_strides, strict=True) if n != 1]
+    left, stride = 1, 0
+    for axis in reversed(range(len(shape)) if 0 not in old else ()):
+        while left % shape[axis]:
+            n, outer = runs.pop()
+            if left > 1 and outer != stride * left:
+                return None
+            left, stride = left * n, stride if left > 1 else outer
+        strides[axis] = 0 if shape[axis] == 1 else stride
+        left, stride = left // shape[axis], stride * shape[axis]
+    return tuple(strides)

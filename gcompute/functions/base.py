@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gcompute.core import packing
-from gcompute.core.errors import GComputeError, UnsupportedError
+from gcompute.core import dtypes
+from gcompute.core.errors import GComputeError
 from gcompute.core.expressions import Expr
-from gcompute.core.geometry import Shape, one_of
+from gcompute.core.geometry import Shape
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph, broadcast
-from gcompute.ir.problems import Problem
-from gcompute.kernels import lowering
-from gcompute.kernels.variant import Variant
-from gcompute.passes.fusion import optimise
-from gcompute.runtime import program
+from gcompute.runtime import tuning
+from gcompute.runtime.compile import Options, compile
 from gcompute.runtime.program import Program
 from gcompute.runtime.tensor import Tensor
 
 Operand = Tensor | ArrayLike
-_TUNING_ROUNDS = 5
 
 
 def not_configured(function: object) -> GComputeError:
@@ -38,9 +33,10 @@ class Setup(Graph):
         if not isinstance(x, Tensor):
             raise TypeError(f"{name} must be a Tensor, as made by device.tensor(array); got {type(x).__name__}")
         self.device, self.dtype, self.channels_last = x.device, x.dtype, x.channels_last
-        self.is_integer = packing.is_integer(x.dtype)
+        self.is_integer = dtypes.is_integer(x.dtype)
+        self.result_channels_last = x.channels_last
         self.tensors = [x]
-        self.x = x._view
+        self.x = x.view
 
     @classmethod
     def of_first(cls, operands: Iterable[Operand], name: str) -> Setup:
@@ -51,16 +47,16 @@ class Setup(Graph):
     def operand(self, name: str, value: Operand, dtype: np.dtype | None = None) -> View:
         """A Tensor as it is, or a copy of an array in `dtype`: by default, the 32 bits that x is computed in."""
         if not isinstance(value, Tensor):
-            dtype = dtype or (packing.INT32 if self.is_integer else packing.FLOAT32)
-            return View.constant(np.array(packing.convert(value, dtype, name), order="C"))
+            dtype = dtype or (dtypes.INT32 if self.is_integer else dtypes.FLOAT32)
+            return View.constant(np.array(dtypes.convert(value, dtype, name), order="C"))
         if value.device is not self.device:
             raise ValueError(f"{name} is on another Device than x; copy it with device.tensor({name}.numpy())")
-        if packing.is_integer(value.dtype) != packing.is_integer(dtype or self.dtype):
+        if dtypes.is_integer(value.dtype) != dtypes.is_integer(dtype or self.dtype):
             raise TypeError(
-                f"{name} must hold {'integers' if packing.is_integer(dtype or self.dtype) else 'floats'}; got {value}"
+                f"{name} must hold {'integers' if dtypes.is_integer(dtype or self.dtype) else 'floats'}; got {value}"
             )
         self.tensors.append(value)
-        return value._view
+        return value.view
 
     def need_floats(self) -> None:
         if self.is_integer:
@@ -81,98 +77,76 @@ class Setup(Graph):
         return self.channels_first(self.x)
 
     def output(self, out: Tensor | None, shape: Shape, dtype: np.dtype) -> Tensor:
+        channels_last = self.result_channels_last
         if out is None:
-            return self.device.empty(shape, dtype, channels_last=self.channels_last)
+            return self.device.empty(shape, dtype, channels_last=channels_last)
         if not isinstance(out, Tensor):
             raise TypeError(f"out must be a Tensor, as made by device.empty(shape); got {type(out).__name__}")
         if out.device is not self.device:
             raise ValueError("out is on another Device than x")
-        if (out.shape, out.dtype) != (shape, dtype) or (len(shape) > 2 and out.channels_last != self.channels_last):
+        if (out.shape, out.dtype) != (shape, dtype) or (len(shape) > 2 and out.channels_last != channels_last):
             raise ValueError(
-                f"out must have shape {shape}, dtype {dtype.name} and channels_last={self.channels_last}; got {out}"
+                f"out must have shape {shape}, dtype {dtype.name} and channels_last={channels_last}; got {out}"
             )
-        if any(out._block is tensor._block for tensor in self.tensors):
+        if any(out.block.overlaps(tensor.block) for tensor in self.tensors):
             raise ValueError("out is also an input; no function works in place, so give it another tensor")
         return out
-
-
-@dataclass(frozen=True)
-class _Work:
-    """A configured function, less the choice of variant."""
-
-    name: str
-    steps: list[Problem]
-    tensors: list[Tensor]
-
-    def refusals(self) -> dict[Variant, str | None]:
-        if not self.steps:
-            return {}
-        main, info = program.main_step(self.steps), self.tensors[0].device.info
-        return {variant: variant.refusal(main, info) for variant in lowering.variants(main)}
-
-    def build(self, variant: Variant | None) -> Program:
-        device = self.tensors[0].device
-        stages = program.build(self.steps, program.Memory(device, self.tensors), variant)
-        return Program(device, [program.join(self.name, self.steps, stages)])
 
 
 class Function:
     """`configure` does all the costly work and returns the output tensor; `run` only enqueues."""
 
-    _work: _Work | None = None
     _program: Program | None = None
+    _build: Callable[[str | None], Program]  # the configured work, in the named variant
 
     def _install(
         self, setup: Setup, result: Expr, out: Tensor | None, variant: str | None, dtype: np.dtype | None = None
     ) -> Tensor:
         """Finish a `configure`. If this fails, the earlier set-up stays."""
         out = setup.output(out, broadcast(result)[1].shape, dtype or setup.dtype)
-        setup.write(out._view, result)
-        steps = [lowering.normalised(step) for step in optimise(setup.steps, {out._view.storage})]
-        work, wanted = _Work(type(self).__name__, steps, [*setup.tensors, out]), None
-        if variant is not None and steps:
-            refusals = work.refusals()
-            one_of("variant", variant, [known.name for known in refusals])
-            wanted = next(known for known in refusals if known.name == variant)
-            if refusals[wanted]:
-                raise UnsupportedError(f"variant {variant!r} cannot run this problem: {refusals[wanted]}")
-        self._program, self._work = work.build(wanted), work
+        setup.write(out.view, result)
+        name, outputs = type(self).__name__, [out]
+
+        def build(variant: str | None) -> Program:
+            return compile(setup.device, setup, setup.tensors, outputs, Options(lambda _: name, variant))
+
+        self._adopt(build(variant))
+        self._build = build
         return out
 
-    def _configured(self) -> tuple[_Work, Program]:
-        if self._work is None or self._program is None:
+    def _adopt(self, program: Program) -> None:
+        program.record()
+        self._program = program
+
+    @property
+    def program(self) -> Program:
+        if self._program is None:
             raise not_configured(self)
-        return self._work, self._program
+        return self._program
 
     def run(self) -> None:
         """Enqueue the work. Later functions and reads see its result."""
-        (self._program or self._configured()[1]).run()
+        self.program.run()
 
     @property
     def variants(self) -> list[str]:
         """The names of the variants that can run the configured problem."""
-        return [variant.name for variant, reason in self._configured()[0].refusals().items() if not reason] or ["none"]
+        return [variant.name for variant in tuning.able_variants(self.program)] or ["none"]
 
     @property
     def variant(self) -> str:
-        return self._configured()[1].stages[0].variant
+        return self.program.stages[0].variant
 
-    def tune(self) -> dict[str, float]:
+    def tune(self, *, fast_math: bool = False) -> dict[str, float]:
         """Time every variant, keep the fastest and remember it on disk. Returns each one's seconds.
 
-        This runs the function, so it overwrites the output.
+        Winograd on floats takes part only with `fast_math`. This runs the function, so it overwrites the output.
         """
-        work, _ = self._configured()
-        programs = {variant: work.build(variant) for variant, reason in work.refusals().items() if not reason}
-        rounds = [{variant: sum(p.time()) for variant, p in programs.items()} for _ in range(_TUNING_ROUNDS)]
-        seconds = {variant: min(times[variant] for times in rounds) for variant in programs}
-        if seconds:
-            best = min(seconds, key=seconds.__getitem__)
-            self._program = programs[best]
-            for step in work.steps:
-                if best in lowering.variants(step):
-                    lowering.remember_choice(step, self._program.device.info, best)
-        return {variant.name: time for variant, time in seconds.items()}
+        best, seconds = tuning.tune(self.program, self._build, fast_math)
+        self._adopt(best)
+        if best.device.ledger.in_use:
+            best.device.ledger.note_run(best)
+        return seconds
 
 
 class Sequence:
@@ -190,14 +164,16 @@ class Sequence:
         self._record()
 
     def _record(self) -> None:
-        parts = [function._configured()[1] for function in self.functions]
+        parts = [function.program for function in self.functions]
         if len({part.device for part in parts}) > 1:
             raise ValueError("functions must all be on one Device")
-        self._program = Program(parts[0].device, [stage for part in parts for stage in part.stages]) if parts else None
-        self._parts = parts
+        joined = Program.joined(parts) if parts else None
+        if joined:
+            joined.record()
+        self._program = joined
 
     def run(self) -> None:
-        if [function._program for function in self.functions] != self._parts:
+        if self._program and [function.program for function in self.functions] != self._program.parts:
             self._record()
         if self._program:
             self._program.run()

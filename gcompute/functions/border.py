@@ -1,7 +1,8 @@
 """Border fill."""
 
-from gcompute.core import packing
-from gcompute.core.geometry import BORDERS, Padding, explicit_pads, one_of, real
+from gcompute.core import dtypes
+from gcompute.core.checks import one_of, real
+from gcompute.core.geometry import BORDERS, Padding, explicit_pads
 from gcompute.functions.base import Function, Setup
 from gcompute.ir.layers.borders import pad
 from gcompute.runtime.tensor import Tensor
@@ -23,6 +24,6 @@ class FillBorder(Function):
         setup = Setup(x)
         image = setup.image()
         pads = explicit_pads(0 if isinstance(padding, str) and padding == "valid" else padding, image.rank - 2)
-        fill = float(packing.convert(real("value", value), x.dtype, "value"))
+        fill = float(dtypes.convert(real("value", value), x.dtype, "value"))
         result = pad(setup, image, ((0, 0), (0, 0), *pads), one_of("mode", mode, BORDERS), fill)
         return self._install(setup, setup.user_order(result), out, variant)

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from gcompute.core import geometry, packing
+from gcompute.core import dtypes, geometry
 from gcompute.core.activations import Activation, activate
+from gcompute.core.checks import integer, one_of
 from gcompute.core.expressions import Expr, op
-from gcompute.core.geometry import BORDERS, Ints, Padding, integer, one_of
+from gcompute.core.geometry import BORDERS, Ints, Padding
 from gcompute.core.views import View
 from gcompute.functions.base import Function, Operand, Setup
 from gcompute.ir.layers import convolution
@@ -21,11 +22,11 @@ class Weighted(Function):
 
     @staticmethod
     def _weights(setup: Setup, name: str, weights: Operand) -> View:
-        if setup.dtype == packing.INT32:
-            raise TypeError("x must be float32, float16, bfloat16 or int8; got int32")
-        w = setup.operand(name, weights, setup.dtype)
-        if w.dtype == packing.INT32:
-            raise TypeError(f"{name} must be int8, like x; got int32")
+        if setup.dtype == dtypes.INT32:
+            raise TypeError("x must be float32, float16, bfloat16, int8 or uint8; got int32")
+        w = setup.operand(name, weights, dtypes.INT8 if setup.is_integer else setup.dtype)
+        if setup.is_integer and w.dtype != dtypes.INT8:
+            raise TypeError(f"{name} must be int8; got {w.dtype.name}")
         return w
 
     def _finish(
@@ -52,14 +53,14 @@ class Weighted(Function):
             result = op("add", result, residual)
         result = activate(result, activation)
         if scale is None:
-            return self._install(setup, result, out, variant, packing.INT32 if setup.is_integer else None)
+            return self._install(setup, result, out, variant, dtypes.INT32 if setup.is_integer else None)
         if not setup.is_integer:
             raise ValueError(f"scale is for int8 inputs; x is {setup.dtype.name}")
-        factor = setup.operand("scale", scale, packing.FLOAT32)
+        factor = setup.operand("scale", scale, dtypes.FLOAT32)
         if factor.is_constant and not np.isfinite(factor.array()).all():
             raise ValueError(f"scale must be finite; got {scale!r}")
         factor = factor.reshape(()) if factor.size == 1 else per_channel("scale", factor, sums, axis)
-        return self._install(setup, op("requantize", factor, result), out, variant)
+        return self._install(setup, op("requantize", factor, result), out, variant, dtypes.INT8)
 
 
 def _operands(setup: Setup, w: View) -> tuple[View, View]:

@@ -2,7 +2,7 @@
 
 from gcompute.core import expressions as ex
 from gcompute.core.activations import Activation, activate
-from gcompute.core.geometry import one_of
+from gcompute.core.checks import one_of
 from gcompute.functions.base import Function, Operand, Setup
 from gcompute.runtime.tensor import Tensor
 

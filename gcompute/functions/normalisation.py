@@ -1,7 +1,8 @@
 """Normalisation layers. Statistics are kept in float32."""
 
 from gcompute.core.activations import Activation, activate
-from gcompute.core.geometry import Ints, axis_indices, integer, real
+from gcompute.core.checks import integer, real
+from gcompute.core.geometry import Ints, axis_indices
 from gcompute.core.views import View
 from gcompute.functions.base import Function, Operand, Setup
 from gcompute.ir.layers import normalisation as layers

@@ -1,7 +1,8 @@
 """Pooling."""
 
-from gcompute.core import geometry, packing
-from gcompute.core.geometry import Ints, Padding, one_of, real
+from gcompute.core import dtypes, geometry
+from gcompute.core.checks import one_of, real
+from gcompute.core.geometry import Ints, Padding
 from gcompute.functions.base import Function, Setup
 from gcompute.ir.layers import pooling
 from gcompute.runtime.tensor import Tensor
@@ -33,5 +34,5 @@ class Pool(Function):
         if not real("p", p) > 0:
             raise ValueError(f"p must be above 0; got {p}")
         result = pooling.pool(setup, image, one_of("op", op, pooling.KINDS), slides, ceil_mode, count_padding, float(p))
-        dtype = packing.FLOAT32 if setup.is_integer and op != "max" else None
+        dtype = dtypes.FLOAT32 if setup.is_integer and op != "max" else None
         return self._install(setup, setup.user_order(result), out, variant, dtype)

@@ -1,7 +1,8 @@
 """Reductions."""
 
-from gcompute.core import packing
-from gcompute.core.geometry import Ints, axis_indices, one_of
+from gcompute.core import dtypes
+from gcompute.core.checks import one_of
+from gcompute.core.geometry import Ints, axis_indices
 from gcompute.functions.base import Function, Setup
 from gcompute.ir.layers import reduction
 from gcompute.runtime.tensor import Tensor
@@ -30,7 +31,7 @@ class Reduce(Function):
             result = result.reshape([n for a, n in enumerate(x.shape) if a not in axes])
         dtype = x.dtype
         if op.startswith("arg") or (setup.is_integer and op not in ("max", "min")):
-            dtype = packing.FLOAT32 if op == "mean" else packing.INT32
+            dtype = dtypes.FLOAT32 if op == "mean" else dtypes.INT32
         return self._install(setup, result, out, variant, dtype)
 
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gcompute.core.geometry import Ints, one_of, per_axis, real
+from gcompute.core.checks import one_of, real
+from gcompute.core.geometry import Ints, per_axis
 from gcompute.functions.base import Function, Setup
-from gcompute.ir.layers.resizing import COORDINATES, MODES, Sampling, Stretch, resize
+from gcompute.ir.layers.resizing import COORDINATES, MODES, Sampling, Stretch, as_meant, resize
 from gcompute.runtime.tensor import Tensor
 
 
@@ -31,12 +32,15 @@ class Resize(Function):
         image = setup.image()
         old = image.shape[2:]
         if size is not None and scale is None:
-            stretches = [Stretch(m, m / max(n, 1)) for m, n in zip(per_axis("size", size, len(old)), old, strict=True)]
+            stretches = [Stretch.to_size(n, m) for m, n in zip(per_axis("size", size, len(old)), old, strict=True)]
         elif scale is not None and size is None:
             factors = [real("scale", factor) for factor in (np.ravel(scale) if np.ndim(scale) else [scale] * len(old))]
             if len(factors) != len(old) or not all(0 < factor < math.inf for factor in factors):
                 raise ValueError(f"scale must be a positive number, or {len(old)} of them; got {scale!r}")
-            stretches = [Stretch(int(n * factor), factor) for factor, n in zip(factors, old, strict=True)]
+            stretches = [
+                Stretch(int(n * factor), as_meant(factor, np.dtype(float)))
+                for factor, n in zip(factors, old, strict=True)
+            ]
         else:
             raise ValueError(f"give exactly one of size and scale; got size={size!r} and scale={scale!r}")
         if one_of("mode", mode, MODES) != "nearest":

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gcompute.core.geometry import Ints, axis_index, axis_indices, integer, reshaped
+from gcompute.core.checks import integer
+from gcompute.core.geometry import Ints, axis_index, axis_indices, reshaped
 from gcompute.functions.base import Function, Operand, Setup
 from gcompute.runtime.tensor import Tensor
 
@@ -47,22 +48,51 @@ class Slice(Function):
         return self._install(setup, view.reshape(shape), out, variant)
 
 
+def _result_layout(asked: bool | None, out: Tensor | None, natural: bool) -> bool:
+    if asked is not None:
+        return bool(asked)
+    return out.channels_last if isinstance(out, Tensor) else natural
+
+
 class Transpose(Function):
     """`numpy.transpose`."""
 
     def configure(
-        self, x: Tensor, axes: Ints | None = None, *, out: Tensor | None = None, variant: str | None = None
+        self,
+        x: Tensor,
+        axes: Ints | None = None,
+        *,
+        channels_last: bool | None = None,
+        out: Tensor | None = None,
+        variant: str | None = None,
     ) -> Tensor:
+        """Left out, the result's layout follows x's channel axis to second or last place; elsewhere it is x's."""
         setup = Setup(x)
-        order = axis_indices(axes, setup.x.rank, "axes")[:: -1 if axes is None else 1]
-        if len(order) != setup.x.rank:
-            raise ValueError(f"axes must name each of x's {setup.x.rank} axes once; got {axes!r}")
+        rank = setup.x.rank
+        order = axis_indices(axes, rank, "axes")[:: -1 if axes is None else 1]
+        if len(order) != rank:
+            raise ValueError(f"axes must name each of x's {rank} axes once; got {axes!r}")
+        natural = x.channels_last
+        if rank > 2:
+            place = order.index(rank - 1 if x.channels_last else 1)
+            natural = {1: False, rank - 1: True}.get(place, natural)
+        setup.result_channels_last = _result_layout(channels_last, out, natural)
         return self._install(setup, setup.x.permute(order), out, variant)
 
 
 class Reshape(Function):
     """`numpy.reshape`."""
 
-    def configure(self, x: Tensor, shape: Ints, *, out: Tensor | None = None, variant: str | None = None) -> Tensor:
+    def configure(
+        self,
+        x: Tensor,
+        shape: Ints,
+        *,
+        channels_last: bool | None = None,
+        out: Tensor | None = None,
+        variant: str | None = None,
+    ) -> Tensor:
+        """Left out, the result's layout is x's."""
         setup = Setup(x)
+        setup.result_channels_last = _result_layout(channels_last, out, x.channels_last)
         return self._install(setup, setup.reshape(setup.x, reshaped(x.shape, shape)), out, variant)

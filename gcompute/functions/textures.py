@@ -1,20 +1,22 @@
 """Between moderngl textures and tensors, without leaving the GPU. Both need a gles device."""
 
+from collections.abc import Iterator
 from typing import Any
 
+from gcompute.core import dtypes
 from gcompute.core import expressions as ex
-from gcompute.core import packing
 from gcompute.functions.base import Setup, not_configured
+from gcompute.ir.graph import Graph
+from gcompute.ir.problems.custom import Custom
 from gcompute.kernels.launch import Launch
-from gcompute.kernels.variant import GROUP, binding_room
-from gcompute.passes.fusion import optimise
-from gcompute.runtime import program
+from gcompute.kernels.profile import Profile
+from gcompute.runtime.compile import Options, compile
 from gcompute.runtime.device import Device
-from gcompute.runtime.program import Memory, Program
+from gcompute.runtime.program import Program
 from gcompute.runtime.tensor import Tensor
 
 _UNIT = 15  # the texture unit that is borrowed
-_STORAGE = {"f1": packing.INT8, "f2": packing.FLOAT16, "f4": packing.FLOAT32}
+_STORAGE = {"f1": dtypes.INT8, "f2": dtypes.FLOAT16, "f4": dtypes.FLOAT32}
 
 
 def _check(device: Device, texture: Any) -> None:
@@ -26,12 +28,6 @@ def _check(device: Device, texture: Any) -> None:
         raise ValueError("texture belongs to another context; make the device with Device.from_context(texture.ctx)")
 
 
-def _configured(function: Any) -> Program:
-    if function._program is None:
-        raise not_configured(function)
-    return function._program
-
-
 class TextureToTensor:
     """Reads a texture into a (1, components, height, width) tensor. Bytes become 0 to 1."""
 
@@ -41,29 +37,34 @@ class TextureToTensor:
         """Row 0 is the texture's first row, or with `flip` its last: the top of a rendered frame."""
         _check(device, texture)
         width, height = texture.size
-        out = device.empty((1, texture.components, height, width), packing.as_dtype(dtype, packing.FLOATS))
-        pixels, launches = out._view.move(1, -1).resplit(0), []
-        rows = binding_room(device.info) // (16 * width)
-        for start in range(0, height, rows):
-            band = pixels.slice(0, start, start + rows)
-            launch = Launch("from_texture.comp", None, device.info, GROUP, unit=_UNIT)
-            launch.bind("y", band, write=True)
-            launch.parameters |= {"first_row": height - 1 - start if flip else start, "row_step": -1 if flip else 1}
-            launches.append(launch.grid(band.shape[:2]))
-        self._program, self._texture = (
-            program.from_launches(type(self).__name__, launches, Memory(device, [out])),
-            texture,
-        )
+        out = device.empty((1, texture.components, height, width), dtypes.as_dtype(dtype, dtypes.FLOATS))
+        pixels = out.view.move(1, -1).resplit(0)
+
+        def launches(profile: Profile) -> Iterator[Launch]:
+            rows = profile.binding_room // (16 * width)
+            for start in range(0, height, rows):
+                band = pixels.slice(0, start, start + rows)
+                launch = Launch("from_texture.comp", None, profile, profile.group, unit=_UNIT)
+                launch.bind("y", band, write=True)
+                launch.parameters["first_row"] = height - 1 - start if flip else start
+                launch.parameters["row_step"] = -1 if flip else 1
+                yield launch.grid(band.shape[:2])
+
+        graph = Graph()
+        graph.add(Custom(out=pixels, launches=launches))
+        self._program, self._texture = compile(device, graph, [], [out], Options(lambda _: "TextureToTensor")), texture
         return out
 
     def run(self) -> None:
         import moderngl
 
-        with _configured(self).device._backend.active():
+        if self._program is None:
+            raise not_configured(self)
+        with self._program.device.backend.active():
             # A float texture may not be filterable, and then it reads as black unless its filter is NEAREST.
             filters, self._texture.filter = self._texture.filter, (moderngl.NEAREST, moderngl.NEAREST)
             self._texture.use(_UNIT)
-            _configured(self).run()
+            self._program.run()
             self._texture.filter = filters
 
 
@@ -86,7 +87,7 @@ class TensorToTexture:
             raise ValueError(
                 f"x must be one image of {components} channels, {size[1]} high and {size[0]} wide; got {x}"
             )
-        with x.device._backend.active():
+        with x.device.backend.active():
             texture = texture or x.device.context.texture(size, components)
         image = image.slice(2, None, None, -1 if flip else 1).move(1, -1)
         if channels < components:
@@ -97,13 +98,17 @@ class TensorToTexture:
             pixels = image
         flat = setup.reshape(pixels, (pixels.size,))
         staging = x.device.empty(flat.shape, _STORAGE[texture.dtype])
-        setup.write(staging._view, ex.op("to_byte", flat) if texture.dtype == "f1" else flat)
-        steps = optimise(setup.steps, {staging._view.storage})
-        stage = program.join(type(self).__name__, steps, program.build(steps, Memory(x.device, [x, staging])))
-        self._program, self._staging, self._texture = Program(x.device, [stage]), staging, texture
+        setup.write(staging.view, ex.op("to_byte", flat) if texture.dtype == "f1" else flat)
+        self._program = compile(x.device, setup, [x], [staging], Options(lambda _: "TensorToTexture"))
+        self._staging, self._texture = staging, texture
         return texture
 
     def run(self) -> None:
-        with _configured(self).device._backend.active():
-            _configured(self).run()
-            self._texture.write(self._staging._block.buffer)  # a copy on the GPU, through a pixel buffer
+        if self._program is None:
+            raise not_configured(self)
+        device = self._program.device
+        with device.backend.active():
+            self._program.run()
+            while device.ledger.redo_if_wrong(self._staging):  # nothing would follow a doubt into the texture
+                pass
+            self._texture.write(self._staging.block.buffer)  # a copy on the GPU, through a pixel buffer

@@ -1,16 +1,20 @@
 """Kernels that make each output from a few inputs: elementwise work, gathers and reshapes."""
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gcompute.backends.base import DeviceInfo
 from gcompute.core.geometry import ceil_div
 from gcompute.core.views import View
-from gcompute.ir.problems import Gather, Problem, Take
+from gcompute.ir.problems.base import Problem
+from gcompute.ir.problems.elementwise import Map
+from gcompute.ir.problems.gather import Gather
+from gcompute.ir.problems.reshaping import Reshaping
 from gcompute.kernels.launch import Launch
-from gcompute.kernels.variant import GROUP, Variant, binding_room, texels
+from gcompute.kernels.profile import Profile
+from gcompute.kernels.variant import Variant, texels
 
 
 @dataclass(frozen=True)
@@ -23,23 +27,21 @@ class Texels(Variant):
     def name(self) -> str:
         return f"texels_{self.count}"
 
-    def excess(self, problem: Problem, device: DeviceInfo) -> float:
+    def excess(self, problem: Problem, profile: Profile) -> float:
         tables = problem.tables.values() if isinstance(problem, Gather) else ()
-        return 16 * sum(table.index.size for table in tables) / binding_room(device)
+        return 16 * sum(table.index.size for table in tables) / profile.binding_room
 
-    def build(self, problem: Problem, device: DeviceInfo) -> list[Launch]:
-        shaders: dict[type, Any] = {Gather: ("gather.comp", _bind_gather), Take: ("reshape.comp", _bind_take)}
-        shader, bind_sources = shaders.get(type(problem), ("elementwise.comp", None))
-        launch = Launch(shader, problem, device, GROUP, texels=self.count)
-        if bind_sources:
-            launch.expression("source", problem.sources[0], problem.rank)
-            bind_sources(launch, problem)
+    def build(self, problem: Problem, profile: Profile) -> list[Launch]:
+        template, bind_inputs = _KINDS[type(problem)]
+        launch = Launch(template, problem, profile, profile.group, texels=self.count)
+        bind_inputs(launch, problem)
         launch.finish(problem)
         launch.parameters["texel_gap"] = gap = ceil_div(texels(problem.out), self.count)
         return [launch.grid((*problem.out.shape[:-1], gap))]
 
 
 def _bind_gather(launch: Launch, problem: Gather) -> None:
+    launch.expression("source", problem.x, problem.outer)
     entries, start = [], 0
     for axis, table in problem.tables.items():
         rows = np.zeros((table.index.size, 4), np.int32)
@@ -55,19 +57,25 @@ def _bind_gather(launch: Launch, problem: Gather) -> None:
     launch.constants |= {"tabled": tuple(problem.tables), "weighted": weighted}
 
 
-def _bind_take(launch: Launch, problem: Take) -> None:
-    whole = problem.whole.reshape([n for n in problem.whole.shape if n > 1] or [1])
-    launch.bind("x", whole.reshape((*whole.shape, 1)), mode="repeated")
-    launch.parameters |= {f"x_step{a}": stride for a, stride in enumerate(whole.strides)}
-    launch.space("x_size", whole.shape)
-    launch.constants["x_rank"] = whole.rank
+def _bind_reshaping(launch: Launch, problem: Reshaping) -> None:
+    launch.expression("source", problem.positions, problem.outer)
+    x = problem.x.reshape([n for n in problem.x.shape if n > 1] or [1])
+    launch.bind("x", x.reshape((*x.shape, 1)), mode="repeated")
+    launch.parameters |= {f"x_step{a}": stride for a, stride in enumerate(x.strides)}
+    launch.space("x_size", x.shape)
+    launch.constants["x_rank"] = x.rank
 
 
+_KINDS: dict[type, tuple[str, Callable[[Launch, Any], None]]] = {
+    Map: ("elementwise.comp", lambda launch, problem: None),
+    Gather: ("gather.comp", _bind_gather),
+    Reshaping: ("reshape.comp", _bind_reshaping),
+}
 VARIANTS = Texels(1), Texels(4)
 
 
-def default(problem: Problem, device: DeviceInfo) -> Variant:
+def default(problem: Problem, profile: Profile, allowed: Collection[Variant]) -> Variant:
     """Several texels share the cost of finding a position, if there are enough to go round."""
     row = texels(problem.out)
-    plenty = problem.out.size >= (1 << 14 if device.is_software else 1 << 20)
+    plenty = problem.out.size >= (1 << 14 if profile.on_cpu else 1 << 20)
     return Texels(4 if plenty and (row % 4 == 0 or row > 16) else 1)

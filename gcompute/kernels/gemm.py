@@ -1,48 +1,37 @@
 """Convolution as an implicit matrix product: from registers, shared memory or cooperative matrices."""
 
-import math
 from dataclasses import dataclass
 
-import numpy as np
-
-from gcompute.backends.base import DeviceInfo
-from gcompute.core.geometry import Shape, ceil_div, round_up
-from gcompute.core.packing import FLOAT16
+from gcompute.core.dtypes import FLOAT16
+from gcompute.core.geometry import Shape, ceil_div
 from gcompute.core.views import View
-from gcompute.ir.problems import Conv, Problem, working_dtype
-from gcompute.kernels.launch import Launch
-from gcompute.kernels.variant import (
-    BUSY_THREADS,
-    GROUP,
-    SOFTWARE_GROUP,
-    SOFTWARE_LANES,
-    Variant,
-    binding_room,
-    group_refusal,
-    packed_weights,
-    texels,
-)
+from gcompute.ir.problems.base import Problem
+from gcompute.ir.problems.convolution import Convolution
+from gcompute.kernels.launch import Launch, Shared
+from gcompute.kernels.profile import Profile
+from gcompute.kernels.variant import SOFTWARE_LANES, Variant, group_refusal, texels
+from gcompute.kernels.weights import Columns, Rows, WeightLayout
 from gcompute.kernels.window import bind_slides
 
 
-def _launch(shader: str, problem: Conv, device: DeviceInfo, group: int, w: View) -> Launch:
+def _launch(shader: str, problem: Convolution, profile: Profile, group: int, w: View) -> Launch:
     slid = tuple(problem.slides)
-    launch = Launch(shader, problem, device, group, slid=slid, padded=slid if problem.padded_axes else ())
+    launch = Launch(shader, problem, profile, group, slid=slid, padded=slid if problem.is_padded else ())
     launch.constants |= {"group_axes": problem.group_axes, "pixel_axes": problem.pixel_axes}
     bind_slides(launch, problem, problem.slides)
-    launch.bind("w", w)
+    launch.bind_weights(w)
     launch.finish(problem)
     launch.parameters |= {"pixels": problem.pixels, "channels": problem.terms}
     launch.space("pixel_size", [problem.out.shape[a] for a in problem.pixel_axes])
     return launch
 
 
-def _grid(problem: Conv, pixels: int, width: int) -> Shape:
+def _grid(problem: Convolution, pixels: int, width: int) -> Shape:
     groups = (problem.out.shape[a] for a in problem.group_axes)
     return (*groups, ceil_div(problem.pixels, pixels), ceil_div(texels(problem.out), width))
 
 
-def blocks(problem: Conv, pixels: int, width: int) -> int:
+def blocks(problem: Convolution, pixels: int, width: int) -> int:
     """How many blocks of `pixels` x `width` texels cover the output."""
     return problem.groups * ceil_div(problem.pixels, pixels) * ceil_div(texels(problem.out), width)
 
@@ -58,7 +47,7 @@ class Direct(Variant):
     def name(self) -> str:
         return f"direct_{self.pixels}x{self.width}"
 
-    def cost(self, problem: Conv) -> float:
+    def cost(self, problem: Convolution) -> float:
         """A software driver's time, counted in loads. Multiplying a texel by a 4x4 matrix costs about one."""
         size = self.pixels * self.width
         tap = self.pixels * (texels(problem.x) + 0.3 * len(problem.slides))
@@ -67,39 +56,28 @@ class Direct(Variant):
         streaming = problem.w.unbroadcast().size / 16  # weights come from main memory
         return batches * (4 + problem.taps * tap + 4 * size) + streaming
 
-    def excess(self, problem: Conv, device: DeviceInfo) -> float:
-        if not (device.is_software and problem.w.is_constant):
-            return 0
-        *rows, filters = problem.w.unbroadcast().shape
-        return 4 * math.prod(rows) * round_up(filters, 4 * self.width) / binding_room(device)
+    def layout(self, problem: Convolution, profile: Profile) -> WeightLayout:
+        return Columns(self.width) if profile.on_cpu and problem.w.is_constant else Rows()
 
-    def _in_columns(self, w: View) -> View:
-        """Constant weights as (..., C, column, filters of a column), so that an invocation reads one run."""
-        values, filters = w.unbroadcast().array(), 4 * self.width
-        values = np.broadcast_to(values, (*values.shape[:-1], w.shape[-1]))
-        whole, rest = divmod(w.shape[-1], filters)
-        columns = np.zeros((whole + bool(rest), *values.shape[:-1], filters), working_dtype(w))
-        if whole:
-            parts = values[..., : whole * filters].reshape(*values.shape[:-1], whole, filters)
-            columns[:whole] = np.moveaxis(parts, -2, 0)
-        columns[whole:, ..., :rest] = values[..., whole * filters :]
-        return View.constant(columns).move(0, -2)
-
-    def build(self, problem: Conv, device: DeviceInfo) -> list[Launch]:
-        in_columns = device.is_software and problem.w.is_constant  # a GPU wants neighbours to read neighbours
-        w = self._in_columns(problem.w) if in_columns else packed_weights(problem.w, device)
-        launch = _launch("conv_direct.comp", problem, device, SOFTWARE_GROUP if device.is_software else GROUP, w)
-        launch.parameters["w_skip"] = w.strides[-2] // 4 - self.width if in_columns else 0
-        launch.parameters.pop(f"w_step{problem.rank + 1}", None)
+    def build(self, problem: Convolution, profile: Profile) -> list[Launch]:
+        layout = self.layout(problem, profile)
+        w = layout.packed(problem.w, profile)
+        launch = _launch("conv_direct.comp", problem, profile, profile.heavy_group, w)
+        launch.parameters["w_skip"] = w.strides[-2] // 4 - self.width if isinstance(layout, Columns) else 0
+        launch.parameters.pop(f"w_step{problem.outer + 1}", None)
         launch.constants |= {"block_pixels": self.pixels, "block_texels": self.width}
-        launch.constants |= {"whole_texels": problem.terms >= 4, "odd_channels": problem.terms % 4}
+        masked = not problem.w.is_constant
+        launch.constants |= {"masked": masked, "whole_texels": masked or problem.terms >= 4}
+        launch.constants["odd_channels"] = 0 if masked else problem.terms % 4
         launch.parameters["taps"] = problem.taps
         launch.space("window", [slide.window for slide in problem.slides.values()])
         return [launch.grid(_grid(problem, self.pixels, self.width))]
 
 
-def _staged(shader: str, problem: Conv, device: DeviceInfo, group: int, pixels: int, width: int, depth: int) -> Launch:
-    launch = _launch(shader, problem, device, group, packed_weights(problem.w, device))
+def _staged(
+    shader: str, problem: Convolution, profile: Profile, group: int, pixels: int, width: int, depth: int
+) -> Launch:
+    launch = _launch(shader, problem, profile, group, Rows().packed(problem.w, profile))
     launch.constants |= {"tile_pixels": pixels, "tile_texels": width, "depth": depth}
     launch.parameters["terms"] = problem.taps * texels(problem.x)
     launch.space("term_size", [*(slide.window for slide in problem.slides.values()), texels(problem.x)])
@@ -122,11 +100,11 @@ class Tiled(Variant):
     def group(self) -> int:
         return self.pixels // self.block.pixels * self.width // self.block.width
 
-    def refusal(self, problem: Conv, device: DeviceInfo) -> str | None:
-        return group_refusal(self.group, 16 * (4 * (self.pixels + 1) + 16 * self.width), device)
+    def refusal(self, problem: Convolution, profile: Profile) -> str | None:
+        return group_refusal(self.group, [Shared("", "", 4 * (self.pixels + 1) + 16 * self.width)], profile)
 
-    def build(self, problem: Conv, device: DeviceInfo) -> list[Launch]:
-        launch = _staged("conv_tiled.comp", problem, device, self.group, self.pixels, self.width, 4)
+    def build(self, problem: Convolution, profile: Profile) -> list[Launch]:
+        launch = _staged("conv_tiled.comp", problem, profile, self.group, self.pixels, self.width, 4)
         launch.constants |= {"block_pixels": self.block.pixels, "block_texels": self.block.width}
         return [launch]
 
@@ -138,20 +116,20 @@ class Matrix(Variant):
     name = "matrix"
 
     @staticmethod
-    def _shape(device: DeviceInfo) -> Shape | None:
-        fitting = [shape for shape in device.limits.matrix_shapes if set(shape) <= {8, 16, 32}]
+    def _shape(profile: Profile) -> Shape | None:
+        fitting = [shape for shape in profile.limits.matrix_shapes if set(shape) <= {8, 16, 32}]
         return max(fitting, default=None)
 
-    def refusal(self, problem: Conv, device: DeviceInfo) -> str | None:
-        if not self._shape(device):
-            return "it needs Vulkan cooperative matrices, and a glslang that knows GL_KHR_cooperative_matrix"
+    def refusal(self, problem: Convolution, profile: Profile) -> str | None:
+        if not self._shape(profile):
+            return "it needs Vulkan cooperative matrices"
         if problem.x.dtype != FLOAT16 or problem.w.dtype != FLOAT16:
             return "it needs float16 inputs and weights"
-        return group_refusal(4 * device.limits.subgroup_size, 8 * (64 * 10 + 32 * 18) + 16 * 64 * 16, device)
+        return group_refusal(4 * profile.limits.subgroup_size, [Shared("", "", 32 * 10 + 16 * 18 + 64 * 16)], profile)
 
-    def build(self, problem: Conv, device: DeviceInfo) -> list[Launch]:
-        launch = _staged("conv_matrix.comp", problem, device, 4 * device.limits.subgroup_size, 64, 16, 8)
-        launch.constants["matrix"] = self._shape(device)
+    def build(self, problem: Convolution, profile: Profile) -> list[Launch]:
+        launch = _staged("conv_matrix.comp", problem, profile, 4 * profile.limits.subgroup_size, 64, 16, 8)
+        launch.constants["matrix"], launch.subgroup_size = self._shape(profile), profile.limits.subgroup_size
         launch.extensions |= {
             "GL_KHR_cooperative_matrix",
             "GL_KHR_memory_scope_semantics",
@@ -167,10 +145,9 @@ class SplitSum(Variant):
 
     name = "split_sum"
 
-    def refusal(self, problem: Conv, device: DeviceInfo) -> str | None:
+    def refusal(self, problem: Convolution, profile: Profile) -> str | None:
         return "it needs at least 128 input channels a group" if problem.terms < 128 else None
 
-    def build(self, problem: Conv, device: DeviceInfo) -> list[Problem]:
-        wanted = BUSY_THREADS.get(device.kind, 0) // blocks(problem, 4, 2)
-        parts, last = problem.in_parts(min(max(wanted, 2), problem.terms // 64))
-        return [*parts, last]
+    def build(self, problem: Convolution, profile: Profile) -> list[Problem]:
+        wanted = profile.busy_threads // blocks(problem, 4, 2)
+        return problem.in_parts(min(max(wanted, 2), problem.terms // 64))

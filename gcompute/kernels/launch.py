@@ -4,41 +4,63 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gcompute.backends.base import ALIGNMENT, Access, DeviceInfo, Shader
+from gcompute.backends.commands import ALIGNMENT, Access, Shader
 from gcompute.core import expressions as ex
-from gcompute.core.expressions import Expr, Op, Result
+from gcompute.core.dtypes import name_of
+from gcompute.core.expressions import Expr, Result
 from gcompute.core.geometry import Shape, ceil_div, round_up
-from gcompute.core.packing import FLOAT16
-from gcompute.core.views import Storage, View
-from gcompute.ir.problems import Problem
+from gcompute.core.storage import Storage
+from gcompute.core.views import View
+from gcompute.ir.problems.base import Problem
 from gcompute.kernels import templates
+from gcompute.kernels.profile import Profile
 
-Parameter = int | float | tuple[int, ...]
+_TEXEL_FORMATS = {1: "r32ui", 2: "rg32ui", 4: "rgba32ui"}  # by the bytes of an element
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
-class Operand(NamedTuple):
+class Accessor(NamedTuple):
+    """How the shader reaches an operand. shaders/common/operands.glsl makes functions of it."""
+
     binding: int
     access: Access | None  # None for a counter
     dtype: str
     type: str
     mode: str = ""  # how `<name>_at` reads: "texels", "repeated" or "lanes"; empty if there is no such function
-    rank: int = 0
+    outer: int = 0
     axes: Shape = ()  # the leading axes along which it moves
+    by_hand: bool = False  # its float16 subnormals are decoded without the driver
+    reread: bool = False  # it is read as well as written
 
 
-class Expression(NamedTuple):
+class Formula(NamedTuple):
+    """An expression, as a function of the shader."""
+
     name: str
     type: str
-    rank: int
+    outer: int
     result: str  # the type of the Result that it takes, if any
     operands: tuple[str, ...]
     lines: tuple[tuple[str, str, str, tuple[str, ...]], ...]  # variable, type, operation, arguments
     value: str
+
+
+class Shared(NamedTuple):
+    """An array in a group's shared memory. The prelude declares it."""
+
+    name: str
+    type: str  # of 16 bytes
+    length: int
+
+    @property
+    def nbytes(self) -> int:
+        return 16 * self.length
 
 
 class Range(NamedTuple):
@@ -48,145 +70,178 @@ class Range(NamedTuple):
     offset: int
     nbytes: int
     access: Access
+    texel: str
 
 
 def glsl_type(expr: Expr) -> str:
     return "ivec4" if ex.is_integer(expr) else "vec4"
 
 
-def prefers_fetch(device: DeviceInfo) -> bool:
-    """Mesa's software drivers load from a storage buffer lane by lane, and from a texel buffer all at once."""
-    return device.limits.texel_buffers and device.is_software
+@cache
+def _numbered(prefix: str, count: int) -> tuple[str, ...]:
+    return tuple(f"{prefix}{number}" for number in range(count))
 
 
 class Launch:
     """Constants are compiled in; parameters are not, so problems that differ only in size share a shader."""
 
-    def __init__(self, shader: str, problem: Problem | None, device: DeviceInfo, group: int, **constants: Any) -> None:
-        self.shader, self.device = shader, device
-        self.constants: dict[str, Any] = {"group": group, "lead": 0, "type": "", **constants}
-        if problem:
-            self.constants |= {"rank": problem.rank, "lead": problem.out.offset % 4}
-            self.constants["type"] = glsl_type(problem.result) if problem.sources else ""
-        self.parameters: dict[str, Parameter] = {"items": 0}
-        self.operands: dict[str, Operand] = {}
-        self.expressions: list[Expression] = []
+    def __init__(self, template: str, problem: Problem | None, profile: Profile, group: int, **constants: Any) -> None:
+        self.template, self.profile, self.group = template, profile, group
+        self.constants: dict[str, Hashable] = constants  # for the kernel's own template; nothing here reads them
+        self.outer = problem.outer if problem else 0
+        self.lead = problem.out.offset % 4 if problem else 0  # the lanes of its first texel that the result leaves
+        self.type = glsl_type(problem.result) if problem and problem.INPUTS else ""  # of its results, before the tail
+        self.parameters: dict[str, int | float] = {}
+        self.divisors: dict[str, int] = {}
+        self.accessors: dict[str, Accessor] = {}
+        self.formulas: list[Formula] = []
         self.ranges: list[Range] = []
+        self.shared: Sequence[Shared] = ()
         self.ops: set[str] = set()
         self.extensions: set[str] = set()
-        self.groups = (1, 1)
+        self.subgroup_size = 0  # if it needs full subgroups of just that size
+        self.flags_binding: int | None = None  # of the flags that note its result's range
+        self.items, self.item_is_group, self.groups = 0, False, (1, 1)
 
-    def bind(self, name: str, view: View, *, write: bool = False, mode: str = "") -> None:
-        """Give the shader `<name>_texel(i)` or `<name>_store(i, v)`, with `<name>_base` and `<name>_step<axis>`."""
-        access: Access | None = "write" if write else "fetch" if prefers_fetch(self.device) else "read"
-        binding, start, itemsize = len(self.ranges), 0, view.dtype.itemsize
-        if view.storage.counting:
-            access = None
-        elif access:
-            start, stop = view.span[0] * itemsize // ALIGNMENT * ALIGNMENT, round_up(view.span[1], 4) * itemsize
-            self.ranges.append(Range(view.storage, start, stop - start, access))
-        unit = 4 if mode in ("", "texels") else 1
-        axes = tuple(a for a in range(view.rank - 1) if view.strides[a]) if mode else ()
-        self.parameters[f"{name}_base"] = (view.offset - start // itemsize) // unit
-        self.parameters |= {
-            f"{name}_step{a}": view.strides[a] // unit for a in (axes if mode else range(view.rank - 1))
-        }
+    def bind(
+        self, name: str, view: View, *, write: bool = False, reread: bool = False, mode: str = "", normal: bool = False
+    ) -> None:
+        """Give the shader `<name>_texel(i)` or `<name>_store(i, v)`, with `<name>_base` and `<name>_step<axis>`.
+
+        With `reread` it gets both. With `normal`, the caller knows that no float16 subnormal in it matters.
+        """
+        storage, shape, strides, offset = view
+        dtype, itemsize, outer = name_of(storage.dtype), storage.dtype.itemsize, len(shape) - 1
+        by_hand = self.profile.flushes_halves and dtype == "float16" and not normal
+        binding = len(self.ranges)
+        access: Access | None = None
+        if not storage.counting:
+            access = "write" if write else "fetch" if self.profile.fetches else "read"
+            first, stop = view.span
+            start = first * itemsize // ALIGNMENT * ALIGNMENT
+            texel = "rgba16f" if dtype == "float16" and not by_hand else _TEXEL_FORMATS[itemsize]
+            self.ranges.append(Range(storage, start, round_up(stop, 4) * itemsize - start, access, texel))
+            offset -= start // itemsize
+
+        unit, parameters, steps = 4 if mode in ("", "texels") else 1, self.parameters, _numbered(f"{name}_step", outer)
+        axes = tuple([a for a in range(outer) if strides[a]]) if mode else ()
+        parameters[f"{name}_base"] = offset // unit
+        for axis in axes if mode else range(outer):
+            parameters[steps[axis]] = strides[axis] // unit
         if mode == "lanes":
-            self.parameters |= {f"{name}_lane": view.strides[-1], f"{name}_last": view.shape[-1] - 1}
-        rank = view.rank - 1 if mode else 0
-        self.operands[name] = Operand(binding, access, view.dtype.name, glsl_type(view), mode, rank, axes)
+            parameters[f"{name}_lane"], parameters[f"{name}_last"] = strides[-1], shape[-1] - 1
+        reach = mode, outer * bool(mode), axes
+        self.accessors[name] = Accessor(binding, access, dtype, glsl_type(view), *reach, by_hand, reread)
 
-    def expression(self, name: str, root: Expr, rank: int, result: str = "") -> None:
+    def bind_weights(self, w: View, name: str = "w") -> None:
+        self.bind(name, w, normal=w.is_constant)  # where subnormals are flushed, constant weights have been scaled up
+
+    def expression(self, name: str, root: Expr, outer: int, result: str = "") -> None:
         """Give the shader a function `name(c0, ..., t)`. Numbers become parameters."""
-        variables: dict[Op | View | Result, str] = dict.fromkeys(Result, "result")
+        views = ex.views(root)
+        operands = _numbered(name, len(views))
+        variables: dict[Any, str] = dict(zip(views, operands, strict=True))
+        for view, operand in variables.items():
+            whole = view.is_packed and not self.lead and not view.storage.counting
+            self.bind(operand, view, mode="texels" if whole else "lanes" if view.strides[-1] else "repeated")
+        variables[Result.FLOAT] = variables[Result.INT] = "result"
 
-        def refer(expr: Expr) -> str:
-            if not isinstance(expr, float | int):
-                return variables[expr]
-            number = f"number{len(self.parameters)}"
-            self.parameters[number] = expr
-            return f"{glsl_type(expr)}({number})"
+        lines = []
+        for i, node in enumerate(ex.operations(root)):
+            arguments = tuple([variables.get(arg) or self._number(arg) for arg in node.args])
+            variables[node] = f"value{i}"
+            lines.append((variables[node], "ivec4" if node.is_integer else "vec4", node.name, arguments))
+            self.ops.add(node.name)
+        value = variables.get(root) or self._number(root)
+        self.formulas.append(Formula(name, glsl_type(root), outer, result, operands, tuple(lines), value))
 
-        operands, lines = [], []
-        for i, node in enumerate(ex.nodes(root)):
-            if isinstance(node, View):
-                variables[node] = f"{name}{i}"
-                whole = node.is_packed and not self.constants["lead"] and not node.storage.counting
-                self.bind(
-                    variables[node], node, mode="texels" if whole else "lanes" if node.strides[-1] else "repeated"
-                )
-                operands.append(variables[node])
-            elif isinstance(node, Op):
-                variables[node] = f"value{i}"
-                self.ops.add(node.name)
-                lines.append((variables[node], glsl_type(node), node.name, tuple(map(refer, node.args))))
-        self.expressions.append(
-            Expression(name, glsl_type(root), rank, result, tuple(operands), tuple(lines), refer(root))
-        )
+    def _number(self, value: Any) -> str:
+        name = f"number{len(self.parameters)}"
+        self.parameters[name] = value
+        return f"vec4({name})" if isinstance(value, float) else f"ivec4({name})"
 
     def finish(self, problem: Problem) -> None:
         """Give the shader `finish(...)`, which applies the problem's tail and stores to its output."""
-        self.expression("tail", problem.tail, problem.rank, self.constants["type"])
-        self.bind("y", problem.out, write=True)
-        self.parameters["y_last"] = self.constants["lead"] + problem.out.shape[-1] - 1
-        if problem.out.storage.peak:
-            self.bind("peaks", problem.out.storage.peak, write=True)
+        self.expression("tail", problem.tail, problem.outer, self.type)
+        self.bind("y", problem.out, write=True, reread=bool(self.lead))
+        self.parameters["y_last"] = self.lead + problem.out.shape[-1] - 1
+        if watch := problem.out.storage.watch:
+            self.flags_binding = len(self.ranges)
+            self.ranges.append(Range(watch.flags, 4 * watch.offset, 16, "write", ""))
+            self.parameters |= {"lowest_peak": watch.low, "highest_peak": watch.high}
 
     def sizes(self, name: str, view: View) -> None:
-        self.parameters |= {f"{name}_size{a}": n for a, n in enumerate(view.shape[:-1])}
+        self.parameters.update(zip(_numbered(f"{name}_size", view.rank - 1), view.shape, strict=False))
 
     def space(self, name: str, sizes: Sequence[int]) -> None:
         """What the `unravel` macro needs to take a flat index apart without dividing."""
-        for i, n in enumerate(sizes[1:], 1):
-            shift = (n - 1).bit_length()
-            self.parameters[f"{name}{i}"] = n, (((1 << shift) - n) << 32) // n + 1, shift, 0
+        self.divisors.update(zip(_numbered(name, len(sizes))[1:], sizes[1:], strict=True))
 
     def grid(self, sizes: Sequence[int], *, item_is_group: bool = False) -> Launch:
         """Call the shader's `work(item)` for each point of a space: in one invocation, or in a whole group."""
         self.space("grid", sizes)
-        self.parameters["items"] = items = math.prod(sizes)
-        self.constants["item_is_group"] = item_is_group
-        count = items if item_is_group else ceil_div(items, self.constants["group"])
-        rows = ceil_div(count, self.device.limits.groups)
+        self.items, self.item_is_group = math.prod(sizes), item_is_group
+        count = self.items if item_is_group else ceil_div(self.items, self.group)
+        rows = ceil_div(count, self.profile.limits.groups)
         self.groups = ceil_div(count, rows), rows
         return self
 
-    def uniforms(self) -> bytes:
-        """The parameters in std140 layout. The first word is the number of items."""
-        data = b""
-        for value in self.parameters.values():
-            if isinstance(value, tuple):
-                data = data.ljust(round_up(len(data), 16), b"\0") + struct.pack("4I", *value)
-            elif isinstance(value, float):
-                with np.errstate(over="ignore"):
-                    data += np.float32(value).tobytes()
-            else:
-                data += struct.pack("i", value)
+    def _codes(self) -> str:
+        return "".join(["f" if isinstance(value, float) else "i" for value in self.parameters.values()])
+
+    def uniforms(self, idle: bool = False) -> bytes:
+        """The divisors, the number of items and the parameters, in std140 layout. An `idle` run has no items."""
+        values = [
+            value if -_LARGEST_FLOAT <= value <= _LARGEST_FLOAT else value * math.inf
+            for value in self.parameters.values()
+        ]
+        data = b"".join(map(_divisor, self.divisors.values()))
+        data += struct.pack(f"i{self._codes()}", 0 if idle else self.items, *values)
         return data.ljust(round_up(len(data), 16), b"\0")
 
-    def to_shader(self) -> Shader:
-        source = templates.render(self.shader, self.context())
-        return Shader(source, tuple(bound.access for bound in self.ranges), full_subgroups="matrix" in self.constants)
+    def key(self) -> Hashable:
+        """Equal for launches of one device that have the same shader."""
+        return (
+            (self.template, self.profile, self.group, self.outer, self.lead, self.type, self.item_is_group),
+            (tuple(self.constants.items()), tuple(self.parameters), self._codes(), tuple(self.divisors)),
+            (tuple(self.accessors.items()), tuple(self.formulas), tuple(self.shared)),
+            (frozenset(self.ops), frozenset(self.extensions), self.subgroup_size, self.flags_binding),
+        )
 
-    def context(self) -> dict[str, Any]:
-        """Everything that the shader's source depends on."""
-        device, extensions = self.device, set(self.extensions)
-        vulkan, dtypes = device.backend == "vulkan", {operand.dtype for operand in self.operands.values()}
-        native_half = FLOAT16.name in dtypes and device.limits.half_storage and device.kind == "discrete"
+    def to_shader(self) -> Shader:
+        source = templates.render(self.template, self._context())
+        return Shader(source, tuple(bound.access for bound in self.ranges), self.subgroup_size)
+
+    def _context(self) -> dict[str, Any]:
+        profile, extensions = self.profile, set(self.extensions)
+        dtypes = {accessor.dtype for accessor in self.accessors.values()}
+        native_half = profile.native_half and "float16" in dtypes
         if native_half:
             extensions.add("GL_EXT_shader_16bit_storage")
-        if prefers_fetch(device) and not vulkan:
+        if profile.fetches and not profile.vulkan:
             extensions.add("GL_EXT_texture_buffer")
-        types = {int: "int", float: "float", tuple: "ivec4"}
-        return self.constants | {
-            "vulkan": vulkan,
+        types = ({"f": "float", "i": "int"}[code] for code in self._codes())
+        return {
+            **self.constants,
+            **{name: getattr(self, name) for name in ("group", "outer", "lead", "type", "item_is_group")},
+            "flags_binding": self.flags_binding,
+            "vulkan": profile.vulkan,
             "extensions": sorted(extensions),
             "native_half": native_half,
-            "parameters": [(name, types[type(value)]) for name, value in self.parameters.items()],
+            "flushes_halves": profile.flushes_halves,
+            "divisors": list(self.divisors),
+            "parameters": list(zip(self.parameters, types, strict=True)),
             "bindings": len(self.ranges),
-            "operands": self.operands,
+            "operands": self.accessors,
             "dtypes": sorted(dtypes),
-            "functions": self.expressions,
+            "functions": self.formulas,
+            "shared": list(self.shared),
             "ops": sorted(self.ops),
-            "watched": "peaks" in self.operands,
         }
+
+
+@lru_cache(maxsize=4096)
+def _divisor(n: int) -> bytes:
+    """n, and the multiplier and shift that divide by it."""
+    shift = (n - 1).bit_length()
+    return struct.pack("4I", n, (((1 << shift) - n) << 32) // n + 1, shift, 0)

@@ -1,66 +1,100 @@
 """Chooses a variant for a problem and turns it into launches."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from types import ModuleType
 
-from gcompute.backends.base import DeviceInfo
-from gcompute.core import expressions as ex
-from gcompute.core import files
-from gcompute.ir.problems import Conv, Map, Problem, Reduce, Window
-from gcompute.kernels import conv, copies, reduce, templates, window
+from gcompute.ir.problems.base import Problem
+from gcompute.ir.problems.convolution import Convolution
+from gcompute.ir.problems.custom import Custom
+from gcompute.ir.problems.elementwise import Map
+from gcompute.ir.problems.gather import Gather
+from gcompute.ir.problems.reduction import Reduction
+from gcompute.ir.problems.reshaping import Reshaping
+from gcompute.ir.problems.window import Window
+from gcompute.kernels import conv, copies, custom, reduce, window
 from gcompute.kernels.fitting import fit
 from gcompute.kernels.launch import Launch
+from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant
 
-_FAMILIES: dict[type, ModuleType] = {Conv: conv, Window: window, Reduce: reduce}
+# Each family is a module with VARIANTS and a `default`.
+_FAMILIES: dict[type, ModuleType] = {
+    Convolution: conv,
+    Window: window,
+    Reduction: reduce,
+    Map: copies,
+    Gather: copies,
+    Reshaping: copies,
+    Custom: custom,
+}
+_NEARBY = 2.5  # a layer keeps its variant, and so its shader, for inputs up to so many times larger or smaller
 
 
 def _family(problem: Problem) -> ModuleType:
-    return _FAMILIES.get(type(problem), copies)
-
-
-def normalised(problem: Problem) -> Problem:
-    """The problem in the form that variants expect."""
-    if problem.sources and not problem.x.size:
-        problem = Map(out=problem.out, tail=ex.with_result(problem.tail, problem.blank), label=problem.label)
-    return problem.simplified()
+    if type(problem) not in _FAMILIES:
+        raise TypeError(f"no family of kernels is registered for {type(problem).__name__}")
+    return _FAMILIES[type(problem)]
 
 
 def variants(problem: Problem) -> Sequence[Variant]:
     return _family(problem).VARIANTS
 
 
-def _tuning_key(problem: Problem, device: DeviceInfo) -> str:
-    return f"{device.name} {device.driver} {device.limits} {templates.version()} {problem.signature}"
+def _can_run(variant: Variant, problem: Problem, profile: Profile) -> bool:
+    return variant in variants(problem) and not variant.refusal(problem, profile)
 
 
-def remember_choice(problem: Problem, device: DeviceInfo, variant: Variant) -> None:
-    files.remember("tuning", _tuning_key(problem, device), variant.name.encode())
+@dataclass
+class Chooser:
+    profile: Profile
+    fast_math: bool = False
+    tuned: Mapping[str, str] = field(default_factory=dict)  # the fastest variant's name, by the problem's signature
+    # What a model's earlier plans chose for each of its steps, by the size of their inputs; and this plan's size.
+    earlier: dict[Hashable, dict[int, Variant]] = field(default_factory=dict)
+    size: int = 0
 
+    def choose(self, problem: Problem, wanted: Variant | None = None, place: Hashable = None) -> Variant:
+        """The `wanted` variant if it can run; else what tuning found fastest; else the default.
 
-def _can_run(variant: Variant, problem: Problem, device: DeviceInfo) -> bool:
-    return variant in variants(problem) and not variant.refusal(problem, device)
-
-
-def choose(problem: Problem, device: DeviceInfo, wanted: Variant | None = None) -> Variant:
-    """The `wanted` variant if it can run; else what tuning found fastest; else the device class's default."""
-    if wanted and _can_run(wanted, problem, device):
-        return wanted
-    if tuned := files.recall("tuning", _tuning_key(problem, device)):
-        for variant in variants(problem):
-            if variant.name.encode() == tuned and _can_run(variant, problem, device):
+        `place` names the step among a model's, whatever the shapes.
+        """
+        if wanted and _can_run(wanted, problem, self.profile):
+            return wanted
+        if name := self.tuned and self.tuned.get(problem.signature):
+            for variant in variants(problem):
+                if variant.name == name and _can_run(variant, problem, self.profile):
+                    return variant
+        if place is None:
+            return self._default(problem, ())
+        before, size = self.earlier.setdefault((place, type(problem).__name__), {}), self.size
+        for other, variant in before.items():
+            if other / _NEARBY <= size <= other * _NEARBY and _can_run(variant, problem, self.profile):
                 return variant
-    return _family(problem).default(problem, device)
+        before[size] = self._default(problem, before.values())
+        return before[size]
 
+    def _default(self, problem: Problem, before: Collection[Variant]) -> Variant:
+        """If earlier plans have packed the weights, one of the variants that can use them as they are."""
+        profile = self.profile
+        allowed = [
+            variant
+            for variant in variants(problem)
+            if (self.fast_math or not variant.needs_fast_math(problem)) and not variant.refusal(problem, profile)
+        ]
+        if before:
+            layouts = {variant.layout(problem, profile) for variant in before}
+            allowed = [variant for variant in allowed if variant.layout(problem, profile) in layouts] or allowed
+        return _family(problem).default(problem, profile, allowed)
 
-def lower(problem: Problem, device: DeviceInfo, variant: Variant) -> list[Launch]:
-    """Launches for a normalised problem, within the device's limits. Its parts keep the variant where they can."""
-    parts = fit(problem, variant, device)
-    launches = []
-    for step in parts or variant.build(problem, device):
-        if isinstance(step, Launch):
-            launches.append(step)
-        else:
-            step = normalised(step)
-            launches += lower(step, device, choose(step, device, variant if parts else None))
-    return launches
+    def lower(self, problem: Problem, variant: Variant, place: Hashable = None) -> list[Launch]:
+        """Launches for a simplified problem, within the device's limits. Its parts keep the variant where they can."""
+        parts = fit(problem, variant, self.profile)
+        launches = []
+        for i, step in enumerate(parts or variant.build(problem, self.profile)):
+            if isinstance(step, Launch):
+                launches.append(step)
+            else:
+                step, inner = step.simplified(), place and (place, i)
+                launches += self.lower(step, self.choose(step, variant if parts else None, inner), inner)
+        return launches

@@ -1,79 +1,112 @@
 """Reduction kernels."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
-from gcompute.backends.base import DeviceInfo
+from gcompute.core import expressions as ex
 from gcompute.core.geometry import ceil_div
-from gcompute.ir.problems import Problem, Reduce
-from gcompute.kernels.launch import Launch
-from gcompute.kernels.variant import BUSY_THREADS, SOFTWARE_GROUP, Variant, texels
+from gcompute.core.views import View
+from gcompute.ir.problems.base import Problem
+from gcompute.ir.problems.reduction import Reduction
+from gcompute.kernels.launch import Launch, Shared
+from gcompute.kernels.profile import Profile
+from gcompute.kernels.variant import Variant, texels
 
 _LONGEST_RUN = 2048  # terms an invocation: bounds both its loop and its rounding error
 _SHORTEST_RUN = 32  # fewer are not worth another pass
 
 
-def _steps(problem: Reduce) -> int:
-    return texels(problem.x) if problem.across else problem.terms
+def _steps(problem: Reduction) -> int:
+    return ceil_div(problem.terms, 4) if problem.across else problem.terms
 
 
-def _outputs(problem: Reduce) -> int:
+def _outputs(problem: Reduction) -> int:
     return math.prod(problem.out.shape[:-1]) * texels(problem.out)
 
 
-def _terms_adjoin(problem: Reduce) -> bool:
+def _terms_adjoin(problem: Reduction) -> bool:
     """Whether successive terms, rather than neighbouring outputs, are close in memory."""
     return problem.across or texels(problem.out) < 4
 
 
 @dataclass(frozen=True)
 class Team(Variant):
-    """`size` invocations share each output. Too few outputs, or too many terms, take a second pass."""
+    """`size` invocations share each output. If it is `split`, or the sum is long, several teams do, in two passes."""
 
     size: int
     subgroups: bool = False
+    split: bool = False
 
     @property
     def name(self) -> str:
-        return "subgroup" if self.subgroups else f"tree_{self.size}" if self.size > 1 else "serial"
+        plain = "subgroup" if self.subgroups else f"tree_{self.size}" if self.size > 1 else "serial"
+        return plain + "_split" * self.split
 
-    def refusal(self, problem: Reduce, device: DeviceInfo) -> str | None:
-        return "the device has no subgroup arithmetic" if self.subgroups and not device.limits.subgroup_size else None
+    def refusal(self, problem: Reduction, profile: Profile) -> str | None:
+        if self.subgroups and not profile.limits.subgroup_size:
+            return "the device has no subgroup arithmetic"
+        return "it has too few terms to split" if self.split and _steps(problem) < 8 * self.size else None
 
-    def build(self, problem: Reduce, device: DeviceInfo) -> list[Launch | Problem]:
-        run = ceil_div(_steps(problem), self.size)
-        busy, shortest = (64, 8 * _SHORTEST_RUN) if device.is_software else (BUSY_THREADS[device.kind], _SHORTEST_RUN)
-        wanted = max(min(busy // (_outputs(problem) * self.size), run // shortest), ceil_div(run, _LONGEST_RUN))
-        if wanted < 2:
-            return [self._launch(problem, device)]
-        parts, last = problem.in_parts(wanted)
-        return [*(self._launch(part.simplified(), device) for part in parts), last]
+    def runs_to_fill(self, problem: Reduction, profile: Profile) -> int:
+        """How many teams an output can use, if the device would otherwise be partly idle."""
+        shortest = _SHORTEST_RUN * (8 if profile.on_cpu else 1)
+        return min(profile.busy_threads // (_outputs(problem) * self.size), _steps(problem) // (self.size * shortest))
 
-    def _launch(self, problem: Reduce, device: DeviceInfo) -> Launch:
-        group = SOFTWARE_GROUP if self.size == 1 and device.is_software else 128
-        launch = Launch("reduce.comp", problem, device, group, team=self.size, subgroups=self.subgroups)
+    def build(self, problem: Reduction, profile: Profile) -> list[Launch | Problem]:
+        runs = ceil_div(_steps(problem), self.size * _LONGEST_RUN)
+        if self.split:
+            runs = max(runs, self.runs_to_fill(problem, profile), 2)
+        if runs == 1:
+            return [self._launch(problem, profile, 0)]
+        length = ceil_div(_steps(problem), runs)
+        runs = ceil_div(_steps(problem), length)
+        partials = View.new((runs, *problem.out.shape), ex.computed_in(problem.result))
+        source = ex.map_views(problem.source, lambda view: view.broadcast((runs, *view.shape)))
+        first = self._launch(problem.but(out=partials, tail=problem.result, source=source), profile, length)
+        return [first, problem.but(source=partials.move(0, -2), across=False)]
+
+    def excess(self, problem: Reduction, profile: Profile) -> float:
+        runs = max(
+            ceil_div(_steps(problem), self.size * _LONGEST_RUN), self.split * self.runs_to_fill(problem, profile)
+        )
+        return 16 * (runs + self.split * 2) * _outputs(problem) / profile.binding_room
+
+    def _launch(self, problem: Reduction, profile: Profile, run: int) -> Launch:
+        """With a `run`, position i on the first axis takes only the terms from `i * run` up to the next."""
+        group = profile.heavy_group if self.size == 1 else 128
+        launch = Launch("reduce.comp", problem, profile, group, team=self.size, subgroups=self.subgroups)
+        launch.constants["in_runs"], launch.parameters["run"] = bool(run), run
+        if self.size > 1:
+            launch.shared = [Shared("partial", launch.type, group)]
         interleaved = self.size > 1 and not _terms_adjoin(problem)
         launch.constants |= {"across": problem.across, "combine": problem.combine, "interleaved": interleaved}
         launch.ops.add(problem.combine)
         if self.subgroups:
             launch.extensions.add("GL_KHR_shader_subgroup_arithmetic")
-        launch.expression("source", problem.sources[0], problem.rank + 1)
+        launch.expression("source", problem.source, problem.outer + 1)
         launch.finish(problem)
         launch.space("output_size", (*problem.out.shape[:-1], texels(problem.out)))
         launch.parameters |= {"outputs": _outputs(problem), "terms": _steps(problem), "identity": problem.blank}
-        launch.parameters["channels"] = problem.x.shape[-1]
+        launch.parameters["channels"] = problem.source_shape[-1]
         if self.size == 1:
             return launch.grid([_outputs(problem)])
         return launch.grid([ceil_div(_outputs(problem), group // self.size)], item_is_group=True)
 
 
-VARIANTS = Team(1), Team(16), Team(128), Team(128, subgroups=True)
+_TEAMS = Team(1), Team(16), Team(128), Team(128, subgroups=True)
+VARIANTS = (*_TEAMS, *(replace(team, split=True) for team in _TEAMS))
 
 
-def default(problem: Reduce, device: DeviceInfo) -> Variant:
+def default(problem: Reduction, profile: Profile, allowed: Collection[Variant]) -> Variant:
+    team = _team(problem, profile)
+    return replace(team, split=team.runs_to_fill(problem, profile) > 1)
+
+
+def _team(problem: Reduction, profile: Profile) -> Team:
     steps = _steps(problem)
-    if device.is_software or steps < 16:
+    if profile.on_cpu or steps < 16:
         return Team(1)
     if _terms_adjoin(problem):
-        return Team(128, device.kind == "discrete" and device.limits.subgroup_size > 0) if steps >= 256 else Team(16)
-    return Team(1 if _outputs(problem) >= BUSY_THREADS[device.kind] else 16)
+        return Team(128, profile.shares and profile.limits.subgroup_size > 0) if steps >= 256 else Team(16)
+    return Team(1 if _outputs(problem) >= profile.busy_threads else 16)

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from gcompute.core import files
+from gcompute.core import disk_cache
 
 FOLDER = Path(__file__).parent.parent / "shaders"
 
@@ -42,9 +42,9 @@ def _environment() -> Any:
 
 def render(template: str, context: dict[str, Any]) -> str:
     key = f"{version()} {template} {context}"
-    if stored := files.recall("glsl", key):
+    if stored := disk_cache.recall("glsl", key):
         return stored.decode()
     lines = _environment().get_template(template).render(context).splitlines()
     source = "".join(f"{line}\n" for line in lines if line.strip())
-    files.remember("glsl", key, source.encode())
+    disk_cache.remember("glsl", key, source.encode())
     return source

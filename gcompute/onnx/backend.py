@@ -9,6 +9,7 @@ from onnx import helper
 from onnx.backend import base
 
 from gcompute.core.errors import UnsupportedError
+from gcompute.onnx.loading import load
 from gcompute.onnx.model import Model
 from gcompute.onnx.network import Network
 from gcompute.runtime.device import Device
@@ -38,7 +39,7 @@ class Backend(base.Backend):
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> bool:
         try:
-            Network(model)
+            Network(load(model))
         except UnsupportedError:
             return False
         return True

@@ -1,14 +1,16 @@
 """Compares a model's layers with ONNX Runtime's."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import onnx
+from onnx import numpy_helper
 
 from gcompute import reference
 from gcompute.core.errors import UnsupportedError, require
+from gcompute.onnx.folding import plain_session
 from gcompute.onnx.model import Model
 
 TOLERANCES = {"float32": 1e-3, "float16": 5e-2, "bfloat16": 3e-1}  # rounding builds up from layer to layer
@@ -18,6 +20,20 @@ class Departure(NamedTuple):
     name: str
     operators: str
     error: float
+
+
+def _with_outputs(model: Model, names: Iterable[str]) -> onnx.ModelProto:
+    light, weights = model.network.loaded
+    proto = onnx.ModelProto()
+    proto.CopyFrom(light)
+    graph, fed = proto.graph, [value for value in light.graph.input if value.name not in weights]
+    for name in ("input", "initializer", "value_info"):
+        graph.ClearField(name)
+    graph.input.extend(fed)
+    graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items())
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in model.outputs)
+    proto.ir_version = max(proto.ir_version, 4)  # the first whose initializers need not be inputs
+    return proto
 
 
 def first_departure(
@@ -33,13 +49,8 @@ def first_departure(
         or TOLERANCES["float32"]
     )
 
-    proto = onnx.load(path, "protobuf")
-    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in model.outputs)
-    settings = runtime.SessionOptions()
-    settings.graph_optimization_level, settings.log_severity_level = (runtime.GraphOptimizationLevel.ORT_DISABLE_ALL, 4)
     try:
-        session = runtime.InferenceSession(proto.SerializeToString(), settings, providers=["CPUExecutionProvider"])
-        expected = session.run(
+        expected = plain_session(runtime, _with_outputs(model, names)).run(
             names, {name: np.array(inputs[name], spec.dtype, order="C") for name, spec in model.inputs.items()}
         )
     except Exception as error:  # its exceptions share no narrower base

@@ -1,59 +1,138 @@
-"""Evaluates, on the host, the nodes that depend only on constants and shapes."""
+"""Evaluates, on the host, the layers that depend only on constants and shapes.
+
+Shape arithmetic is done in NumPy, and moving elements by the operator's own translation. Everything else goes to
+ONNX Runtime at the model's opset, so a folded operator means what it would with its input fed.
+"""
 
 import math
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from functools import reduce as fold_left
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
-from gcompute.core.errors import UnsupportedError
-from gcompute.core.packing import FLOAT32
-from gcompute.core.views import View
-from gcompute.onnx.registry import Value, attributes
+from gcompute.core import dtypes
+from gcompute.core.errors import UnsupportedError, require
+from gcompute.core.geometry import axis_index, common_shape, with_item
+from gcompute.core.views import View, check_size
+from gcompute.ir.graph import Graph
+from gcompute.ir.layer_graph import Layer
+from gcompute.onnx.loading import version_of
+from gcompute.onnx.operators.shapes import checked_indices
+from gcompute.onnx.registry import OLDEST_OPSET, OPERATORS, Node
 
 MEASURING = ("Shape", "Size")  # need only the shape of their input
+_VIEWING = ("Expand", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
 
-_GROWING: dict[str, Callable[..., Any]] = {  # the shapes of results that may be far larger than their inputs
-    "ConstantOfShape": lambda shape: shape,
-    "Expand": lambda x, shape: np.broadcast_shapes(x.shape, shape.tolist()),
-    "Range": lambda start, stop, step: [max((stop.item() - start.item()) / (step.item() or 1), 0)],
-    "Tile": lambda x, repeats: (*x.shape, *repeats),
+
+def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if not dtypes.is_integer(a.dtype):
+        return a / b
+    if not b.all():
+        raise ValueError("it divides an integer by zero")
+    return (a - np.fmod(a, b)) // b
+
+
+_BROADCASTING: dict[str, Callable[..., Any]] = {
+    **{"Abs": np.abs, "Ceil": np.ceil, "Floor": np.floor, "Neg": np.negative, "Not": np.logical_not, "Sqrt": np.sqrt},
+    **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": _divide, "Where": np.where},
+    **{"Equal": np.equal, "Greater": np.greater, "Less": np.less},
+    "Max": lambda *arrays: fold_left(np.maximum, arrays),
+    "Min": lambda *arrays: fold_left(np.minimum, arrays),
 }
 
 
-def can_fold(node: onnx.NodeProto) -> bool:
-    random = node.op_type.startswith("Random") or node.op_type in ("Bernoulli", "Multinomial")
-    nested = any(attribute.HasField("g") for attribute in node.attribute)
-    return node.domain in ("", "ai.onnx") and not random and not nested
+def can_fold(layer: Layer) -> bool:
+    random = layer.op.startswith("Random") or layer.op in ("Bernoulli", "Multinomial")
+    nested = any(isinstance(value, onnx.GraphProto) for value in layer.attributes.values())
+    return "::" not in layer.op and not random and not nested
 
 
-def fold(node: onnx.NodeProto, inputs: list[Value | None], opset: int) -> list[np.ndarray]:
-    given, first = attributes(node), inputs[0] if inputs else None
-    # The commonest nodes are done here, as loading the evaluator takes longer than planning a small model.
-    if node.op_type == "Constant" and "value" in given:
-        return [numpy_helper.to_array(given["value"])]
-    if node.op_type == "Identity" and isinstance(first, np.ndarray):
-        return [first]
-    if node.op_type in MEASURING and first is not None:
-        shape = np.array(first.shape, np.int64)
-        return [shape[given.get("start") : given.get("end")] if node.op_type == "Shape" else np.array(shape.prod())]
-    if node.op_type in _GROWING:
-        shape = _GROWING[node.op_type](*(np.asarray(value) for value in inputs))
-        View.new([math.prod(map(int, shape))], FLOAT32)  # refuses what is too large
-    from onnx.reference import ReferenceEvaluator
+def fold(layer: Layer, inputs: list[Any], opset: int) -> list[np.ndarray]:
+    if layer.op in MEASURING:
+        shape = np.array(inputs[0].shape, np.int64)
+        part = shape[layer.attributes.get("start") : layer.attributes.get("end")]
+        return [part if layer.op == "Shape" else np.array(shape.prod())]
+    plain = all(array is None or _is_plain(array.dtype) for array in inputs)
+    results = _in_numpy(layer, inputs, opset) if plain and opset >= OLDEST_OPSET else None
+    return _in_onnx_runtime(layer, inputs, opset) if results is None else [np.asarray(result) for result in results]
 
-    feeds = {name: value for name, value in zip(node.input, inputs, strict=True) if name}
-    untyped = onnx.helper.make_empty_tensor_value_info
-    graph = onnx.helper.make_graph([node], "fold", list(map(untyped, feeds)), list(map(untyped, node.output)))
+
+def _limit(shape: Iterable[Any]) -> None:
+    check_size([math.prod(map(int, shape))])
+
+
+def _in_numpy(layer: Layer, inputs: list[Any], opset: int) -> list[Any] | None:
+    op, given = layer.op, layer.attributes
+    if op in _BROADCASTING:
+        _limit(common_shape(*(array.shape for array in inputs)))
+        with np.errstate(all="ignore"):
+            return [_BROADCASTING[op](*inputs)]
+    if op in _VIEWING:
+        node = Node(Graph(), opset, layer, inputs, {}, lambda name, array: View.constant(array))
+        made = OPERATORS[op].translate(node)
+        views: Any = made if isinstance(made, list) else [made]
+        _limit(views[0].shape)
+        return [view.array() for view in views]
+    if op == "Cast" and _is_plain(target := helper.tensor_dtype_to_np_dtype(given["to"])):
+        with np.errstate(all="ignore"):
+            return [inputs[0].astype(target)]
+    if op == "Concat":
+        _limit([sum(array.size for array in inputs)])
+        return [np.concatenate(inputs, given["axis"])]
+    if op == "Gather":
+        x, axis = inputs[0], axis_index(given.get("axis", 0), inputs[0].ndim)
+        _limit([inputs[1].size, *with_item(x.shape, axis, 1)])
+        return [x.take(checked_indices(inputs[1], x.shape[axis]), axis)]
+    if op == "ConstantOfShape":
+        _limit(inputs[0])
+        value = numpy_helper.to_array(given["value"]) if "value" in given else np.float32(0)
+        return [np.broadcast_to(np.reshape(value, ()), inputs[0].tolist())]
+    if op == "Range" and inputs[2].item():
+        start, stop, step = (array.item() for array in inputs)
+        count = max(math.ceil((stop - start) / step), 0)
+        _limit([count])
+        return [(start + step * np.arange(count)).astype(inputs[0].dtype)]
+    return None
+
+
+@cache
+def _is_plain(dtype: np.dtype) -> bool:
+    return (dtype.kind in "biuf" and not dtype.name.startswith("float8")) or dtype.name == "bfloat16"
+
+
+def _in_onnx_runtime(layer: Layer, inputs: list[Any], opset: int) -> list[np.ndarray]:
+    runtime = require("onnxruntime", "onnx")
+    given = {name: array for name, array in zip(layer.inputs, inputs, strict=True) if name}
+    node = helper.make_node(layer.op, layer.inputs, layer.outputs)
+    node.attribute.extend(helper.make_attribute(key, value) for key, value in layer.attributes.items() if value != [])
+    outputs = [helper.make_empty_tensor_value_info(name) for name in layer.outputs if name]
+    graph = helper.make_graph([node], "fold", [], outputs, [numpy_helper.from_array(a, k) for k, a in given.items()])
+    imports = [helper.make_opsetid("", max(version_of(layer.op, opset) or opset, min(opset, OLDEST_OPSET)))]
+    model = helper.make_model(graph, opset_imports=imports, ir_version=_ir_version(imports))
+    for value in onnx.shape_inference.infer_shapes(model).graph.output:
+        _limit(dim.dim_value for dim in value.type.tensor_type.shape.dim)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return [
-                np.asarray(result) for result in ReferenceEvaluator(graph, opsets={node.domain: opset}).run(None, feeds)
-            ]
-    except NotImplementedError as error:
+        results = plain_session(runtime, model).run(None, {})
+    except Exception as error:  # its exceptions share no narrower base
         raise UnsupportedError(f"it cannot be evaluated as a constant ({error})") from error
-    except (RuntimeError, IndexError) as error:
-        raise ValueError(str(error)) from error
+    if not all(isinstance(result, np.ndarray) for result in results):
+        raise UnsupportedError("its result is not a tensor")
+    found = iter(results)
+    return [next(found) if name else np.empty(0) for name in layer.outputs]
+
+
+def _ir_version(imports: Sequence[onnx.OperatorSetIdProto]) -> int:
+    return max(helper.find_min_ir_version_for(imports), 4)  # the first whose initializers need not be inputs
+
+
+def plain_session(runtime: ModuleType, model: onnx.ModelProto) -> Any:
+    """An ONNX Runtime session that runs each node as it stands, quietly."""
+    settings = runtime.SessionOptions()
+    settings.graph_optimization_level, settings.log_severity_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL, 4
+    settings.intra_op_num_threads = 1
+    return runtime.InferenceSession(model.SerializeToString(), settings, providers=["CPUExecutionProvider"])

@@ -1,84 +1,188 @@
 """Reads and checks an ONNX file."""
 
+import graphlib
+import math
 import os
+from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import external_data_helper, helper, numpy_helper
+from onnx import helper, numpy_helper
 
-from gcompute.core.errors import UnsupportedError
+from gcompute.core.views import check_size
+from gcompute.onnx import wire
 
 _INVALID = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, TypeError, KeyError)
 _SMALL = 64  # initializers up to this size may be shapes, which inference wants to see
+_UNCHECKED = "gcompute.unchecked"  # a domain whose nodes the checker lets through
 
 
-def load(source: str | os.PathLike[str] | onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
-    """A checked model with inferred types and without its large initializers; and all the initializers."""
+class Loaded(NamedTuple):
+    model: onnx.ModelProto  # checked, in running order, with inferred types, and without its large weights
+    weights: dict[str, np.ndarray]  # the initializers, and the tensors of Constant nodes
+
+
+def load(source: str | os.PathLike[str] | onnx.ModelProto) -> Loaded:
     if isinstance(source, onnx.ModelProto):
-        model, name, folder = source, "the model", None
+        model, name, path = source, "the model", None
     elif isinstance(source, str | os.PathLike):
-        name, folder = os.fspath(source), Path(source).parent
+        name, path = os.fspath(source), Path(source)
         try:
-            model = onnx.load_model_from_string(Path(source).read_bytes())
+            model = wire.outline(path)
         except DecodeError as error:
             raise ValueError(f"{name} is not an ONNX model, or is cut short ({error})") from error
     else:
         raise TypeError(f"model must be a path or an onnx.ModelProto; got {type(source).__name__}")
-    if not model.graph.output:
-        raise ValueError(f"{name} is not an ONNX model, or is cut short (it has no graph with outputs)")
-    if model.graph.sparse_initializer:
-        raise UnsupportedError(f"{name} has sparse initializers, which are not supported")
+    if not model.graph.output or not model.opset_import:
+        raise ValueError(f"{name} is not an ONNX model, or is cut short (it has no outputs or no opset)")
     try:
-        weights = {tensor.name: _array(tensor, folder) for tensor in model.graph.initializer}
-        light = _outline(model, weights, folder)
+        weights = dict(_weights(model.graph, path))
+        light = _without_weights(model, weights, path)
         _check(light)
         if light.functions:
             from onnx import inliner
 
             light = inliner.inline_local_functions(light)
-        return onnx.shape_inference.infer_shapes(light), weights
+        return Loaded(onnx.shape_inference.infer_shapes(light), weights)
     except _INVALID as error:
         raise ValueError(f"{name} is not a valid ONNX model: {error}") from error
 
 
-def _array(tensor: onnx.TensorProto, folder: Path | None) -> np.ndarray:
-    if not external_data_helper.uses_external_data(tensor):
-        return numpy_helper.to_array(tensor)
-    location = external_data_helper.ExternalDataInfo(tensor).location
-    if folder is None:
-        raise ValueError(f"its weights are in {location!r}; pass the model's path instead of a ModelProto")
-    if os.path.isabs(location) or os.path.normpath(location).split(os.sep)[0] == os.pardir:
-        raise ValueError(f"its weights path {location!r} leaves the model's folder")
-    if not (folder / location).exists():
-        raise ValueError(f"its weights file {location!r} is missing; it belongs beside the model")
+def _constant_of(node: onnx.NodeProto) -> onnx.AttributeProto | None:
+    is_constant = node.op_type == "Constant" and not node.domain and len(node.attribute) == len(node.output) == 1
+    return node.attribute[0] if is_constant and node.attribute[0].name in ("value", "sparse_value") else None
+
+
+def _weights(graph: onnx.GraphProto, path: Path | None) -> Iterator[tuple[str, np.ndarray]]:
+    for tensor in graph.initializer:
+        yield tensor.name, _array(tensor, path)
+    for sparse in graph.sparse_initializer:
+        yield sparse.values.name, _dense(sparse, path)
+    for node in graph.node:
+        if given := _constant_of(node):
+            yield node.output[0], _array(given.t, path) if given.name == "value" else _dense(given.sparse_tensor, path)
+
+
+def _dense(sparse: onnx.SparseTensorProto, path: Path | None) -> np.ndarray:
+    values, indices = _array(sparse.values, path), _array(sparse.indices, path)
+    check_size([math.prod(sparse.dims)])
+    dense = np.zeros(tuple(sparse.dims), values.dtype)
     try:
-        return numpy_helper.to_array(tensor, os.fspath(folder))
-    except (*_INVALID, OSError) as error:
-        raise ValueError(f"its weights file {location!r} cannot be used: {error}") from error
+        dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)] = values
+    except IndexError as error:
+        raise ValueError(f"its sparse tensor {sparse.values.name!r} is damaged ({error})") from error
+    return dense
 
 
-def _outline(model: onnx.ModelProto, weights: dict[str, np.ndarray], folder: Path | None) -> onnx.ModelProto:
-    """The model with its large weights turned into inputs, so that checking it does not copy them."""
-    graph = model.graph
-    inputs = [value for value in graph.input if value.name not in weights]
-    inputs += [helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in graph.initializer]
-    small = [numpy_helper.from_array(array, name) for name, array in weights.items() if array.size <= _SMALL]
-    outline = helper.make_graph(graph.node, graph.name or "model", inputs, graph.output, small)
-    for attribute in (attribute for node in outline.node for attribute in node.attribute):
-        if external_data_helper.uses_external_data(attribute.t):
-            attribute.t.CopyFrom(numpy_helper.from_array(_array(attribute.t, folder)))
-    return helper.make_model(
-        outline, ir_version=model.ir_version, opset_imports=model.opset_import, functions=model.functions
+def _array(tensor: onnx.TensorProto, path: Path | None) -> np.ndarray:
+    if tensor.data_location != onnx.TensorProto.EXTERNAL:
+        return numpy_helper.to_array(tensor)
+    where = {entry.key: entry.value for entry in tensor.external_data}
+    file = _weights_file(where["location"], path)
+    dtype, offset = helper.tensor_dtype_to_np_dtype(tensor.data_type), int(where.get("offset", 0))
+    available = file.stat().st_size - offset
+    length = int(where.get("length", min(math.prod(tensor.dims) * dtype.itemsize, available)))
+    if offset < 0 or not 0 <= length <= available:
+        raise ValueError(f"its weights file {file.name!r} is cut short")
+    data = np.fromfile(file, np.uint8, length, offset=offset)
+    if dtype.kind in "biuf" or dtype.name == "bfloat16":
+        return data.view(dtype).reshape(tuple(tensor.dims))
+    return numpy_helper.to_array(
+        onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data.tobytes())
     )
 
 
+def _weights_file(location: str, path: Path | None) -> Path:
+    """Links are followed, as caches of models are made of them. A location that names another folder is not."""
+    if path is None:
+        raise ValueError(f"its weights are in {location!r}; pass the model's path instead of a ModelProto")
+    if location == wire.OWN_FILE:
+        return path
+    plain = os.path.normpath(location)
+    if os.path.isabs(plain) or plain.split(os.sep)[0] == os.pardir:
+        raise ValueError(f"its weights path {location!r} leaves the model's folder")
+    for folder in (path.parent, path.resolve().parent):
+        if (folder / plain).is_file():
+            return folder / plain
+    raise ValueError(f"its weights file {location!r} is missing; it belongs beside the model")
+
+
+def _names_read(node: onnx.NodeProto) -> Iterator[str]:
+    yield from node.input
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from _names_read(inner)
+        yield from (value.name for value in attribute.g.output)
+
+
+def _in_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """As they stand, but for those that come before what they read."""
+    made_by = {name: i for i, node in enumerate(nodes) for name in node.output if name}
+    needs = [{made_by[name] for name in _names_read(node) if name in made_by} for node in nodes]
+    if all(j < i for i, earlier in enumerate(needs) for j in earlier):
+        return list(nodes)
+    due = list(range(len(nodes)))  # the position of the last node that each has to wait for
+    try:
+        order = list(graphlib.TopologicalSorter(dict(enumerate(needs))).static_order())
+    except graphlib.CycleError as error:
+        raise ValueError(f"its node {nodes[error.args[1][0]].output[0]!r} depends on itself") from error
+    for i in order:
+        due[i] = max([i, *(due[j] for j in needs[i])])
+    return [nodes[i] for i in sorted(order, key=due.__getitem__)]
+
+
+def _without_weights(model: onnx.ModelProto, weights: dict[str, np.ndarray], path: Path | None) -> onnx.ModelProto:
+    """The model with its large weights turned into inputs, so that checking it does not copy them."""
+    graph = model.graph
+    inputs = [value for value in graph.input if value.name not in weights]
+    for name, array in weights.items():
+        inputs.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape))
+    small = [numpy_helper.from_array(array, name) for name, array in weights.items() if array.size <= _SMALL]
+    nodes = _in_order([node for node in graph.node if not _constant_of(node)])
+    light = helper.make_model(
+        helper.make_graph(nodes, graph.name or "model", inputs, graph.output, small),
+        ir_version=min(model.ir_version, onnx.IR_VERSION),
+        opset_imports=model.opset_import,
+        functions=model.functions,
+    )
+    helper.set_model_props(light, {entry.key: entry.value for entry in model.metadata_props})
+    for named in (*light.opset_import, *light.graph.node):
+        if named.domain == "ai.onnx":
+            named.domain = ""
+    for attribute in (attribute for node in light.graph.node for attribute in node.attribute):
+        if attribute.t.data_location == onnx.TensorProto.EXTERNAL:
+            attribute.t.CopyFrom(numpy_helper.from_array(_array(attribute.t, path)))
+    return light
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    return max((entry.version for entry in model.opset_import if not entry.domain), default=1)
+
+
+@cache
+def version_of(op: str, opset: int) -> int | None:
+    """The opset in which a standard operator was last revised, if it is there at all."""
+    return onnx.defs.get_schema(op, opset).since_version if onnx.defs.has(op, opset) else None
+
+
 def _check(model: onnx.ModelProto) -> None:
-    """The checker wants a shape on every input and output, which runtimes do not, so it gets a copy with them."""
-    copy = onnx.ModelProto()
+    """The checker is stricter than runtimes are, so it gets a copy without what only it would object to."""
+    copy, opset = onnx.ModelProto(), opset_of(model)
     copy.CopyFrom(model)
     for value in (*copy.graph.input, *copy.graph.output):
         if value.type.HasField("tensor_type"):
             value.type.tensor_type.shape.SetInParent()
+    copy.opset_import.add(domain=_UNCHECKED, version=1)
+    for node in copy.graph.node:
+        if not node.domain and (not version_of(node.op_type, opset) or _is_deprecated(node.op_type, opset)):
+            node.domain = _UNCHECKED
     onnx.checker.check_model(copy)
+
+
+@cache
+def _is_deprecated(op: str, opset: int) -> bool:
+    return onnx.defs.get_schema(op, opset).deprecated

@@ -1,34 +1,30 @@
-"""A model planned for one set of input shapes: its tensors, its layers and the one program that runs them."""
+"""A model compiled for one set of inputs and outputs."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import groupby
-from typing import TYPE_CHECKING
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
-from gcompute.backends.base import ALIGNMENT
-from gcompute.core import packing
-from gcompute.core.packing import FLOAT16, FLOAT32, INT32
-from gcompute.core.views import Storage, View, channel_order
-from gcompute.ir.graph import Graph
-from gcompute.ir.problems import Problem
-from gcompute.passes import memory, precision
-from gcompute.passes.fusion import optimise
-from gcompute.runtime import program
+from gcompute.core import expressions as ex
+from gcompute.core.dtypes import DTYPES, INT32, INT64, name_of
+from gcompute.core.views import View
+from gcompute.ir.layers.wide import Wide
+from gcompute.onnx.draft import Draft, Settings, operators_of
+from gcompute.onnx.inputs import Feed
+from gcompute.passes import memory
+from gcompute.runtime.compile import Held, Port
 from gcompute.runtime.device import Device
-from gcompute.runtime.program import Program, Progress
+from gcompute.runtime.tensor import Tensor
 
-if TYPE_CHECKING:
-    from gcompute.onnx.network import Network
-
-_PEAK_PITCH = ALIGNMENT // INT32.itemsize  # each peak has a binding of its own
+_BYTES_A_COMMAND = 16 << 10  # about what the host and the driver keep for each
 
 
 @dataclass(frozen=True)
-class Layer:
+class FusedLayer:
     """Nodes that were fused into one piece of work, named for the value that they produce."""
 
     name: str
@@ -37,11 +33,18 @@ class Layer:
     variant: str
 
 
-@dataclass(frozen=True)
-class Precision:
-    dtype: np.dtype | None  # what floats are stored in; None follows the file
-    wide: frozenset[str] = frozenset()  # values found to need float32's range
-    surveying: bool = False  # store everything in float32, and only measure
+class Request(NamedTuple):
+    feeds: tuple[Feed, ...]  # in the order of the model's inputs
+    names: tuple[str, ...]
+    to_host: bool  # the outputs are copied to the host
+    to_tensors: bool  # and they are left in tensors
+
+
+class Download(NamedTuple):
+    """An output as it reaches the host: one dense array, or the two halves of 64-bit integers."""
+
+    parts: tuple[View, ...]
+    dtype: np.dtype
 
 
 class Plan:
@@ -49,99 +52,78 @@ class Plan:
 
     def __init__(
         self,
-        network: Network,
+        settings: Settings,
         device: Device,
-        arrays: Mapping[str, np.ndarray],
-        outputs: Sequence[str],
-        storing: Precision,
-        progress: Progress | None,
+        request: Request,
+        tensor_for: Callable[[str, View], Tensor],
+        surveying: bool = False,
     ) -> None:
-        self._network = network
-        self._inputs = {
-            name: View.new(
-                array.shape,
-                INT32 if packing.is_integer(array.dtype) else FLOAT32,
-                channel_order(array.ndim, spec.channels_last),
-            )
-            for name, array in arrays.items()
-            if not (spec := network.inputs[name]).static
+        self.request, self._network = request, settings.tracer.network
+        self.input_names = list(self._network.inputs)
+        sources = dict(zip(self.input_names, (feed.source() for feed in request.feeds), strict=True))
+        draft = Draft(settings, sources, request.names)
+        self.constants = {name: v for name in request.names if isinstance(v := draft.values[name], np.ndarray)}
+        computed = [name for name in request.names if name not in self.constants]
+        self.uploads = {
+            name: s.low if isinstance(s, Wide) else s for name, s in sources.items() if isinstance(s, View | Wide)
         }
-        graph = Graph()
-        values = network.trace(graph, {**arrays, **self._inputs}, outputs)
-        self._constants = {name: value for name in outputs if isinstance(value := values[name], np.ndarray)}
-        views = {name: value for name, value in values.items() if isinstance(value, View)}
-        kept = {name: self._computed(graph, name, views[name]) for name in outputs if name in views}
-        steps = optimise(graph.steps, {view.storage for view in kept.values()})
-        self._watched = self._narrow(steps, views, storing)
-        steps = [precision.with_narrow_weights(step) for step in steps]
+        self.downloads = {name: self._download(draft, name) for name in computed if request.to_host}
 
-        self._peaks = device.empty(len(self._watched) * _PEAK_PITCH, INT32)
-        for i, storage in enumerate(self._watched.values()):
-            storage.peak = self._peaks._view.slice(0, i * _PEAK_PITCH, i * _PEAK_PITCH + 1)
-        ends = ([view.storage for view in group.values()] for group in (self._inputs, kept))
-        where = program.Memory(device, [self._peaks], *ends)
-        stages = program.build(steps, where, progress=progress)
-        self._fed = {name: where.tensor(view) for name, view in self._inputs.items()}
-        self.tensors = {name: where.tensor(view) for name, view in kept.items()}
-        self.activation_bytes = where.arena_bytes
-        self.live_bytes = _largest_live_set(steps)
-        self.layers: list[Layer] = []
-        joined = []
-        for name, run in groupby(zip(steps, stages, strict=True), key=lambda pair: pair[0].label[-1]):
-            parts, their_stages = zip(*run, strict=True)
-            fused = dict.fromkeys(value for part in parts for value in part.label)
-            operators = "+".join(network.producers.get(value, "Input") for value in fused)
-            joined.append(program.join(f"{name} ({operators})", parts, their_stages))
-            self.layers.append(Layer(name, operators, views[name].shape, joined[-1].variant))
-        self._program = Program(device, joined)
+        held: dict[str, View] = {}
+        for name in computed if request.to_tensors else ():
+            if not (request.to_host and isinstance(draft.values[name], Wide)):
+                held[name] = self._own_view(draft, name, held.values())
+        outputs: list[Port] = [Held(view, partial(tensor_for, name)) for name, view in held.items()]
+        outputs += [part for download in self.downloads.values() for part in download.parts]
+        before = settings.scratch.allocated_bytes
+        self.program, self.read_alarms = draft.compile(device, [*self.uploads.values()], outputs, surveying)
 
-    def _computed(self, graph: Graph, name: str, view: View) -> View:
-        """The view, or a copy if no step writes it."""
-        if not view.is_constant and all(view.storage is not given.storage for given in self._inputs.values()):
-            return view
-        graph.label, copy = (name,), View.new(view.shape, view.dtype, channel_order(view.rank))
-        graph.write(copy, view)
-        return copy
+        self.tensors = dict(zip(held, self.program.writes, strict=True))
+        self._shapes = {name: value.shape for name, value in draft.values.items()}
+        held_bytes = sum(tensor.block.nbytes for tensor in self.tensors.values())
+        self.activation_bytes = self.program.scratch_bytes + held_bytes
+        commands = sum(len(stage.commands) for stage in self.program.stages)
+        self.own_bytes = settings.scratch.allocated_bytes - before + held_bytes + commands * _BYTES_A_COMMAND
+        self.own_bytes += sum(block.nbytes for block in self.program.homes.values())  # for staging
 
-    def _narrow(self, steps: Sequence[Problem], views: Mapping[str, View], storing: Precision) -> dict[str, Storage]:
-        """Give inner values their 16-bit dtypes. Returns those whose range has to be watched."""
-        network = self._network
-        candidates = {step.out.storage for step in steps if step.out.dtype == FLOAT32} - precision.delicate(steps)
-        candidates -= {views[name].storage for name in (*network.outputs, *storing.wide) if name in views}
-        watched = {}
-        for name, view in views.items():
-            dtype = storing.dtype or network.dtypes.get(name)
-            if view.storage in candidates and dtype and dtype.name in ("float16", "bfloat16"):
-                candidates.remove(view.storage)
-                if dtype == FLOAT16:
-                    watched[name] = view.storage
-                if dtype != FLOAT16 or not storing.surveying:
-                    view.storage.dtype = dtype
-        return watched
+    def _download(self, draft: Draft, name: str) -> Download:
+        value = draft.values[name]
+        assert not isinstance(value, np.ndarray)
+        if isinstance(value, Wide):
+            return Download(tuple(draft.graph.dense(half, INT32) for half in value), INT64)
+        dtype = self._network.dtypes.get(name, ex.computed_in(value))
+        on_device = dtype if name_of(dtype) in DTYPES else ex.computed_in(value)
+        return Download((draft.add_output(name, draft.graph.dense(value, on_device)),), dtype)
 
-    def _execute(self, arrays: Mapping[str, np.ndarray]) -> dict[str, float]:
-        """Run. Returns the largest magnitude of each watched value."""
-        for name, tensor in self._fed.items():
-            tensor.write(packing.convert(arrays[name], tensor.dtype, f"input {name!r}"))
-        if not self._watched:
-            self._program.run()
-            return {}
-        self._peaks.write(np.zeros(self._peaks.shape, INT32))
-        self._program.run()
-        return dict(zip(self._watched, self._peaks.numpy()[::_PEAK_PITCH].view(FLOAT32).tolist(), strict=True))
+    @staticmethod
+    def _own_view(draft: Draft, name: str, taken: Iterable[View]) -> View:
+        """The value, or a copy, in storage that is laid out as a tensor's is and that nothing else shares."""
+        value = draft.in_32_bits(name)
+        fresh = View.new(value.shape, ex.computed_in(value), value.order)
+        whole = (value.on(fresh.storage), value.storage.size, value.dtype) == (fresh, fresh.storage.size, fresh.dtype)
+        if whole and draft.is_computed(value) and all(value.storage is not other.storage for other in taken):
+            return value
+        draft.graph.label = () if draft.is_computed(value) else (name,)
+        return draft.add_copy(name, draft.graph.copy(value, fresh))
+
+    @cached_property
+    def layers(self) -> list[FusedLayer]:
+        layers = []
+        for stage in self.program.stages:
+            if values := list(dict.fromkeys(value for step in stage.steps for value in step.label)):
+                operators = operators_of(self._network, values)
+                layers.append(FusedLayer(values[-1], operators, self._shapes[values[-1]], stage.variant))
+        return layers
+
+    @property
+    def live_bytes(self) -> int:
+        """The bytes of the most tensors that the steps need at once, which no memory plan can go below."""
+        uses = [[v.storage for v in (step.out, *step.reads) if not v.is_constant] for step in self.program.steps]
+        return memory.least_bytes(memory.lifetimes(uses))
 
     def read(self, name: str) -> np.ndarray:
-        """A value from the latest run, in the dtype that the file gives it."""
-        if name in self._constants:
-            return self._constants[name].copy()
+        """One of `tensors`, or a value that is constant, in the dtype that the file gives it."""
+        if name in self.constants:
+            return self.constants[name].copy()
         values = self.tensors[name].numpy()
         return values.astype(self._network.dtypes.get(name, values.dtype), copy=False)
-
-
-def _largest_live_set(steps: Sequence[Problem]) -> int:
-    """The bytes of the most tensors that the steps need at once, which no memory plan can go below."""
-    uses = [[view.storage for view in (step.out, *step.reads) if not view.is_constant] for step in steps]
-    changes = np.zeros(len(steps) + 1, np.int64)
-    for storage, life in memory.lifetimes(uses).items():
-        changes[[life.start, life.stop]] += storage.nbytes, -storage.nbytes
-    return int(changes.cumsum().max())

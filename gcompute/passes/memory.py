@@ -1,13 +1,30 @@
 """Places scratch storages so that those alive at the same time never overlap."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
-from gcompute.backends.base import ALIGNMENT
+from gcompute.backends.commands import ALIGNMENT
 from gcompute.core.geometry import round_up
-from gcompute.core.views import Storage
+from gcompute.core.storage import Storage
 
 ARENA_BYTES = 1 << 30  # drivers refuse allocations not far above this; a larger storage gets an arena to itself
+_GOOD_ENOUGH = 1.02  # times the least possible size
+
+
+class _Item(NamedTuple):
+    storage: Storage
+    nbytes: int
+    start: int
+    stop: int
+
+
+_OTHER_ORDERS: tuple[Callable[[_Item], int], ...] = (
+    lambda item: (item.start - item.stop) * item.nbytes,
+    lambda item: item.start - item.stop,
+    lambda item: -item.stop,
+)
 
 
 class Place(NamedTuple):
@@ -25,33 +42,45 @@ def lifetimes(uses: Sequence[Iterable[Storage]]) -> dict[Storage, range]:
 
 
 def plan(alive: dict[Storage, range]) -> tuple[dict[Storage, Place], list[int]]:
-    """Where each storage goes, and each arena's size: the best of placing the largest or the longest-lived first."""
-    largest = sorted(alive.items(), key=lambda item: -item[0].nbytes)
-    orders = (
-        largest,
-        sorted(largest, key=lambda item: -len(item[1]) * item[0].nbytes),
-        sorted(largest, key=lambda item: -len(item[1])),
-    )
-    return min(map(_place, orders), key=lambda placed: sum(placed[1]))
+    """Where each storage goes, and each arena's size: the best of placing the largest, longest-lived or last first."""
+    items = [
+        _Item(storage, round_up(storage.nbytes, ALIGNMENT), life.start, life.stop) for storage, life in alive.items()
+    ]
+    largest = sorted(items, key=lambda item: -item.nbytes)
+    best, least = _place(largest), least_bytes(alive)
+    for key in _OTHER_ORDERS:
+        if sum(best[1]) > _GOOD_ENOUGH * least:
+            best = min(best, _place(sorted(largest, key=key)), key=lambda placed: sum(placed[1]))
+    return best
 
 
-def _place(storages: list[tuple[Storage, range]]) -> tuple[dict[Storage, Place], list[int]]:
+def least_bytes(alive: dict[Storage, range]) -> int:
+    """The most that is alive at once, which no plan can go below."""
+    changes: Counter[int] = Counter()
+    for storage, life in alive.items():
+        changes[life.start] += storage.nbytes
+        changes[life.stop] -= storage.nbytes
+    return max(accumulate(change for _, change in sorted(changes.items())), default=0)
+
+
+def _place(items: list[_Item]) -> tuple[dict[Storage, Place], list[int]]:
     places: dict[Storage, Place] = {}
-    arenas: list[list[tuple[int, int, range]]] = []
-    for storage, life in storages:
-        nbytes = round_up(storage.nbytes, ALIGNMENT)
-        offsets = ((i, _lowest_gap(arena, nbytes, life)) for i, arena in enumerate(arenas))
-        fitting = (Place(i, offset) for i, offset in offsets if not offset or offset + nbytes <= ARENA_BYTES)
-        places[storage] = place = next(fitting, Place(len(arenas), 0))
-        if place.arena == len(arenas):
+    arenas: list[list[tuple[int, int, int, int]]] = []  # the bytes and the steps that each storage takes
+    for item in items:
+        for index, arena in enumerate([*arenas, []]):
+            offset = _lowest_gap(arena, item)
+            if not offset or offset + item.nbytes <= ARENA_BYTES:
+                places[item.storage] = Place(index, offset)
+                break
+        if index == len(arenas):
             arenas.append([])
-        arenas[place.arena].append((place.offset, place.offset + nbytes, life))
-    return places, [max(end for _, end, _ in arena) for arena in arenas]
+        arenas[index].append((offset, offset + item.nbytes, item.start, item.stop))
+    return places, [max(taken[1] for taken in arena) for arena in arenas]
 
 
-def _lowest_gap(arena: list[tuple[int, int, range]], nbytes: int, life: range) -> int:
-    offset = 0
-    for start, end in sorted((s, e) for s, e, other in arena if other.start < life.stop and life.start < other.stop):
+def _lowest_gap(arena: list[tuple[int, int, int, int]], item: _Item) -> int:
+    offset, (_, nbytes, born, dead) = 0, item
+    for start, end in sorted([(s, e) for s, e, first, stop in arena if first < dead and born < stop]):
         if start - offset >= nbytes:
             break
         offset = max(offset, end)

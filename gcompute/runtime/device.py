@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import hashlib
 import weakref
-from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NoReturn, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from gcompute.backends import open_backend, parse_device
-from gcompute.backends.base import Backend, Block, DeviceInfo, Limits, Pipeline
-from gcompute.core import packing
+from gcompute.backends.base import Backend
+from gcompute.backends.commands import Block
+from gcompute.backends.info import DeviceInfo, Limits
+from gcompute.core import dtypes
+from gcompute.core.checks import integers
 from gcompute.core.errors import UnsupportedError
-from gcompute.core.geometry import MAX_RANK, Ints, integers
+from gcompute.core.geometry import MAX_RANK, Ints
+from gcompute.core.storage import Storage
 from gcompute.core.views import View, channel_order
+from gcompute.runtime.doubts import Ledger
+from gcompute.runtime.pipelines import Pipelines
 from gcompute.runtime.profiling import Report
 from gcompute.runtime.tensor import Tensor
 
@@ -37,14 +40,14 @@ class Device:
     ) -> None:
         if not (limits is None or limits == "minimum" or isinstance(limits, Limits)):
             raise ValueError(f"limits must be None, 'minimum' or a Limits; got {limits!r}")
-        self._adopt(open_backend(backend, index))
+        self._set_up(open_backend(backend, index))
         if limits:
             self.info = replace(
                 self.info, limits=self.info.limits.within(limits if isinstance(limits, Limits) else Limits())
             )
 
     @classmethod
-    def _named(cls, name: str | None) -> Self:
+    def named(cls, name: str | None) -> Self:
         """From a name such as "vulkan:0"; with none, the default."""
         return cls(*parse_device(name)) if name else cls()
 
@@ -57,15 +60,17 @@ class Device:
         from gcompute.backends import egl, gles
 
         device = cls.__new__(cls)
-        device._adopt(gles.GlesBackend(egl.BorrowedContext(), context=context))
+        Device._set_up(device, gles.GlesBackend(egl.BorrowedContext(), context=context))
         return device
 
-    def _adopt(self, backend: Backend) -> None:
-        self._backend = backend
-        self.info = backend.info
-        self._pipelines: OrderedDict[str, Pipeline] = OrderedDict()  # least recently used first
-        self._constants: weakref.WeakValueDictionary[bytes, Block] = weakref.WeakValueDictionary()
-        self._report: Report | None = None
+    def _set_up(self, backend: Backend) -> None:
+        self.backend, self.info = backend, backend.info
+        self.pipelines = Pipelines(backend)
+        self.ledger = Ledger()
+        self.report: Report | None = None  # while profiling
+        self.flushes_halves: bool | None = None  # found out when float16 is first used
+        self.unsaved_tuning: dict[str, dict[str, str]] = {}  # what the disk cache could not take
+        self._constants: weakref.WeakValueDictionary[Storage, Block] = weakref.WeakValueDictionary()
         weakref.finalize(self, backend.close)
 
     @property
@@ -73,15 +78,15 @@ class Device:
         """The `moderngl.Context` of an OpenGL ES device."""
         if self.info.backend != "gles":
             raise UnsupportedError(f"only a gles device has a GL context; this is {self.info}")
-        return vars(self._backend)["context"]
+        return vars(self.backend)["context"]
 
     @property
     def allocated_bytes(self) -> int:
         """The device memory that live tensors, functions and models hold."""
-        if self._backend.allocated_bytes:
-            with self._backend.active():
-                self._backend.collect()
-        return self._backend.allocated_bytes
+        if self.backend.allocated_bytes:
+            with self.backend.active():
+                self.backend.collect()
+        return self.backend.allocated_bytes
 
     def empty(self, shape: Ints, dtype: Any = "float32", *, channels_last: bool = False) -> Tensor:
         """A tensor whose contents are unspecified."""
@@ -89,42 +94,42 @@ class Device:
         if len(sizes) > MAX_RANK:
             raise ValueError(f"a tensor's rank must be 0 to {MAX_RANK}; got shape {sizes}")
         order = channel_order(len(sizes), channels_last)
-        view = View.new(sizes, packing.as_dtype("float32" if dtype is None else dtype), order)
+        view = View.new(sizes, dtypes.as_dtype("float32" if dtype is None else dtype), order)
         return Tensor(self, view, bool(channels_last))
 
     def tensor(self, array: ArrayLike, dtype: Any = None, *, channels_last: bool = False) -> Tensor:
         """A copy of an array on the device. Left out, the dtype follows the array."""
-        values = packing.as_numbers(array)
-        dtype = packing.natural_dtype(values.dtype) if dtype is None else dtype
+        values = dtypes.as_numbers(array)
+        dtype = dtypes.natural_dtype(values.dtype) if dtype is None else dtype
         tensor = self.empty(values.shape, dtype, channels_last=channels_last)
         tensor.write(values)
         return tensor
 
-    def _constant(self, data: np.ndarray) -> Block:
-        """Device memory that holds these bytes. Equal constants share it."""
-        digest = hashlib.sha256(np.ascontiguousarray(data).view(np.uint8).data).digest()
-        block = self._constants.get(digest) or self._backend.upload(data)
-        self._constants[digest] = block
+    def constant(self, storage: Storage) -> Block:
+        """Device memory that holds a constant. It is uploaded once for all the programs that are alive."""
+        block = self._constants.get(storage)
+        if block is None:
+            assert storage.load
+            block = self._constants[storage] = self.backend.upload(storage.load())
         return block
 
     @contextmanager
     def profile(self) -> Iterator[Report]:
         """Time each function, and each layer of a model, that runs inside the block. Runs wait for their end."""
-        outer, self._report = self._report, Report()
+        outer, self.report = self.report, Report()
         try:
-            yield self._report
+            yield self.report
         finally:
-            self._report = outer
+            self.report = outer
 
     def finish(self) -> None:
         """Wait for all enqueued work."""
-        with self._backend.active():
-            self._backend.collect()
-            self._backend.finish()
+        with self.backend.active():
+            self.backend.finish()
 
     def close(self) -> None:
         """Free everything on the device. Its tensors and functions can no longer be used."""
-        self._backend.close()
+        self.backend.close()
 
     def __enter__(self) -> Self:
         return self

@@ -37,7 +37,7 @@ class Report:
     def __init__(self) -> None:
         self._entries: dict[object, Entry] = {}
 
-    def _add(self, key: object, blank: Entry, seconds: float) -> None:
+    def add(self, key: object, blank: Entry, seconds: float) -> None:
         entry = self._entries.setdefault(key, blank)
         entry.runs += 1
         entry.seconds += seconds

@@ -7,57 +7,65 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gcompute.backends.base import Block
-from gcompute.core import packing
+from gcompute.backends.commands import Block
+from gcompute.core import dtypes, packing
 from gcompute.core.geometry import Shape
 from gcompute.core.views import View
 
 if TYPE_CHECKING:
     from gcompute.runtime.device import Device
+    from gcompute.runtime.doubts import Doubt
 
 
 class Tensor:
     """Made by `Device.tensor`, `Device.empty` and functions. Its memory is freed when it is dropped."""
 
     def __init__(self, device: Device, view: View, channels_last: bool = False, block: Block | None = None) -> None:
-        self.device, self.channels_last, self._view = device, channels_last, view
-        with device._backend.active():
-            self._block = block or device._backend.allocate(view.storage.nbytes)
+        self.device, self.channels_last, self.view = device, channels_last, view
+        self.doubts: frozenset[Doubt] = frozenset()  # what must turn out well for its contents to be right
+        with device.backend.active():
+            self.block = block or device.backend.allocate(view.storage.nbytes)
 
     @property
     def shape(self) -> Shape:
-        return self._view.shape
+        return self.view.shape
 
     @property
     def dtype(self) -> np.dtype:
-        return self._view.dtype
+        return self.view.dtype
 
     def write(self, array: ArrayLike) -> None:
         """Replace the contents with an array of the same shape. Work already enqueued sees the old ones."""
-        values = packing.convert(array, self.dtype)
+        values, backend = dtypes.convert(array, self.dtype), self.device.backend
         if values.shape != self.shape:
             raise ValueError(f"array must have the tensor's shape, {self.shape}; got {values.shape}")
-        with self.device._backend.active(), self.device._backend.mapped(self._block, write=True) as memory:
-            if self._view.size < self._view.storage.size:
-                memory.fill(0)  # padding is never used, but stray subnormals in it would slow a CPU
-            packing.transfer(self._view.array(memory.view(self.dtype)), values)
+        with backend.active():
+            with backend.mapped(self.block, write=True) as memory:
+                if self.view.size < self.view.storage.size:
+                    memory.fill(0)  # padding is never used, but stray subnormals in it would slow a CPU
+                packing.transfer(self.view.array(memory.view(self.dtype)), values)
+            self.device.ledger.note_write(self)
 
     def numpy(self) -> np.ndarray:
         """A copy of the contents, once pending work is done."""
-        result = np.empty(self.shape, self.dtype)
-        with self.device._backend.active(), self.device._backend.mapped(self._block, write=False) as memory:
-            packing.transfer(result, self._view.array(memory.view(self.dtype)))
-        return result
+        return self._read(self.block, self.view)
 
     def item(self, *index: int) -> float:
         """One element, read without the rest."""
         if len(index) != len(self.shape) or not all(-n <= i < n for i, n in zip(index, self.shape, strict=True)):
             raise ValueError(f"index must name one element of shape {self.shape}; got {index}")
-        view, block, size = self._view, self._block, self.dtype.itemsize
+        view, size = self.view, self.dtype.itemsize
         at = view.offset + sum(i % n * stride for i, n, stride in zip(index, view.shape, view.strides, strict=True))
-        element = Block(block.buffer, block.offset + at * size, size, block)
-        with self.device._backend.active(), self.device._backend.mapped(element, write=False) as memory:
-            return memory.view(self.dtype).item()
+        return self._read(self.block.part(at * size, size), View(view.storage, (), ())).item()
+
+    def _read(self, block: Block, view: View) -> np.ndarray:
+        result, backend = np.empty(view.shape, self.dtype), self.device.backend
+        with backend.active():
+            while True:
+                with backend.mapped(block, write=False) as memory:
+                    packing.transfer(result, view.array(memory.view(self.dtype)))
+                if not self.doubts or not self.device.ledger.redo_if_wrong(self):
+                    return result
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:

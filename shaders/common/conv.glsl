@@ -15,7 +15,7 @@ int {{ name }}{{ a }} = g{{ a }};
 % for a in slid
 {{ m.locate(name ~ a, a, "%s%d * stride%d - before%d + k%d * dilation%d" % (name, a, a, a, a, a)) }}
 % endfor
-int {{ name }}at = x_base{{ m.steps("x", name, range(rank) | reject("in", slid)) }}{% for a in slid %} + at_{{ name }}{{ a }}{% endfor %};
+int {{ name }}at = x_base{{ m.steps("x", name, range(outer) | reject("in", slid)) }}{% for a in slid %} + at_{{ name }}{{ a }}{% endfor %};
 bool {{ name }}inside = true{% for a in padded %} && in_{{ name }}{{ a }}{% endfor %};
 {% endmacro %}
 
@@ -53,13 +53,13 @@ void enter_tile(int item) {
 {{ type }} load_w(int term, int lane, int column) {
     {{ m.unravel("min(term, terms - 1)", "term_size", names("k", slid) + ["c"]) }}
     int at = w_base{{ m.steps("w", "g", group_axes) }}{{ m.steps("w", "k", slid) }};
-    {{ type }} value = w_texel(at + min(4 * c + lane, channels - 1) * w_step{{ rank }} + min(tile_column + column, y_last >> 2));
+    {{ type }} value = w_texel(at + min(4 * c + lane, channels - 1) * w_step{{ outer }} + min(tile_column + column, y_last >> 2));
     return term < terms && 4 * c + lane < channels ? value : {{ type }}(0);
 }
 
 void finish_in_tile(int row, int column, {{ type }} sum) {
     {{ coordinates("p_", "tile_row + row") }}
     int t = tile_column + column;
-    finish(tile_row + row < pixels && t <= y_last >> 2, {{ m.leading("p_", rank) }}min(t, y_last >> 2), sum);
+    finish(tile_row + row < pixels && t <= y_last >> 2, {{ m.leading("p_", outer) }}min(t, y_last >> 2), sum);
 }
 {% endmacro %}

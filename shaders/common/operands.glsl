@@ -6,32 +6,34 @@ uvec4 to_float32(vec4 v) { return floatBitsToUint(v); }
 ivec4 from_int32(uvec4 words) { return ivec4(words); }
 uvec4 to_int32(ivec4 v) { return uvec4(v); }
 
-% if "int8" in dtypes
-ivec4 from_int8(uint word) { return ivec4(uvec4(word) << uvec4(24, 16, 8, 0)) >> 24; }
-uint to_int8(ivec4 v) {
-    uvec4 bytes = (uvec4(clamp(v, -128, 127)) & 0xFFu) << uvec4(0, 8, 16, 24);
+% if "int8" in dtypes or "uint8" in dtypes
+uint in_bytes(ivec4 v) {
+    uvec4 bytes = (uvec4(v) & 0xFFu) << uvec4(0, 8, 16, 24);
     return bytes.x | bytes.y | bytes.z | bytes.w;
 }
+ivec4 from_int8(uint word) { return ivec4(uvec4(word) << uvec4(24, 16, 8, 0)) >> 24; }
+uint to_int8(ivec4 v) { return in_bytes(clamp(v, -128, 127)); }
+ivec4 from_uint8(uint word) { return ivec4(uvec4(word) >> uvec4(0, 8, 16, 24) & 0xFFu); }
+uint to_uint8(ivec4 v) { return in_bytes(clamp(v, 0, 255)); }
 % endif
 
 % for name, operand in operands.items()
 % set type, dtype = operand.type, operand.dtype
-% set words, swizzle = {"int8": ("uint", "x"), "float16": ("uvec2", "xy"), "bfloat16": ("uvec2", "xy")}.get(dtype, ("uvec4", "xyzw"))
+% set words, swizzle = ("uint", "x") if "int8" in dtype else ("uvec2", "xy") if "16" in dtype else ("uvec4", "xyzw")
 % set native = native_half and dtype == "float16"
+% set decode = "from_float16_by_hand" if operand.by_hand else "from_" ~ dtype
 
 % if operand.access == "fetch"
-% set half = dtype == "float16"
+% set half = dtype == "float16" and not operand.by_hand
 layout(binding = {{ operand.binding }}) uniform highp {{ "u" if not half }}{{ "textureBuffer" if vulkan else "samplerBuffer" }} {{ name }}_data;
 {{ type }} {{ name }}_texel(int i) {
-    return {{ "vec4" if half else "from_" ~ dtype }}(texelFetch({{ name }}_data, i){{ "." ~ swizzle if not half }});
+    return {{ "vec4" if half else decode }}(texelFetch({{ name }}_data, i){{ "." ~ swizzle if not half }});
 }
-% elif name == "peaks"
-layout(std430, binding = {{ operand.binding }}) coherent buffer peaks_buffer { uint peaks_data[]; };
 % elif operand.access
-layout(std430, binding = {{ operand.binding }}) restrict {{ "readonly" if operand.access == "read" else "" if lead else "writeonly" }}
+layout(std430, binding = {{ operand.binding }}) restrict {{ "readonly" if operand.access == "read" else "" if operand.reread else "writeonly" }}
 buffer {{ name }}_buffer { {{ "f16vec4" if native else words }} {{ name }}_data[]; };
-% if operand.access == "read" or lead
-{{ type }} {{ name }}_texel(int i) { return {{ "vec4" if native else "from_" ~ dtype }}({{ name }}_data[i]); }
+% if operand.access == "read" or operand.reread
+{{ type }} {{ name }}_texel(int i) { return {{ "vec4" if native else decode }}({{ name }}_data[i]); }
 % endif
 % if operand.access == "write"
 void {{ name }}_store(int i, {{ type }} v) {
@@ -53,7 +55,7 @@ void {{ name }}_store(int i, {{ type }} v) {
 % endif
 
 // Texel t at the given leading coordinates. Steps count texels in "texels" mode, and elements otherwise.
-{{ type }} {{ name }}_at({{ m.leading("int c", operand.rank) }}int t) {
+{{ type }} {{ name }}_at({{ m.leading("int c", operand.outer) }}int t) {
     int at = {{ name }}_base{{ m.steps(name, "c", operand.axes) }};
     % if operand.mode == "texels"
     return {{ name }}_texel(at + t);

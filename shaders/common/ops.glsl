@@ -28,12 +28,20 @@ uvec2 to_float16(vec4 v) {
 }
 vec4 from_float16(uvec2 words) { return vec4(unpackHalf2x16(words.x), unpackHalf2x16(words.y)); }
 
+% if flushes_halves
+vec4 from_float16_by_hand(uvec2 words) {
+    uvec4 halves = words.xxyy >> uvec4(0, 16, 0, 16);
+    vec4 subnormal = with_sign(vec4(halves & 0x3FFu) * (1.0 / 16777216.0), uintBitsToFloat(halves << 16));
+    return mix(from_float16(words), subnormal, equal(halves & 0x7C00u, uvec4(0)));
+}
+% endif
+
 uvec2 to_bfloat16(vec4 v) { return in_pairs(mix(shift_rounding(floatBitsToUint(v), 16), uvec4(0x7FC0u), is_nan(v))); }
 vec4 from_bfloat16(uvec2 words) { return uintBitsToFloat((words.xxyy << uvec4(16, 0, 16, 0)) & 0xFFFF0000u); }
 % endif
 
 {% macro define(name, arguments="x", types=["vec4"]) %}
-% if name in ops
+% if name in ops or "whole_" ~ name in ops
 % for T in types
 {{ T }} op_{{ name }}({{ T }} {{ arguments.split() | join(", " ~ T ~ " ") }}) { {{ caller() | replace("VEC", T) }} }
 % endfor
@@ -60,7 +68,7 @@ vec4 from_bfloat16(uvec2 words) { return uintBitsToFloat((words.xxyy << uvec4(16
 {% call define("square", "x", both) %}return x * x;{% endcall %}
 {% call define("reciprocal") %}return 1.0 / x;{% endcall %}
 {% call define("sqrt") %}return mix(sqrt(x), NAN, lessThan(x, ZERO));{% endcall %}
-{% call define("round_float16") %}return from_float16(to_float16(x));{% endcall %}
+{% call define("round_float16") %}return from_float16{{ "_by_hand" if flushes_halves }}(to_float16(x));{% endcall %}
 {% call define("round_bfloat16") %}return from_bfloat16(to_bfloat16(x));{% endcall %}
 {% call define("is_zero") %}return vec4(equal(floatBitsToUint(x) << 1, uvec4(0)));{% endcall %}
 {% call define("finite_or", "x other") %}
@@ -70,7 +78,7 @@ vec4 from_bfloat16(uvec2 words) { return uintBitsToFloat((words.xxyy << uvec4(16
 {% call define("hardsigmoid", "x alpha beta") %}return keep_nan(x, clamp(alpha * x + beta, 0.0, 1.0));{% endcall %}
 {% call define("hardswish") %}return x * clamp(x * (1.0 / 6.0) + 0.5, 0.0, 1.0);{% endcall %}
 
-% if ops | select("in", ["exp", "log", "log1p", "pow", "sigmoid", "silu", "tanh", "elu", "softplus", "mish", "erf", "gelu", "gelu_tanh"]) | list
+% if ops | select("in", ["exp", "log", "log1p", "pow", "whole_pow", "sigmoid", "silu", "tanh", "elu", "softplus", "mish", "erf", "gelu", "gelu_tanh"]) | list
 vec4 exponential(vec4 x) {
     return mix(mix(exp(x), ZERO, lessThan(x, vec4(-87.3))), INFINITY, greaterThan(x, vec4(88.72)));
 }
@@ -126,18 +134,67 @@ vec4 erf_tail(vec4 x) {
     return keep_nan(x, mix(with_sign(1.0 - erf_tail(x), x), series, lessThan(abs(x), vec4(0.25))));
 {% endcall %}
 {% call define("pow", "x y") %}
-    vec4 size = keep_nan(x, keep_nan(y, exponential(y * logarithm(abs(x)))));
-    vec4 negative = mix(mix(size, -size, equal(fract(0.5 * y), vec4(0.5))), NAN, notEqual(floor(y), y));
-    size = mix(size, negative, lessThan(x, ZERO));
-    return mix(mix(size, vec4(1.0), equal(y, ZERO)), vec4(1.0), equal(floatBitsToUint(x), uvec4(0x3F800000u)));
+    // Small whole powers are products, which are exact where the result is. The rest go through logarithms.
+    bvec4 whole = equal(floor(y), y);
+    vec4 product = vec4(1.0), square = abs(x);
+    ivec4 count = ivec4(min(abs(y), 255.0));
+    % for bit in range(8)
+    product = mix(product, product * square, bvec4(count & {{ 2 ** bit }}));
+    square *= square;
+    % endfor
+    product = mix(product, 1.0 / product, lessThan(y, ZERO));
+    vec4 size = exponential(y * logarithm(abs(x)));
+    size = mix(size, mix(size, product, whole), lessThan(abs(y), vec4(256.0)));
+    size = mix(keep_nan(x, size), vec4(1.0), equal(floatBitsToUint(abs(x)), uvec4(0x3F800000u)));
+    // A negative base keeps its sign in odd powers, and has no fractional ones unless it is infinite.
+    vec4 result = mix(size, with_sign(size, x), equal(fract(0.5 * y), vec4(0.5)));
+    result = mix(result, mix(mix(NAN, size, equal(x, -INFINITY)), result, whole), lessThan(x, ZERO));
+    result = mix(keep_nan(y, result), vec4(1.0), equal(floatBitsToUint(y) << 1, uvec4(0)));
+    return mix(result, vec4(1.0), equal(floatBitsToUint(x), uvec4(0x3F800000u)));
+{% endcall %}
+
+{# The same operations for results that will be truncated: one that should be a whole number is. #}
+% if ops | select("in", ["whole_div", "whole_sqrt", "whole_reciprocal", "whole_pow"]) | list
+vec4 snapped(vec4 near, bvec4 is_whole) { return mix(near, roundEven(near), is_whole); }
+% endif
+{% call define("whole_div", "a b") %}return snapped(a / b, equal(roundEven(a / b) * b, a));{% endcall %}
+{% call define("whole_div", "a b", ["ivec4"]) %}return op_div(a, b);{% endcall %}
+{% call define("whole_reciprocal") %}return snapped(1.0 / x, equal(roundEven(1.0 / x) * x, vec4(1.0)));{% endcall %}
+{% call define("whole_sqrt") %}
+    vec4 root = op_sqrt(x);
+    return snapped(root, equal(roundEven(root) * roundEven(root), x));
+{% endcall %}
+{% call define("whole_pow", "x y") %}
+    vec4 power = op_pow(x, y);  // only a fractional power is inexact, by up to about 2^-20
+    vec4 slack = mix(abs(power) * 2e-6, ZERO, equal(floor(y), y));
+    return snapped(power, lessThan(abs(power - roundEven(power)), slack));
 {% endcall %}
 
 % if "to_float" in ops
 vec4 op_to_float(ivec4 x) { return vec4(x); }
 % endif
-% if "to_int" in ops
-ivec4 op_to_int(vec4 x) { return ivec4(clamp(x, -2147483648.0, 2147483520.0)); }
+% if "to_int" in ops or "round_to_int" in ops
+// Toward zero, saturating; NaN gives 0.
+ivec4 op_to_int(vec4 x) {
+    ivec4 within = ivec4(clamp(mix(x, ZERO, is_nan(x)), -2147483648.0, 2147483520.0));
+    return mix(mix(within, ivec4(0x7FFFFFFF), greaterThan(x, vec4(2147483520.0))), ivec4(0), is_nan(x));
+}
+ivec4 op_round_to_int(vec4 x) { return op_to_int(keep_nan(x, roundEven(x))); }
 % endif
+
+% if "scale_saturating" in ops
+// x * scale + offset in 64 bits, saturated to 32.
+ivec4 op_scale_saturating(ivec4 x, ivec4 scale, ivec4 offset) {
+    ivec4 high, low;
+    uvec4 carry;
+    imulExtended(x, scale, high, low);
+    low = ivec4(uaddCarry(uvec4(low), uvec4(offset), carry));
+    high += ivec4(carry) + (offset >> 31);
+    return mix((high >> 31) ^ 0x7FFFFFFF, low, equal(high, low >> 31));
+}
+% endif
+
+% include "common/int64.glsl"
 
 % if "to_byte" in ops
 // 0 to 1 as the int8 that has the bits of 0 to 255.

@@ -15,10 +15,18 @@ layout(local_size_x = {{ group }}) in;
 
 // OpenGL numbers uniform blocks apart from buffers; Vulkan numbers them together.
 layout(std140, binding = {{ bindings if vulkan else 0 }}) uniform Parameters {
+% for name in divisors
+    ivec4 {{ name }};
+% endfor
+    int items;
 % for name, type in parameters
     {{ type }} {{ name }};
 % endfor
 };
+
+% for array in shared
+shared {{ array.type }} {{ array.name }}[{{ array.length }}];
+% endfor
 
 // Returns index % n and leaves index / n. `by` holds n, and the multiplier and shift that divide by it.
 int split_off(inout int index, ivec4 by) {
@@ -34,11 +42,11 @@ int split_off(inout int index, ivec4 by) {
 % include "common/operands.glsl"
 
 % for function in functions
-{{ function.type }} {{ function.name }}({{ m.leading("int c", function.rank) }}int t
+{{ function.type }} {{ function.name }}({{ m.leading("int c", function.outer) }}int t
         {%- if function.result %}, {{ function.result }} result{% endif %}) {
     % for name in function.operands
     % set operand = operands[name]
-    {{ operand.type }} {{ name }} = {{ name }}_at({{ m.leading("c", function.rank) }}t);
+    {{ operand.type }} {{ name }} = {{ name }}_at({{ m.leading("c", function.outer) }}t);
     % endfor
     % for name, type, op, arguments in function.lines
     {{ type }} {{ name }} = op_{{ op }}({{ arguments | join(", ") }});
@@ -47,15 +55,17 @@ int split_off(inout int index, ivec4 by) {
 }
 % endfor
 
+% set watched = flags_binding is not none
 % if watched
+layout(std430, binding = {{ flags_binding }}) restrict buffer flags_buffer { int flags[]; };
 uint peak = 0u;  // the bits of the largest finite magnitude that this invocation has stored
 % endif
 
 % for function in functions if function.name == "tail"
 // Apply the fused expression to a result and store it. The coordinates must be in range even if not `valid`.
-void finish(bool valid, {{ m.leading("int c", rank) }}int t{% if function.result %}, {{ function.result }} result{% endif %}) {
-    {{ function.type }} value = tail({{ m.leading("c", rank) }}t{{ ", result" if function.result }});
-    int at = y_base{{ m.steps("y", "c", range(rank)) }} + t;
+void finish(bool valid, {{ m.leading("int c", outer) }}int t{% if function.result %}, {{ function.result }} result{% endif %}) {
+    {{ function.type }} value = tail({{ m.leading("c", outer) }}t{{ ", result" if function.result }});
+    int at = y_base{{ m.steps("y", "c", range(outer)) }} + t;
     % if watched
     uvec4 size = floatBitsToUint(abs(value));
     size *= uvec4(lessThan(size, uvec4(INFINITY_BITS))) * uvec4(lessThanEqual(4 * t + LANES, ivec4(y_last)));
@@ -81,7 +91,9 @@ void main() {
     if (item < items) {
         work(item);
         % if watched
-        if (peak > peaks_data[4 * peaks_base]) atomicMax(peaks_data[4 * peaks_base], peak);
+        // Every writer stores the same 1, so no atomic is needed.
+        int level = peak > floatBitsToUint(highest_peak) ? 3 : peak >= floatBitsToUint(lowest_peak) ? 2 : 1;
+        if (peak != 0u && flags[level] == 0) flags[level] = 1;
         % endif
     }
 }

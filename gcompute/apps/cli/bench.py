@@ -15,7 +15,7 @@ from gcompute import reference
 from gcompute.apps.cli.options import positive
 from gcompute.apps.cli.workloads import WORKLOADS, Workload
 from gcompute.backends import BACKENDS, parse_device
-from gcompute.core import packing
+from gcompute.core import dtypes
 from gcompute.core.errors import DeviceError, UnsupportedError
 from gcompute.core.geometry import BORDERS, PADDINGS
 from gcompute.core.tables import table
@@ -69,7 +69,7 @@ def add_arguments(parser: ArgumentParser) -> None:
             kind.add_argument("--stride", type=_integers, default=1, help="a number, or H,W")
             kind.add_argument("--dilation", type=_integers, default=1, help="a number, or H,W")
             kind.add_argument("--groups" if name == "conv" else "--multiplier", type=positive, default=1)
-        kind.add_argument("--dtype", choices=packing.DTYPES, default="float32")
+        kind.add_argument("--dtype", choices=dtypes.DTYPES, default="float32")
         kind.add_argument("--iterations", type=positive, default=20)
         kind.add_argument("--device", action="append", help="such as vulkan:0; default: each back end's best")
         kind.add_argument("--variants", action="store_true", help="time every variant")

@@ -1,12 +1,14 @@
 """Options that several commands share."""
 
+import math
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gcompute.apps.pictures import Preprocessing, read_labels
-from gcompute.core.packing import FLOATS
-from gcompute.runtime.program import Progress
+from gcompute.apps.preprocessing import LAYOUTS, Preprocessing
+from gcompute.apps.scores import SCORES, read_labels
+from gcompute.core.dtypes import FLOATS
+from gcompute.runtime.pipelines import Progress
 
 
 def positive(text: str) -> int:
@@ -24,6 +26,13 @@ def numbers(text: str) -> tuple[float, ...]:
     return tuple(map(float, text.split(",")))
 
 
+def levels(text: str) -> tuple[float, ...]:
+    values = numbers(text)
+    if len(values) != 2 or values[0] == values[1] or not all(map(math.isfinite, values)):
+        raise ArgumentTypeError(f"must be two different numbers, as in 0,4095; got {text!r}")
+    return values
+
+
 def fraction(text: str) -> float:
     if not 0 <= float(text) <= 1:
         raise ArgumentTypeError(f"must be from 0 to 1; got {text!r}")
@@ -34,10 +43,13 @@ def add_model_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--device", help="such as gles or vulkan:0; default: GCOMPUTE_DEVICE, or the best")
     parser.add_argument("--dtype", choices=FLOATS, help="what inner values are stored in; default: the file's")
     parser.add_argument("--labels", help="a text file with one class name a line")
+    parser.add_argument("--scores", choices=SCORES, help="how to show class scores; default: by how the model ends")
     group = parser.add_argument_group("pictures", "Pixels are scaled to 0..1, then (pixel - mean) / std.")
     group.add_argument("--mean", type=numbers, help="one number or R,G,B; default: ImageNet's, or 0 for grey")
     group.add_argument("--std", type=numbers, help="one number or R,G,B; default: ImageNet's, or 1 for grey")
     group.add_argument("--bgr", action="store_true", help="blue first; --mean and --std are then in that order too")
+    group.add_argument("--layout", choices=LAYOUTS, help="of the model's input, where its shape does not say")
+    group.add_argument("--levels", type=levels, metavar="BLACK,WHITE", help="in a picture of floats or deep integers")
     group.add_argument("--size", type=size, metavar="HxW", help="for a model that takes any size")
     group.add_argument(
         "--crop",
@@ -47,7 +59,9 @@ def add_model_arguments(parser: ArgumentParser) -> None:
 
 
 def preprocessing(options: Namespace) -> Preprocessing:
-    return Preprocessing(options.mean, options.std, options.size, options.crop, options.bgr)
+    return Preprocessing(
+        options.mean, options.std, options.size, options.crop, options.bgr, options.layout, options.levels
+    )
 
 
 def labels(options: Namespace) -> list[str] | None:

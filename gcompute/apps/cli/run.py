@@ -1,5 +1,6 @@
 """Run an ONNX model on a picture or an array; with no input, time a random one."""
 
+import sys
 import zipfile
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -7,11 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from gcompute.apps.cli import options as shared
-from gcompute.apps.pictures import is_scores, read_picture, top_classes
-from gcompute.core import packing
+from gcompute.apps.pictures import read_picture
+from gcompute.apps.scores import Reading, is_scores
+from gcompute.core import dtypes
 from gcompute.core.files import file_names, replacing
 from gcompute.core.tables import printable, table
 from gcompute.core.timing import race
+from gcompute.core.views import channel_order, check_size
 from gcompute.onnx.model import Model
 
 Arrays = dict[str, np.ndarray]
@@ -36,8 +39,9 @@ def _random_inputs(model: Model, size: tuple[int, int] | None) -> Arrays:
         free = (1, height, width, 3) if spec.channels_last else (1, 3, height, width)
         guesses = free if len(spec.shape) == 4 else (1, *[width] * len(spec.shape))
         shape = [n if isinstance(n, int) else guess for n, guess in zip(spec.shape, guesses, strict=False)]
+        check_size(shape, channel_order(len(shape), spec.channels_last))
         arrays[name] = (
-            rng.integers(0, 128, shape) if packing.is_integer(spec.dtype) else rng.standard_normal(shape)
+            rng.integers(0, 128, shape) if dtypes.is_integer(spec.dtype) else rng.standard_normal(shape)
         ).astype(spec.dtype)
     return arrays
 
@@ -45,7 +49,11 @@ def _random_inputs(model: Model, size: tuple[int, int] | None) -> Arrays:
 def _read_inputs(model: Model, options: Namespace) -> Arrays:
     path, name = options.input, next(iter(model.inputs), "")
     if Path(path).suffix.lower() not in (".npy", ".npz"):
-        return {name: shared.preprocessing(options).for_model(read_picture(path), model)[0]}
+        preparing = shared.preprocessing(options)
+        array = preparing.for_model(read_picture(path, preparing.levels), model)[0]
+        if assumption := preparing.assumption(model):
+            print(assumption, file=sys.stderr)
+        return {name: array}
     try:
         loaded = np.load(path, allow_pickle=False)
         return {name: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
@@ -62,7 +70,7 @@ def _check_destination(options: Namespace, model: Model) -> None:
 
 
 def _save(outputs: Arrays, path: str) -> None:
-    arrays = {name: packing.portable(array) for name, array in outputs.items()}
+    arrays = {name: dtypes.portable(array) for name, array in outputs.items()}
     with replacing(path) as file:
         if path.lower().endswith(".npy"):
             np.save(file, next(iter(arrays.values())))
@@ -73,8 +81,10 @@ def _save(outputs: Arrays, path: str) -> None:
                     np.save(member, array)
 
 
-def _describe(outputs: Arrays, labels: list[str] | None, count: int) -> None:
-    classes = [name for name, array in outputs.items() if is_scores(array.shape)]
+def _describe(model: Model, outputs: Arrays, labels: list[str] | None, count: int, kind: str | None) -> None:
+    classes = [name for name, array in outputs.items() if is_scores(array.shape) and not dtypes.is_integer(array.dtype)]
+    if labels:  # of several rows of scores, the one that they fit
+        classes.sort(key=lambda name: len(labels) not in outputs[name].shape[:2])
     if labels and not classes:
         raise ValueError(
             f"--labels needs an output of class scores; the shapes are {[a.shape for a in outputs.values()]}"
@@ -84,11 +94,11 @@ def _describe(outputs: Arrays, labels: list[str] | None, count: int) -> None:
         print(f"{printable(name)}: {array.dtype.name} {array.shape}{extremes}")
         if name in classes[:1] and count:
             for scores in array.reshape(-1, array.shape[min(array.ndim - 1, 1)]):
-                print(
-                    *(f"  {p:6.1%}  {printable(label)}" for label, p in top_classes(scores, labels, count)),
-                    "",
-                    sep="\n",
-                )
+                reading = Reading(kind) if kind else Reading.of(model, name, scores)
+                best = reading.top_classes(scores, labels, count)
+                print(*(f"  {score:>6}  {printable(label)}" for label, score, _ in best), "", sep="\n")
+            if array.size and reading.note:
+                print(reading.note, file=sys.stderr)
 
 
 def _check(model: Model, inputs: Arrays, options: Namespace) -> int:
@@ -112,7 +122,7 @@ def main(options: Namespace) -> int:
         inputs = _read_inputs(model, options) if options.input else _random_inputs(model, options.size)
         print(model.device.info)
         outputs = model.run(inputs)
-        _describe(outputs, labels, options.top if options.input else 0)
+        _describe(model, outputs, labels, options.top if options.input else 0, options.scores)
         if options.output:
             _save(outputs, options.output)
         if not options.input:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from gcompute import reference
-from gcompute.core import geometry, packing
-from gcompute.core.views import View, channel_order
+from gcompute.core import dtypes, geometry
+from gcompute.core.views import channel_order, check_size
 from gcompute.functions.border import FillBorder
 from gcompute.functions.conv import Conv, DepthwiseConv3x3
 from gcompute.functions.reduce import Reduce
@@ -45,10 +45,10 @@ class Workload:
 
 
 def _random(shape: tuple[int, ...], options: Namespace) -> np.ndarray:
-    dtype, rng = packing.as_dtype(options.dtype), np.random.default_rng(shape)
-    View.new(shape, dtype, channel_order(len(shape)))  # refuses what is too large
+    dtype, rng = dtypes.as_dtype(options.dtype), np.random.default_rng(shape)
+    check_size(shape, channel_order(len(shape)))
     return (
-        rng.integers(-128, 128, shape, np.int8) if packing.is_integer(dtype) else rng.standard_normal(shape, np.float32)
+        rng.integers(-128, 128, shape, np.int8) if dtypes.is_integer(dtype) else rng.standard_normal(shape, np.float32)
     ).astype(dtype)
 
 
@@ -61,7 +61,7 @@ def _convolution(options: Namespace, shape: tuple[int, ...], groups: int, depthw
     window = {"stride": options.stride, "padding": options.padding, "dilation": options.dilation}
     (top, bottom), (left, right) = geometry.pad_sizes(x.shape[2:], shape[2:], **window)
     size = geometry.output_shape(x.shape[2:], shape[2:], **window)
-    View.new((len(x), *size, len(w)), x.dtype)
+    check_size((len(x), *size, len(w)))
 
     def twin(torch: Any, x: Any, w: Any) -> Callable[[], Any]:
         rows, columns = min(top, bottom), min(left, right)  # cuDNN pads both sides alike; the rest is not timed
@@ -90,7 +90,7 @@ def depthwise(options: Namespace) -> Workload:
 def border(options: Namespace) -> Workload:
     """FillBorder"""
     (rows, _), (columns, _) = geometry.explicit_pads(options.padding, 2)
-    View.new((options.N, options.H + 2 * rows, options.W + 2 * columns, options.C), packing.FLOAT32)
+    check_size((options.N, options.H + 2 * rows, options.W + 2 * columns, options.C))
 
     def twin(torch: Any, x: Any, padding: Any) -> Callable[[], Any]:
         mode = {"edge": "replicate", "wrap": "circular"}.get(options.mode, options.mode)
@@ -116,7 +116,7 @@ def reduce(options: Namespace) -> Workload:
         geometry.axis_indices(["NCHW0123".index(letter) % 4 for letter in letters], 4, "--axis"),
         _input(options),
     )
-    if not packing.is_integer(x.dtype):  # sums that neither cancel nor overflow float16, and products near 1
+    if not dtypes.is_integer(x.dtype):  # sums that neither cancel nor overflow float16, and products near 1
         terms = np.prod([x.shape[axis] for axis in axes])
         wide = x.astype(np.float32)
         x = {"prod": 1 + wide / terms**0.5 / 4, "sum": (wide + 1) / terms**0.5, "mean": wide + 1}.get(

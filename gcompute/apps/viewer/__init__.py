@@ -3,7 +3,8 @@
 from argparse import Namespace
 from pathlib import Path
 
-from gcompute.apps.pictures import Preprocessing, save_picture
+from gcompute.apps.pictures import save_picture
+from gcompute.apps.preprocessing import Preprocessing
 from gcompute.apps.viewer.session import Session
 from gcompute.backends import parse_device
 from gcompute.core.errors import require
@@ -16,7 +17,7 @@ def start(options: Namespace, preprocessing: Preprocessing, labels: list[str] | 
     if options.export:
         from gcompute.apps.viewer.export import export
 
-        session = Session(Device._named(options.device), preprocessing, labels, options.dtype)
+        session = Session(Device.named(options.device), preprocessing, labels, options.dtype)
         session.open(files)
         export(session, Path(options.export), options.layer)
         return
@@ -28,7 +29,7 @@ def start(options: Namespace, preprocessing: Preprocessing, labels: list[str] | 
     from gcompute.apps.viewer.window import Window
 
     with Window(options.window, visible=not options.screenshot) as window:
-        session = Session(window.device, preprocessing, labels, options.dtype, window.show_progress)
+        session = Session(window.device, preprocessing, labels, options.dtype, window.show_progress, options.scores)
         session.open(files)
         if options.layer:
             session.select_layer(session.find(options.layer))

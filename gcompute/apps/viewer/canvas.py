@@ -10,17 +10,22 @@ from gcompute.apps.viewer.grid import Grid
 from gcompute.apps.viewer.maps import colours
 from gcompute.apps.viewer.session import Session
 from gcompute.core import expressions as ex
-from gcompute.core.packing import INT32
+from gcompute.core.dtypes import INT32
 from gcompute.core.views import View
 from gcompute.functions.textures import TextureToTensor
 from gcompute.ir.graph import Graph
+from gcompute.ir.problems.custom import Custom
 from gcompute.kernels.launch import Launch
-from gcompute.kernels.variant import GROUP, binding_room
-from gcompute.runtime import program
+from gcompute.kernels.profile import Profile
+from gcompute.runtime.compile import compile
 from gcompute.runtime.device import Device
 
 BACKGROUND = 0.07, 0.075, 0.09
 _HEADER = 3 + 256  # texels before the cells, in the shader's `controls`
+
+
+def _binding_room(device: Device) -> int:
+    return Profile.of(device.info).binding_room
 
 
 def _resized(device: Device, texture: Any, size: tuple[int, int]) -> Any:
@@ -58,7 +63,7 @@ class Canvas:
         maps = session.maps
         self.show_input(session.outcome.seen)
         # Maps that are too large for one binding are shown through a copy: of one channel, or thinned out.
-        oversize = maps.tensor._view.storage.nbytes > binding_room(self.device.info)
+        oversize = maps.tensor.view.storage.nbytes > _binding_room(self.device)
         lone = int(channels[0]) if oversize and len(channels) == 1 else None
         if (wanted := (maps, size, self._backdrop, lone)) != self._built:
             self._build(session, size, oversize, lone)
@@ -78,7 +83,7 @@ class Canvas:
         if (state := (self._program, session.runs, controls.tobytes())) != self._drawn:
             self._controls.write(controls)
             self._program.run()
-            self.texture.write(self._pixels._block.buffer)
+            self.texture.write(self._pixels.block.buffer)
             self._drawn = state
 
     def _build(self, session: Session, size: tuple[int, int], oversize: bool, lone: int | None) -> None:
@@ -86,25 +91,24 @@ class Canvas:
         self.texture = _resized(device, self.texture, size)
         self._pixels = device.empty(size[::-1], INT32)
         self._controls = device.empty((_HEADER + maps.count, 4))
-        x, tensors, stages = maps.tensor._view, [maps.tensor, self._pixels, self._controls, self._backdrop], []
+        x, graph = maps.tensor.view, Graph()
         if oversize:
             x = x if lone is None else x.slice(0, lone, lone + 1)
-            step = math.ceil(math.sqrt(8 * x.size / binding_room(device.info)))
-            x, graph = x.slice(1, None, None, step).slice(2, None, None, step), Graph()
-            tensors.append(device.empty(x.shape, x.dtype, channels_last=True))
-            graph.write(tensors[-1]._view, x)
-            x, stages = tensors[-1]._view, program.build(graph.steps, program.Memory(device, tensors))
-        self._program = program.from_launches("canvas", [self._launch(x)], program.Memory(device, tensors), stages)
+            step = math.ceil(math.sqrt(8 * x.size / _binding_room(device)))
+            x = x.slice(1, None, None, step).slice(2, None, None, step)
+            x = graph.copy(x, View.new(x.shape, x.dtype))
+        graph.add(Custom(out=self._pixels.view, operands=(x,), launches=lambda profile: [self._launch(x, profile)]))
+        self._program = compile(device, graph, [maps.tensor, self._controls, self._backdrop], [self._pixels])
 
-    def _launch(self, x: View) -> Launch:
-        x, picture = x.reshape((*x.shape, 1)), self._backdrop._view.move(1, -1).resplit(0)
-        launch = Launch("canvas.comp", None, self.device.info, GROUP)
+    def _launch(self, x: View, profile: Profile) -> Launch:
+        x, picture = x.reshape((*x.shape, 1)), self._backdrop.view.move(1, -1).resplit(0)
+        launch = Launch("canvas.comp", None, profile, profile.group)
         launch.expression("source", ex.as_float(x), 3)
         launch.sizes("x", x)
-        launch.bind("controls", self._controls._view)
+        launch.bind("controls", self._controls.view)
         launch.bind("picture", picture)
         launch.sizes("picture", picture)
-        launch.bind("y", self._pixels._view, write=True)
+        launch.bind("y", self._pixels.view, write=True)
         return launch.grid((self._pixels.shape[0], self._pixels.shape[1] // 4))
 
     def snapshot(self) -> Image.Image:

@@ -5,9 +5,9 @@ from functools import cache
 
 import numpy as np
 
-from gcompute.apps.viewer.subjects import Layer
+from gcompute.apps.viewer.subjects import ShownLayer
 from gcompute.core import expressions as ex
-from gcompute.core.packing import FLOAT32
+from gcompute.core.dtypes import FLOAT32
 from gcompute.functions.base import Function, Setup
 from gcompute.ir.layers.reduction import reduce
 from gcompute.runtime.tensor import Tensor
@@ -41,13 +41,13 @@ class _Statistics(Function):
 class Maps:
     """`tensor` is (C, H, W): the first of a batch, the middle of a volume, or a vector as maps of one pixel."""
 
-    def __init__(self, layer: Layer) -> None:
-        view = layer.tensor._view.move(-1, 1) if layer.channels_last else layer.tensor._view
+    def __init__(self, layer: ShownLayer) -> None:
+        view = layer.tensor.view.move(-1, 1) if layer.channels_last else layer.tensor.view
         view = view.slice(0, 0, 1).resplit(0) if view.rank > 1 else view.reshape((view.size,))
         while view.rank > 3:
             view = view.slice(1, view.shape[1] // 2, view.shape[1] // 2 + 1).resplit(1)
         view = view.reshape({1: (view.size, 1, 1), 2: (1, *view.shape), 3: view.shape}[view.rank])
-        self.layer, self.tensor = layer, Tensor(layer.tensor.device, view, block=layer.tensor._block)
+        self.layer, self.tensor = layer, Tensor(layer.tensor.device, view, block=layer.tensor.block)
         self.count, self.height, self.width = view.shape
         self._statistics = _Statistics()
         self._figures = self._statistics.configure(self.tensor)

@@ -15,8 +15,8 @@ from gcompute.apps.viewer.maps import DIVERGING, SEQUENTIAL
 from gcompute.apps.viewer.session import Session
 from gcompute.apps.viewer.stage import Stage
 from gcompute.apps.viewer.subjects import BuiltIn
+from gcompute.core.dtypes import FLOATS
 from gcompute.core.geometry import BORDERS
-from gcompute.core.packing import FLOATS
 from gcompute.core.tables import printable
 from gcompute.ir.layers.reduction import OPS
 
@@ -157,7 +157,7 @@ class Panels:
             key.enter: toggle(session, "enlarged"),
             key.escape: back,
             key.slash: toggle(self, "_seek_search"),
-            key._0: self.stage.reset_zoom,
+            key._0: self.stage.reset_zoom,  # noqa: SLF001 (a name cannot start with a digit)
             key.o: toggle(session, "overlay"),
             key.s: toggle(session, "sorted"),
             key.n: toggle(session, "per_channel"),
@@ -293,10 +293,10 @@ class Panels:
                     self.actions.append(partial(session.adjust, **{name: new}))
         elif session.outcome.predictions:
             imgui.separator_text("Predictions")
-            for label, probability in session.outcome.predictions:
+            for label, score, probability in session.outcome.predictions:
                 start, inset = imgui.get_cursor_screen_pos(), imgui.get_style().frame_padding
                 imgui.progress_bar(probability, (-1, 0), "")
-                text = f"{probability:.0%}   {printable(label.split(',')[0])}"
+                text = f"{score}   {printable(label.split(',')[0])}"
                 imgui.get_window_draw_list().add_text(start + inset, imgui.get_color_u32(imgui.Col_.text), text)
 
     def _display(self, session: Session) -> None:

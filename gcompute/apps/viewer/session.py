@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from gcompute.apps.pictures import Preprocessing, read_labels
+from gcompute.apps.preprocessing import Preprocessing
+from gcompute.apps.scores import read_labels
 from gcompute.apps.showcase import Settings
 from gcompute.apps.viewer.maps import DIVERGING, SEQUENTIAL, Maps
 from gcompute.apps.viewer.sources import Generated, Source, open_source
 from gcompute.apps.viewer.subjects import BuiltIn, Onnx, Outcome
+from gcompute.core.dtypes import portable
 from gcompute.core.errors import USER_ERRORS, explain
 from gcompute.core.files import file_names, replacing
-from gcompute.core.packing import portable
 from gcompute.runtime.device import Device
-from gcompute.runtime.program import Progress
+from gcompute.runtime.pipelines import Progress
 
 
 class Session:
@@ -34,9 +35,10 @@ class Session:
         labels: list[str] | None = None,
         dtype: str | None = None,
         progress: Progress | None = None,
+        scores: str | None = None,
     ) -> None:
         self.device, self.preprocessing, self.labels, self.dtype = device, preprocessing, labels, dtype
-        self._progress = progress
+        self._progress, self._scores = progress, scores
         self.subject: BuiltIn | Onnx = BuiltIn(device, Settings(dtype=dtype or "float32"))
         self.source: Source = Generated()
         self.frame, self.playing, self.runs = 0, True, 0
@@ -59,7 +61,7 @@ class Session:
         if len(models) > 1:
             raise ValueError(f"give one model at a time; got {', '.join(map(str, models))}")
         labels = read_labels(texts[0]) if texts else self.labels
-        source = open_source(pictures) if pictures else self.source
+        source = open_source(pictures, self.preprocessing.levels) if pictures else self.source
         subject = (
             Onnx(models[0], self.device, self.dtype, self.preprocessing, self._progress) if models else self.subject
         )
@@ -80,7 +82,7 @@ class Session:
             self._run(self.subject, self.source, self.frame, self.labels, self.layer)
 
     def _run(self, subject: BuiltIn | Onnx, source: Source, frame: int, labels: list[str] | None, layer: int) -> None:
-        self.outcome = subject.run(source.frame(frame), labels)
+        self.outcome = subject.run(source.frame(frame), labels, self._scores)
         self.subject, self.source, self.frame, self.labels = subject, source, frame, labels
         self.runs += 1
         if hasattr(self, "maps") and self.maps.layer is self.outcome.layers[layer]:

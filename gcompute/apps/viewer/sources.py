@@ -34,11 +34,11 @@ class Generated(Source):
 
 
 class Pictures(Source):
-    def __init__(self, paths: list[Path]) -> None:
-        self.paths, self.steps = paths, len(paths) > 1
+    def __init__(self, paths: list[Path], levels: tuple[float, float] | None) -> None:
+        self.paths, self.levels, self.steps = paths, levels, len(paths) > 1
 
     def frame(self, number: int) -> Image.Image:
-        return read_picture(self.paths[number % len(self.paths)])
+        return read_picture(self.paths[number % len(self.paths)], self.levels)
 
     def caption(self, number: int) -> str:
         number %= len(self.paths)
@@ -86,7 +86,7 @@ class Video(Source):
         return super().caption(self._wrapped(number))
 
 
-def open_source(paths: list[Path]) -> Source:
+def open_source(paths: list[Path], levels: tuple[float, float] | None = None) -> Source:
     """A video, a folder of pictures, or some pictures."""
     if len(paths) == 1 and paths[0].suffix.lower() in _VIDEO:
         return Video(paths[0])
@@ -95,5 +95,5 @@ def open_source(paths: list[Path]) -> Source:
         found = sorted(p for p in paths[0].iterdir() if p.suffix.lower() in readable and not p.name.startswith("."))
         if not found:
             raise ValueError(f"{paths[0]} holds no pictures")
-        return Pictures(found)
-    return Pictures(paths)
+        return Pictures(found, levels)
+    return Pictures(paths, levels)

@@ -6,19 +6,20 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from gcompute.apps.pictures import Preprocessing, is_scores, top_classes
+from gcompute.apps.preprocessing import Preprocessing
+from gcompute.apps.scores import Prediction, Reading, is_scores
 from gcompute.apps.showcase import Settings, Showcase
 from gcompute.onnx.model import Model
 from gcompute.onnx.plan import Plan
 from gcompute.runtime.device import Device
-from gcompute.runtime.program import Progress
+from gcompute.runtime.pipelines import Progress
 from gcompute.runtime.tensor import Tensor
 
 _LARGEST = 640  # pixels a side, where neither the model nor the user sets a size: every layer stays in memory
 
 
 @dataclass(frozen=True)
-class Layer:
+class ShownLayer:
     name: str
     operators: str
     variant: str
@@ -32,8 +33,8 @@ class Outcome:
     """What a network made of one picture."""
 
     seen: Image.Image
-    layers: list[Layer]
-    predictions: list[tuple[str, float]]
+    layers: list[ShownLayer]
+    predictions: list[Prediction]
 
 
 def _bounded(picture: Image.Image) -> Image.Image:
@@ -49,7 +50,7 @@ class BuiltIn:
         self.device, self.settings = device, settings
         self._size: tuple[int, int] | None = None
 
-    def run(self, picture: Image.Image, labels: list[str] | None) -> Outcome:
+    def run(self, picture: Image.Image, labels: list[str] | None, scores: str | None) -> Outcome:
         picture = _bounded(picture)
         if picture.size == self._size:
             self._network.run(picture)
@@ -59,7 +60,7 @@ class BuiltIn:
             with self.device.profile() as report:
                 network.run(picture)
             self._layers = [
-                Layer(step.name, type(step.function).__name__, step.function.variant, entry.ms, step.output)
+                ShownLayer(step.name, type(step.function).__name__, step.function.variant, entry.ms, step.output)
                 for step, entry in zip(network.steps, report, strict=True)
             ]
             self._network: Showcase = network
@@ -76,7 +77,7 @@ class Onnx:
         self._names: list[str] = []
         self._plan: object = None
 
-    def run(self, picture: Image.Image, labels: list[str] | None) -> Outcome:
+    def run(self, picture: Image.Image, labels: list[str] | None, scores: str | None) -> Outcome:
         model, spec = self.model, next(iter(self.model.inputs.values()), None)
         free = spec and not all(isinstance(n, int) for n in (spec.shape or "?")[-3:]) and not self.preprocessing.size
         array, seen = self.preprocessing.for_model(_bounded(picture) if free else picture, model)
@@ -88,21 +89,22 @@ class Onnx:
                 plan = model.compute(array, self._names)
             self._layers = self._describe(plan, [entry.ms for entry in report], bool(spec and spec.channels_last))
             self._plan = plan
-        scores = [name for name in model.outputs if name in plan.tensors and is_scores(plan.tensors[name].shape)]
-        if not scores:
+        rows = [name for name in model.outputs if name in plan.tensors and is_scores(plan.tensors[name].shape)]
+        if not rows:
             return Outcome(seen, self._layers, [])
-        values = np.atleast_2d(plan.read(scores[0]))[0]
+        values = np.atleast_2d(plan.read(rows[0]))[0]
         fitting = labels if labels and len(labels) == values.size else None  # they may be another model's
-        return Outcome(seen, self._layers, top_classes(values, fitting))
+        reading = Reading(scores) if scores else Reading.of(model, rows[0], values)
+        return Outcome(seen, self._layers, reading.top_classes(values, fitting))
 
     @staticmethod
-    def _describe(plan: Plan, times: list[float], from_channels_last: bool) -> list[Layer]:
-        layers: dict[str, Layer] = {}
+    def _describe(plan: Plan, times: list[float], from_channels_last: bool) -> list[ShownLayer]:
+        layers: dict[str, ShownLayer] = {}
         for (name, operators, _, variant), ms in zip(map(astuple, plan.layers), times, strict=False):
             if (tensor := plan.tensors.get(name)) and 0 not in tensor.shape:
-                last = from_channels_last and tensor._view.order[-1:] == (3,)
+                last = from_channels_last and tensor.view.order[-1:] == (3,)
                 earlier = layers.pop(name).ms if name in layers else 0  # the parts of a concatenation
-                layers[name] = Layer(name, operators, variant, earlier + ms, tensor, last)
+                layers[name] = ShownLayer(name, operators, variant, earlier + ms, tensor, last)
         if not layers:
             raise ValueError("the model computes nothing that could be shown")
         return list(layers.values())

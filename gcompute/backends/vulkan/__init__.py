@@ -1,6 +1,7 @@
 """The Vulkan back end, on the `vulkan` package."""
 
-from gcompute.backends.base import Backend, DeviceInfo
+from gcompute.backends.base import Backend
+from gcompute.backends.info import DeviceInfo
 from gcompute.backends.vulkan.adapters import adapters
 from gcompute.backends.vulkan.backend import VulkanBackend
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import vulkan as vk
 
-from gcompute.backends.base import DeviceInfo, Kind, Limits
+from gcompute.backends.info import DeviceInfo, Kind, Limits
 from gcompute.backends.vulkan import glslang
 from gcompute.backends.vulkan.structs import Structs
 from gcompute.core.errors import DeviceError
@@ -60,7 +60,7 @@ def _instance() -> Any:
 
 @cache
 def adapters() -> list[Adapter]:
-    glslang.executable()
+    glslang.library_path()
     found: list[Adapter] = []
     try:
         for handle in vk.vkEnumeratePhysicalDevices(_instance()):
@@ -81,7 +81,7 @@ def _has(handle: Any, features: dict[str, list[str]]) -> bool:
 
 
 def _matrix_shapes(handle: Any) -> tuple[tuple[int, int, int], ...]:
-    if not (_has(handle, _MATRIX_FEATURES) and glslang.knows("GL_KHR_cooperative_matrix")):
+    if not _has(handle, _MATRIX_FEATURES):
         return ()
     name = "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
     query = vk.ffi.cast(f"PFN_{name}", vk.lib.vkGetInstanceProcAddr(_instance(), name.encode()))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import vulkan as vk
 
-from gcompute.backends.base import Block
+from gcompute.backends.commands import Block
 from gcompute.backends.vulkan.structs import Structs
 
 CHUNK_BYTES = 30 << 20  # not a power of two, for which lavapipe would compile its shaders again
@@ -52,6 +52,10 @@ class Chunk:
         self.nbytes = nbytes
         self.gaps = [(0, nbytes)]
 
+    @property
+    def is_empty(self) -> bool:
+        return self.gaps == [(0, self.nbytes)]
+
     def take(self, nbytes: int) -> int | None:
         for i, (start, end) in enumerate(self.gaps):
             if end - start >= nbytes:
@@ -69,10 +73,12 @@ class Chunk:
 
 
 class Heap:
-    def __init__(self, device: Any, physical: Any, wishes: Sequence[int]) -> None:
+    """It keeps one empty chunk, of at most `kept_bytes`, for the next allocation."""
+
+    def __init__(self, device: Any, physical: Any, wishes: Sequence[int], kept_bytes: int = CHUNK_BYTES) -> None:
         properties = vk.vkGetPhysicalDeviceMemoryProperties(physical)
         self._types = [properties.memoryTypes[i].propertyFlags for i in range(properties.memoryTypeCount)]
-        self._device, self._wishes = device, wishes
+        self._device, self._wishes, self._kept_bytes = device, wishes, kept_bytes
         self._chunks: list[Chunk] = []
 
     def allocate(self, nbytes: int) -> tuple[Block, Callable[[], None]]:
@@ -87,12 +93,19 @@ class Heap:
 
         def free() -> None:
             chunk.give_back(start, start + nbytes)
-            spare = len(self._chunks) > 1 or chunk.nbytes > CHUNK_BYTES
-            if spare and chunk.gaps == [(0, chunk.nbytes)]:
-                self._chunks.remove(chunk)
-                chunk.destroy()
+            if chunk.is_empty:
+                self._trim()
 
         return Block(chunk, start, nbytes), free
+
+    def _trim(self) -> None:
+        empty = [chunk for chunk in self._chunks if chunk.is_empty]
+        small = [chunk for chunk in empty if chunk.nbytes <= self._kept_bytes]
+        kept = max(small, key=lambda chunk: chunk.nbytes, default=None)
+        for chunk in empty:
+            if chunk is not kept:
+                self._chunks.remove(chunk)
+                chunk.destroy()
 
     def destroy(self) -> None:
         while self._chunks:

@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import product
 
-import numpy as np
-
 from gcompute.core import expressions as ex
-from gcompute.core.geometry import Shape, Slide, slid_shape
+from gcompute.core.expressions import result_of
+from gcompute.core.geometry import Shape, Slide, common_shape, slid_shape
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
-from gcompute.ir.layers.borders import unpadded
-from gcompute.ir.problems import Conv, Map, Problem, Window, result_of, working_dtype
+from gcompute.ir.problems.convolution import Convolution
+from gcompute.ir.problems.elementwise import Map
+from gcompute.ir.problems.ruled import Sliding
+from gcompute.ir.problems.window import Window
 from gcompute.ir.rules import Mixed, Repeat
 
 
@@ -24,7 +24,7 @@ def _check(x: View, w: View, groups: int, channels: int) -> None:
         )
 
 
-def _plan(graph: Graph, x: View, w: View, size: Shape) -> tuple[Problem, View]:
+def _plan(graph: Graph, x: View, w: View, size: Shape) -> tuple[Sliding, View]:
     """For weights (G, K/G, C/G, *window): a problem whose axes are (group, batch, *spatial, channel), with no
     windows yet, and its output as (N, *spatial, G, K/G)."""
     groups, filters, channels, *window = w.shape
@@ -34,30 +34,33 @@ def _plan(graph: Graph, x: View, w: View, size: Shape) -> tuple[Problem, View]:
         w = graph.reshape(w.move(0, -1).move(0, -1), (*window, groups * filters))
         w = (w if w.is_constant else graph.packed(w)).broadcast((1, batch, *w.shape))
         x = graph.packed(x.move(1, -1))
-        out = View.new((1, batch, *size, groups * filters), working_dtype(x))
-        sources = x.reshape((1, *x.shape)), w
-        window_problem = Window(out=out, tail=result, sources=sources, rules=(*rules, Repeat(filters)))
+        out = View.new((1, batch, *size, groups * filters), ex.computed_in(x))
+        window_problem = Window(out=out, tail=result, x=x.reshape((1, *x.shape)), w=w, rules=(*rules, Repeat(filters)))
         return window_problem, out.reshape((batch, *size, groups, filters))
     w = w.move(2, -1).move(1, -1)
     w = (w if w.is_constant else graph.packed(w)).resplit(0, groups, 1).broadcast((groups, batch, *w.shape[1:]))
     x = graph.packed(x.move(1, -1).resplit(-1, groups, channels)).move(-2, 0)
-    out = View.new((batch, *size, groups, filters), working_dtype(x))
-    return Conv(out=out.move(-2, 0), tail=result, sources=(x, w), rules=(*rules, Mixed())), out
+    out = View.new((batch, *size, groups, filters), ex.computed_in(x))
+    return Convolution(out=out.move(-2, 0), tail=result, x=x, w=w, rules=(*rules, Mixed())), out
 
 
 def _channels_first(graph: Graph, grouped: View) -> View:
     shape = (*grouped.shape[:-2], grouped.shape[-2] * grouped.shape[-1])
-    return (grouped.try_reshape(shape) or graph.take(grouped, shape)).move(-1, 1)
+    return (grouped.try_reshape(shape) or graph.reshape_slowly(grouped, shape)).move(-1, 1)
 
 
-def conv(graph: Graph, x: View, w: View, slides: Sequence[Slide], groups: int) -> View:
+def conv(graph: Graph, x: View, w: View, slides: Sequence[Slide], groups: int, bias: View | None = None) -> View:
     """Weights are (K, C/groups, *window)."""
     _check(x, w, groups, groups * w.shape[1])
     size = slid_shape(x.shape[2:], slides)
-    x, pads = unpadded(graph, x)
-    slides = [slide._replace(before=slide.before + before) for slide, (before, _) in zip(slides, pads, strict=True)]
     problem, out = _plan(graph, x, w.resplit(0, groups, w.shape[0] // groups), size)
-    graph.add(replace(problem, rules=(None, None, *slides, problem.rules[-1])))
+    tail = problem.tail
+    if bias:
+        if bias.shape != w.shape[:1]:
+            raise ValueError(f"the bias must have one value for each channel, shape {w.shape[:1]}; got {bias.shape}")
+        each = bias.reshape((problem.out.shape[0], *[1] * (x.rank - 1), problem.out.shape[-1]))
+        tail = ex.op("add", tail, each.broadcast(problem.out.shape))
+    graph.add(problem.but(tail=tail, rules=(None, None, *slides, problem.rules[-1])))
     return _channels_first(graph, out)
 
 
@@ -71,8 +74,9 @@ def conv_transpose(graph: Graph, x: View, w: View, slides: Sequence[Slide], grou
     if min(size) < 1:
         raise ValueError(f"the padding leaves a result of size {size}; use less")
     whole, out = _plan(graph, x, w.resplit(0, groups, w.shape[0] // groups).move(2, 1), size)
+    assert whole.w
     for phases in product(*(range(min(slide.stride, n)) for slide, n in zip(slides, size, strict=True))):
-        target, weights, rules = whole.out, ex.views(whole.sources[1])[0], list(whole.rules)
+        target, weights, rules = whole.out, whole.w, list(whole.rules)
         for axis, (slide, phase) in enumerate(zip(slides, phases, strict=True), 2):
             target = target.slice(axis, phase, None, slide.stride)
             start, gap = phase + slide.before, slide.stride // math.gcd(slide.stride, slide.dilation)
@@ -81,7 +85,7 @@ def conv_transpose(graph: Graph, x: View, w: View, slides: Sequence[Slide], grou
             before = (max(taps, default=0) * slide.dilation - start) // slide.stride
             rules[axis] = Slide(len(taps), 1, gap * slide.dilation // slide.stride, before)
         if weights.size:
-            graph.add(replace(whole, out=target, sources=(whole.x, weights), rules=tuple(rules)))
+            graph.add(whole.but(out=target, w=weights, rules=tuple(rules)))
         else:
             graph.add(Map(out=target, tail=whole.blank))
     return _channels_first(graph, out)
@@ -94,12 +98,12 @@ def matmul(graph: Graph, a: View, b: View) -> View:
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()
     a, b = a if rows else a.reshape((1, *a.shape)), b if columns else b.reshape((*b.shape, 1))
     try:
-        stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        stack = common_shape(a.shape[:-2], b.shape[:-2])
     except ValueError:
         raise ValueError(f"the leading axes of {a.shape} and {b.shape} do not broadcast together") from None
     leading = (*stack, a.shape[-2])
     x = graph.packed(a).broadcast((*leading, a.shape[-1]))
     w = (b if b.is_constant else graph.packed(b)).resplit(-2, 1, b.shape[-2]).broadcast((*leading, *b.shape[-2:]))
-    out = View.new((*leading, b.shape[-1]), working_dtype(a))
-    graph.add(Conv(out=out, tail=result_of(a), sources=(x, w), rules=(*[None] * len(leading), Mixed())))
+    out = View.new((*leading, b.shape[-1]), ex.computed_in(a))
+    graph.add(Convolution(out=out, tail=result_of(a), x=x, w=w, rules=(*[None] * len(leading), Mixed())))
     return out.reshape((*stack, *rows, *columns))

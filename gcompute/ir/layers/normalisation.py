@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gcompute.core.dtypes import FLOAT32
 from gcompute.core.expressions import Expr, op
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
@@ -40,12 +41,21 @@ def group_norm(graph: Graph, x: View, groups: int, epsilon: float) -> View:
     return graph.reshape(standardise(graph, grouped, range(2, grouped.rank), epsilon)[0], x.shape)
 
 
+def _constant_factor(scale: View, variance: View, epsilon: float) -> View:
+    load_variance = variance.loader()
+
+    def divided(values: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return (values / np.sqrt(load_variance().astype(float) + epsilon)).astype(FLOAT32)
+
+    return scale.transformed(("normalised", variance, epsilon), scale.shape, FLOAT32, divided)
+
+
 def batch_norm(graph: Graph, x: View, scale: View, bias: View, mean: View, variance: View, epsilon: float) -> View:
     named = {"scale": scale, "bias": bias, "mean": mean, "variance": variance}
     scale, bias, mean, variance = (per_channel(name, values, x) for name, values in named.items())
     if scale.is_constant and variance.is_constant:
-        with np.errstate(all="ignore"):
-            factor = View.constant((scale.array() / np.sqrt(variance.array().astype(float) + epsilon)).astype("f4"))
+        factor = _constant_factor(scale, variance, epsilon)
     else:
         factor = graph.map(op("div", scale, op("sqrt", op("add", variance, epsilon))))
     return graph.map(affine(op("sub", x, mean), factor, bias))

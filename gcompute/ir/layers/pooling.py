@@ -1,17 +1,18 @@
 """Pooling. Tensors are (N, C, *spatial) here."""
 
+import math
 from collections.abc import Sequence
 from functools import reduce as fold
 
 import numpy as np
 
 from gcompute.core import expressions as ex
-from gcompute.core.expressions import Expr, op
+from gcompute.core.expressions import Expr, op, result_of
 from gcompute.core.geometry import Slide, slid_shape
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
 from gcompute.ir.layers.reduction import reduce
-from gcompute.ir.problems import Window, result_of, working_dtype
+from gcompute.ir.problems.window import Window
 
 KINDS = ("max", "average", "lp")
 
@@ -39,24 +40,25 @@ def pool(
     if kind == "lp":
         terms = op("square", terms) if p == 2 else op("pow", op("abs", terms), p)
 
-    if all(
+    is_global = all(
         slide.window == slide.reach == n and not slide.before and m == 1
         for slide, n, m in zip(slides, inputs, size, strict=True)
-    ):
+    )
+    if is_global:
         total = reduce(graph, terms, "max" if kind == "max" else "sum", range(2, x.rank))
     else:
         source = graph.packed(graph.map(terms).move(1, -1))
-        out = View.new((x.shape[0], *size, x.shape[1]), working_dtype(source))
+        out = View.new((x.shape[0], *size, x.shape[1]), ex.computed_in(source))
         combine = "max" if kind == "max" else "add"
-        graph.add(
-            Window(out=out, tail=result_of(source), sources=(source,), rules=(None, *slides, None), combine=combine)
-        )
+        graph.add(Window(out=out, tail=result_of(source), x=source, rules=(None, *slides, None), combine=combine))
         total = out.move(-1, 1)
 
     if kind == "lp":
         return graph.map(op("sqrt", total) if p == 2 else op("pow", total, 1 / p))
     if kind == "max" or not total.size:
         return total
+    if is_global:
+        return graph.map(op("div", total, float(math.prod(inputs))))
     counts = [_counts(slide, n, m, count_padding) for slide, n, m in zip(slides, inputs, size, strict=True)]
     divisor = fold(np.multiply.outer, counts).astype(np.float32)
     return graph.map(op("div", total, View.constant(divisor) if np.ptp(divisor) else float(divisor.flat[0])))

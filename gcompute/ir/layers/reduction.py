@@ -2,45 +2,61 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 
 from gcompute.core import expressions as ex
-from gcompute.core.expressions import Expr, op
+from gcompute.core.expressions import Expr, op, result_of
+from gcompute.core.geometry import Shape, inverse
 from gcompute.core.views import View
-from gcompute.ir.graph import Graph, broadcast, inverse
-from gcompute.ir.problems import Reduce, result_of, working_dtype
-from gcompute.ir.rules import Mixed
+from gcompute.ir.graph import Graph, broadcast
+from gcompute.ir.problems.reduction import Reduction
 
 OPS = ("sum", "mean", "max", "min", "prod", "argmax", "argmin")
 _COMBINE = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 
 
+def _pass(graph: Graph, source: Expr, shape: Shape, combine: str, across: bool = False) -> View:
+    """One reduction of the source, seen as (*leading, R, C)."""
+    source = ex.map_views(source, lambda view: view.reshape(shape))
+    out = View.new((*shape[:-2], 1 if across else shape[-1]), ex.computed_in(source))
+    graph.add(Reduction(out=out, tail=result_of(source), source=source, combine=combine, across=across))
+    return out
+
+
+def _longest_run(source: Expr, kept: int) -> Shape:
+    """The source's shape with as many axes before its last merged as memory allows, sparing the first `kept`."""
+    views = ex.views(source)
+    sizes = views[0].shape
+    for first in range(kept, len(sizes) - 2):
+        merged = (*sizes[:first], math.prod(sizes[first:-1]), sizes[-1])
+        if all(view.try_reshape(merged) for view in views):
+            return merged
+    return sizes
+
+
 def _fold(graph: Graph, source: Expr, axes: Sequence[int], combine: str) -> View:
     """One pass for each run of axes that is regular in memory, and then one across the innermost axis."""
     source, like = broadcast(source)
-    shape = [1 if a in axes else n for a, n in enumerate(like.shape)]
-    reduced = [a for a in like.order if a in axes and like.shape[a] != 1]
+    reduced = {a for a in axes if like.shape[a] != 1}
     if not reduced:
         return graph.map(source)
-    *leading, lane = like.order
-    order = [*(a for a in leading if a not in reduced), *(a for a in leading if a in reduced), lane]
-    source = ex.map_views(source, partial(View.permute, axes=order))
-    kept, sizes = len(order) - 1 - len(set(reduced) - {lane}), like.permute(order).shape
+    *leading, innermost = like.order
+    kept = [a for a in leading if a not in reduced]
+    order = [*kept, *(a for a in leading if a in reduced), innermost]
+    source = ex.map_views(source, lambda view: view.permute(order))
 
-    def run(source: Expr, shape: Sequence[int], across: bool) -> View:
-        source = ex.map_views(source, partial(View.reshape, shape=shape))
-        out = View.new((*shape[:-2], 1 if across else shape[-1]), working_dtype(source))
-        rules = (*[None] * (out.rank - 1), Mixed() if across else None)
-        graph.add(Reduce(out=out, tail=result_of(source), sources=(source,), rules=rules, combine=combine))
-        return out
+    while ex.views(source)[0].rank - 1 > len(kept):
+        source = _pass(graph, source, _longest_run(source, len(kept)), combine)
+    if innermost in reduced:
+        *rows, channels = ex.views(source)[0].shape
+        source = _pass(graph, source, (*rows, 1, channels), combine, across=True)
+    shape = [1 if a in axes else like.shape[a] for a in order]
+    return graph.map(source).reshape(shape).permute(inverse(order))
 
-    while len(sizes) - 1 > kept:
-        merged = ((*sizes[:a], math.prod(sizes[a:-1]), sizes[-1]) for a in range(kept, len(sizes) - 1))
-        source = run(source, next(s for s in merged if all(v.try_reshape(s) for v in ex.views(source))), False)
-        sizes = source.shape
-    if lane in reduced:
-        source = run(source, (*sizes[:-1], 1, sizes[-1]), True)
-    return graph.map(source).reshape([shape[a] for a in order]).permute(inverse(order))
+
+def forbid(graph: Graph, wrong: Expr, message: str) -> None:
+    """Make it a fault of the run if any element of an integer expression is above 0."""
+    worst = reduce(graph, wrong, "max", range(broadcast(wrong)[1].rank))
+    graph.faults[graph.map(op("to_float", op("max", worst.reshape(()), 0))).storage] = message
 
 
 def reduce(graph: Graph, x: Expr, name: str, axes: Sequence[int], last: bool = False) -> View:

@@ -1,22 +1,24 @@
 """Reductions, softmax and normalisation."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
+from gcompute.core.checks import integer
+from gcompute.core.dtypes import FLOATS
 from gcompute.core.expressions import Expr, op
-from gcompute.core.geometry import axis_indices, integer
-from gcompute.core.packing import FLOATS
+from gcompute.core.geometry import axis_indices
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
-from gcompute.ir.layers import normalisation, reduction
+from gcompute.ir.layers import normalisation, reduction, wide
 from gcompute.ir.layers.normalisation import affine, per_channel
+from gcompute.ir.layers.wide import Wide
 from gcompute.onnx.registry import EVERYTHING, NUMBERS, Node, operator
 
-Reduction = Callable[[Graph, View, Sequence[int]], Expr]
+Reducer = Callable[[Graph, View, Sequence[int]], Expr]
 
 
-def _of(name: str, before: str = "") -> Reduction:
+def _of(name: str, before: str = "") -> Reducer:
     return lambda graph, x, axes: reduction.reduce(graph, op(before, x) if before else x, name, axes)
 
 
@@ -25,13 +27,13 @@ def _kept(node: Node, result: Expr, axes: Sequence[int]) -> View:
     return view if node.get("keepdims", 1) else view.reshape([n for a, n in enumerate(view.shape) if a not in axes])
 
 
-def _reduce(function: Reduction, node: Node) -> Expr:
+def _reduce(function: Reducer, node: Node) -> Expr:
     x, given = node.view(), node.get("axes", [], 1)
     axes = axis_indices(given if given != [] or node.get("noop_with_empty_axes") else None, x.rank, "axes")
     return _kept(node, function(node.graph, x, axes), axes)
 
 
-_REDUCTIONS: dict[str, tuple[Reduction, tuple[str, ...]]] = {
+_REDUCTIONS: dict[str, tuple[Reducer, tuple[str, ...]]] = {
     "Sum": (_of("sum"), NUMBERS),
     "Mean": (_of("mean"), FLOATS),
     "Max": (_of("max"), NUMBERS),
@@ -48,18 +50,10 @@ for _name, (_function, _types) in _REDUCTIONS.items():
     )
 
 
-@operator("Log")
-def _log(node: Node) -> Expr:
-    total = node.source
-    if total and total.op_type == "ReduceSum" and total.source and total.source.op_type == "Exp":
-        # Taken step by step, this overflows easily and loses small terms.
-        return _reduce(reduction.log_sum_exp, replace(total, inputs=[total.source.view(), *total.inputs[1:]]))
-    return op("log", node.view())
-
-
 def _locate(name: str, node: Node) -> Expr:
-    axes = [node.axis(0)]
-    return _kept(node, reduction.reduce(node.graph, node.view(), name, axes, bool(node.get("select_last_index"))), axes)
+    x, axes = node.value(), [node.axis(0)]
+    terms = wide.ranked(node.graph, x, name.removeprefix("arg"), axes) if isinstance(x, Wide) else node.view()
+    return _kept(node, reduction.reduce(node.graph, terms, name, axes, bool(node.get("select_last_index"))), axes)
 
 
 def _softmax(log: bool, node: Node) -> Expr:
@@ -74,10 +68,15 @@ operator("LogSoftmax", "axis")(partial(_softmax, True))
 
 
 # `momentum` only concerns training.
-@operator("BatchNormalization", "epsilon momentum", training_mode=(0,), spatial=(1,))
+@operator("BatchNormalization", "epsilon momentum spatial", training_mode=(0,))
 def _batch_norm(node: Node) -> Expr:
-    x, scale, bias, mean, variance = map(node.view, range(5))
-    return normalisation.batch_norm(node.graph, x, scale, bias, mean, variance, node.get("epsilon", 1e-5))
+    graph, x, epsilon = node.graph, node.view(), node.get("epsilon", 1e-5)
+    scale, bias, mean, variance = (graph.reshape(view, (view.size,)) for view in map(node.view, range(1, 5)))
+    if node.get("spatial", 1):
+        return normalisation.batch_norm(graph, x, scale, bias, mean, variance, epsilon)
+    # Opset 7 can have statistics for each element of a sample.
+    rows = graph.reshape(x, (x.shape[0], math.prod(x.shape[1:])))
+    return graph.reshape(normalisation.batch_norm(graph, rows, scale, bias, mean, variance, epsilon), x.shape)
 
 
 def _scaled(node: Node, x: View) -> Expr:

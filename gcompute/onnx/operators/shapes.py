@@ -8,30 +8,38 @@ import numpy as np
 from onnx import numpy_helper
 
 from gcompute.core import geometry
+from gcompute.core.checks import integer, integers
+from gcompute.core.dtypes import FLOAT32, INT32
 from gcompute.core.errors import UnsupportedError
 from gcompute.core.expressions import Expr
-from gcompute.core.geometry import axis_indices, ceil_div, integer
-from gcompute.core.views import View
+from gcompute.core.geometry import Shape, axis_indices, ceil_div, common_shape
+from gcompute.core.views import View, check_size
 from gcompute.ir.layers.borders import pad
+from gcompute.ir.layers.wide import Wide
 from gcompute.ir.rules import Table
 from gcompute.onnx.registry import EVERYTHING, Node, on_device, operator
 
-moving = partial(operator, types=EVERYTHING)
+moving = partial(operator, types=EVERYTHING, moves=True)
 moving("Identity")(Node.view)
 
 
 # `ratio` and `seed` only concern training.
-@moving("Dropout", "ratio seed", static=(1, 2), outputs=2, note="Inference only")
+@operator("Dropout", "ratio seed", static=(1, 2), outputs=2, note="Inference only")
 def _dropout(node: Node) -> list[Expr]:
     if node.get("training_mode", False, 2) and node.get("ratio", 0.5, 1):
         raise UnsupportedError("it is in training mode")
-    return [node.view(), on_device(np.array(1)).broadcast(node.view().shape)]
+    mask = np.ones((), FLOAT32 if node.opset < 10 else INT32)
+    return [node.view(), View.constant(mask).broadcast(node.view().shape)]
 
 
-@moving("ConstantOfShape", "value", static=(0,))
-def _constant_of_shape(node: Node) -> Expr:
+@operator("ConstantOfShape", "value", static=(0,), types=EVERYTHING)
+def _constant_of_shape(node: Node) -> Expr | Wide:
     value = np.float32(0) if node.get("value") is None else numpy_helper.to_array(node.get("value"))
-    return on_device(np.reshape(value, ())).broadcast(geometry.integers("shape", node.get("shape", index=0), 0))
+    shape, constant = integers("shape", node.get("shape", index=0), 0), on_device(np.reshape(value, ()))
+    check_size(shape)
+    return (
+        Wide(*(half.broadcast(shape) for half in constant)) if isinstance(constant, Wide) else constant.broadcast(shape)
+    )
 
 
 @moving("Reshape", "allowzero", static=(1,))
@@ -45,6 +53,8 @@ def _reshape(node: Node) -> Expr:
 @moving("Flatten", "axis")
 def _flatten(node: Node) -> Expr:
     x, axis = node.view(), node.get("axis", 1)
+    if abs(axis) > x.rank:
+        raise ValueError(f"axis {axis} is out of range for a tensor of rank {x.rank}")
     return node.graph.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
@@ -52,7 +62,7 @@ def _flatten(node: Node) -> Expr:
 def _squeeze(node: Node) -> Expr:
     x, axes = node.view(), node.get("axes", index=1)
     return x.reshape(
-        np.broadcast_to(0, x.shape).squeeze(geometry.integers("axes", axes) if axes not in (None, []) else None).shape
+        np.broadcast_to(0, x.shape).squeeze(integers("axes", axes) if axes not in (None, []) else None).shape
     )
 
 
@@ -62,18 +72,22 @@ def _unsqueeze(node: Node) -> Expr:
     return x.reshape(np.expand_dims(np.broadcast_to(0, x.shape), node.get("axes", index=1)).shape)
 
 
-@moving("Transpose", "perm")
-def _transpose(node: Node) -> Expr:
+def permutation(node: Node) -> Shape:
     x = node.view()
     order = axis_indices(node.get("perm", range(x.rank)[::-1]), x.rank, "perm")
     if len(order) != x.rank:
         raise ValueError(f"perm {order} does not fit shape {x.shape}")
-    return x.permute(order)
+    return order
+
+
+moving("Transpose", "perm")(lambda node: node.view().permute(permutation(node)))
 
 
 @moving("Expand", static=(1,))
 def _expand(node: Node) -> Expr:
-    return node.view().broadcast(np.broadcast_shapes(node.view().shape, node.get("shape", index=1)))
+    shape = common_shape(node.view().shape, integers("shape", node.get("shape", index=1), 0))
+    check_size([math.prod(shape)])
+    return node.view().broadcast(shape)
 
 
 @moving("Concat", "axis")
@@ -101,12 +115,17 @@ def _slice(node: Node) -> Expr:
     return x
 
 
+def checked_indices(index: np.ndarray, n: int) -> np.ndarray:
+    if index.size and not -n <= index.min() <= index.max() < n:
+        raise ValueError(f"indices {index.min()} to {index.max()} do not all fit an axis of {n}")
+    return index
+
+
 @moving("Gather", "axis", static=(1,))
 def _gather(node: Node) -> Expr:
     x, axis = node.view(), node.axis(0)
-    index, n = np.asarray(node.inputs[1]), x.shape[axis]
-    if index.size and not -n <= index.min() <= index.max() < n:
-        raise ValueError(f"indices {index.min()} to {index.max()} do not all fit an axis of {n}")
+    n = x.shape[axis]
+    index = checked_indices(np.asarray(node.inputs[1]), n)
     flat = index.reshape(-1, 1) % max(n, 1)
     picked = (
         x.slice(axis, flat.item(), flat.item() + 1) if flat.size == 1 else node.graph.gather(x, {axis: Table(flat)})
@@ -114,12 +133,15 @@ def _gather(node: Node) -> Expr:
     return picked.resplit(axis, *index.shape)
 
 
-@moving("Pad", "pads value", static=(1, 2, 3), mode=("constant", "reflect", "edge", "wrap"))
-def _pad(node: Node) -> Expr:
-    x, amounts = node.view(), node.get("pads", index=1)
-    axes = axis_indices(node.get("axes", index=3), x.rank, "axes")
+def pad_widths(node: Node) -> list[tuple[int, int]]:
+    rank, amounts = node.view().rank, node.get("pads", index=1)
+    axes = axis_indices(node.get("axes", index=3), rank, "axes")
     given = dict(zip(axes, zip(amounts[: len(axes)], amounts[len(axes) :], strict=True), strict=True))
-    pads, mode = [given.get(axis, (0, 0)) for axis in range(x.rank)], node.get("mode", "constant")
+    return [given.get(axis, (0, 0)) for axis in range(rank)]
+
+
+def padded(node: Node) -> View:
+    x, pads, mode = node.view(), pad_widths(node), node.get("mode", "constant")
     value = np.ravel(node.get("value", 0, 2))
 
     def cropped(view: View) -> View:
@@ -131,6 +153,9 @@ def _pad(node: Node) -> Expr:
     if mode == "constant":  # a negative pad may cut into what the other side adds
         return cropped(pad(node.graph, x, added, mode, value.item() if value.size else 0))
     return pad(node.graph, cropped(x), added, mode)
+
+
+moving("Pad", "pads value", static=(1, 2, 3), mode=("constant", "reflect", "edge", "wrap"))(padded)
 
 
 def _blocks(node: Node) -> tuple[View, int]:

@@ -1,0 +1,94 @@
+"""Memory, the commands that use it, and the barriers between them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+ALIGNMENT = 256  # the most that either API may ask of a binding's offset
+Access = Literal["fetch", "read", "write"]  # "fetch" reads an SSBO's memory through a texel buffer
+_MOST_PENDING = 256  # ranges since the last barrier: a spare barrier now and then keeps the search short
+
+
+@dataclass(eq=False, slots=True, weakref_slot=True)
+class Block:
+    """Device memory: part or all of a driver's buffer."""
+
+    buffer: Any
+    offset: int
+    nbytes: int
+    owner: Block | None = None  # the allocation that it is cut from, which it keeps alive
+
+    def part(self, offset: int, nbytes: int) -> Block:
+        return Block(self.buffer, self.offset + offset, nbytes, self)
+
+    def overlaps(self, other: Block) -> bool:
+        apart = self.offset + self.nbytes <= other.offset or other.offset + other.nbytes <= self.offset
+        return self.buffer is other.buffer and not apart
+
+
+@dataclass(frozen=True)
+class Shader:
+    source: str
+    accesses: tuple[Access, ...]  # of bindings 0, 1, ...
+    subgroup_size: int = 0  # if it needs full subgroups of just that size
+
+
+@dataclass(eq=False)
+class Pipeline:
+    shader: Shader
+    handle: Any
+
+
+class Binding(NamedTuple):
+    block: Block
+    texel: str  # how a texel buffer sees it: "r32ui", "rg32ui", "rgba32ui" or "rgba16f"
+
+
+class Dispatch(NamedTuple):
+    pipeline: Pipeline
+    bindings: tuple[Binding, ...]
+    parameters: bytes  # the uniform block
+    groups: tuple[int, int]
+
+    def operands(self) -> Iterator[tuple[Binding, Access]]:
+        return zip(self.bindings, self.pipeline.shader.accesses, strict=True)
+
+    def uses(self) -> list[tuple[Block, bool]]:
+        """The memory that it touches, and whether it writes there."""
+        return [(binding.block, access == "write") for binding, access in self.operands()]
+
+
+class Copy(NamedTuple):
+    """All of `source`, to the start of `target`."""
+
+    source: Block
+    target: Block
+
+    def uses(self) -> list[tuple[Block, bool]]:
+        return [(self.source, False), (self.target, True)]
+
+
+Command = Dispatch | Copy
+
+
+@dataclass(eq=False)
+class Recording:
+    commands: Sequence[Command]  # keeps their memory and pipelines alive
+    parameters: Block | None
+    handle: Any
+
+
+def barriers(commands: Sequence[Command]) -> list[bool]:
+    """For each command, whether it must wait for those before it."""
+    needed = []
+    pending: list[tuple[Block, bool]] = []
+    for command in commands:
+        uses = command.uses()
+        clash = len(pending) > _MOST_PENDING or any(
+            block.overlaps(other) for block, writes in uses for other, wrote in pending if writes or wrote
+        )
+        pending = uses if clash else pending + uses
+        needed.append(clash)
+    return needed

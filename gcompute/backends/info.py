@@ -1,0 +1,54 @@
+"""What a device is, and what it allows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from gcompute.core.checks import integer
+
+Kind = Literal["discrete", "integrated", "software"]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What kernels may use. The defaults are what OpenGL ES 3.1 guarantees."""
+
+    storage_buffers: int = 4
+    invocations: int = 128
+    shared_bytes: int = 16 << 10
+    binding_bytes: int = 128 << 20
+    groups: int = 65535
+    texel_buffers: bool = False  # as many and as large as the storage buffers
+    half_storage: bool = False
+    subgroup_size: int = 0  # 0 without subgroup arithmetic
+    matrix_shapes: tuple[tuple[int, int, int], ...] = ()  # (M, N, K) of float16 x float16 + float32
+
+    def __post_init__(self) -> None:
+        least = {"storage_buffers": 4, "invocations": 128, "shared_bytes": 16 << 10, "binding_bytes": 4096, "groups": 1}
+        for name, minimum in least.items():
+            integer(name, getattr(self, name), minimum)
+
+    def within(self, other: Limits) -> Limits:
+        least = {name: min(value, getattr(other, name)) for name, value in vars(self).items()}
+        least["subgroup_size"] = other.subgroup_size if self.subgroup_size else 0
+        least["matrix_shapes"] = tuple(shape for shape in self.matrix_shapes if shape in other.matrix_shapes)
+        return replace(self, **least)
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    backend: str
+    index: int
+    name: str
+    driver: str
+    kind: Kind  # phones and single-board computers count as "integrated"
+    limits: Limits = field(default_factory=Limits)
+
+    @property
+    def is_software(self) -> bool:
+        return self.kind == "software"
+
+    def __str__(self) -> str:
+        kind = "software driver, runs on the CPU" if self.is_software else f"{self.kind} GPU"
+        return f"{self.backend}:{self.index} {self.name}, {self.driver} ({kind})"

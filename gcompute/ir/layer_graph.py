@@ -1,0 +1,58 @@
+"""A network as layers between named values. It knows no shapes, so patterns are matched on it only once."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """An ONNX operator, or what a pattern made of several. An empty name is an input or output that is left out."""
+
+    op: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    name: str = ""
+    parts: tuple[Layer, ...] = ()  # the layers that a pattern put into it
+
+    def __str__(self) -> str:
+        if self.parts:
+            return str(self.parts[-1])
+        return f"{self.op} {self.name or next(iter(self.outputs), '')!r}"
+
+
+def needed_for(layers: Sequence[Layer], names: Iterable[str]) -> list[Layer]:
+    """The layers that some values depend on, in order."""
+    needed, found = set(names), []
+    for layer in reversed(layers):
+        if needed.intersection(layer.outputs):
+            needed.update(filter(None, layer.inputs))
+            found.append(layer)
+    return found[::-1]
+
+
+class LayerGraph:
+    """Layers in running order, with what is known of their values. Those in `kept` are read from outside."""
+
+    def __init__(self, layers: Sequence[Layer], constants: Mapping[str, np.ndarray], kept: Collection[str]) -> None:
+        self.layers, self.constants, self.kept = needed_for(layers, kept), constants, kept
+        self._producers = {name: layer for layer in self.layers for name in layer.outputs}
+        self.consumers: dict[str, list[Layer]] = defaultdict(list)
+        for layer in self.layers:
+            for name in layer.inputs:
+                self.consumers[name].append(layer)
+
+    def producer(self, name: str, op: str) -> Layer | None:
+        """The layer that computes a value, if it is of that operator."""
+        layer = self._producers.get(name)
+        return layer if layer and layer.op == op else None
+
+    def replaced(self, changes: Mapping[Layer, Layer]) -> LayerGraph:
+        """With some layers swapped for others, and without those that are then unused."""
+        return LayerGraph([changes.get(layer, layer) for layer in self.layers], self.constants, self.kept)

@@ -1,0 +1,169 @@
+"""What every kind of problem has."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any, ClassVar, Self
+
+from gcompute.core import expressions as ex
+from gcompute.core.dtypes import name_of
+from gcompute.core.expressions import Expr, Result
+from gcompute.core.geometry import Shape, ceil_div, round_up
+from gcompute.core.storage import Storage
+from gcompute.core.views import View
+
+
+def identity(combine: str, integer: bool) -> float:
+    """The value that leaves a sum, product, maximum or minimum unchanged."""
+    if integer:
+        return {"add": 0, "mul": 1, "max": -(2**31), "min": 2**31 - 1}[combine]
+    return {"add": 0.0, "mul": 1.0, "max": -math.inf, "min": math.inf}[combine]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Problem:
+    INPUTS: ClassVar[tuple[str, ...]] = ()  # the fields, besides `tail`, that hold what it reads
+    RANKING: ClassVar[int] = 0  # among a function's steps, the highest gives it its variant
+
+    out: View
+    tail: Expr
+    label: tuple[str, ...] = ()  # the graph values that it computes; fusion joins them
+
+    def but(self, **changes: Any) -> Self:
+        """`dataclasses.replace`, at a fifth of the cost."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), **changes)
+        return copy
+
+    @property
+    def outer(self) -> int:
+        """The number of leading axes."""
+        return len(self.out.shape) - 1
+
+    @property
+    def inputs(self) -> dict[str, Expr]:
+        return {name: value for name in self.INPUTS if (value := getattr(self, name)) is not None}
+
+    @property
+    def reads(self) -> list[View]:
+        """The operands in memory. One that two expressions use is listed, and bound, twice."""
+        roots = (*self.inputs.values(), self.tail)
+        return [view for root in roots for view in ex.views(root) if not view.storage.counting]
+
+    @property
+    def writes(self) -> list[View]:
+        """Its result, and the flags that note that result's range if it is watched."""
+        watch = self.out.storage.watch
+        return [self.out, View(watch.flags, (4,), (1,), watch.offset)] if watch else [self.out]
+
+    @property
+    def result(self) -> Result:
+        """What stands for its results in `tail`."""
+        return ex.result_of(getattr(self, self.INPUTS[0]) if self.INPUTS else self.tail)
+
+    @property
+    def flops(self) -> int:
+        return self.out.size
+
+    @property
+    def nbytes(self) -> int:
+        """The least memory traffic that could do the work."""
+        return sum([view.unbroadcast().size * view.storage.dtype.itemsize for view in (self.out, *self.reads)])
+
+    @property
+    def turns(self) -> int:
+        """How often the loops that make one result turn, unless a variant shares them out."""
+        return 0
+
+    @property
+    def signature(self) -> str:
+        """What decides which variant is fastest."""
+        operands = [(view.shape, name_of(view.dtype), view.is_constant) for view in (self.out, *self.reads)]
+        settings = [value for name, value in vars(self).items() if name not in ("out", "tail", "label", *self.INPUTS)]
+        return f"{type(self).__name__} {settings} {operands}"
+
+    def map_views(self, change: Callable[[View], View]) -> Self:
+        inputs = {name: ex.map_views(value, change) for name, value in self.inputs.items()}
+        return self.but(out=change(self.out), tail=ex.map_views(self.tail, change), **inputs)
+
+    def on_storages(self, moved: Mapping[Storage, Storage]) -> Self:
+        """With some storages swapped for others of the same layout."""
+        return self.map_views(lambda view: view.on(moved[view.storage]) if view.storage in moved else view)
+
+    def reading(self, old: View, new: View) -> Self:
+        """With one operand swapped for another of its shape."""
+        return self.map_views(lambda view: new if view == old else view)
+
+    def map_expressions(self, change: Callable[[Expr], Expr]) -> Self:
+        return self.but(tail=change(self.tail), **{name: change(value) for name, value in self.inputs.items()})
+
+    def simplified(self) -> Problem:
+        """The same work on as few axes as possible, which means cheaper indexing and fewer distinct shaders."""
+        return self._merged([True] * self.outer + [False])[0]
+
+    def _merged(self, plain: Sequence[bool]) -> tuple[Self, Shape]:
+        """With `plain` axes folded into their neighbours where every view allows it; and the axes that are left."""
+        roots = (self.out, *self.inputs.values(), self.tail)
+        originals = list(dict.fromkeys([view for root in roots for view in ex.views(root)]))
+        layouts, left = _merged_layouts(tuple([view[1:3] for view in originals]), tuple(plain))
+        if len(left) == len(plain):
+            return self, left
+        merged = {view: View(view.storage, *new, view.offset) for view, new in zip(originals, layouts, strict=True)}
+        return self.map_views(merged.__getitem__), left
+
+    def part(self, axis: int, start: int, stop: int) -> Self:
+        """The problem of outputs start to stop along a leading axis, or along the last if that is -1."""
+        cut = partial(View.slice, axis=axis, start=start, stop=stop)
+        return self.but(out=cut(self.out), tail=ex.map_views(self.tail, cut))
+
+    def _cutting_unit(self, axis: int) -> int:
+        """Along a leading axis any cut will do, but one at a multiple of four leaves kernels' tiles whole."""
+        return 4 if axis == -1 or self.out.shape[axis] > 8 else 1
+
+    def halves(self, axis: int) -> list[Self] | None:
+        """Two independent problems, if the axis can be cut on a texel's edge."""
+        n = self.out.shape[axis]
+        middle = round_up(ceil_div(n, 2), self._cutting_unit(axis))
+        return [self.part(axis, 0, middle), self.part(axis, middle, n)] if middle < n else None
+
+    def in_sequence(self) -> Sequence[Problem] | None:
+        """Smaller problems that make the same outputs one after another, if there are such."""
+        return None
+
+
+Layout = tuple[Shape, Shape]  # a shape and its strides
+
+
+@lru_cache(maxsize=1024)
+def _merged_layouts(layouts: tuple[Layout, ...], plain: tuple[bool, ...]) -> tuple[tuple[Layout, ...], Shape]:
+    """The first layout is the result's."""
+    sizes, left = layouts[0][0], list(range(len(plain)))
+    for axis in reversed(range(len(plain) - 1)):
+        if plain[axis] and (sizes[axis] == 1 or plain[left[axis + 1]]):
+            merged = [new for layout in layouts if (new := _with_axes_merged(*layout, axis))]
+            if len(merged) == len(layouts):
+                layouts = tuple(merged)
+                del left[axis]
+    return layouts, tuple(left)
+
+
+def _with_axes_merged(shape: Shape, strides: Shape, axis: int) -> Layout | None:
+    (outer, inner), (far, near) = shape[axis : axis + 2], strides[axis : axis + 2]
+    if outer > 1 and inner > 1 and far != near * inner:
+        return None
+    stride = far if inner == 1 else near
+    return (*shape[:axis], outer * inner, *shape[axis + 2 :]), (*strides[:axis], stride, *strides[axis + 2 :])
+
+
+def carried(whole: Problem, first: Problem, second: Problem, combine: str) -> list[Problem]:
+    """Two problems that each have some of the whole's terms: the second takes up what the first left in scratch."""
+    carry = View.new(whole.out.shape, ex.computed_in(whole.result))
+    tail = ex.with_result(whole.tail, ex.op(combine, carry, whole.result))
+    return [first.but(out=carry, tail=whole.result), second.but(tail=tail)]
+
+
+def main_step(steps: Sequence[Problem]) -> Problem:
+    return steps[0] if len(steps) == 1 else max(steps, key=lambda step: (step.RANKING, step.flops))

@@ -1,0 +1,53 @@
+"""What kernels need to know of a device. Nothing else in this folder asks what kind of device it is."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from gcompute.backends.commands import ALIGNMENT
+from gcompute.backends.info import DeviceInfo, Limits
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    identity: str  # what tuning results are filed under
+    limits: Limits
+    vulkan: bool
+    on_cpu: bool  # a software driver: variants are chosen by counting loads
+    group: int  # invocations a group, where they do not cooperate and each does little
+    heavy_group: int  # the same, where each does much
+    busy_threads: int  # about what it takes to fill the device
+    most_work: int  # operations, plus four for each byte moved, in one dispatch
+    cache_bytes: int  # of scratch that is worth making and using at a time
+    fetches: bool  # loads go through texel buffers
+    wide_weights: bool  # constant weights are stored in 32 bits whatever their dtype
+    shares: bool  # shared memory and subgroup arithmetic are quick
+    native_half: bool  # float16 is read and written as such, not unpacked from words
+    flushes_halves: bool  # the driver reads float16 subnormals as zero
+
+    @property
+    def binding_room(self) -> int:
+        """The bytes that fit one binding wherever they start."""
+        return self.limits.binding_bytes - ALIGNMENT - 16
+
+    @staticmethod
+    @lru_cache(maxsize=64)
+    def of(info: DeviceInfo, flushes_halves: bool = False) -> Profile:
+        limits, cpu, discrete = info.limits, info.kind == "software", info.kind == "discrete"
+        return Profile(
+            identity=f"{info.name} {info.driver} {info.kind} {limits}",
+            limits=limits,
+            vulkan=info.backend == "vulkan",
+            on_cpu=cpu,
+            group=64,
+            heavy_group=8 if cpu else 64,  # one SIMD batch, so that a few long invocations still spread over the cores
+            busy_threads={"software": 64, "integrated": 1 << 11, "discrete": 1 << 15}[info.kind],
+            most_work={"software": 2**34, "integrated": 2**29, "discrete": 2**36}[info.kind],  # 2**29: 0.2 s on a Pi
+            cache_bytes=(2 if cpu else 64) << 20,
+            fetches=cpu and limits.texel_buffers,  # Mesa's CPU drivers load from a storage buffer lane by lane
+            wide_weights=cpu,  # unpacking costs a CPU more than loading
+            shares=discrete,
+            native_half=discrete and limits.half_storage and not flushes_halves,
+            flushes_halves=flushes_halves,
+        )

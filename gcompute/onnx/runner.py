@@ -1,0 +1,125 @@
+"""Runs a model on one device: it keeps the plans, and sees each run through to a result that is right."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Hashable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from cachetools import LRUCache
+
+from gcompute.core.storage import Storage
+from gcompute.core.views import View
+from gcompute.onnx.draft import Alarms, Settings
+from gcompute.onnx.inputs import Feed, Given
+from gcompute.onnx.plan import Plan, Request
+from gcompute.onnx.slots import Slot
+from gcompute.runtime.device import Device
+from gcompute.runtime.tensor import Tensor
+
+_MOST_IDLE_SLOTS = 4  # of one plan
+
+
+class _Entry(NamedTuple):
+    plan: Plan
+    idle: list[Slot]
+
+
+class Runner:
+    """Every method must be called with the device active."""
+
+    def __init__(self, settings: Settings, device: Device, plan_bytes: int) -> None:
+        self.settings, self.device = settings, device
+        self._specs = settings.tracer.network.inputs
+        self._plans: LRUCache[Request, _Entry] = LRUCache(plan_bytes, lambda e: min(e.plan.own_bytes + 1, plan_bytes))
+        self._former: list[_Entry] = []
+        # The tensors that `compute` has handed out, by the inputs' shapes and the outputs asked for, and by name.
+        self._tensors: weakref.WeakValueDictionary[Hashable, Tensor] = weakref.WeakValueDictionary()
+
+    def request(self, given: Mapping[str, Given], names: tuple[str, ...], to_host: bool, to_tensors: bool) -> Request:
+        feeds = tuple([Feed.of(given[name], spec.static) for name, spec in self._specs.items()])
+        return Request(feeds, names, to_host, to_tensors)
+
+    def has_tensors(self, request: Request) -> bool:
+        """Whether `compute` has left tensors that a run with these shapes and outputs has to keep up to date."""
+        return bool(self._tensors) and any(_tensor_key(request, name) in self._tensors for name in request.names)
+
+    def _entry(self, request: Request) -> _Entry:
+        if (entry := self._plans.get(request)) is None:
+            plan = Plan(self.settings, self.device, request, partial(self._tensor, request))
+            entry = self._plans[request] = _Entry(plan, [])
+            self._former = []
+            for name in set(request.names) - set(plan.tensors) if request.to_tensors else ():
+                self._expire(_tensor_key(request, name))
+        return entry
+
+    def _tensor(self, request: Request, name: str, view: View) -> Tensor:
+        """The tensor that earlier plans left this value in, so that what reads it need not be configured again."""
+        key = _tensor_key(request, name)
+        tensor = self._tensors.get(key)
+        if tensor is None or (tensor.view.on(view.storage), tensor.dtype) != (view, view.dtype):
+            self._expire(key)
+            tensor = self._tensors[key] = Tensor(self.device, view.on(Storage(view.dtype, view.storage.size)))
+        return tensor
+
+    def _expire(self, key: Any) -> None:
+        if (tensor := self._tensors.pop(key, None)) is None:
+            return
+        self.device.ledger.expire(
+            tensor,
+            f"the model has moved {key[-1]!r} to another tensor, as it needed a wider dtype or another layout; "
+            "take the new one from compute(), or use Infer, whose tensors never move",
+        )
+        for request in [request for request, (plan, _) in self._plans.items() if tensor in plan.tensors.values()]:
+            del self._plans[request]
+
+    def start(self, request: Request, given: Mapping[str, Given]) -> Slot:
+        plan, idle = self._entry(request)
+        slot = idle.pop() if idle else Slot(plan)
+        slot.start(given)
+        return slot
+
+    def release(self, slot: Slot) -> None:
+        entry = self._plans.get(slot.plan.request)
+        if entry and entry.plan is slot.plan and len(entry.idle) < _MOST_IDLE_SLOTS:
+            entry.idle.append(slot)
+
+    def finish(self, slot: Slot) -> tuple[Plan, dict[str, np.ndarray]]:
+        """If a value left float16's range, plan again with that in float32, and repeat the run."""
+        while isinstance(outcome := slot.finish(), Alarms):
+            request, given = slot.plan.request, slot.inputs()
+            if not outcome.out_of_range:
+                self._spoil(slot.plan, outcome.faults[0])
+                raise ValueError(outcome.faults[0])
+            self.widen(outcome.out_of_range, request, given)
+            slot = self.start(request, given)
+        self.release(slot)
+        return slot.plan, outcome
+
+    def _spoil(self, plan: Plan, reason: str) -> None:
+        for tensor in plan.tensors.values():
+            self.device.ledger.expire(tensor, reason)
+
+    def widen(self, names: set[str], request: Request, given: Mapping[str, Given]) -> None:
+        """Keep these values in float32 from now on. Each call that changes anything adds some, so this settles."""
+        known = self.settings.out_of_range
+        if not names <= known:
+            known |= names
+            # What followed them was spoiled. A run in float32 shows all the values that need to be that wide.
+            unheld = request._replace(to_host=True, to_tensors=False)
+            survey = Slot(Plan(self.settings, self.device, unheld, partial(self._tensor, unheld), surveying=True))
+            survey.start(given)
+            if isinstance(outcome := survey.finish(), Alarms):
+                known |= outcome.out_of_range
+            self.forget_plans()
+
+    def forget_plans(self) -> None:
+        """The latest are set aside until there are new ones, so that the weights stay on the device meanwhile."""
+        self._former = list(self._plans.values()) or self._former
+        self._plans.clear()
+
+
+def _tensor_key(request: Request, name: str) -> Hashable:
+    return tuple([(feed.shape, feed.values) for feed in request.feeds]), request.names, name

@@ -1,0 +1,65 @@
+"""Times the variants of a program, and remembers the fastest."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from gcompute.ir.graph import Graph
+from gcompute.ir.problems.base import Problem, main_step
+from gcompute.ir.problems.custom import Custom
+from gcompute.kernels import lowering
+from gcompute.kernels.variant import Variant
+from gcompute.runtime import tuned
+from gcompute.runtime.compile import Options, compile, profile_for
+from gcompute.runtime.device import Device
+from gcompute.runtime.program import Program, Stage
+
+_ROUNDS = 5
+
+
+def able_variants(program: Program) -> list[Variant]:
+    """Those that can run its main step."""
+    if not program.steps:
+        return []
+    main, profile = main_step(program.steps), profile_for(program.device, program.steps)
+    return [variant for variant in lowering.variants(main) if not variant.refusal(main, profile)]
+
+
+def tune(program: Program, build: Callable[[str], Program], fast_math: bool) -> tuple[Program, dict[str, float]]:
+    """The fastest of the programs that `build` makes from variants' names, and each one's seconds. This runs them."""
+    if not program.steps:
+        return program, {}
+    main = main_step(program.steps)
+    names = [variant.name for variant in able_variants(program) if fast_math or not variant.needs_fast_math(main)]
+    programs = {name: build(name) for name in names}
+    rounds = [{name: sum(each.time()) for name, each in programs.items()} for _ in range(_ROUNDS)]
+    seconds = {name: min(times[name] for times in rounds) for name in programs}
+    best = min(seconds, key=seconds.__getitem__)
+    alike = [step for step in program.steps if best in (variant.name for variant in lowering.variants(step))]
+    profile = profile_for(program.device, program.steps)
+    tuned.remember(program.device, profile, fast_math, {step.signature: best for step in alike})
+    return programs[best], seconds
+
+
+def tune_stages(device: Device, stages: Sequence[Stage], options: Options) -> dict[str, dict[str, float]]:
+    """Tune each step on its own. Returns the seconds of the variants of each named stage's main step."""
+    known: dict[str, dict[str, float]] = {}
+    seconds = {}
+    for stage in stages:
+        for step in stage.steps:
+            if not isinstance(step, Custom) and step.signature not in known:
+                known[step.signature] = _tune_step(device, step, options)
+        if stage.name:
+            seconds[stage.steps[-1].label[-1]] = known[main_step(stage.steps).signature]
+    return seconds
+
+
+def _tune_step(device: Device, step: Problem, options: Options) -> dict[str, float]:
+    """One step of a larger program, alone on scratch memory."""
+    graph = Graph()
+    graph.steps.append(step)
+    inputs = [view for view in step.reads if not view.is_constant]
+
+    def build(variant: str | None) -> Program:
+        return compile(device, graph, inputs, [step.out], replace(options, variant=variant))
+
+    return tune(build(None), build, options.fast_math)[1]
