@@ -96,5 +96,5 @@ def test_a_gap_of_just_the_right_size_is_used():
 
 def test_a_model_needs_little_more_than_its_largest_live_set(plain_device):
     plan = gc.Model(models.classifier(), plain_device).compute(np.ones((1, 3, 128, 128)))
-    three_maps = 3 * 8 * 64 * 64 * 4  # the residual, the gated map and its source
-    assert three_maps <= plan.live_bytes <= plan.activation_bytes <= 1.02 * three_maps
+    both_inputs = (3 + 4) * 128 * 128 * 4  # as it is uploaded, and with its channels innermost
+    assert both_inputs == plan.live_bytes <= plan.activation_bytes <= 1.01 * both_inputs

@@ -23,7 +23,6 @@ class _Item(NamedTuple):
 _OTHER_ORDERS: tuple[Callable[[_Item], int], ...] = (
     lambda item: (item.start - item.stop) * item.nbytes,
     lambda item: item.start - item.stop,
-    lambda item: -item.stop,
 )
 
 
@@ -42,7 +41,7 @@ def lifetimes(uses: Sequence[Iterable[Storage]]) -> dict[Storage, range]:
 
 
 def plan(alive: dict[Storage, range]) -> tuple[dict[Storage, Place], list[int]]:
-    """Where each storage goes, and each arena's size: the best of placing the largest, longest-lived or last first."""
+    """Where each storage goes, and each arena's size: the best of placing the largest or the longest-lived first."""
     items = [
         _Item(storage, round_up(storage.nbytes, ALIGNMENT), life.start, life.stop) for storage, life in alive.items()
     ]
