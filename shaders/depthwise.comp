@@ -1,6 +1,6 @@
 {# Depthwise convolution and pooling: a window over each channel alone.
 
-   An invocation makes a tile of `block` outputs for one texel. Along the axes that the tile covers, window and
+   An invocation makes a tile of `block` outputs for one unit of channels. Along the axes that the tile covers, window and
    stride are compiled in, so that each input is loaded once for all the outputs and taps that `reads` lists for
    it: a 3x3 window at stride 1 and at stride 2 are different programs. The `looped` axes take any window. #}
 % import "common/macros.glsl" as m
@@ -20,7 +20,9 @@ void work(int item) {
     int x_start = x_base + t;
     % endif
     % for output in outputs
-    {{ type }} total{{ output | tag }} = {{ type }}(identity);
+    % for h in range(width)
+    {{ type }} total{{ h }}{{ output | tag }} = {{ type }}(identity);
+    % endfor
     % endfor
 
     for (int tap = 0; tap < {{ "taps" if looped else 1 }}; tap++) {
@@ -32,13 +34,16 @@ void work(int item) {
         % endfor
         % if weighted
         % for tap in unrolled_taps
-        {{ type }} w{{ tap | tag }} = w_texel(w_base + t{{ m.steps("w", "k", looped) }}
+        % call(h) m.each_part(width)
+        {{ type }} w{{ h }}{{ tap | tag }} = w_texel(w_base + t{{ m.steps("w", "k", looped) }}
             {%- for k in tap %}{% if k %} + {{ k }} * w_step{{ loop.index0 }}{% endif %}{% endfor %});
+        % endcall
         % endfor
         % endif
 
         {{ type }} value;
         % for position, uses in reads
+        % call(h) m.each_part(width)
         value = x_texel(x_start{% for offset in position %} + at_{{ loop.index0 }}_{{ offset }}{% endfor %});
         % if multiplied
         value = mix(mix(value.xxxx, value.yyyy, odd), mix(value.zzzz, value.wwww, odd), upper);
@@ -48,16 +53,19 @@ void work(int item) {
         % endif
         % for output, tap in uses
         % if weighted
-        total{{ output | tag }} += value * w{{ tap | tag }};
+        total{{ h }}{{ output | tag }} += value * w{{ h }}{{ tap | tag }};
         % else
-        total{{ output | tag }} = op_{{ combine }}(total{{ output | tag }}, value);
+        total{{ h }}{{ output | tag }} = op_{{ combine }}(total{{ h }}{{ output | tag }}, value);
         % endif
         % endfor
+        % endcall
         % endfor
     }
 
     % for output in outputs
+    % call(h) m.each_part(width)
     finish(true{% for o in output %}{% if o %} && c{{ loop.index0 }} + {{ o }} < y_size{{ loop.index0 }}{% endif %}{% endfor %},
-        {% for o in output %}min(c{{ loop.index0 }} + {{ o }}, y_size{{ loop.index0 }} - 1), {% endfor %}t, total{{ output | tag }});
+        {% for o in output %}min(c{{ loop.index0 }} + {{ o }}, y_size{{ loop.index0 }} - 1), {% endfor %}t, total{{ h }}{{ output | tag }});
+    % endcall
     % endfor
 }

@@ -4,7 +4,7 @@
 
 void work(int item) {
     {{ m.unravel("item", "grid", names("c", range(outer)) + ["first"]) }}
-    % call(i) m.each_texel(texels)
+    % call(i, h) m.each_texel(texels, width)
     finish(valid, {{ m.leading("c", outer) }}t);
     % endcall
 }

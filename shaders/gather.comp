@@ -7,7 +7,9 @@
 void work(int item) {
     {{ m.unravel("item", "grid", names("c", range(outer)) + ["first"]) }}
     % for i in range(texels)
-    {{ type }} sum{{ i }} = {{ type }}(0);
+    % for h in range(width)
+    {{ type }} sum{{ i }}_{{ h }} = {{ type }}(0);
+    % endfor
     % endfor
 
     for (int tap = 0; tap < {{ "taps" if weighted else 1 }}; tap++) {
@@ -24,17 +26,21 @@ void work(int item) {
         % endif
         % endfor
         % for i in range(texels)
-        {{ type }} value{{ i }} = source({{ m.leading("i", outer) }}min(first + {{ i }} * texel_gap, y_last >> 2));
-        value{{ i }} = inside ? value{{ i }} : {{ type }}(fill);
-        % if weighted
-        sum{{ i }} += weight == 0.0 ? ZERO : weight * value{{ i }};
-        % else
-        sum{{ i }} = value{{ i }};
-        % endif
+        % call(h) m.each_part(width)
+        {
+            {{ type }} value = source({{ m.leading("i", outer) }}min(first + {{ i }} * texel_gap, LAST_UNIT));
+            value = inside ? value : {{ type }}(fill);
+            % if weighted
+            sum{{ i }}_{{ h }} += weight == 0.0 ? ZERO : weight * value;
+            % else
+            sum{{ i }}_{{ h }} = value;
+            % endif
+        }
+        % endcall
         % endfor
     }
 
-    % call(i) m.each_texel(texels)
-    finish(valid, {{ m.leading("c", outer) }}t, sum{{ i }});
+    % call(i, h) m.each_texel(texels, width)
+    finish(valid, {{ m.leading("c", outer) }}t, sum{{ i }}_{{ h }});
     % endcall
 }

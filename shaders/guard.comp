@@ -1,5 +1,4 @@
-{# A value's flags say whether it held magnitudes (y) below, (z) within or (w) above its range. It is out of range if
-   any was above, or if all but zeros were below. #}
+{# Sets the alarm of each value that left its range, as gcompute/kernels/guard.py defines that, and clears its flags. #}
 % include "common/prelude.glsl"
 
 int alarm(int value) {
@@ -12,5 +11,5 @@ int alarm(int value) {
 
 void work(int item) {
     ivec4 raised = ivec4(alarm(4 * item), alarm(4 * item + 1), alarm(4 * item + 2), alarm(4 * item + 3));
-    alarms_store(alarms_base + item, raised | sticky * alarms_texel(alarms_base + item));
+    alarms_store(alarms_base + item, raised | alarms_texel(alarms_base + item));
 }

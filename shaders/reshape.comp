@@ -9,7 +9,7 @@
 
 void work(int item) {
     {{ m.unravel("item", "grid", names("c", range(outer)) + ["first"]) }}
-    % call(i) m.each_texel(texels)
+    % call(i, h) m.each_texel(texels, width)
     ivec4 i = source({{ m.leading("c", outer) }}t);
     finish(valid, {{ m.leading("c", outer) }}t, {{ type }}(element(i.x), element(i.y), element(i.z), element(i.w)));
     % endcall

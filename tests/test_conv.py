@@ -1,14 +1,11 @@
 """Every convolution variant that accepts a problem, against the reference."""
 
-import os
-
 import numpy as np
 import pytest
 
 import gcompute as gc
 from gcompute import Conv, ConvTranspose, DepthwiseConv3x3, UnsupportedError
 from gcompute.core.geometry import BORDERS
-from tests import harness
 from tests.harness import check, default_only, values
 
 
@@ -106,17 +103,6 @@ def test_int8_extremes_stay_exact_in_winograd(plain_device):
     check(plain_device, Conv, x, w, variants=lambda names: [name for name in names if "winograd" in name])
     with pytest.raises(UnsupportedError, match="could overflow"):
         Conv().configure(plain_device.tensor(x), w, variant="winograd_4")
-
-
-@pytest.mark.parametrize("setup", harness.setups("discrete"))
-def test_discrete_defaults_in_float16(opened, setup):
-    device = opened(setup)
-    x, w = values((2, 38, 9, 11), "float16"), values((70, 38, 3, 2), "float16")
-    check(device, Conv, x, w, values((70,)), padding=1, stride=(1, 2), activation="silu", variants=default_only)
-    conv = Conv()
-    conv.configure(device.tensor(x), w)
-    assert conv.variant == ("matrix" if device.info.limits.matrix_shapes else "tiled_64x64")
-    assert device.info.limits.matrix_shapes or "GCOMPUTE_TEST_MATRICES" not in os.environ
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from typing import Literal
 from gcompute.core.checks import integer
 
 Kind = Literal["discrete", "integrated", "software"]
+MATRIX_LIMITS = {"float16": "matrix_shapes", "bfloat16": "bfloat16_matrix_shapes", "int8": "int8_matrix_shapes"}
 
 
 @dataclass(frozen=True)
@@ -20,9 +21,12 @@ class Limits:
     binding_bytes: int = 128 << 20
     groups: int = 65535
     texel_buffers: bool = False  # as many and as large as the storage buffers
-    half_storage: bool = False
+    half_storage: bool = False  # the device converts to float16 itself, and promises to round to nearest even
     subgroup_size: int = 0  # 0 without subgroup arithmetic
     matrix_shapes: tuple[tuple[int, int, int], ...] = ()  # (M, N, K) of float16 x float16 + float32
+    bfloat16_matrix_shapes: tuple[tuple[int, int, int], ...] = ()  # of bfloat16 x bfloat16 + float32
+    int8_matrix_shapes: tuple[tuple[int, int, int], ...] = ()  # of int8 x int8 + int32
+    half_subnormals: bool = False  # shaders can ask it to keep float16 subnormals
 
     def __post_init__(self) -> None:
         least = {"storage_buffers": 4, "invocations": 128, "shared_bytes": 16 << 10, "binding_bytes": 4096, "groups": 1}
@@ -32,7 +36,8 @@ class Limits:
     def within(self, other: Limits) -> Limits:
         least = {name: min(value, getattr(other, name)) for name, value in vars(self).items()}
         least["subgroup_size"] = other.subgroup_size if self.subgroup_size else 0
-        least["matrix_shapes"] = tuple(shape for shape in self.matrix_shapes if shape in other.matrix_shapes)
+        for name in MATRIX_LIMITS.values():
+            least[name] = tuple(shape for shape in getattr(self, name) if shape in getattr(other, name))
         return replace(self, **least)
 
 
@@ -44,6 +49,7 @@ class DeviceInfo:
     driver: str
     kind: Kind  # phones and single-board computers count as "integrated"
     limits: Limits = field(default_factory=Limits)
+    cores: int = 0  # NVIDIA's multiprocessors, AMD's compute units or Arm's shader cores; 0 if the driver does not say
 
     @property
     def is_software(self) -> bool:

@@ -19,7 +19,7 @@ from gcompute.kernels.variant import Variant, texels
 
 @dataclass(frozen=True)
 class Texels(Variant):
-    """An invocation makes `count` texels of one position."""
+    """An invocation makes `count` texels of one position; on a GPU, units of 16 bytes where the operands allow."""
 
     count: int
 
@@ -34,14 +34,19 @@ class Texels(Variant):
     def build(self, problem: Problem, profile: Profile) -> list[Launch]:
         template, bind_inputs = _KINDS[type(problem)]
         launch = Launch(template, problem, profile, profile.group, texels=self.count)
-        bind_inputs(launch, problem)
-        launch.finish(problem)
-        launch.parameters["texel_gap"] = gap = ceil_div(texels(problem.out), self.count)
+        width = (
+            1
+            if isinstance(problem, Reshaping)
+            else launch.width_for((problem.out, *problem.reads), texels(problem.out))
+        )
+        bind_inputs(launch, problem, width)
+        launch.finish(problem, width)
+        launch.parameters["texel_gap"] = gap = ceil_div(texels(problem.out) // width, self.count)
         return [launch.grid((*problem.out.shape[:-1], gap))]
 
 
-def _bind_gather(launch: Launch, problem: Gather) -> None:
-    launch.expression("source", problem.x, problem.outer)
+def _bind_gather(launch: Launch, problem: Gather, width: int) -> None:
+    launch.expression("source", problem.x, problem.outer, width=width)
     entries, start = [], 0
     for axis, table in problem.tables.items():
         rows = np.zeros((table.index.size, 4), np.int32)
@@ -57,7 +62,7 @@ def _bind_gather(launch: Launch, problem: Gather) -> None:
     launch.constants |= {"tabled": tuple(problem.tables), "weighted": weighted}
 
 
-def _bind_reshaping(launch: Launch, problem: Reshaping) -> None:
+def _bind_reshaping(launch: Launch, problem: Reshaping, width: int) -> None:
     launch.expression("source", problem.positions, problem.outer)
     x = problem.x.reshape([n for n in problem.x.shape if n > 1] or [1])
     launch.bind("x", x.reshape((*x.shape, 1)), mode="repeated")
@@ -66,8 +71,8 @@ def _bind_reshaping(launch: Launch, problem: Reshaping) -> None:
     launch.constants["x_rank"] = x.rank
 
 
-_KINDS: dict[type, tuple[str, Callable[[Launch, Any], None]]] = {
-    Map: ("elementwise.comp", lambda launch, problem: None),
+_KINDS: dict[type, tuple[str, Callable[[Launch, Any, int], None]]] = {
+    Map: ("elementwise.comp", lambda launch, problem, width: None),
     Gather: ("gather.comp", _bind_gather),
     Reshaping: ("reshape.comp", _bind_reshaping),
 }
@@ -77,5 +82,5 @@ VARIANTS = Texels(1), Texels(4)
 def default(problem: Problem, profile: Profile, allowed: Collection[Variant]) -> Variant:
     """Several texels share the cost of finding a position, if there are enough to go round."""
     row = texels(problem.out)
-    plenty = problem.out.size >= (1 << 14 if profile.on_cpu else 1 << 20)
+    plenty = problem.out.size >= (1 << 14 if profile.on_cpu else 64 * profile.busy_threads)
     return Texels(4 if plenty and (row % 4 == 0 or row > 16) else 1)

@@ -10,6 +10,7 @@ from gcompute.core.views import View, padded_layout
 from gcompute.ir.problems.base import Problem
 from gcompute.ir.problems.custom import Custom
 from gcompute.ir.problems.elementwise import Map
+from gcompute.ir.problems.fused import Fused
 from gcompute.ir.problems.gather import Gather
 from gcompute.ir.problems.reduction import Reduction
 from gcompute.kernels.profile import Profile
@@ -21,7 +22,7 @@ _HELPFUL = 1.6  # a cut whose halves are together less than so many times as far
 
 def fit(problem: Problem, variant: Variant, profile: Profile) -> Sequence[Problem]:
     """Problems that together do this one, each nearer to fitting; none if it fits already."""
-    if isinstance(problem, Custom):
+    if isinstance(problem, Custom | Fused):
         return ()
     reads, room = problem.reads, profile.binding_room
     whole = [view.storage.nbytes for view in (problem.out, *reads)]

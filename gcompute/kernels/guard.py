@@ -1,4 +1,10 @@
-"""The last step of a program whose values are watched: it turns each one's flags into an alarm, and clears them."""
+"""Turns each watched value's flags into an alarm.
+
+The flags say whether it held magnitudes (1) below, (2) within or (3) above its range. It is out of range if any was
+above, or if all but zeros were below.
+"""
+
+import numpy as np
 
 from gcompute.core.views import View
 from gcompute.ir.problems.custom import Custom
@@ -7,14 +13,19 @@ from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import texels
 
 
-def guard_step(flags: View, alarms: View, sticky: bool) -> Custom:
-    """`flags` is (values, pitch). A `sticky` alarm stays set through later runs."""
+def raised(flags: np.ndarray) -> np.ndarray:
+    """On the host, from one run's (values, pitch) flags."""
+    return flags[:, 3] | (flags[:, 1] > flags[:, 2])
+
+
+def guard_step(flags: View, alarms: View) -> Custom:
+    """On the device, for runs that the host may never look at: an alarm stays set, and the flags are cleared."""
 
     def launches(profile: Profile) -> list[Launch]:
         launch = Launch("guard.comp", None, profile, profile.group)
         launch.bind("flags", flags, write=True, reread=True)
         launch.bind("alarms", alarms, write=True, reread=True)
-        launch.parameters |= {"sticky": int(sticky), "values": flags.shape[0]}
+        launch.parameters["values"] = flags.shape[0]
         return [launch.grid([texels(alarms)])]
 
     return Custom(out=alarms, more_out=(flags,), operands=(flags,), launches=launches)

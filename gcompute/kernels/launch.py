@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -37,6 +37,7 @@ class Accessor(NamedTuple):
     axes: Shape = ()  # the leading axes along which it moves
     by_hand: bool = False  # its float16 subnormals are decoded without the driver
     reread: bool = False  # it is read as well as written
+    width: int = 1  # its indices count units of so many texels
 
 
 class Formula(NamedTuple):
@@ -49,6 +50,7 @@ class Formula(NamedTuple):
     operands: tuple[str, ...]
     lines: tuple[tuple[str, str, str, tuple[str, ...]], ...]  # variable, type, operation, arguments
     value: str
+    width: int
 
 
 class Shared(NamedTuple):
@@ -100,15 +102,33 @@ class Launch:
         self.ops: set[str] = set()
         self.extensions: set[str] = set()
         self.subgroup_size = 0  # if it needs full subgroups of just that size
-        self.flags_binding: int | None = None  # of the flags that note its result's range
+        self.watches: dict[str, int] = {}  # the binding of the flags of each value whose range it notes
+        self.turns = 1  # of an invocation's longest loop
+        self.width = 1  # texels a unit of its result
         self.items, self.item_is_group, self.groups = 0, False, (1, 1)
 
+    def width_for(self, views: Iterable[View], count: int, most: int = 4) -> int:
+        """How many of a row's `count` texels to take at a time, so that a GPU moves these operands 16 bytes at once."""
+        if self.profile.on_cpu or self.lead:
+            return 1
+        wanted = max([4 // view.dtype.itemsize for view in views if view.is_packed], default=1)
+        return math.gcd(min(wanted, most), count)
+
     def bind(
-        self, name: str, view: View, *, write: bool = False, reread: bool = False, mode: str = "", normal: bool = False
+        self,
+        name: str,
+        view: View,
+        *,
+        write: bool = False,
+        reread: bool = False,
+        mode: str = "",
+        normal: bool = False,
+        width: int = 1,
     ) -> None:
         """Give the shader `<name>_texel(i)` or `<name>_store(i, v)`, with `<name>_base` and `<name>_step<axis>`.
 
         With `reread` it gets both. With `normal`, the caller knows that no float16 subnormal in it matters.
+        With a `width`, to which the view must be aligned, i counts units and the shader's `part` picks the texel.
         """
         storage, shape, strides, offset = view
         dtype, itemsize, outer = name_of(storage.dtype), storage.dtype.itemsize, len(shape) - 1
@@ -116,14 +136,18 @@ class Launch:
         binding = len(self.ranges)
         access: Access | None = None
         if not storage.counting:
-            access = "write" if write else "fetch" if self.profile.fetches else "read"
+            access = "write" if write else "fetch" if self.profile.fetches and width == 1 else "read"
             first, stop = view.span
             start = first * itemsize // ALIGNMENT * ALIGNMENT
             texel = "rgba16f" if dtype == "float16" and not by_hand else _TEXEL_FORMATS[itemsize]
-            self.ranges.append(Range(storage, start, round_up(stop, 4) * itemsize - start, access, texel))
+            self.ranges.append(Range(storage, start, round_up(stop, 4 * width) * itemsize - start, access, texel))
             offset -= start // itemsize
 
-        unit, parameters, steps = 4 if mode in ("", "texels") else 1, self.parameters, _numbered(f"{name}_step", outer)
+        unit, parameters, steps = (
+            4 * width if mode in ("", "texels") else 1,
+            self.parameters,
+            _numbered(f"{name}_step", outer),
+        )
         axes = tuple([a for a in range(outer) if strides[a]]) if mode else ()
         parameters[f"{name}_base"] = offset // unit
         for axis in axes if mode else range(outer):
@@ -131,19 +155,23 @@ class Launch:
         if mode == "lanes":
             parameters[f"{name}_lane"], parameters[f"{name}_last"] = strides[-1], shape[-1] - 1
         reach = mode, outer * bool(mode), axes
-        self.accessors[name] = Accessor(binding, access, dtype, glsl_type(view), *reach, by_hand, reread)
+        self.accessors[name] = Accessor(binding, access, dtype, glsl_type(view), *reach, by_hand, reread, width)
 
-    def bind_weights(self, w: View, name: str = "w") -> None:
-        self.bind(name, w, normal=w.is_constant)  # where subnormals are flushed, constant weights have been scaled up
+    def bind_weights(self, w: View, name: str = "w", width: int = 1) -> None:
+        # Where subnormals are flushed, constant weights have been scaled up.
+        self.bind(name, w, normal=w.is_constant, width=width)
 
-    def expression(self, name: str, root: Expr, outer: int, result: str = "") -> None:
-        """Give the shader a function `name(c0, ..., t)`. Numbers become parameters."""
+    def expression(self, name: str, root: Expr, outer: int, result: str = "", width: int = 1) -> None:
+        """Give the shader a function `name(c0, ..., t)`, where t counts units of `width`. Numbers become parameters."""
         views = ex.views(root)
         operands = _numbered(name, len(views))
         variables: dict[Any, str] = dict(zip(views, operands, strict=True))
         for view, operand in variables.items():
             whole = view.is_packed and not self.lead and not view.storage.counting
-            self.bind(operand, view, mode="texels" if whole else "lanes" if view.strides[-1] else "repeated")
+            mode = "texels" if whole else "lanes" if view.strides[-1] else "repeated"
+            self.bind(
+                operand, view, mode=mode, width=width if whole and width > 1 and view.is_aligned(4 * width) else 1
+            )
         variables[Result.FLOAT] = variables[Result.INT] = "result"
 
         lines = []
@@ -153,22 +181,32 @@ class Launch:
             lines.append((variables[node], "ivec4" if node.is_integer else "vec4", node.name, arguments))
             self.ops.add(node.name)
         value = variables.get(root) or self._number(root)
-        self.formulas.append(Formula(name, glsl_type(root), outer, result, operands, tuple(lines), value))
+        self.formulas.append(Formula(name, glsl_type(root), outer, result, operands, tuple(lines), value, width))
 
     def _number(self, value: Any) -> str:
         name = f"number{len(self.parameters)}"
         self.parameters[name] = value
         return f"vec4({name})" if isinstance(value, float) else f"ivec4({name})"
 
-    def finish(self, problem: Problem) -> None:
-        """Give the shader `finish(...)`, which applies the problem's tail and stores to its output."""
-        self.expression("tail", problem.tail, problem.outer, self.type)
-        self.bind("y", problem.out, write=True, reread=bool(self.lead))
-        self.parameters["y_last"] = self.lead + problem.out.shape[-1] - 1
-        if watch := problem.out.storage.watch:
-            self.flags_binding = len(self.ranges)
+    def finish(self, problem: Problem, width: int = 1) -> None:
+        """Give the shader `finish(...)`, which applies the problem's tail and stores to its output.
+
+        With a `width`, it must be called for each `part` of a unit in turn.
+        """
+        self.width, out = width, problem.out
+        self.expression("tail", problem.tail, problem.outer, self.type, width)
+        self.bind(
+            "y", out, write=True, reread=bool(self.lead), width=width if width > 1 and out.is_aligned(4 * width) else 1
+        )
+        self.parameters["y_last"] = self.lead + out.shape[-1] - 1
+        self.watch("y", out)
+
+    def watch(self, name: str, view: View) -> None:
+        """If the view's range is watched, give the shader `note_<name>(value)`."""
+        if watch := view.storage.watch:
+            self.watches[name] = len(self.ranges)
             self.ranges.append(Range(watch.flags, 4 * watch.offset, 16, "write", ""))
-            self.parameters |= {"lowest_peak": watch.low, "highest_peak": watch.high}
+            self.parameters |= {f"{name}_lowest": watch.low, f"{name}_highest": watch.high}
 
     def sizes(self, name: str, view: View) -> None:
         self.parameters.update(zip(_numbered(f"{name}_size", view.rank - 1), view.shape, strict=False))
@@ -205,7 +243,7 @@ class Launch:
             (self.template, self.profile, self.group, self.outer, self.lead, self.type, self.item_is_group),
             (tuple(self.constants.items()), tuple(self.parameters), self._codes(), tuple(self.divisors)),
             (tuple(self.accessors.items()), tuple(self.formulas), tuple(self.shared)),
-            (frozenset(self.ops), frozenset(self.extensions), self.subgroup_size, self.flags_binding),
+            (frozenset(self.ops), frozenset(self.extensions), self.subgroup_size, tuple(self.watches), self.width),
         )
 
     def to_shader(self) -> Shader:
@@ -215,16 +253,19 @@ class Launch:
     def _context(self) -> dict[str, Any]:
         profile, extensions = self.profile, set(self.extensions)
         dtypes = {accessor.dtype for accessor in self.accessors.values()}
+        dtypes |= {op.removeprefix("round_") for op in self.ops & {"round_float16", "round_bfloat16"}}
         native_half = profile.native_half and "float16" in dtypes
         if native_half:
-            extensions.add("GL_EXT_shader_16bit_storage")
+            extensions |= {"GL_EXT_shader_explicit_arithmetic_types_float16", "GL_EXT_spirv_intrinsics"}
         if profile.fetches and not profile.vulkan:
             extensions.add("GL_EXT_texture_buffer")
         types = ({"f": "float", "i": "int"}[code] for code in self._codes())
         return {
             **self.constants,
             **{name: getattr(self, name) for name in ("group", "outer", "lead", "type", "item_is_group")},
-            "flags_binding": self.flags_binding,
+            "watches": self.watches,
+            "width": self.width,
+            "half_subnormals": profile.limits.half_subnormals,
             "vulkan": profile.vulkan,
             "extensions": sorted(extensions),
             "native_half": native_half,

@@ -8,11 +8,12 @@ from gcompute.ir.problems.base import Problem
 from gcompute.ir.problems.convolution import Convolution
 from gcompute.ir.problems.custom import Custom
 from gcompute.ir.problems.elementwise import Map
+from gcompute.ir.problems.fused import Fed, Pooled
 from gcompute.ir.problems.gather import Gather
 from gcompute.ir.problems.reduction import Reduction
 from gcompute.ir.problems.reshaping import Reshaping
 from gcompute.ir.problems.window import Window
-from gcompute.kernels import conv, copies, custom, reduce, window
+from gcompute.kernels import conv, copies, custom, fused, reduce, window
 from gcompute.kernels.fitting import fit
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
@@ -27,6 +28,8 @@ _FAMILIES: dict[type, ModuleType] = {
     Gather: copies,
     Reshaping: copies,
     Custom: custom,
+    Fed: fused,
+    Pooled: fused,
 }
 _NEARBY = 2.5  # a layer keeps its variant, and so its shader, for inputs up to so many times larger or smaller
 

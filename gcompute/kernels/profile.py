@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from gcompute.backends.commands import ALIGNMENT
 from gcompute.backends.info import DeviceInfo, Limits
+from gcompute.kernels.chip import Chip
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,8 +23,9 @@ class Profile:
     cache_bytes: int  # of scratch that is worth making and using at a time
     fetches: bool  # loads go through texel buffers
     wide_weights: bool  # constant weights are stored in 32 bits whatever their dtype
-    shares: bool  # shared memory and subgroup arithmetic are quick
-    native_half: bool  # float16 is read and written as such, not unpacked from words
+    tiles: bool  # shared memory is quick, so convolutions are tiled, and fused, as `chip` advises
+    chip: Chip
+    native_half: bool  # the device's own conversion makes float16
     flushes_halves: bool  # the driver reads float16 subnormals as zero
 
     @property
@@ -35,19 +37,22 @@ class Profile:
     @lru_cache(maxsize=64)
     def of(info: DeviceInfo, flushes_halves: bool = False) -> Profile:
         limits, cpu, discrete = info.limits, info.kind == "software", info.kind == "discrete"
+        chip = Chip.of(info)
         return Profile(
-            identity=f"{info.name} {info.driver} {info.kind} {limits}",
+            identity=f"{info.name} {info.driver} {info.kind} {info.cores} {limits}",
             limits=limits,
             vulkan=info.backend == "vulkan",
             on_cpu=cpu,
             group=64,
             heavy_group=8 if cpu else 64,  # one SIMD batch, so that a few long invocations still spread over the cores
-            busy_threads={"software": 64, "integrated": 1 << 11, "discrete": 1 << 15}[info.kind],
-            most_work={"software": 2**34, "integrated": 2**29, "discrete": 2**36}[info.kind],  # 2**29: 0.2 s on a Pi
+            busy_threads={"software": 64, "integrated": 1 << 11, "discrete": chip.cores << 10}[info.kind],
+            # About 0.2 s: at a Raspberry Pi's 2.7 GFLOP/s, or at a tenth of a discrete GPU's peak.
+            most_work={"software": 2**34, "integrated": 2**29, "discrete": chip.cores << 33}[info.kind],
             cache_bytes=(2 if cpu else 64) << 20,
             fetches=cpu and limits.texel_buffers,  # Mesa's CPU drivers load from a storage buffer lane by lane
             wide_weights=cpu,  # unpacking costs a CPU more than loading
-            shares=discrete,
-            native_half=discrete and limits.half_storage and not flushes_halves,
+            tiles=discrete or (not cpu and bool(limits.matrix_shapes)),
+            chip=chip,
+            native_half=not cpu and limits.half_storage and not flushes_halves,
             flushes_halves=flushes_halves,
         )

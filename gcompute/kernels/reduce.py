@@ -3,9 +3,10 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import Any
 
 from gcompute.core import expressions as ex
-from gcompute.core.geometry import ceil_div
+from gcompute.core.geometry import ceil_div, round_up
 from gcompute.core.views import View
 from gcompute.ir.problems.base import Problem
 from gcompute.ir.problems.reduction import Reduction
@@ -14,7 +15,7 @@ from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant, texels
 
 _LONGEST_RUN = 2048  # terms an invocation: bounds both its loop and its rounding error
-_SHORTEST_RUN = 32  # fewer are not worth another pass
+_SHORTEST_RUN = 16  # fewer are not worth another pass on a GPU
 
 
 def _steps(problem: Reduction) -> int:
@@ -50,7 +51,7 @@ class Team(Variant):
 
     def runs_to_fill(self, problem: Reduction, profile: Profile) -> int:
         """How many teams an output can use, if the device would otherwise be partly idle."""
-        shortest = _SHORTEST_RUN * (8 if profile.on_cpu else 1)
+        shortest = _SHORTEST_RUN * (16 if profile.on_cpu else 1)
         return min(profile.busy_threads // (_outputs(problem) * self.size), _steps(problem) // (self.size * shortest))
 
     def build(self, problem: Reduction, profile: Profile) -> list[Launch | Problem]:
@@ -59,7 +60,11 @@ class Team(Variant):
             runs = max(runs, self.runs_to_fill(problem, profile), 2)
         if runs == 1:
             return [self._launch(problem, profile, 0)]
-        length = ceil_div(_steps(problem), runs)
+        return self.in_runs(problem, profile, runs)
+
+    def in_runs(self, problem: Reduction, profile: Profile, runs: int) -> list[Any]:
+        """A launch that makes about so many partial results, and the reduction that finishes them."""
+        length = round_up(ceil_div(_steps(problem), runs), 4)  # whole units, whatever their width
         runs = ceil_div(_steps(problem), length)
         partials = View.new((runs, *problem.out.shape), ex.computed_in(problem.result))
         source = ex.map_views(problem.source, lambda view: view.broadcast((runs, *view.shape)))
@@ -76,7 +81,9 @@ class Team(Variant):
         """With a `run`, position i on the first axis takes only the terms from `i * run` up to the next."""
         group = profile.heavy_group if self.size == 1 else 128
         launch = Launch("reduce.comp", problem, profile, group, team=self.size, subgroups=self.subgroups)
-        launch.constants["in_runs"], launch.parameters["run"] = bool(run), run
+        source_width = launch.width_for(ex.views(problem.source), ceil_div(problem.source_shape[-1], 4))
+        width, terms_a_unit = (1, source_width) if problem.across else (source_width, 1)
+        launch.constants |= {"in_runs": bool(run), "source_width": source_width}
         if self.size > 1:
             launch.shared = [Shared("partial", launch.type, group)]
         interleaved = self.size > 1 and not _terms_adjoin(problem)
@@ -84,21 +91,23 @@ class Team(Variant):
         launch.ops.add(problem.combine)
         if self.subgroups:
             launch.extensions.add("GL_KHR_shader_subgroup_arithmetic")
-        launch.expression("source", problem.source, problem.outer + 1)
-        launch.finish(problem)
-        launch.space("output_size", (*problem.out.shape[:-1], texels(problem.out)))
-        launch.parameters |= {"outputs": _outputs(problem), "terms": _steps(problem), "identity": problem.blank}
-        launch.parameters["channels"] = problem.source_shape[-1]
+        launch.expression("source", problem.source, problem.outer + 1, width=source_width)
+        launch.finish(problem, width)
+        launch.space("output_size", (*problem.out.shape[:-1], texels(problem.out) // width))
+        outputs = _outputs(problem) // width
+        launch.parameters |= {"outputs": outputs, "terms": _steps(problem) // terms_a_unit, "run": run // terms_a_unit}
+        launch.parameters |= {"identity": problem.blank, "channels": problem.source_shape[-1]}
+        launch.turns = ceil_div((run or _steps(problem)) // terms_a_unit, self.size)
         if self.size == 1:
-            return launch.grid([_outputs(problem)])
-        return launch.grid([ceil_div(_outputs(problem), group // self.size)], item_is_group=True)
+            return launch.grid([outputs])
+        return launch.grid([ceil_div(outputs, group // self.size)], item_is_group=True)
 
 
 _TEAMS = Team(1), Team(16), Team(128), Team(128, subgroups=True)
 VARIANTS = (*_TEAMS, *(replace(team, split=True) for team in _TEAMS))
 
 
-def default(problem: Reduction, profile: Profile, allowed: Collection[Variant]) -> Variant:
+def default(problem: Reduction, profile: Profile, allowed: Collection[Variant]) -> Team:
     team = _team(problem, profile)
     return replace(team, split=team.runs_to_fill(problem, profile) > 1)
 
@@ -108,5 +117,5 @@ def _team(problem: Reduction, profile: Profile) -> Team:
     if profile.on_cpu or steps < 16:
         return Team(1)
     if _terms_adjoin(problem):
-        return Team(128, profile.shares and profile.limits.subgroup_size > 0) if steps >= 256 else Team(16)
+        return Team(128, profile.tiles and profile.limits.subgroup_size > 0) if steps >= 256 else Team(16)
     return Team(1 if _outputs(problem) >= profile.busy_threads else 16)

@@ -3,11 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
 from gcompute.core import expressions as ex
-from gcompute.core.geometry import ceil_div, round_up
+from gcompute.core.geometry import Shape, ceil_div, round_up
 from gcompute.core.views import View
 from gcompute.kernels.profile import Profile
 
@@ -67,3 +69,70 @@ class Columns(WeightLayout):
             return columns
 
         return source.transformed((self, filters), shape, dtype, in_columns).move(0, -2)
+
+
+def _over_all_taps(
+    values: np.ndarray, groups: Shape, full: Shape, dtype: np.dtype, rows: int, columns: int
+) -> np.ndarray:
+    """(..., C, K) as (*groups, rows, columns): a row for each tap and channel, C padded to texels. The rest is zero."""
+    *_, channels, filters = full
+    values = np.moveaxis(values, groups, range(len(groups)))
+    taps, padded = math.prod(values.shape[len(groups) : -2]), round_up(channels, 4)
+    result = np.zeros((*values.shape[: len(groups)], rows, columns), dtype)
+    terms = result[..., : taps * padded, :].reshape(*values.shape[:-2], padded, columns)
+    terms[..., :channels, :filters] = values
+    return result
+
+
+@dataclass(frozen=True)
+class TermRows(WeightLayout):
+    """(*groups, term, filters): the terms in the order of the sum, and then a row of zeros for a turn's overhang."""
+
+    group_axes: Shape
+    taps: int
+
+    alignment = 4
+
+    def most_bytes(self, w: View) -> int:
+        return 4 * math.prod(self._shape(w))
+
+    def _shape(self, w: View) -> Shape:
+        rows = self.taps * round_up(w.shape[-2], 4) + 1
+        return *(w.shape[a] for a in self.group_axes), rows, round_up(w.shape[-1], 4)
+
+    def _pack(self, w: View, dtype: np.dtype) -> View:
+        shape = self._shape(w)
+        arranged = partial(
+            _over_all_taps, groups=self.group_axes, full=w.shape, dtype=dtype, rows=shape[-2], columns=shape[-1]
+        )
+        return w.unbroadcast().transformed(self, shape, dtype, arranged)
+
+
+@dataclass(frozen=True)
+class FilterRows(WeightLayout):
+    """(*groups, filter, terms), as matrix fragments are read: whole ones, and last in each row one of zeros."""
+
+    ZEROS: ClassVar[int] = 32  # the most terms that a fragment has
+
+    group_axes: Shape
+    taps: int
+
+    alignment = 16
+
+    def most_bytes(self, w: View) -> int:
+        return w.dtype.itemsize * math.prod(self._shape(w))
+
+    def _shape(self, w: View) -> Shape:
+        terms = round_up(self.taps * round_up(w.shape[-2], 4), self.ZEROS) + self.ZEROS
+        return *(w.shape[a] for a in self.group_axes), round_up(w.shape[-1], self.alignment), terms
+
+    def packed(self, w: View, profile: Profile) -> View:
+        return self._pack(w, w.dtype) if w.is_constant else w
+
+    def _pack(self, w: View, dtype: np.dtype) -> View:
+        groups, full, shape = self.group_axes, w.shape, self._shape(w)
+
+        def arranged(values: np.ndarray) -> np.ndarray:
+            return _over_all_taps(values, groups, full, dtype, shape[-1], shape[-2]).swapaxes(-1, -2)
+
+        return w.unbroadcast().transformed(self, shape, dtype, arranged)

@@ -8,6 +8,7 @@ from itertools import product
 from typing import Any
 
 from gcompute.core.geometry import Shape, Slide, ceil_div
+from gcompute.core.views import View
 from gcompute.ir.problems.ruled import Sliding
 from gcompute.ir.problems.window import Window
 from gcompute.kernels.launch import Launch
@@ -18,12 +19,18 @@ _MOST_PRODUCTS = 512  # unrolled in one shader; more would take too long to comp
 _STILL = Slide(1)
 
 
-def bind_slides(launch: Launch, problem: Sliding, axes: dict[int, Slide]) -> None:
+def bind_slides(launch: Launch, problem: Sliding, axes: dict[int, Slide], width: int = 1) -> None:
     """Give the shader x, and how each window moves over it."""
-    launch.bind("x", problem.x)
+    launch.bind("x", problem.x, width=width)
     launch.sizes("x", problem.x)
     for a, slide in axes.items():
         launch.parameters |= {f"stride{a}": slide.stride, f"dilation{a}": slide.dilation, f"before{a}": slide.before}
+
+
+def unit_width(launch: Launch, problem: Window, w: View | None) -> int:
+    """At most two texels a unit, as each takes its own registers."""
+    width = launch.width_for([problem.x], texels(problem.out), most=2) if problem.multiplier == 1 else 1
+    return width if all(view.is_aligned(4 * width) for view in (problem.x, w) if view) else 1
 
 
 @lru_cache(maxsize=256)
@@ -90,27 +97,36 @@ class Tile(Variant):
         looped = {a: slide.window for a, slide in problem.slides.items() if a < outer}
         tile = _tile(self._full_block(problem), (*[_STILL] * outer, *self._unrolled(problem)))
         launch = Launch("depthwise.comp", problem, profile, profile.heavy_group, looped=tuple(looped), **tile)
-        bind_slides(launch, problem, dict.fromkeys(range(problem.outer), _STILL) | problem.slides)
-        if problem.w:
-            launch.bind_weights(self.layout(problem, profile).packed(problem.w, profile))
+        w = problem.w and self.layout(problem, profile).packed(problem.w, profile)
+        width = unit_width(launch, problem, w) if math.prod(self.block) <= 4 else 1
+        bind_slides(launch, problem, dict.fromkeys(range(problem.outer), _STILL) | problem.slides, width)
+        if w:
+            launch.bind_weights(w, width=width)
         else:
             launch.ops.add(problem.combine)
         multiplier = problem.multiplier
         launch.constants |= {"weighted": bool(problem.w), "combine": problem.combine, "multiplied": multiplier > 1}
         launch.constants["padded"] = tuple(problem.slides) if problem.is_padded else ()
         launch.parameters |= {"taps": math.prod(looped.values()), "identity": problem.blank, "multiplier": multiplier}
+        launch.turns = math.prod(looped.values())
         launch.space("window", list(looped.values()))
         launch.sizes("y", problem.out)
-        launch.finish(problem)
-        return [launch.grid(self._grid(problem))]
+        launch.finish(problem, width)
+        *positions, row = self._grid(problem)
+        return [launch.grid((*positions, row // width))]
 
 
-VARIANTS = Tile(()), Tile((4,)), Tile((7,)), Tile((2, 2)), Tile((4, 4))
+VARIANTS = Tile(()), Tile((4,)), Tile((7,)), Tile((1, 1)), Tile((2, 2)), Tile((4, 4))
 
 
 def default(problem: Window, profile: Profile, allowed: Collection[Tile]) -> Variant:
     if profile.on_cpu:
-        return min(allowed, key=lambda variant: variant.cost(problem))
+        return min(
+            (variant for variant in allowed if variant.block != (1, 1)), key=lambda variant: variant.cost(problem)
+        )
     # Four outputs an invocation, if that still fills the GPU. A row holds fewer weights in registers.
     wanted = Tile((2, 2)) if len(problem.slides) == 2 and problem.taps <= 9 else Tile((4,))
-    return wanted if wanted in allowed and problem.out.size >= 16 * profile.busy_threads else Tile(())
+    if wanted in allowed and problem.out.size >= 16 * profile.busy_threads:
+        return wanted
+    # Else one, with all its loads in flight at once if there are registers for that.
+    return Tile((1, 1)) if profile.tiles and problem.taps <= 25 and Tile((1, 1)) in allowed else Tile(())

@@ -17,7 +17,10 @@ from gcompute.core.views import View, channel_order
 from gcompute.ir.graph import Graph
 from gcompute.ir.layers import reduction, wide
 from gcompute.ir.layers.wide import Wide
+from gcompute.ir.problems.convolution import Convolution
+from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant
+from gcompute.passes.fusion import storages_read
 from gcompute.passes.precision import Storing
 from gcompute.runtime.compile import Options, Port, compile
 from gcompute.runtime.device import Device
@@ -71,6 +74,15 @@ class Draft:
         outputs = [self.values[name] for name in self.network.outputs if name in self.values]
         self._outputs = {value.storage for value in outputs if isinstance(value, View)}
 
+    def _narrow_inputs(self) -> None:
+        """Let an input that only convolutions read be stored in 16 bits, so that they can use matrices."""
+        for name in self.network.inputs:
+            view = self.values[name]
+            if isinstance(view, View) and any(step.out.storage is view.storage for step in self.graph.steps):
+                readers = [step for step in self.graph.steps if view.storage in storages_read(step)]
+                if all(isinstance(step, Convolution) and step.x.storage is view.storage for step in readers):
+                    self._names[view.storage] = name
+
     def _unpacked(self, name: str, source: View | Wide | np.ndarray) -> Any:
         """The input with its channels innermost, in a dtype that holds whatever the model may do to it."""
         spec = self.network.inputs[name]
@@ -114,6 +126,14 @@ class Draft:
             return view
         return self.add_output(name, view)
 
+    def storing(self, profile: Profile, surveying: bool = False) -> Storing | None:
+        if profile.tiles and profile.limits.matrix_shapes:
+            self._narrow_inputs()
+        settings, names = self.settings, self._names
+        narrow = {storage: dtype for storage, name in names.items() if (dtype := settings.stored_as(name))}
+        out_of_range = {storage for storage, name in names.items() if name in settings.out_of_range}
+        return Storing(narrow, self._outputs, out_of_range, surveying) if narrow else None
+
     def compile(
         self,
         device: Device,
@@ -124,12 +144,10 @@ class Draft:
     ) -> tuple[Program, Callable[[np.ndarray], Alarms]]:
         """The program, and what makes sense of its alarms."""
         settings, names, faults = self.settings, self._names, self.graph.faults
-        narrow = {storage: dtype for storage, name in names.items() if (dtype := settings.stored_as(name))}
-        out_of_range = {storage for storage, name in names.items() if name in settings.out_of_range}
         options = replace(
             settings.options(),
             name=partial(_stage_name, self.network),
-            storing=Storing(narrow, self._outputs, out_of_range, surveying) if narrow else None,
+            storing=self.storing(Profile.of(device.info), surveying),
             sticky_alarms=sticky,
             earlier_choices=settings.choices,
         )

@@ -14,9 +14,11 @@ from gcompute.core import packing
 from gcompute.core.dtypes import INT32, INT64
 from gcompute.core.geometry import round_up
 from gcompute.core.views import View
+from gcompute.kernels import guard
 from gcompute.onnx.draft import Alarms
 from gcompute.onnx.inputs import Given
 from gcompute.onnx.plan import Plan
+from gcompute.passes.precision import FLAG_PITCH
 from gcompute.runtime.program import Program, Stage
 from gcompute.runtime.tensor import Tensor
 
@@ -77,8 +79,10 @@ class Slot:
         self._backend.wait(self.fence)
         self.fence, plan = 0, self.plan
         with self._backend.mapped(self._outputs, write=False, idle=True) as memory:
-            if self._alarms and np.count_nonzero(memory[self._alarms]):
-                return plan.read_alarms(memory[self._alarms].view(INT32))
+            if self._alarms:
+                raised = guard.raised(memory[self._alarms].view(INT32).reshape(-1, FLAG_PITCH))
+                if np.count_nonzero(raised):
+                    return plan.read_alarms(raised)
             if not plan.request.to_host:
                 return {}
             return {name: self._output(name, memory) for name in plan.request.names}

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
-from gcompute.backends.commands import Binding, Block, Command
+from gcompute.backends.commands import Binding, Block, Command, Copy
 from gcompute.core import expressions as ex
 from gcompute.core.checks import one_of
 from gcompute.core.dtypes import FLOAT16, INT32
@@ -23,7 +23,7 @@ from gcompute.kernels.launch import Launch
 from gcompute.kernels.lowering import Chooser
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant
-from gcompute.passes import exactness, memory, precision
+from gcompute.passes import exactness, grouping, memory, precision
 from gcompute.passes.fusion import optimise
 from gcompute.passes.precision import Storing
 from gcompute.runtime import tuned
@@ -50,7 +50,7 @@ class Options:
     variant: str | None = None  # for the main step, and any other that it can run
     fast_math: bool = False
     storing: Storing | None = None
-    sticky_alarms: bool = False
+    sticky_alarms: bool = False  # they stay set through later runs
     progress: Progress | None = None
     # A model's plans have these in common.
     scratch: Scratch = field(default_factory=Scratch)
@@ -62,19 +62,25 @@ def compile(
 ) -> Program:
     options = options or Options()
     with device.backend.active():
-        steps = optimise(graph.steps, {_view(port).storage for port in outputs} | set(graph.faults))
+        kept = {_view(port).storage for port in outputs} | set(graph.faults)
+        steps = optimise(graph.steps, kept)
         narrowed = precision.narrowed(exactness.with_whole_numbers(steps), options.storing, graph.faults)
         profile = profile_for(device, narrowed.steps)
-        steps = prepared(narrowed.steps, profile)
+        steps = prepared(narrowed.steps, {narrowed.moved.get(storage, storage) for storage in kept}, profile)
 
         homes = _Homes(device, narrowed.moved)
         reads, writes = homes.add_ports(inputs, homes.first), homes.add_ports(outputs, homes.last)
-        alarms = None
+        alarms, clearing = None, []
         if narrowed.flags:
-            count = len(narrowed.watched)
-            flags, alarms = View(narrowed.flags, (count, 4), (precision.FLAG_PITCH, 1)), View.new((count,), INT32)
-            homes.add_zeroed(flags.storage, alarms.storage)
-            steps.append(guard_step(flags, alarms, options.sticky_alarms))
+            flags = alarms = View(narrowed.flags, (len(narrowed.watched), 4), (precision.FLAG_PITCH, 1))
+            homes.add_zeroed(flags.storage)
+            if options.sticky_alarms:
+                alarms = View.new(flags.shape[:1], INT32)
+                homes.add_zeroed(alarms.storage)
+                steps.append(guard_step(flags, alarms))
+            else:
+                zeros = device.backend.upload(bytes(flags.storage.nbytes))
+                clearing.append(Stage("", [Copy(zeros, homes.of(flags.storage))]))
 
         chooser = Chooser(profile, options.fast_math, tuned.choices(device, profile, options.fast_math))
         if options.earlier_choices is not None:
@@ -86,12 +92,12 @@ def compile(
         commands = [[next(dispatches) for _ in group] for group in launches]
     return Program(
         device,
-        _stages(steps, variants, commands, options),
+        [*clearing, *_stages(steps, variants, commands, options)],
         reads,
         writes,
         homes={port.storage: homes.of(port.storage) for port in (*inputs, *outputs) if isinstance(port, View)},
         watched=narrowed.watched,
-        alarms=alarms and homes.of(alarms.storage).part(0, 4 * alarms.size),
+        alarms=alarms and homes.of(alarms.storage).part(0, alarms.storage.nbytes),
         scratch_bytes=scratch_bytes,
     )
 
@@ -100,11 +106,11 @@ def _view(port: Port) -> View:
     return port if isinstance(port, View) else port.view
 
 
-def prepared(steps: Sequence[Problem], profile: Profile) -> list[Problem]:
+def prepared(steps: Sequence[Problem], kept: Collection[Storage], profile: Profile) -> list[Problem]:
     """Steps in the form that the device's variants expect."""
     if profile.flushes_halves:
         steps = [precision.with_normal_weights(step) for step in steps]
-    return list(steps)
+    return grouping.grouped(steps, kept) if profile.tiles else list(steps)
 
 
 def profile_for(device: Device, steps: Sequence[Problem]) -> Profile:
@@ -124,12 +130,11 @@ def _meets_float16(step: Problem) -> bool:
 
 
 def _flushes_halves(device: Device) -> bool:
-    """Drivers may read float16 subnormals as zero, and few say whether they do. So try one."""
-    tiny, seen, graph = device.tensor([2.0**-24], FLOAT16), device.empty(1), Graph()
-    graph.write(seen.view, tiny.view)
-    probe = compile(device, graph, [tiny], [seen])
-    device.backend.submit(probe.recording)
-    return seen.item(0) == 0
+    """Drivers may read or write float16 subnormals as zero, and few say whether they do. So try one."""
+    tiny, doubled, graph = device.tensor([2.0**-24], FLOAT16), device.empty(1, FLOAT16), Graph()
+    graph.write(doubled.view, ex.op("mul", tiny.view, 2.0))
+    device.backend.submit(compile(device, graph, [tiny], [doubled]).recording)
+    return doubled.item(0) == 0
 
 
 def _lowered(steps: Sequence[Problem], chooser: Chooser, options: Options) -> tuple[list[Variant], list[list[Launch]]]:

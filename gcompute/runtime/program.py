@@ -40,7 +40,7 @@ class Program:
     # What `compile` made of its graph.
     homes: Mapping[Storage, Block] = field(default_factory=dict)  # of the inputs and outputs that were only views
     watched: Sequence[Storage] = ()
-    alarms: Block | None = None  # an int32 for each of `watched`, which is not 0 if that left its range
+    alarms: Block | None = None  # for each of `watched`: the latest run's flags, or an int32 that is a sticky alarm
     scratch_bytes: int = 0
 
     _recording: Recording | None = field(default=None, init=False)

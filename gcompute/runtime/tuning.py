@@ -6,6 +6,7 @@ from dataclasses import replace
 from gcompute.ir.graph import Graph
 from gcompute.ir.problems.base import Problem, main_step
 from gcompute.ir.problems.custom import Custom
+from gcompute.ir.problems.fused import Fused
 from gcompute.kernels import lowering
 from gcompute.kernels.variant import Variant
 from gcompute.runtime import tuned
@@ -45,12 +46,17 @@ def tune_stages(device: Device, stages: Sequence[Stage], options: Options) -> di
     known: dict[str, dict[str, float]] = {}
     seconds = {}
     for stage in stages:
-        for step in stage.steps:
+        for step in (step for whole in stage.steps for step in _parts_first(whole)):
             if not isinstance(step, Custom) and step.signature not in known:
                 known[step.signature] = _tune_step(device, step, options)
         if stage.name:
             seconds[stage.steps[-1].label[-1]] = known[main_step(stage.steps).signature]
     return seconds
+
+
+def _parts_first(step: Problem) -> list[Problem]:
+    """A fusion is raced against its parts at their best."""
+    return [*(part.simplified() for part in step.parts), step] if isinstance(step, Fused) else [step]
 
 
 def _tune_step(device: Device, step: Problem, options: Options) -> dict[str, float]:

@@ -25,6 +25,9 @@ bool in_{{ name }} = uint(i_{{ name }}) < uint(x_size{{ a }});
 int at_{{ name }} = (in_{{ name }} ? i_{{ name }} : 0) * x_step{{ a }};
 {% endmacro %}
 
+{# All bits if 0 <= position < size, else none. Unlike a bool it lives in a vector register, and needs no branch. #}
+{% macro mask(position, size) %}((({{ position }}) - ({{ size }})) & ~({{ position }})) >> 31{% endmacro %}
+
 {# The sum of `coefficients[i] * <prefix>i<suffix>`, leaving out zeros. #}
 {% macro combination(coefficients, prefix, suffix, scalar) %}
 {%- for c in coefficients %}{% if c %}
@@ -33,14 +36,32 @@ int at_{{ name }} = (in_{{ name }} ? i_{{ name }} : 0) * x_step{{ a }};
 {%- endif %}{% endfor %}
 {%- endmacro %}
 
-{# The body of a kernel whose item is `texels` texels of one position. The caller finishes the i-th, t. #}
-{% macro each_texel(texels) %}
-% for i in range(texels)
+{# The index of the current `part` of unit t, for an operand that counts texels; t itself for one that counts units. #}
+{% macro index(t, width, operand=none) %}
+{{- t if width == 1 or (operand and operand.width > 1) else "(%d * %s + part)" % (width, t) }}
+{%- endmacro %}
+
+{# The caller's statements for each part h of a unit. #}
+{% macro each_part(width) %}
+% for h in range(width)
+% if width > 1
+part = {{ h }};
+% endif
+{{ caller(h) }}
+% endfor
+{% endmacro %}
+
+{# The body of a kernel whose item is `count` units of one position. The caller finishes part h of the i-th, t. #}
+{% macro each_texel(count, width) %}
+% set body = caller
+% for i in range(count)
+% call(h) each_part(width)
 {
     int wanted = first + {{ i }} * texel_gap;
-    bool valid = {{ "wanted <= y_last >> 2" if texels > 1 else "true" }};
-    int t = min(wanted, y_last >> 2);
-    {{ caller(i) }}
+    bool valid = {{ "wanted <= LAST_UNIT" if count > 1 else "true" }};
+    int t = min(wanted, LAST_UNIT);
+    {{ body(i, h) }}
 }
+% endcall
 % endfor
 {% endmacro %}

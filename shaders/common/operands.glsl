@@ -19,27 +19,55 @@ uint to_uint8(ivec4 v) { return in_bytes(clamp(v, 0, 255)); }
 
 % for name, operand in operands.items()
 % set type, dtype = operand.type, operand.dtype
-% set words, swizzle = ("uint", "x") if "int8" in dtype else ("uvec2", "xy") if "16" in dtype else ("uvec4", "xyzw")
-% set native = native_half and dtype == "float16"
-% set decode = "from_float16_by_hand" if operand.by_hand else "from_" ~ dtype
+% set size = 1 if "int8" in dtype else 2 if "16" in dtype else 4
+% set vectors = {1: "uint", 2: "uvec2", 4: "uvec4"}
+% set sampled = operand.access == "fetch" and dtype == "float16" and not operand.by_hand
+% set words = "vec4" if sampled else vectors[size]
+% set together = [operand.width, 4 // size] | min
+% set at = "i" if together == operand.width else "%d * i + part / %d" % (operand.width // together, together)
+
+// A texel's words, as they lie in memory, can be loaded ahead and decoded when they are needed.
+% if operand.access
+#define {{ name }}_WORDS {{ words }}
+{{ type }} {{ name }}_decode({{ words }} words) {
+    return {{ "" if sampled else "from_float16_by_hand" if operand.by_hand else "from_" ~ dtype }}(words);
+}
+{{ words }} {{ name }}_masked({{ words }} words, int mask) {
+    return {{ "mask == 0 ? ZERO : words" if sampled else "words & uint(mask)" }};
+}
+% endif
 
 % if operand.access == "fetch"
-% set half = dtype == "float16" and not operand.by_hand
-layout(binding = {{ operand.binding }}) uniform highp {{ "u" if not half }}{{ "textureBuffer" if vulkan else "samplerBuffer" }} {{ name }}_data;
-{{ type }} {{ name }}_texel(int i) {
-    return {{ "vec4" if half else decode }}(texelFetch({{ name }}_data, i){{ "." ~ swizzle if not half }});
-}
+layout(binding = {{ operand.binding }}) uniform highp {{ "u" if not sampled }}{{ "textureBuffer" if vulkan else "samplerBuffer" }} {{ name }}_data;
+{{ words }} {{ name }}_words(int i) { return texelFetch({{ name }}_data, i).{{ "xyzw"[:4 if sampled else size] }}; }
 % elif operand.access
 layout(std430, binding = {{ operand.binding }}) restrict {{ "readonly" if operand.access == "read" else "" if operand.reread else "writeonly" }}
-buffer {{ name }}_buffer { {{ "f16vec4" if native else words }} {{ name }}_data[]; };
+buffer {{ name }}_buffer { {{ vectors[size * together] }} {{ name }}_data[]; };
 % if operand.access == "read" or operand.reread
-{{ type }} {{ name }}_texel(int i) { return {{ "vec4" if native else decode }}({{ name }}_data[i]); }
-% endif
-% if operand.access == "write"
-void {{ name }}_store(int i, {{ type }} v) {
-    {{ name }}_data[i] = {{ "f16vec4(from_float16(to_float16(v)))" if native else "to_" ~ dtype ~ "(v)" }};
+{{ words }} {{ name }}_words(int i) {
+    {{ vectors[size * together] }} loaded = {{ name }}_data[{{ at }}];
+    % for h in range(1, together)
+    if ((part & {{ together - 1 }}) == {{ h }}) return loaded.{{ "xyzw"[h * size:(h + 1) * size] }};
+    % endfor
+    return loaded{{ "." ~ "xyzw"[:size] if together > 1 }};
 }
 % endif
+% endif
+
+% if operand.access in ("fetch", "read") or operand.reread
+{{ type }} {{ name }}_texel(int i) { return {{ name }}_decode({{ name }}_words(i)); }
+% endif
+
+% if operand.access == "write" and together == 1
+void {{ name }}_store(int i, {{ type }} v) { {{ name }}_data[{{ at }}] = to_{{ dtype }}(v); }
+% elif operand.access == "write"
+{{ vectors[size * together] }} {{ name }}_pending = {{ vectors[size * together] }}(0);
+void {{ name }}_store(int i, {{ type }} v) {
+    % for h in range(together)
+    if ((part & {{ together - 1 }}) == {{ h }}) {{ name }}_pending.{{ "xyzw"[h * size:(h + 1) * size] }} = to_{{ dtype }}(v);
+    % endfor
+    if ((part & {{ together - 1 }}) == {{ together - 1 }}) {{ name }}_data[{{ at }}] = {{ name }}_pending;
+}
 % endif
 
 % if operand.mode

@@ -14,17 +14,22 @@ vec4 with_sign(vec4 size, vec4 x) {
     return uintBitsToFloat(floatBitsToUint(size) | (floatBitsToUint(x) & 0x80000000u));
 }
 
-% if "float16" in dtypes or "bfloat16" in dtypes or "round_float16" in ops or "round_bfloat16" in ops
-// 16-bit floats are made by hand, to nearest even: packHalf2x16 may truncate, and may spoil infinities.
+% if "float16" in dtypes or "bfloat16" in dtypes
+// Unless the device promises otherwise, 16-bit floats are made by hand, to nearest even: packHalf2x16 may truncate,
+// and may spoil infinities.
 uvec4 shift_rounding(uvec4 bits, int by) { return (bits + ((1u << (by - 1)) - 1u) + (bits >> by & 1u)) >> by; }
 uvec2 in_pairs(uvec4 halves) { return halves.xz | halves.yw << 16; }
 
 uvec2 to_float16(vec4 v) {
+    % if native_half
+    return uvec2(packFloat2x16(f16vec2(v.xy)), packFloat2x16(f16vec2(v.zw)));
+    % else
     uvec4 bits = floatBitsToUint(v), size = bits & 0x7FFFFFFFu;
     uvec4 normal = min(shift_rounding(size - (112u << 23), 13), 0x7C00u);
     uvec4 subnormal = uvec4(ivec4(roundEven(uintBitsToFloat(size) * 16777216.0)));
     uvec4 finite = mix(normal, subnormal, lessThan(size, uvec4(113u << 23)));
     return in_pairs(mix(finite, uvec4(0x7E00u), is_nan(v)) | (bits >> 16 & 0x8000u));
+    % endif
 }
 vec4 from_float16(uvec2 words) { return vec4(unpackHalf2x16(words.x), unpackHalf2x16(words.y)); }
 

@@ -11,6 +11,13 @@
 precision highp float;
 precision highp int;
 
+% if native_half
+// The execution modes RoundingModeRTE, SignedZeroInfNanPreserve and DenormPreserve, for 16 bits.
+% for mode in [4462, 4461] + [4459] * half_subnormals
+spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [{{ mode + 5 }}], {{ mode }}, 16);
+% endfor
+% endif
+
 layout(local_size_x = {{ group }}) in;
 
 // OpenGL numbers uniform blocks apart from buffers; Vulkan numbers them together.
@@ -38,6 +45,10 @@ int split_off(inout int index, ivec4 by) {
     return remainder;
 }
 
+// Which texel of a unit is being worked on. Kernels set it to constants, so a unit's loads merge into one.
+int part = 0;
+#define LAST_UNIT (y_last >> {{ width.bit_length() + 1 }})
+
 % include "common/ops.glsl"
 % include "common/operands.glsl"
 
@@ -46,7 +57,7 @@ int split_off(inout int index, ivec4 by) {
         {%- if function.result %}, {{ function.result }} result{% endif %}) {
     % for name in function.operands
     % set operand = operands[name]
-    {{ operand.type }} {{ name }} = {{ name }}_at({{ m.leading("c", function.outer) }}t);
+    {{ operand.type }} {{ name }} = {{ name }}_at({{ m.leading("c", function.outer) }}{{ m.index("t", function.width, operand) }});
     % endfor
     % for name, type, op, arguments in function.lines
     {{ type }} {{ name }} = op_{{ op }}({{ arguments | join(", ") }});
@@ -55,21 +66,30 @@ int split_off(inout int index, ivec4 by) {
 }
 % endfor
 
-% set watched = flags_binding is not none
-% if watched
-layout(std430, binding = {{ flags_binding }}) restrict buffer flags_buffer { int flags[]; };
-uint peak = 0u;  // the bits of the largest finite magnitude that this invocation has stored
-% endif
+% for name, binding in watches.items()
+layout(std430, binding = {{ binding }}) restrict buffer {{ name }}_flags_buffer { int {{ name }}_flags[]; };
+uint {{ name }}_peak = 0u;  // the bits of the largest finite magnitude that this invocation has met
+
+void note_{{ name }}(vec4 value) {
+    uvec4 size = floatBitsToUint(abs(value));
+    size = mix(uvec4(0), size, lessThan(size, uvec4(INFINITY_BITS)));
+    {{ name }}_peak = max({{ name }}_peak, max(max(size.x, size.y), max(size.z, size.w)));
+}
+
+// Every writer stores the same 1, so no atomic is needed.
+void flag_{{ name }}() {
+    int level = {{ name }}_peak > floatBitsToUint({{ name }}_highest) ? 3 : {{ name }}_peak >= floatBitsToUint({{ name }}_lowest) ? 2 : 1;
+    if ({{ name }}_peak != 0u && {{ name }}_flags[level] == 0) {{ name }}_flags[level] = 1;
+}
+% endfor
 
 % for function in functions if function.name == "tail"
 // Apply the fused expression to a result and store it. The coordinates must be in range even if not `valid`.
 void finish(bool valid, {{ m.leading("int c", outer) }}int t{% if function.result %}, {{ function.result }} result{% endif %}) {
     {{ function.type }} value = tail({{ m.leading("c", outer) }}t{{ ", result" if function.result }});
-    int at = y_base{{ m.steps("y", "c", range(outer)) }} + t;
-    % if watched
-    uvec4 size = floatBitsToUint(abs(value));
-    size *= uvec4(lessThan(size, uvec4(INFINITY_BITS))) * uvec4(lessThanEqual(4 * t + LANES, ivec4(y_last)));
-    peak = max(peak, max(max(size.x, size.y), max(size.z, size.w)));
+    int at = y_base{{ m.steps("y", "c", range(outer)) }} + {{ m.index("t", width, operands.y) }};
+    % if "y" in watches
+    note_y(mix(ZERO, value, lessThanEqual(4 * {{ m.index("t", width) }} + LANES, ivec4(y_last))));
     % endif
     if (valid) {
         % if lead
@@ -90,10 +110,8 @@ void main() {
     % endif
     if (item < items) {
         work(item);
-        % if watched
-        // Every writer stores the same 1, so no atomic is needed.
-        int level = peak > floatBitsToUint(highest_peak) ? 3 : peak >= floatBitsToUint(lowest_peak) ? 2 : 1;
-        if (peak != 0u && flags[level] == 0) flags[level] = 1;
-        % endif
+        % for name in watches
+        flag_{{ name }}();
+        % endfor
     }
 }

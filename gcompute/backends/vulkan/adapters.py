@@ -1,14 +1,16 @@
 """The Vulkan instance, and what each physical device offers."""
 
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import vulkan as vk
 
-from gcompute.backends.info import DeviceInfo, Kind, Limits
+from gcompute.backends.info import MATRIX_LIMITS, DeviceInfo, Kind, Limits
 from gcompute.backends.vulkan import glslang
-from gcompute.backends.vulkan.structs import Structs
+from gcompute.backends.vulkan.structs import BFLOAT16_FEATURES, BFLOAT16_MATRICES, BFLOAT16_TYPE, Structs
 from gcompute.core.errors import DeviceError
 
 _NO_DRIVER = (
@@ -19,11 +21,25 @@ _KINDS: dict[int, Kind] = {
     vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: "discrete",
     vk.VK_PHYSICAL_DEVICE_TYPE_CPU: "software",
 }
-_MATRIX_EXTENSION = "VK_KHR_cooperative_matrix"
-_HALF_FEATURES = {"PhysicalDevice16BitStorageFeatures": ["storageBuffer16BitAccess"]}
+_MATRIX_EXTENSION, _BFLOAT16_EXTENSION = "VK_KHR_cooperative_matrix", "VK_KHR_shader_bfloat16"
+_BFLOAT16, _FLOAT32 = 1000141000, vk.VK_COMPONENT_TYPE_FLOAT32_KHR
+_MATRIX_TYPES = {  # of the factors, and of the sums
+    "float16": (vk.VK_COMPONENT_TYPE_FLOAT16_KHR, _FLOAT32),
+    "bfloat16": (_BFLOAT16, _FLOAT32),
+    "int8": (vk.VK_COMPONENT_TYPE_SINT8_KHR, vk.VK_COMPONENT_TYPE_SINT32_KHR),
+}
+_CORE_COUNTS = {  # by extension
+    "VK_NV_shader_sm_builtins": ("PhysicalDeviceShaderSMBuiltinsPropertiesNV", "shaderSMCount"),
+    "VK_AMD_shader_core_properties2": ("PhysicalDeviceShaderCoreProperties2AMD", "activeComputeUnitCount"),
+    "VK_ARM_shader_core_builtins": ("PhysicalDeviceShaderCoreBuiltinsPropertiesARM", "shaderCoreCount"),
+}
+Features = dict[str, list[str]]
+_HALF_FEATURES = {"PhysicalDeviceShaderFloat16Int8Features": ["shaderFloat16"]}
+_INT8_FEATURES = {"PhysicalDeviceShaderFloat16Int8Features": ["shaderInt8"]}
+_BFLOAT16_FEATURES = {BFLOAT16_FEATURES: [BFLOAT16_TYPE, BFLOAT16_MATRICES]}
 _MATRIX_FEATURES = {
+    **_HALF_FEATURES,
     "PhysicalDeviceCooperativeMatrixFeaturesKHR": ["cooperativeMatrix"],
-    "PhysicalDeviceShaderFloat16Int8Features": ["shaderFloat16"],
     "PhysicalDeviceVulkanMemoryModelFeatures": ["vulkanMemoryModel", "vulkanMemoryModelDeviceScope"],
     "PhysicalDeviceSubgroupSizeControlFeatures": ["computeFullSubgroups"],
 }
@@ -41,9 +57,20 @@ class Adapter:
     def open(self) -> Any:
         """A logical device with the features that `info.limits` promises."""
         limits, new = self.info.limits, Structs()
-        wanted = (_HALF_FEATURES if limits.half_storage else {}) | (_MATRIX_FEATURES if limits.matrix_shapes else {})
+        matrices = any(getattr(limits, name) for name in MATRIX_LIMITS.values())
+        wanted: Features = defaultdict(list)
+        for features, needed in (
+            (_HALF_FEATURES, limits.half_storage),
+            (_MATRIX_FEATURES, matrices),
+            (_INT8_FEATURES, limits.int8_matrix_shapes),
+            (_BFLOAT16_FEATURES, limits.bfloat16_matrix_shapes),
+        ):
+            for name in features if needed else ():
+                wanted[name] += features[name]
         queue = new.DeviceQueueCreateInfo(queueFamilyIndex=self.family, pQueuePriorities=[1.0])
-        extensions = [_MATRIX_EXTENSION] if limits.matrix_shapes else None
+        extensions = [_MATRIX_EXTENSION] * matrices + [_BFLOAT16_EXTENSION] * bool(
+            limits.bfloat16_matrix_shapes
+        ) or None
         chain = new.chain(
             {"DeviceCreateInfo": {"pQueueCreateInfos": [queue], "ppEnabledExtensionNames": extensions}}
             | {name: dict.fromkeys(flags, True) for name, flags in wanted.items()}
@@ -73,16 +100,38 @@ def adapters() -> list[Adapter]:
     return found
 
 
-def _has(handle: Any, features: dict[str, list[str]]) -> bool:
+def _has(handle: Any, features: Features) -> bool:
     new = Structs()
     chain = new.chain({name: {} for name in ("PhysicalDeviceFeatures2", *features)})
     vk.vkGetPhysicalDeviceFeatures2(handle, chain["PhysicalDeviceFeatures2"])
     return all(getattr(chain[name], flag) for name, flags in features.items() for flag in flags)
 
 
-def _matrix_shapes(handle: Any) -> tuple[tuple[int, int, int], ...]:
-    if not _has(handle, _MATRIX_FEATURES):
-        return ()
+def _properties(handle: Any, name: str) -> Any:
+    new = Structs()
+    chain = new.chain({"PhysicalDeviceProperties2": {}, name: {}})
+    vk.vkGetPhysicalDeviceProperties2(handle, chain["PhysicalDeviceProperties2"])
+    return chain[name]
+
+
+def _half_limits(handle: Any) -> dict[str, Any]:
+    """A mode that cannot be set for 16 bits alone would change float32 arithmetic too."""
+    controls, tied = (
+        _properties(handle, "PhysicalDeviceFloatControlsProperties"),
+        vk.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE,
+    )
+    rounds = controls.shaderRoundingModeRTEFloat16 and controls.roundingModeIndependence != tied
+    return {
+        "half_storage": bool(
+            rounds and controls.shaderSignedZeroInfNanPreserveFloat16 and _has(handle, _HALF_FEATURES)
+        ),
+        "half_subnormals": bool(controls.shaderDenormPreserveFloat16 and controls.denormBehaviorIndependence != tied),
+    }
+
+
+def _matrix_limits(handle: Any, extensions: Collection[str]) -> dict[str, Any]:
+    if _MATRIX_EXTENSION not in extensions or not _has(handle, _MATRIX_FEATURES):
+        return {}
     name = "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
     query = vk.ffi.cast(f"PFN_{name}", vk.lib.vkGetInstanceProcAddr(_instance(), name.encode()))
     count = vk.ffi.new("uint32_t*")
@@ -90,11 +139,22 @@ def _matrix_shapes(handle: Any) -> tuple[tuple[int, int, int], ...]:
     blank = {"sType": vk.VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR}
     offered = vk.ffi.new("VkCooperativeMatrixPropertiesKHR[]", [blank] * count[0])
     query(handle, count, offered)
-    half, single = vk.VK_COMPONENT_TYPE_FLOAT16_KHR, vk.VK_COMPONENT_TYPE_FLOAT32_KHR
-    wanted = half, half, single, single, vk.VK_SCOPE_SUBGROUP_KHR
-    return tuple(
-        (m.MSize, m.NSize, m.KSize) for m in offered if (m.AType, m.BType, m.CType, m.ResultType, m.scope) == wanted
-    )
+    usable = {
+        "float16": True,
+        "int8": _has(handle, _INT8_FEATURES),
+        "bfloat16": _BFLOAT16_EXTENSION in extensions and _has(handle, _BFLOAT16_FEATURES),
+    }
+    plain = [m for m in offered if m.scope == vk.VK_SCOPE_SUBGROUP_KHR and not m.saturatingAccumulation]
+    limits = {}
+    for dtype, (factor, total) in _MATRIX_TYPES.items():
+        fitting = [m for m in plain if (m.AType, m.BType, m.CType, m.ResultType) == (factor, factor, total, total)]
+        limits[MATRIX_LIMITS[dtype]] = tuple((m.MSize, m.NSize, m.KSize) for m in fitting if usable[dtype])
+    return limits
+
+
+def _cores(handle: Any, extensions: Collection[str]) -> int:
+    counts = (getattr(_properties(handle, name), count) for e, (name, count) in _CORE_COUNTS.items() if e in extensions)
+    return next(counts, 0)
 
 
 def _describe(handle: Any, index: int) -> Adapter | None:
@@ -104,14 +164,12 @@ def _describe(handle: Any, index: int) -> Adapter | None:
     if properties.apiVersion < vk.VK_MAKE_VERSION(1, 1, 0) or not computing:
         return None
     extensions = {entry.extensionName for entry in vk.vkEnumerateDeviceExtensionProperties(handle, None)}
-    named = ["PhysicalDeviceDriverProperties"] if "VK_KHR_driver_properties" in extensions else []
-    new = Structs()
-    chain = new.chain({name: {} for name in ("PhysicalDeviceProperties2", "PhysicalDeviceSubgroupProperties", *named)})
-    vk.vkGetPhysicalDeviceProperties2(handle, chain["PhysicalDeviceProperties2"])
-    driver = vk.ffi.string(chain[named[0]].driverInfo).decode() if named else f"{properties.driverVersion:#x}"
-    subgroups, native = chain["PhysicalDeviceSubgroupProperties"], properties.limits
+    driver = f"{properties.driverVersion:#x}"
+    if "VK_KHR_driver_properties" in extensions:
+        named = _properties(handle, "PhysicalDeviceDriverProperties")
+        driver = vk.ffi.string(named.driverInfo).decode()
+    subgroups, native = _properties(handle, "PhysicalDeviceSubgroupProperties"), properties.limits
     arithmetic = subgroups.supportedOperations & vk.VK_SUBGROUP_FEATURE_ARITHMETIC_BIT
-    matrices = _MATRIX_EXTENSION in extensions and properties.apiVersion >= vk.VK_MAKE_VERSION(1, 3, 0)
     binding = min(native.maxStorageBufferRange, 2**31 - 1)
     limits = Limits(
         storage_buffers=min(native.maxPerStageDescriptorStorageBuffers, 16),
@@ -119,12 +177,14 @@ def _describe(handle: Any, index: int) -> Adapter | None:
         shared_bytes=native.maxComputeSharedMemorySize,
         binding_bytes=binding,
         texel_buffers=native.maxTexelBufferElements * 4 >= binding,
-        half_storage=_has(handle, _HALF_FEATURES),
         subgroup_size=subgroups.subgroupSize if arithmetic else 0,
-        matrix_shapes=_matrix_shapes(handle) if matrices else (),
+        **(_half_limits(handle) if properties.apiVersion >= vk.VK_MAKE_VERSION(1, 2, 0) else {}),
+        **(_matrix_limits(handle, extensions) if properties.apiVersion >= vk.VK_MAKE_VERSION(1, 3, 0) else {}),
     )
     version = f"Vulkan {vk.VK_VERSION_MAJOR(properties.apiVersion)}.{vk.VK_VERSION_MINOR(properties.apiVersion)}"
     kind = _KINDS.get(properties.deviceType, "integrated")
-    info = DeviceInfo("vulkan", index, properties.deviceName, f"{version} {driver}".strip(), kind, limits)
+    info = DeviceInfo(
+        "vulkan", index, properties.deviceName, f"{version} {driver}".strip(), kind, limits, _cores(handle, extensions)
+    )
     tick, bits = native.timestampPeriod * 1e-9, families[computing[0]].timestampValidBits
     return Adapter(handle, info, computing[0], tick, bits, f"{info} {bytes(properties.pipelineCacheUUID).hex()}")

@@ -5,6 +5,11 @@ from typing import Any
 
 import vulkan as vk
 
+BFLOAT16_FEATURES = "PhysicalDeviceShaderBfloat16FeaturesKHR"
+# That structure is newer than the `vulkan` package. This one has the same three flags' layout, so it stands in.
+_STAND_INS = {BFLOAT16_FEATURES: ("PhysicalDeviceVulkanMemoryModelFeatures", 1000141000)}
+BFLOAT16_TYPE, BFLOAT16_MATRICES = "vulkanMemoryModel", "vulkanMemoryModelAvailabilityVisibilityChains"
+
 
 class Structs:
     """Makes structures (`new.SubmitInfo(...)`) and keeps each for as long as it lives itself.
@@ -17,7 +22,10 @@ class Structs:
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         def make(**fields: Any) -> Any:
-            struct = getattr(vk, f"Vk{name}")(**fields)
+            known = name
+            if name in _STAND_INS:
+                known, fields["sType"] = _STAND_INS[name]
+            struct = getattr(vk, f"Vk{known}")(**fields)
             self._alive.append((struct, fields))
             return struct
 

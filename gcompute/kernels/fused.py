@@ -1,0 +1,200 @@
+"""Steps in one dispatch, or `apart`. A fusion repeats work, so the model of the GPU weighs it against the dispatch."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from gcompute.core.geometry import ceil_div
+from gcompute.ir.problems.base import Problem
+from gcompute.ir.problems.convolution import Convolution
+from gcompute.ir.problems.fused import Fed, Fused, Pooled
+from gcompute.ir.problems.reduction import Reduction
+from gcompute.kernels import conv, reduce
+from gcompute.kernels.chip import Work
+from gcompute.kernels.fitting import LONGEST_LOOP
+from gcompute.kernels.launch import Launch, Shared
+from gcompute.kernels.profile import Profile
+from gcompute.kernels.reduce import Team
+from gcompute.kernels.tiles import Tiled
+from gcompute.kernels.variant import Variant, group_refusal, texels
+from gcompute.kernels.weights import TermRows, WeightLayout
+
+_TERMS_IN_FLIGHT = 8  # loads that an invocation of shaders/pooled.comp issues before it waits
+_MOST_POOLING_TURNS = 8  # a longer sum is begun by a dispatch of its own
+
+
+@dataclass(frozen=True)
+class Apart(Variant):
+    name = "apart"
+
+    def build(self, problem: Fused, profile: Profile) -> Sequence[Problem]:
+        return problem.parts
+
+    def seconds(self, problem: Fused, profile: Profile) -> float:
+        return sum(_seconds_alone(part, profile) for part in problem.parts)
+
+
+def _seconds_alone(part: Problem, profile: Profile) -> float:
+    if isinstance(part, Convolution):
+        able = [
+            variant
+            for variant in conv.VARIANTS
+            if not variant.needs_fast_math(part) and not variant.refusal(part, profile)
+        ]
+        return min(conv.estimates(part, profile, able).values())
+    two_passes = isinstance(part, Reduction) and reduce.default(part, profile, ()).split
+    return profile.chip.streaming_seconds(part) + two_passes * profile.chip.dispatch_seconds
+
+
+def _does_not_fit(problem: Fused, flags: int, profile: Profile) -> str | None:
+    """A fusion is not cut up; its parts are."""
+    reads = problem.reads
+    if len(reads) + len(problem.writes) + flags > profile.limits.storage_buffers:
+        return "it needs more storage buffers than the device has"
+    too_long = any(part.turns > LONGEST_LOOP for part in problem.parts)
+    too_large = max(view.storage.nbytes for view in (problem.out, *reads)) > profile.binding_room // 4
+    if too_long or too_large or problem.flops + 4 * problem.nbytes > profile.most_work:
+        return "it is too large for one dispatch"
+    return None
+
+
+@dataclass(frozen=True)
+class InTile(Variant):
+    """The first step's values are made as a tiled convolution loads them, once for each column of its tiles."""
+
+    tiled: Tiled
+
+    @property
+    def name(self) -> str:
+        return f"fused_{self.tiled.name}"
+
+    def refusal(self, problem: Fused, profile: Profile) -> str | None:
+        if not isinstance(problem, Fed):
+            return "it is for a step that feeds a 1x1 convolution"
+        producer, product = problem.parts
+        if reason := self.tiled.refusal(problem, profile):
+            return reason
+        assert isinstance(product, Convolution)
+        tile = self.tiled.geometry(product, profile)
+        loads = tile.pixels * tile.depth // (4 * tile.unit * tile.invocations) * max(producer.turns, 1)
+        if loads > 40:
+            return "an invocation would have too many loads in flight"
+        return _does_not_fit(problem, bool(producer.out.storage.watch), profile)
+
+    def layout(self, problem: Fused, profile: Profile) -> WeightLayout:
+        return self.tiled.layout(problem, profile)
+
+    def work(self, problem: Fused, profile: Profile) -> Work:
+        return self.tiled.work(problem, profile)
+
+    def seconds(self, problem: Fused, profile: Profile) -> float:
+        return profile.chip.seconds(self.work(problem, profile))
+
+    def build(self, problem: Fused, profile: Profile) -> Sequence[Launch]:
+        return self.tiled.build(problem, profile)
+
+
+class _Sweep(NamedTuple):
+    """How a group makes one vector: `columns` texels at a time, with the other invocations sharing the terms."""
+
+    texels: int
+    terms: int
+    columns: int
+    turns: int
+
+
+@dataclass(frozen=True)
+class AfterPooling(Variant):
+    """Each group pools a whole sample, and takes it through the layers as far as a slice of the last one's filters."""
+
+    name = "fused_pooling"
+
+    @staticmethod
+    def _group(profile: Profile) -> int:
+        return 1 << min(profile.limits.invocations, 512).bit_length() - 1
+
+    def _shared(self, problem: Fused, profile: Profile) -> list[Shared]:
+        """Lengths are rounded up, so that layers of similar size share a shader."""
+        lengths = [max(1 << (texels(part.out) - 1).bit_length(), 64) for part in problem.parts[:-1]]
+        vectors = [Shared(f"vector{i}", "vec4", length) for i, length in enumerate(lengths)]
+        return [Shared("partial", "vec4", self._group(profile)), *vectors]
+
+    def refusal(self, problem: Fused, profile: Profile) -> str | None:
+        if not isinstance(problem, Pooled):
+            return "it is for the layers that follow a global pooling"
+        return group_refusal(1, self._shared(problem, profile), profile) or _does_not_fit(problem, 0, profile)
+
+    def _runs(self, pooling: Any, profile: Profile) -> int:
+        """How many partial sums a first dispatch makes of each map; 0 if there is none."""
+        at_once = self._group(profile) * _TERMS_IN_FLIGHT
+        if pooling.terms * texels(pooling.out) <= _MOST_POOLING_TURNS * at_once and pooling.terms <= LONGEST_LOOP:
+            return 0
+        return max(
+            min(2 * at_once // texels(pooling.out), pooling.terms // 16), ceil_div(pooling.terms, LONGEST_LOOP), 1
+        )
+
+    def _sweeps(self, problem: Fused, terms: int, profile: Profile) -> list[_Sweep]:
+        group, samples, sweeps = self._group(profile), problem.out.shape[0], []
+        for part in problem.parts:
+            count = texels(part.out)
+            if part is problem.parts[-1]:  # enough slices to fill the device, of at least a cache sector each
+                columns = min(1 << max(ceil_div(count * samples, profile.chip.cores) - 1, 1).bit_length(), group)
+                passes = 1
+            else:
+                columns = min((1 << i for i in range(2, group.bit_length())), key=partial(_turns, count, terms, group))
+                passes = ceil_div(count, columns)
+            sweeps.append(_Sweep(count, terms, columns, passes * _turns(columns, terms, group, columns)))
+            terms = 4 * count
+        return sweeps
+
+    def work(self, problem: Fused, profile: Profile) -> Work:
+        pooling: Any = problem.parts[0]
+        sweeps = self._sweeps(problem, self._runs(pooling, profile) or pooling.terms, profile)
+        groups, group = problem.out.shape[0] * ceil_div(sweeps[-1].texels, sweeps[-1].columns), self._group(profile)
+        turns, itemsize = sum(sweep.turns for sweep in sweeps), pooling.reads[0].dtype.itemsize
+        made = [*(sweep.texels for sweep in sweeps[:-1]), sweeps[-1].columns]
+        loaded = 4 * itemsize * sum(count * sweep.terms for count, sweep in zip(made, sweeps, strict=True)) / turns
+        return Work(groups, group, turns, loaded_bytes=loaded, memory_bytes=problem.nbytes)
+
+    def seconds(self, problem: Fused, profile: Profile) -> float:
+        pooling = problem.parts[0]
+        first = profile.chip.streaming_seconds(pooling) if self._runs(pooling, profile) else 0
+        return first + profile.chip.seconds(self.work(problem, profile))
+
+    def build(self, problem: Fused, profile: Profile) -> Sequence[Launch]:
+        pooling: Any = problem.parts[0]
+        launches = []
+        if runs := self._runs(pooling, profile):
+            begun, pooling = Team(16).in_runs(pooling, profile, runs)
+            launches.append(begun)
+        parts: list[Any] = [pooling, *problem.parts[1:]]
+        sweeps = self._sweeps(problem, pooling.terms, profile)
+
+        launch = Launch("pooled.comp", parts[-1], profile, self._group(profile), steps=len(parts))
+        launch.constants["in_flight"] = _TERMS_IN_FLIGHT
+        launch.shared, launch.parameters["terms0"] = self._shared(problem, profile), pooling.terms
+        launch.expression("source", pooling.source, 2)
+        for i, (part, sweep) in enumerate(zip(parts, sweeps, strict=True)):
+            launch.parameters |= {f"texels{i}": sweep.texels, f"log_columns{i}": sweep.columns.bit_length() - 1}
+            if i:
+                launch.bind_weights(TermRows((), 1).packed(part.w, profile), f"w{i}")
+            if part is not parts[-1]:
+                launch.parameters[f"channels{i}"] = part.out.shape[-1]
+                launch.expression(f"after{i}_", part.tail, 1, "vec4")
+        launch.finish(parts[-1])
+        launch.turns = max(sweep.turns for sweep in sweeps)
+        slices = ceil_div(sweeps[-1].texels, sweeps[-1].columns)
+        return [*launches, launch.grid((problem.out.shape[0], slices), item_is_group=True)]
+
+
+def _turns(count: int, terms: int, group: int, columns: int) -> int:
+    """To make `count` texels, `columns` at a time. Meeting the teams' sums counts as one."""
+    return ceil_div(count, columns) * (ceil_div(terms, _TERMS_IN_FLIGHT * (group // columns)) + (columns < group))
+
+
+VARIANTS: tuple[Apart | InTile | AfterPooling, ...] = (Apart(), AfterPooling(), *map(InTile, conv.TILED))
+
+
+def default(problem: Fused, profile: Profile, allowed: Collection[Variant]) -> Variant:
+    return min((variant for variant in VARIANTS if variant in allowed), key=lambda v: v.seconds(problem, profile))

@@ -1,0 +1,155 @@
+"""Convolution as an implicit matrix product through shared memory: what its two families have in common."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Hashable
+from itertools import product
+from typing import Any, ClassVar, NamedTuple
+
+from gcompute.core.geometry import Slide, ceil_div
+from gcompute.core.views import View
+from gcompute.ir.problems.base import Problem
+from gcompute.ir.problems.convolution import Convolution
+from gcompute.ir.problems.fused import Fed
+from gcompute.ir.problems.window import Window
+from gcompute.kernels.chip import Work
+from gcompute.kernels.gemm import blocks, product_grid, product_launch
+from gcompute.kernels.launch import Launch, Shared
+from gcompute.kernels.profile import Profile
+from gcompute.kernels.variant import Variant, group_refusal, texels
+from gcompute.kernels.weights import Rows
+from gcompute.kernels.window import bind_slides
+
+
+class Operands(NamedTuple):
+    """A convolution, and the step that is fused in front of it, if any."""
+
+    conv: Convolution
+    producer: Problem | None
+
+    @staticmethod
+    def of(problem: Any) -> Operands:
+        producer, conv = problem.parts if isinstance(problem, Fed) else (None, problem)
+        assert isinstance(conv, Convolution)
+        return Operands(conv, producer)
+
+
+class Geometry(NamedTuple):
+    """A group's tile, in elements."""
+
+    pixels: int
+    filters: int
+    depth: int  # terms a turn
+    invocations: int
+    unit: int  # texels of x that an invocation loads together
+
+
+class Tiled(Variant):
+    template: ClassVar[str]
+
+    @abstractmethod
+    def geometry(self, conv: Convolution, profile: Profile) -> Geometry: ...
+
+    @abstractmethod
+    def arrangement(self, conv: Convolution, profile: Profile) -> tuple[Shared, dict[str, Hashable]]:
+        """Its shared memory, and the template's constants, which lay that out."""
+
+    @abstractmethod
+    def arithmetic(self, conv: Convolution, profile: Profile) -> dict[str, Any]:
+        """The fields of `Work` that the multiplications of a turn account for."""
+
+    @abstractmethod
+    def bind_packed(self, launch: Launch, conv: Convolution, w: View) -> None: ...
+
+    def refusal(self, problem: Any, profile: Profile) -> str | None:
+        conv = Operands.of(problem).conv
+        return group_refusal(self.geometry(conv, profile).invocations, self.arrangement(conv, profile)[:1], profile)
+
+    def excess(self, problem: Any, profile: Profile) -> float:
+        return super().excess(Operands.of(problem).conv, profile)
+
+    def work(self, problem: Any, profile: Profile) -> Work:
+        conv, producer = Operands.of(problem)
+        tile = self.geometry(conv, profile)
+        groups = blocks(conv, tile.pixels, tile.filters // 4)
+        turns = ceil_div(4 * conv.taps * texels(conv.x), tile.depth)
+        counts = self.arithmetic(conv, profile)
+        values = tile.pixels * tile.depth
+        # An instruction costs about as much as a multiply-add; finding, loading and staging a texel takes a dozen.
+        counts["multiply_adds"] += 12 * (values + tile.filters * tile.depth) / (4 * tile.unit)
+        x_bytes = values * conv.x.dtype.itemsize
+        if isinstance(producer, Window):
+            counts["multiply_adds"] += 2 * values * (producer.taps + 2)
+            x_bytes *= min(producer.taps, 4)  # neighbours' taps meet in the nearest cache
+        w_bytes = tile.filters * tile.depth * conv.w.dtype.itemsize
+        shared = self.arrangement(conv, profile)[0].nbytes
+        return Work(
+            groups,
+            tile.invocations,
+            turns,
+            loaded_bytes=x_bytes + w_bytes,
+            shared_bytes=shared,
+            memory_bytes=problem.nbytes,
+            **counts,
+        )
+
+    def result_width(self, launch: Launch, conv: Convolution) -> int:
+        return 1
+
+    def build(self, problem: Any, profile: Profile) -> list[Launch]:
+        conv, producer = Operands.of(problem)
+        tile, (shared, constants) = self.geometry(conv, profile), self.arrangement(conv, profile)
+        launch = product_launch(self.template, conv, profile, tile.invocations)
+        launch.shared = [shared]
+        width = self._bind_producer(launch, producer, tile) if producer else self._bind_x(launch, conv, tile)
+        launch.constants |= constants | {"BM": tile.pixels, "BN": tile.filters, "U": tile.unit, "x_width": width}
+        launch.constants |= {"units": tile.depth // (4 * tile.unit), "packed": conv.w.is_constant}
+        launch.constants["loads"] = tile.unit if producer else tile.unit // width
+
+        window, row = [slide.window for slide in conv.slides.values()], texels(conv.x)
+        launch.turns = ceil_div(4 * conv.taps * row, tile.depth)
+        launch.parameters |= {"terms": conv.taps * row // width, "turns": launch.turns}
+        launch.space("term_size", [*window, row // width])
+        if conv.w.is_constant:
+            w = self.layout(conv, profile).packed(conv.w, profile)
+            self.bind_packed(launch, conv, w)
+            self._name_group_steps(launch, conv, w.rank)
+        else:
+            launch.bind_weights(conv.w)
+            launch.parameters["w_terms"] = conv.taps * row
+            launch.space("w_term_size", [*window, row])
+        launch.finish(conv, self.result_width(launch, conv))
+        return [launch.grid(product_grid(conv, tile.pixels, tile.filters // 4), item_is_group=True)]
+
+    @staticmethod
+    def _name_group_steps(launch: Launch, conv: Convolution, rank: int) -> None:
+        """Packed weights have only the group axes, and then their rows."""
+        *steps, pitch = [launch.parameters.pop(f"w_step{axis}") for axis in range(rank - 1)]
+        launch.parameters |= {f"w_step{axis}": step for axis, step in zip(conv.group_axes, steps, strict=True)}
+        launch.parameters["w_pitch"] = pitch
+
+    @staticmethod
+    def _bind_x(launch: Launch, conv: Convolution, tile: Geometry) -> int:
+        """Returns how many texels one load takes."""
+        whole_units = not conv.terms % (4 * tile.unit) and conv.x.is_aligned(4 * tile.unit)
+        width = tile.unit if whole_units else 1
+        bind_slides(launch, conv, conv.slides, width)
+        launch.constants |= {"producer": "", "ragged": bool(conv.terms % 4) or (not conv.w.is_constant and width == 1)}
+        return width
+
+    @staticmethod
+    def _bind_producer(launch: Launch, producer: Problem, tile: Geometry) -> int:
+        width = tile.unit if not texels(producer.out) % tile.unit else 1
+        launch.constants |= {"producer": "map", "ragged": False}
+        if isinstance(producer, Window) and producer.w:
+            filters = Rows().packed(producer.w, launch.profile)
+            width = width if producer.x.is_aligned(4 * width) and filters.is_aligned(4 * width) else 1
+            slides = dict.fromkeys(range(producer.outer), Slide(1)) | producer.slides
+            bind_slides(launch, producer, slides, width)
+            launch.bind_weights(filters, "filter", width)
+            window = tuple(slide.window for slide in slides.values())
+            taps = tuple(product(*map(range, window)))
+            launch.constants |= {"producer": "window", "producer_window": window, "producer_taps": taps}
+        launch.expression("source", producer.tail, producer.outer, launch.type * isinstance(producer, Window), width)
+        return width

@@ -1,0 +1,124 @@
+{# What the kernels that stage tiles in shared memory share. A group makes BM pixels x BN filters, `units` units of
+   terms a turn. A unit is U texels of x, and terms count texels over all taps.
+
+   Coordinates are worked out once, before the loop. Each turn's loads go into registers a turn ahead, as the words
+   that they are, and nothing looks at them until they are put into the tile: so no load is awaited early. #}
+% import "common/macros.glsl" as m
+% import "common/conv.glsl" as conv with context
+% set x_rows = range(0, BM, group // units)
+
+{# Declare the group's place, and each invocation's part in loading x: one unit of a few rows. #}
+{% macro enter() %}
+{{ m.unravel("item", "grid", names("g", group_axes) + ["tile_row", "tile_column"]) }}
+int thread = int(gl_LocalInvocationID.x), x_unit = thread % {{ units }}, x_row = thread / {{ units }};
+% for r in x_rows
+{{ conv.coordinates("p%d_" % r, "tile_row * %d + x_row + %d" % (BM, r)) }}
+% if not producer
+% for a in slid
+p{{ r }}_{{ a }} = p{{ r }}_{{ a }} * stride{{ a }} - before{{ a }};
+% endfor
+int p{{ r }}_at = x_base{{ m.steps("x", "p%d_" % r, range(outer)) }};
+% endif
+% for h in range(loads)
+{{ type if producer else "uvec4" if x_width > 1 else "x_WORDS" }} next_x{{ r }}_{{ h }};
+int next_mask{{ r }}_{{ h }};
+% endfor
+% endfor
+% for h in range(loads) if ragged
+int next_live{{ h }};
+% endfor
+{% endmacro %}
+
+{% macro fetch_x(turn) %}
+% for h in range(U // x_width)
+{
+    int term = (({{ turn }}) * {{ units }} + x_unit) * {{ U // x_width }} + {{ h }};
+    {{ m.unravel("min(term, terms - 1)" if producer else "term", "term_size", names("k", slid) + ["c"]) }}
+    % if producer
+    % for r in x_rows
+    % call(j) m.each_part(x_width)
+    next_x{{ r }}_{{ h + j }} = produce({{ m.leading("p%d_" % r, outer) }}c);
+    next_x{{ r }}_{{ h + j }} = mix({{ type }}(0), next_x{{ r }}_{{ h + j }},
+        lessThan(4 * {{ m.index("c", x_width) }} + LANES, ivec4(term < terms ? channels : 0)));
+    % if "produced" in watches
+    note_produced(next_x{{ r }}_{{ h + j }});
+    % endif
+    % endcall
+    % endfor
+    % else
+    % for a in slid
+    k{{ a }} *= dilation{{ a }};
+    % endfor
+    int offset = c{{ m.steps("x", "k", slid) }};
+    % for a in padded[:1]
+    k{{ a }} = term < terms ? k{{ a }} : 1 << 30;  // past the last term is outside the input too
+    % endfor
+    % for r in x_rows
+    next_mask{{ r }}_{{ h }} = {% for a in padded %}{{ " && " if not loop.first }}uint(p{{ r }}_{{ a }} + k{{ a }}) < uint(x_size{{ a }}){% else %}term < terms{% endfor %} ? -1 : 0;
+    next_x{{ r }}_{{ h }} = {{ ("x_data[%s]" if x_width > 1 else "x_words(%s)") % ("(p%d_at + offset) & next_mask%d_%d" % (r, r, h)) }};
+    % endfor
+    % if ragged
+    next_live{{ h }} = channels - 4 * c;
+    % endif
+    % endif
+}
+% endfor
+{% endmacro %}
+
+{# The value of texel h of row r's unit. The lanes past the last channel may hold anything, so they are cleared. #}
+{% macro x_value(r, h) %}
+% set value = "x_decode(x_masked(next_x%d_%d, next_mask%d_%d))" % (r, h, r, h)
+{%- if producer %}next_x{{ r }}_{{ h }}
+{%- elif ragged %}mix({{ type }}(0), {{ value }}, lessThan(LANES, ivec4(next_live{{ h }})))
+{%- else %}{{ value }}
+{%- endif %}
+{%- endmacro %}
+
+{# Weights that are a tensor, (..., C, K): the words of texel t in the row of the sum's `index`-th element. #}
+{% macro fetch_tensor_w(target, index, t) %}
+{
+    int term = ({{ index }}) >> 2;
+    {{ m.unravel("term", "w_term_size", names("k", slid) + ["c"]) }}
+    int channel = 4 * c + (({{ index }}) & 3);
+    {{ target }} = w_WORDS(0);
+    if (term < w_terms && channel < channels) {{ target }} = w_words(w_base{{ m.steps("w", "g", group_axes) }}
+        {{- m.steps("w", "k", slid) }} + channel * w_step{{ outer }} + min({{ t }}, y_last >> 2));
+}
+{% endmacro %}
+
+{# Finish unit `column` of the tile's row `line`. The caller gives the sum of each part. #}
+{% macro store(line, column) %}
+% set sum_of = caller
+{
+    int pixel = tile_row * {{ BM }} + {{ line }}, t = tile_column * {{ BN // 4 // width }} + {{ column }};
+    {{ conv.coordinates("o_", "pixel") }}
+    % call(h) m.each_part(width)
+    finish(pixel < pixels && t <= LAST_UNIT, {{ m.leading("o_", outer) }}min(t, LAST_UNIT), {{ sum_of(h) }});
+    % endcall
+}
+{% endmacro %}
+
+{# A step that is fused in front of the product makes each value of x as it is needed. #}
+{% macro define_producer() %}
+% if producer
+{{ type }} produce({{ m.leading("int c", outer) }}int t) {
+    % if producer == "window"
+    {{ type }} total = {{ type }}(0), value;
+    % for a in range(outer)
+    % for k in range(producer_window[a])
+    int i{{ a }}_{{ k }} = c{{ a }} * stride{{ a }} - before{{ a }} + {{ k }} * dilation{{ a }};
+    int mask{{ a }}_{{ k }} = {{ m.mask("i%d_%d" % (a, k), "x_size%d" % a) }}, at{{ a }}_{{ k }} = (i{{ a }}_{{ k }} & mask{{ a }}_{{ k }}) * x_step{{ a }};
+    % endfor
+    % endfor
+    % for tap in producer_taps
+    value = x_decode(x_masked(x_words(x_base + t{% for k in tap %} + at{{ loop.index0 }}_{{ k }}{% endfor %}),
+        -1{% for k in tap %} & mask{{ loop.index0 }}_{{ k }}{% endfor %}));
+    total += value * filter_texel(filter_base + t{% for k in tap %}{% if k %} + {{ k }} * filter_step{{ loop.index0 }}{% endif %}{% endfor %});
+    % endfor
+    return source({{ m.leading("c", outer) }}t, total);
+    % else
+    return source({{ m.leading("c", outer) }}t);
+    % endif
+}
+% endif
+{% endmacro %}

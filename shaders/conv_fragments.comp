@@ -1,0 +1,132 @@
+{# Implicit GEMM on cooperative matrices, with 32-bit sums. The group's subgroups form a WM x WN x WK grid, and each
+   keeps RM x RN fragments of FM x FN and takes RK steps of FK terms a turn. So with WK above 1 a small layer's sum is
+   split inside the group.
+
+   `tile` holds 16-byte units: x as [pixel][unit], and from `w_start` packed weights as [filter][unit] or a tensor's
+   as [term][unit of filters]. At the end the sums pass through it, a strip of fragments at a time.
+   Where only one subgroup needs each fragment of weights, it loads them `direct` from memory instead. #}
+% import "common/macros.glsl" as m
+% import "common/tiles.glsl" as tiles with context
+% include "common/prelude.glsl"
+% set per_unit = 4 * U
+% set w_units = units if packed else BN // per_unit
+% set w_count = BN if packed else units * per_unit
+% set w_rows = [] if direct else range(0, w_count, group // w_units)
+% set factor = {"float16": "float16_t", "bfloat16": "bfloat16_t", "int8": "int8_t"}[factors]
+// A subgroup's fragments.
+#define A coopmat<{{ factor }}, gl_ScopeSubgroup, {{ FM }}, {{ FK }}, gl_MatrixUseA>
+#define B coopmat<{{ factor }}, gl_ScopeSubgroup, {{ FK }}, {{ FN }}, gl_MatrixUseB>
+#define C coopmat<{{ type | scalar }}, gl_ScopeSubgroup, {{ FM }}, {{ FN }}, gl_MatrixUseAccumulator>
+#define ROWS gl_CooperativeMatrixLayoutRowMajor
+#define COLUMNS gl_CooperativeMatrixLayoutColumnMajor
+{{ tiles.define_producer() }}
+
+{% macro fetch(turn) %}
+{{ tiles.fetch_x(turn) }}
+% for r in w_rows
+% if packed
+next_w{{ r }} = w_data[w_at{{ r }} + min(({{ turn }}) * {{ units }} + w_unit, zero_unit)];
+% else
+% for h in range(U)
+{{ tiles.fetch_tensor_w("next_w%d_%d" % (r, h), "(%s) * %d + w_row + %d" % (turn, w_count, r),
+    "tile_column * %d + w_unit * %d + %d" % (BN // 4, U, h)) }}
+% endfor
+% endif
+% endfor
+{% endmacro %}
+
+void work(int item) {
+    {{ tiles.enter() }}
+    int w_unit = thread % {{ w_units }}, w_row = thread / {{ w_units }};
+    % for r in w_rows
+    % if packed
+    int w_at{{ r }} = w_base{{ m.steps("w", "g", group_axes) }} + min(tile_column * {{ BN }} + w_row + {{ r }}, y_last) * w_pitch;
+    uvec4 next_w{{ r }};
+    % else
+    w_WORDS {{ names("next_w%d_" % r, range(U)) | join(", ") }};
+    % endif
+    % endfor
+    int team = int(gl_SubgroupID), wn = team % {{ WN }}, wm = team / {{ WN }} % {{ WM }}, wk = team / {{ WN * WM }};
+    % for j in range(RN) if direct
+    int w_at{{ j }} = w_base{{ m.steps("w", "g", group_axes) }}
+        + min(tile_column * {{ BN }} + (wn * {{ RN }} + {{ j }}) * {{ FN }}, y_last & {{ -FN }}) * w_pitch;
+    % endfor
+    % for i in range(RM)
+    % for j in range(RN)
+    C sum{{ i }}_{{ j }} = C({{ type | scalar }}(0));
+    % endfor
+    % endfor
+
+    {{ fetch("0") }}
+    for (int turn = 0; turn < turns; turn++) {
+        % for r in tiles.x_rows
+        {% if group // units > BM %}if (x_row < {{ BM }}) {% endif %}tile[(x_row + {{ r }}) * {{ x_pitch }} + x_unit] =
+            % if x_width > 1 and not producer
+            next_x{{ r }}_0 & uint(next_mask{{ r }}_0);
+            % else
+            uvec4({% for h in range(U) %}{{ ", " if h }}to_{{ factors }}({{ tiles.x_value(r, h) }}){% endfor %});
+            % endif
+        % endfor
+        % for r in w_rows
+        {% if group // w_units > w_count %}if (w_row < {{ w_count }}) {% endif %}tile[{{ w_start }} + (w_row + {{ r }}) * {{ w_tile_pitch }} + w_unit] =
+            % if packed
+            next_w{{ r }};
+            % else
+            uvec4({% for h in range(U) %}{{ ", " if h }}to_{{ factors }}(w_decode(next_w{{ r }}_{{ h }})){% endfor %});
+            % endif
+        % endfor
+        barrier();
+        % for k in range(RK) if direct
+        % for j in range(RN)
+        B w{{ j }}_{{ k }};
+        coopMatLoad(w{{ j }}_{{ k }}, w_data, uint(w_at{{ j }} + min(turn * {{ units }} + (wk * {{ RK }} + {{ k }}) * {{ FK // per_unit }},
+            zero_unit)), uint(w_pitch), COLUMNS);
+        % endfor
+        % endfor
+        if (turn + 1 < turns) {  // without this branch, compilers move the loads down to the next turn's start
+            {{ fetch("turn + 1") }}
+        }
+        % for k in range(RK)
+        {
+            int term = (wk * {{ RK }} + {{ k }}) * {{ FK }};
+            % for j in range(RN) if not direct
+            B w{{ j }}_{{ k }};
+            % if packed
+            coopMatLoad(w{{ j }}_{{ k }}, tile, uint({{ w_start }} + (wn * {{ RN }} + {{ j }}) * {{ FN * w_tile_pitch }}
+                + (wk * {{ RK }} + {{ k }}) * {{ FK // per_unit }}), {{ w_tile_pitch }}u, COLUMNS);
+            % else
+            coopMatLoad(w{{ j }}_{{ k }}, tile, uint({{ w_start }} + term * {{ w_tile_pitch }}
+                + (wn * {{ RN }} + {{ j }}) * {{ FN // per_unit }}), {{ w_tile_pitch }}u, ROWS);
+            % endif
+            % endfor
+            % for i in range(RM)
+            A x{{ i }};
+            coopMatLoad(x{{ i }}, tile, uint((wm * {{ RM }} + {{ i }}) * {{ FM * x_pitch }}
+                + (wk * {{ RK }} + {{ k }}) * {{ FK // per_unit }}), {{ x_pitch }}u, ROWS);
+            % for j in range(RN)
+            sum{{ i }}_{{ j }} = coopMatMulAdd(x{{ i }}, w{{ j }}_{{ k }}, sum{{ i }}_{{ j }});
+            % endfor
+            % endfor
+        }
+        % endfor
+        barrier();
+    }
+
+    % set columns, own = BN // 4 // width, RN * FN // 4
+    % for i in range(RM)
+    % if i
+    barrier();
+    % endif
+    % for j in range(RN)
+    coopMatStore(sum{{ i }}_{{ j }}, tile, uint(team * {{ FM * sum_pitch }} + {{ j * FN // 4 }}), {{ sum_pitch }}u, ROWS);
+    % endfor
+    barrier();
+    for (int index = thread; index < {{ WM * FM * columns }}; index += {{ group }}) {
+        int column = index % {{ columns }}, line = index / {{ columns }}, t = column * {{ width }};
+        int at = ((line / {{ FM }} * {{ WN }} + t / {{ own }}) * {{ FM }} + line % {{ FM }}) * {{ sum_pitch }} + t % {{ own }};
+        {% call(h) tiles.store("line / %d * %d + %d + line %% %d" % (FM, RM * FM, i * FM, FM), "column") %}
+            {%- for k in range(WK) %}{{ " + " if k }}from_{{ "int32" if type == "ivec4" else "float32" }}(tile[at + {{ h + k * WM * WN * FM * sum_pitch }}]){% endfor %}
+        {%- endcall %}
+    }
+    % endfor
+}

@@ -1,0 +1,94 @@
+{# Implicit GEMM on plain multiply-adds. An invocation keeps TM pixels x TV texels in registers, and WK teams of
+   invocations share each turn's terms, so that a small layer needs few turns.
+
+   `tile` holds x as [term][pixel], and from `w_start` w as [channel][texel]; at the end, the teams' sums. #}
+% import "common/macros.glsl" as m
+% import "common/tiles.glsl" as tiles with context
+% include "common/prelude.glsl"
+% set texels = BN // 4
+% set rows, columns = BM // TM, texels // TV
+% set w_rows = range(0, 4 * units, group // texels)
+{{ tiles.define_producer() }}
+
+{% macro fetch(turn) %}
+{{ tiles.fetch_x(turn) }}
+% for r in w_rows
+% set index = "(%s) * %d + w_row + %d" % (turn, 4 * units, r)
+% if packed
+next_w{{ r }} = w_words(w_at + min({{ index }}, zero_row) * w_pitch);
+% else
+{{ tiles.fetch_tensor_w("next_w%d" % r, index, "tile_column * %d + w_column" % texels) }}
+% endif
+% endfor
+{% endmacro %}
+
+void work(int item) {
+    {{ tiles.enter() }}
+    int w_column = thread % {{ texels }}, w_row = thread / {{ texels }};
+    % if packed
+    int w_at = w_base{{ m.steps("w", "g", group_axes) }} + min(tile_column * {{ texels }} + w_column, y_last >> 2);
+    % endif
+    % for r in w_rows
+    w_WORDS next_w{{ r }};
+    % endfor
+    int column = thread % {{ columns }}, row = thread / {{ columns }} % {{ rows }}, team = thread / {{ rows * columns }};
+    % for p in range(TM)
+    % for v in range(TV)
+    {{ type }} sum{{ p }}_{{ v }} = {{ type }}(0);
+    % endfor
+    % endfor
+
+    {{ fetch("0") }}
+    for (int turn = 0; turn < turns; turn++) {
+        % for r in tiles.x_rows
+        tile[x_unit * {{ x_pitch }} + x_row + {{ r }}] = {{ tiles.x_value(r, 0) }};
+        % endfor
+        % for r in w_rows
+        tile[{{ w_start + r * texels }} + thread] = w_decode(next_w{{ r }});
+        % endfor
+        memoryBarrierShared();
+        barrier();
+        if (turn + 1 < turns) {
+            {{ fetch("turn + 1") }}
+        }
+        % for k in range(units // WK)
+        {
+            int c = team * {{ units // WK }} + {{ k }};
+            % for p in range(TM)
+            {{ type }} x{{ p }} = tile[c * {{ x_pitch }} + row + {{ p * rows }}];
+            % endfor
+            % for lane in range(4)
+            % for v in range(TV)
+            {
+                {{ type }} w = tile[c * {{ 4 * texels }} + column + {{ w_start + lane * texels + v * columns }}];
+                % for p in range(TM)
+                sum{{ p }}_{{ v }} += w * x{{ p }}.{{ "xyzw"[lane] }};
+                % endfor
+            }
+            % endfor
+            % endfor
+        }
+        % endfor
+        barrier();
+    }
+
+    % for p in range(TM)
+    % for v in range(TV)
+    % if WK > 1
+    tile[(team * {{ BM }} + row + {{ p * rows }}) * {{ texels }} + column + {{ v * columns }}] = sum{{ p }}_{{ v }};
+    % else
+    {% call(h) tiles.store("row + %d" % (p * rows), "column + %d" % (v * columns)) %}sum{{ p }}_{{ v }}{% endcall %}
+    % endif
+    % endfor
+    % endfor
+    % if WK > 1
+    memoryBarrierShared();
+    barrier();
+    % for first in range(0, BM * texels, group)
+    if ({{ first }} + thread < {{ BM * texels }})
+    {% call(h) tiles.store("(%d + thread) / %d" % (first, texels), "w_column") %}
+        {%- for k in range(WK) %}{{ " + " if k }}tile[{{ first + k * BM * texels }} + thread]{% endfor %}
+    {%- endcall %}
+    % endfor
+    % endif
+}

@@ -1,0 +1,150 @@
+"""The kernels that a discrete GPU gets, run on whatever device there is."""
+
+import os
+import re
+
+import numpy as np
+import pytest
+
+import gcompute as gc
+from gcompute import Conv, Model, reference
+from gcompute.kernels import lowering
+from gcompute.kernels.gemm import Direct
+from gcompute.runtime.program import Program
+from tests import harness
+from tests.harness import check, default_only, values
+from tests.models import model, runtime
+
+
+@pytest.fixture(params=harness.setups("discrete"))
+def gpu(request, opened):
+    return opened(request.param)
+
+
+def tiled(names):
+    return [name for name in names if name.startswith(("matrix", "tiled"))]
+
+
+def ends_of_each_family(names):
+    families = [[name for name in names if name.startswith(family)] for family in ("matrix", "tiled")]
+    return [name for family in families for name in family[1:2] + family[-1:]]
+
+
+def test_every_tile(gpu):
+    x, w = values((2, 72, 9, 11), "float16"), values((136, 72, 3, 2), "float16")
+    check(gpu, Conv, x, w, values((136,)), padding=1, stride=(1, 2), activation="silu", variants=tiled)
+    conv = Conv()
+    conv.configure(gpu.tensor(x), w)
+    assert conv.variant.startswith("matrix" if gpu.info.limits.matrix_shapes else "tiled")
+    assert gpu.info.limits.matrix_shapes or "GCOMPUTE_TEST_MATRICES" not in os.environ
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "dtype", "options"),
+    [
+        ((1, 3, 20, 21), (10, 3, 5, 5), "float16", {"stride": 2, "padding": 2}),
+        ((1, 26, 6, 7), (38, 13, 3, 3), "float16", {"groups": 2, "dilation": 2, "padding": "same"}),
+        ((2, 45, 5, 6), (21, 45, 2, 1), "float16", {"tensors": [0]}),
+        ((1, 32, 5, 6), (48, 16, 1, 1), "float16", {"groups": 2, "tensors": [0]}),
+        ((1, 48, 6, 6), (32, 48, 3, 3), "int8", {"padding": 1, "scale": 1e-3}),
+        ((1, 37, 30), (9, 37, 3), "int8", {}),
+        ((1, 24, 3, 4, 5), (12, 24, 2, 2, 2), "bfloat16", {"padding": 1}),
+    ],
+    ids=["stem", "groups", "tensor weights", "grouped tensor weights", "int8", "ragged int8", "bfloat16 3-D"],
+)
+def test_tiles_take_any_convolution(gpu, x, w, dtype, options):
+    check(gpu, Conv, values(x, dtype), values(w, dtype), variants=ends_of_each_family, **options)
+
+
+def test_a_nan_or_an_infinite_weight_stays_where_it_is(gpu):
+    x, w = np.abs(values((1, 20, 6, 6), "float16")), values((9, 20, 1, 1), "float16")
+    x[0, 19, 5, 5], w[8, 19] = np.nan, np.inf
+    check(gpu, Conv, x, w, variants=ends_of_each_family)
+
+
+def widest_access(function):
+    source = function.program.stages[0].commands[0].pipeline.shader.source
+    return re.findall(r"buffer \w+ \{ (\w+) (?:x|source0|tail0)_data", source)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "int8"])
+def test_memory_bound_kernels_move_16_bytes_at_a_time(gpu, dtype):
+    x = values((2, 16, 9, 40), dtype)
+    for function, args, options in (
+        (
+            gc.DepthwiseConv3x3,
+            [values((16, 3, 3), dtype), values((16,), "int32" if dtype == "int8" else dtype)],
+            {"padding": 1},
+        ),
+        (gc.Pool, ["max", 2], {}),
+        (gc.FillBorder, [2], {"mode": "reflect"}),
+        (gc.Reduce, ["max", (2, 3)], {}),
+        (gc.Reduce, ["min", 1], {"keepdims": True}),
+        (gc.Arithmetic, ["max", values((2, 1, 9, 40), dtype)], {}),
+    ):
+        check(gpu, function, x, *args, variants=None if dtype == "float16" else default_only, **options)
+        configured = function()
+        configured.configure(gpu.tensor(x), *args, **options)
+        windowed = dtype == "int8" and function in (gc.DepthwiseConv3x3, gc.Pool)  # which take two texels at most
+        assert widest_access(configured)[0] == ("uvec2" if windowed else "uvec4"), function
+
+
+def test_the_device_s_own_rounding_is_to_nearest_even(gpu):
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = (halves[:-1] + halves[1:]) / 2
+    x = np.concatenate(
+        [ties, -np.nextafter(ties, 0), np.nextafter(ties, 1e9), np.float32([65520, -1e9, np.inf, np.nan])]
+    )
+    with np.errstate(over="ignore"):
+        expected = x.astype(np.float16)
+    np.testing.assert_array_equal(check(gpu, gc.Cast, x, "float16", expected=expected, variants=default_only), expected)
+
+
+BLOCKS = {
+    "depthwise and 1x1": """b = Conv<group = {c}, pads = [1, 1, 1, 1], strides = [2, 1]>(a, each, bias)
+        d = Relu(b)  y = Conv(d, out)""",
+    "squeeze and excite": """b = GlobalAveragePool(a)  d = Conv(b, down)  e = Relu(d)  f = Conv(e, up, bias)
+        g = Sigmoid(f)  h = Mul(a, g)  y = Conv(h, out)""",
+    "pooling and a classifier": "b = GlobalAveragePool(a)  d = Flatten(b)  y = MatMul(d, matrix)",
+}
+
+
+def block(name, c):
+    weights = {"w": (c, 4, 1, 1), "each": (c, 1, 3, 3), "bias": (c,), "out": (18, c, 1, 1), "matrix": (c, 37)}
+    text = f"(float[N, 4, H, W] x) => (float[] y) {{ a = Conv(x, w)  {BLOCKS[name].format(c=c)} }}"
+    return model(text, down=(6, c, 1, 1), up=(c, 6, 1, 1), **weights)
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+@pytest.mark.parametrize(("shape", "c", "dtype"), [((1, 4, 7, 6), 40, "float16"), ((3, 4, 70, 50), 27, "float32")])
+def test_fusions_and_their_undoing(gpu, monkeypatch, name, shape, c, dtype):
+    proto, x, ran = block(name, c), values(shape), set()
+    (expected,) = runtime(proto, {"x": x})
+    for pick in range(3):
+
+        def chosen(problem, profile, allowed, pick=pick):
+            ran.add((variant := [allowed[0], allowed[1], allowed[-1]][pick]).name)
+            return variant
+
+        monkeypatch.setattr(lowering.fused, "default", chosen)
+        assert reference.error(Model(proto, gpu, dtype).run(x)["y"], expected) <= reference.TOLERANCES[dtype], ran
+        gpu.guards.check()
+    assert "apart" in ran and len(ran) > 1
+
+
+def test_a_value_that_never_reaches_memory_is_still_guarded(gpu):
+    text = "(float[1, 8, 6, 6] x) => (float[] y) { a = Conv(x, w)  b = Conv<group = 8>(a, each)  y = Conv(b, w) }"
+    proto = model(text, w=(8, 8, 1, 1), each=np.full((8, 1, 3, 3), 50, np.float32))
+    loaded, x = Model(proto, gpu, "float16"), values((1, 8, 6, 6))
+    assert loaded.compute(x).layers[-1].variant.startswith("fused")
+    assert reference.error(loaded.run(x * 3000)["y"], runtime(proto, {"x": x * 3000})[0]) < 2e-3
+
+
+def test_tuning_can_undo_a_fusion(gpu, own_cache, monkeypatch):
+    monkeypatch.setattr(lowering.conv, "VARIANTS", [Direct(1, 1)])
+    monkeypatch.setattr(lowering.fused, "VARIANTS", lowering.fused.VARIANTS[:2])
+    monkeypatch.setattr(Program, "time", lambda program: [1 + program.stages[0].variant.startswith("fused")])
+    loaded, x = Model(block("pooling and a classifier", 8), gpu), values((1, 4, 7, 7))
+    assert loaded.compute(x).layers[-1].variant == "fused_pooling"
+    assert loaded.tune(x)["y"] == {"apart": 1, "fused_pooling": 2}
+    assert loaded.compute(x).layers[-1].variant == "apart"

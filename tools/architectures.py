@@ -1,0 +1,81 @@
+"""The layers of well-known networks as ONNX models, with constant weights: for planning, not for running."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.channels = {"image": 3}
+
+    def add(self, op: str, *inputs: str, channels: int = 0, **attributes: Any) -> str:
+        name = f"{op.lower()}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(op, inputs, [name], **attributes))
+        self.channels[name] = channels or self.channels.get(inputs[0] if inputs else "", 0)
+        return name
+
+    def constant(self, *shape: int) -> str:
+        value = numpy_helper.from_array(np.float32([0.01]))
+        return self.add(
+            "ConstantOfShape", self.add("Constant", value=numpy_helper.from_array(np.array(shape))), value=value
+        )
+
+    def conv(self, x: str, filters: int, window: int = 1, stride: int = 1, groups: int = 1, then: str = "") -> str:
+        w = self.constant(filters, self.channels[x] // groups, window, window)
+        placement = {"strides": [stride] * 2, "pads": [window // 2] * 4, "group": groups}
+        y = self.add("Conv", x, w, self.constant(filters), channels=filters, **placement)
+        if then == "silu":
+            return self.add("Mul", y, self.add("Sigmoid", y))
+        return self.add(then, y) if then else y
+
+    def classifier(self, x: str) -> onnx.ModelProto:
+        features = self.add("Flatten", self.add("GlobalAveragePool", x))
+        scores = self.add("Gemm", features, self.constant(1000, self.channels[x]), self.constant(1000), transB=1)
+        image = helper.make_tensor_value_info("image", TensorProto.FLOAT, ("N", 3, 224, 224))
+        graph = helper.make_graph(
+            self.nodes, "network", [image], [helper.make_tensor_value_info(scores, 1, ("N", 1000))]
+        )
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)])
+
+
+def _inverted_residuals(stages: Sequence[tuple[int, ...]], activation: str, excite: bool) -> onnx.ModelProto:
+    """A stage is its expansion, filters, blocks, first stride and window."""
+    net = _Builder()
+    x = net.conv("image", 32, 3, 2, then=activation)
+    for expansion, filters, blocks, stride, window in stages:
+        for block in range(blocks):
+            wide = expansion * net.channels[x]
+            y = net.conv(x, wide, then=activation) if expansion > 1 else x
+            y = net.conv(y, wide, window, 1 if block else stride, wide, activation)
+            if excite:
+                squeezed = net.conv(net.add("GlobalAveragePool", y), net.channels[x] // 4, then=activation)
+                y = net.add("Mul", y, net.conv(squeezed, wide, then="Sigmoid"))
+            y = net.conv(y, filters)
+            x = net.add("Add", y, x) if block else y
+    return net.classifier(net.conv(x, 1280, then=activation))
+
+
+def mobilenetv2() -> onnx.ModelProto:
+    stages = (1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1)
+    return _inverted_residuals([(*stage, 3) for stage in stages], "Relu", excite=False)
+
+
+def efficientnet_b0() -> onnx.ModelProto:
+    early = (1, 16, 1, 1, 3), (6, 24, 2, 2, 3), (6, 40, 2, 2, 5), (6, 80, 3, 2, 3)
+    return _inverted_residuals([*early, (6, 112, 3, 1, 5), (6, 192, 4, 2, 5), (6, 320, 1, 1, 3)], "silu", excite=True)
+
+
+def resnet50() -> onnx.ModelProto:
+    net = _Builder()
+    x = net.add("MaxPool", net.conv("image", 64, 7, 2, then="Relu"), kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    for width, blocks, stride in ((64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2)):
+        for block in range(blocks):
+            y = net.conv(net.conv(x, width, then="Relu"), width, 3, 1 if block else stride, then="Relu")
+            y = net.conv(y, 4 * width)
+            x = net.add("Relu", net.add("Add", y, x if block else net.conv(x, 4 * width, stride=stride)))
+    return net.classifier(x)
