@@ -6,7 +6,7 @@ VULKAN := libvulkan1 mesa-vulkan-drivers
 WINDOW := libgl1 libgles2 libx11-6 libx11-xcb1 libxcursor1 libxext6 libxi6 libxinerama1 libxrandr2
 TESTING := glslang-tools vulkan-validationlayers xvfb xdotool git
 
-.PHONY: demo test lint view classify bench models soak drivers registers
+.PHONY: demo test lint view classify bench models race soak drivers kernels
 
 demo: .venv/base
 	@tools/system_packages.sh $(GLES)
@@ -33,11 +33,18 @@ bench: .venv/bench
 	@tools/system_packages.sh $(GLES) $(VULKAN)
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# PyTorch is large and only exports, so it has an environment of its own.
-models: .venv/created
+# PyTorch is large, so what needs it has an environment of its own.
+.venv-export/ready: pyproject.toml .venv/created
 	$(PYTHON) -m venv .venv-export
-	.venv-export/bin/pip install -q torch torchvision timm pnnx onnx onnxscript
+	.venv-export/bin/pip install -q torch torchvision timm pnnx onnxscript -e '.[bench]'
+	@touch $@
+
+models: .venv-export/ready
 	.venv-export/bin/python benchmarks/export.py
+	.venv-export/bin/pip install -q --no-deps --upgrade --target out/models/ocr rapidocr-onnxruntime
+
+race: .venv-export/ready
+	.venv-export/bin/python -m benchmarks gpu $(ARGS)
 
 soak: test-packages
 	$(BIN)/python -m tests.soak $(ARGS)
@@ -45,9 +52,11 @@ soak: test-packages
 drivers: test-packages
 	tools/other_drivers.sh $(ARGS)
 
-registers: .venv/vulkan
+kernels: .venv/dev
 	@tools/system_packages.sh $(VULKAN)
-	$(BIN)/python -m tools.amd_registers
+	$(BIN)/python -m tools.described
+	tools/on_radeon.sh -m tools.amd_registers
+	tools/other_drivers.sh matrices
 
 .PHONY: test-packages
 test-packages: .venv/dev
@@ -59,6 +68,6 @@ test-packages: .venv/dev
 	$(PYTHON) -m venv .venv
 	@touch $@
 
-.venv/base .venv/dev .venv/viewer .venv/bench .venv/vulkan: .venv/%: pyproject.toml .venv/created
+.venv/base .venv/dev .venv/viewer .venv/bench: .venv/%: pyproject.toml .venv/created
 	$(BIN)/pip install -q -e '.$(if $(filter base,$*),,[$*])'
 	@touch $@

@@ -13,6 +13,9 @@ SUITES = {
     "startup": "startup.run",
     "formats": "formats.run",
     "viewer": "viewer.run",
+    "host": "host.run",
+    "gpu": "gpu.run",
+    "variants": "variants.run",
 }
 
 
@@ -26,7 +29,12 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="of the odd shapes")
     parser.add_argument("--dtype", choices=("float32", "float16"), default="float32", help="of the networks")
     parser.add_argument("--chart", help="save the networks' chart here")
+    parser.add_argument("--batch", type=int, action="append", help="for gpu and variants; default: 1 and 32")
+    parser.add_argument("--json", default="out/variants.json", help="where variants writes (%(default)s)")
     options = parser.parse_args()
+    # Before any driver, as PyTorch's copy of LLVM must not meet Mesa's half-way through loading.
+    module, function = SUITES[options.suite].split(".")
+    suite = getattr(importlib.import_module(f"benchmarks.{module}"), function)
 
     found = sorted(gcompute.devices(), key=preference)
     best = [
@@ -37,8 +45,7 @@ def main() -> None:
     devices = [gcompute.Device(*address) for address in options.device or best or [()]]
     for device in devices:
         print(device.info)
-    module, function = SUITES[options.suite].split(".")
-    getattr(importlib.import_module(f"benchmarks.{module}"), function)(devices, options)
+    suite(devices, options)
 
 
 if __name__ == "__main__":

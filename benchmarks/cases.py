@@ -27,7 +27,8 @@ class Case:
 
 
 def normal(*shape: int) -> np.ndarray:
-    return _rng.standard_normal(shape, np.float32)
+    """Exact in float16 too."""
+    return (_rng.standard_normal(shape, np.float32) * 256).round() / 256
 
 
 def conv(c: int, h: int, w: int, k: int, window: int, stride: int = 1, groups: int = 1, dilation: int = 1) -> Case:

@@ -4,8 +4,8 @@ The classifiers in PRETRAINED have timm's weights. The others have seeded random
 fitted to random pictures so that their values stay of ordinary size.
 """
 
-import contextlib
 import shutil
+import subprocess
 import sys
 import tempfile
 from collections import OrderedDict
@@ -86,10 +86,17 @@ def export(name: str, model: nn.Module, size: int) -> None:
     sample = torch.cat([image, image]) if free else image
     torch.onnx.export(model, (sample,), FOLDER / f"{name}.onnx", input_names=["image"], verbose=False, **free)
     torch.onnx.export(model, (image,), FOLDER / f"{name}.script.onnx", input_names=["image"], dynamo=False)
-    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        pnnx.export(model, f"{name}.pt", image, fp16=False)
-        for suffix in ("param", "bin"):
-            shutil.copy(f"{name}.ncnn.{suffix}", FOLDER / f"{name}.{suffix}")
+    to_ncnn(torch.jit.trace(model, image), FOLDER / name, size)
+
+
+def to_ncnn(traced: torch.jit.ScriptModule, stem: Path, size: int) -> None:
+    """By pnnx's own program, so that several can run at once."""
+    with tempfile.TemporaryDirectory() as scratch:
+        traced.save(Path(scratch, "net.pt"))
+        command = [pnnx.EXEC_PATH, "net.pt", f"inputshape=[1,3,{size},{size}]", "fp16=0"]
+        subprocess.run(command, cwd=scratch, check=True, capture_output=True)
+        for suffix in ("bin", "param"):
+            shutil.copy(Path(scratch, f"net.ncnn.{suffix}"), f"{stem}.{suffix}")
 
 
 def main() -> None:

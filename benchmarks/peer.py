@@ -47,15 +47,23 @@ def infer(net: ncnn.Net, inputs: Sequence[np.ndarray]) -> np.ndarray:
 def contenders(
     stem: Path, inputs: Sequence[np.ndarray], expected: np.ndarray, device: DeviceInfo, cleanup: ExitStack
 ) -> dict[str, Callable[[], object]]:
-    """The settings that give the right result, with every layer on the device."""
-    right: dict[str, Callable[[], object]] = {}
+    return {
+        setting: partial(infer, net, inputs) for setting, net in nets(stem, inputs, expected, device, cleanup).items()
+    }
+
+
+def nets(
+    stem: Path, inputs: Sequence[np.ndarray], expected: np.ndarray, device: DeviceInfo, cleanup: ExitStack
+) -> dict[str, ncnn.Net]:
+    """In the settings that give the right result, with every layer on the device."""
+    right = {}
     for setting in SETTINGS:
         net = load(stem, setting, device)
         cleanup.callback(net.clear)
         if on_cpu := {layer.type for layer in net.layers() if not layer.support_vulkan}:
             print(f"ncnn runs {', '.join(on_cpu)} on the CPU")
         if reference.error(infer(net, inputs).ravel(), expected.ravel()) <= RIGHT:
-            right[setting] = partial(infer, net, inputs)
+            right[setting] = net
     return right
 
 

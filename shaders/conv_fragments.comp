@@ -4,7 +4,8 @@
 
    `tile` holds 16-byte units: x as [pixel][unit], and from `w_start` packed weights as [filter][unit] or a tensor's
    as [term][unit of filters]. At the end the sums pass through it, a strip of fragments at a time.
-   Where only one subgroup needs each fragment of weights, it loads them `direct` from memory instead. #}
+   Where each fragment of weights is used only once, it is loaded `direct` from memory, together with the turn's x:
+   such a turn has too little arithmetic to hide a load behind. #}
 % import "common/macros.glsl" as m
 % import "common/tiles.glsl" as tiles with context
 % include "common/prelude.glsl"
@@ -57,8 +58,20 @@ void work(int item) {
     % endfor
     % endfor
 
+    % if not direct
     {{ fetch("0") }}
+    % endif
     for (int turn = 0; turn < turns; turn++) {
+        % if direct
+        {{ fetch("turn") }}
+        int first_unit = min(turn * {{ units }} + wk * {{ units // WK }}, zero_unit);
+        % for k in range(RK)
+        % for j in range(RN)
+        B w{{ j }}_{{ k }};
+        coopMatLoad(w{{ j }}_{{ k }}, w_data, uint(w_at{{ j }} + first_unit + {{ k * FK // per_unit }}), uint(w_pitch), COLUMNS);
+        % endfor
+        % endfor
+        % endif
         % for r in tiles.x_rows
         {% if group // units > BM %}if (x_row < {{ BM }}) {% endif %}tile[(x_row + {{ r }}) * {{ x_pitch }} + x_unit] =
             % if x_width > 1 and not producer
@@ -76,16 +89,11 @@ void work(int item) {
             % endif
         % endfor
         barrier();
-        % for k in range(RK) if direct
-        % for j in range(RN)
-        B w{{ j }}_{{ k }};
-        coopMatLoad(w{{ j }}_{{ k }}, w_data, uint(w_at{{ j }} + min(turn * {{ units }} + (wk * {{ RK }} + {{ k }}) * {{ FK // per_unit }},
-            zero_unit)), uint(w_pitch), COLUMNS);
-        % endfor
-        % endfor
+        % if not direct
         if (turn + 1 < turns) {  // without this branch, compilers move the loads down to the next turn's start
             {{ fetch("turn + 1") }}
         }
+        % endif
         % for k in range(RK)
         {
             int term = (wk * {{ RK }} + {{ k }}) * {{ FK }};

@@ -2,18 +2,21 @@
 
 import re
 import subprocess
+from dataclasses import replace
 
 import pytest
 
 from gcompute import DeviceInfo, Limits
+from gcompute.backends.vulkan import glslang
 from gcompute.core import dtypes
 from gcompute.core.expressions import op
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
-from gcompute.kernels import lowering
+from gcompute.ir.problems.convolution import Convolution
+from gcompute.kernels import fragments, lowering
 from gcompute.kernels.lowering import Chooser
 from gcompute.kernels.profile import Profile
-from tools import typical
+from tools import architectures, described, typical
 
 GIB = 1 << 30
 PI = DeviceInfo("gles", 0, "V3D 7.1", "", "integrated", Limits(8, 256, 16384, GIB))
@@ -36,26 +39,44 @@ MINIMUM = DeviceInfo("gles", 0, "minimum", "", "discrete")
     ("layer", "dtype", "mobile", "amd", "nvidia"),
     [
         ("stem", "float32", "direct_4x2", "tiled_128x32", "tiled_128x32"),
-        ("medium 1x1", "float32", "direct_4x2", "tiled_64x64", "tiled_64x64"),
         ("large 1x1", "float32", "direct_4x2", "tiled_128x128", "tiled_128x128"),
-        ("large 1x1", "float16", "direct_4x2", "tiled_128x128", "matrix"),
-        ("deep 1x1", "float32", "split_sum", "split_sum", "split_sum"),
-        ("3x3", "float16", "winograd_4", "winograd_4", "matrix"),
-        ("small 3x3", "float32", "winograd_2", "winograd_2", "winograd_2"),
+        ("large 1x1", "float16", "direct_4x2", "tiled_128x128", "matrix_128x128"),
+        ("deep 1x1", "float32", "split_sum", "tiled_16x16", "tiled_16x16"),
+        ("deep 1x1", "float16", "split_sum", "tiled_16x16", "matrix_16x32"),
+        ("small 3x3", "float32", "direct_2x1", "tiled_16x16", "tiled_16x16"),
+        ("3x3", "int8", "winograd_4", "winograd_4", "winograd_4"),
         ("depthwise", "float16", "tile_2x2", "tile_2x2", "tile_2x2"),
-        ("5x5 depthwise", "float16", "row_4", "row_4", "row_4"),
-        ("small depthwise", "float32", "loop", "loop", "loop"),
+        ("small depthwise", "float32", "loop", "tile_1x1", "tile_1x1"),
         ("sum over HW", "float32", "tree_16", "tree_16_split", "tree_16_split"),
     ],
 )
 def test_the_default_for_each_device(layer, dtype, mobile, amd, nvidia):
     problem = typical.problems(layer, dtype)[0]
-    assert [Chooser(Profile.of(device), fast_math=True).choose(problem).name for device in (PI, MALI, AMD, NVIDIA)] == [
-        mobile,
-        mobile,
-        amd,
-        nvidia,
-    ]
+    chosen = [Chooser(Profile.of(device)).choose(problem).name for device in (PI, MALI, AMD, NVIDIA)]
+    assert chosen == [mobile, mobile, amd, nvidia]
+
+
+def test_more_cores_get_smaller_tiles():
+    (problem,) = typical.problems("3x3", "float16")
+    profiles = [Profile.of(replace(NVIDIA, cores=cores)) for cores in (4, 132)]
+    few, many = (Chooser(profile).choose(problem).work(problem, profile).groups for profile in profiles)
+    assert few < 66 < many
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("network", described.MOST_DISPATCHES)
+def test_dispatches_and_turns_on_a_large_gpu(network, dtype):
+    steps = described.planned(getattr(architectures, network)(), dtype, described.LARGE_GPU)
+    assert 30 < described.dispatches(steps) <= described.MOST_DISPATCHES[network]
+    assert described.turns_while_idle(steps, 132) <= described.MOST_TURNS
+    assert all(step.variant.name.startswith(("matrix", "fused_", "tile_")) for step in steps) == (dtype == "float16")
+
+
+def test_a_fusion_that_costs_more_than_it_saves_is_not_made():
+    def ending(batch):
+        return described.planned(architectures.resnet50(), "float16", described.LARGE_GPU, batch)[-1].variant.name
+
+    assert (ending(1), ending(32)) == ("fused_pooling", "apart")
 
 
 @pytest.mark.parametrize("device", [PI, MALI, AMD, NVIDIA, MINIMUM], ids=lambda device: device.name)
@@ -63,15 +84,12 @@ def test_defaults_keep_to_the_limits(device):
     limits = device.limits
     for launch in (launch for name in typical.LAYERS for launch in typical.launches(name, "float16", device)):
         source = launch.to_shader().source
-        arrays = re.findall(r"^shared (\w+) \w+\[(\d+)\](?:\[(\d+)\])?", source, re.MULTILINE)
-        assert (
-            sum((8 if kind == "f16vec4" else 16) * int(rows) * int(columns or 1) for kind, rows, columns in arrays)
-            <= limits.shared_bytes
-        )
+        arrays = re.findall(r"^shared [iu]?vec4 \w+\[(\d+)\];", source, re.MULTILINE)
+        assert len(arrays) == source.count("\nshared ") and 16 * sum(map(int, arrays)) <= limits.shared_bytes
         assert launch.group <= limits.invocations
         assert len(launch.ranges) <= limits.storage_buffers
         assert max(bound.nbytes for bound in launch.ranges) <= limits.binding_bytes
-        assert ("f16vec4" in source) <= limits.half_storage and "texelFetch" not in source
+        assert ("f16vec2" in source) <= limits.half_storage and "texelFetch" not in source
 
 
 def test_long_work_is_cut_for_a_mobile_watchdog():
@@ -79,7 +97,12 @@ def test_long_work_is_cut_for_a_mobile_watchdog():
     pixels = [launch.parameters["pixels"] for launch in typical.launches("strided 3x3", "float32", PI)]
     assert sum(pixels) == problem.pixels
     assert problem.flops * max(pixels) / problem.pixels <= Profile.of(PI).most_work
-    assert len(list(typical.launches("strided 3x3", "float32", AMD))) == 1
+
+
+def test_a_discrete_gpu_s_work_is_not_cut():
+    steps = described.planned(architectures.resnet50(), "float32", described.LARGE_GPU, batch=512)
+    assert max(step.step.flops for step in steps) > 2**36
+    assert all(len(step.launches) == 1 for step in steps if isinstance(step.step, Convolution))
 
 
 @pytest.mark.parametrize("dtype", dtypes.DTYPES[:4])
@@ -101,9 +124,48 @@ def test_every_variant_is_strict_glsl_es_310(dtype, tmp_path):
         variant.name
         for family in (lowering.conv, lowering.window, lowering.reduce, lowering.copies)
         for variant in family.VARIANTS
-    } - {"matrix", "subgroup", "subgroup_split"}
+    } - {"subgroup", "subgroup_split", *(variant.name for variant in fragments.VARIANTS)}
     for i, source in enumerate(sources):
         assert source.startswith("#version 310 es\n")
         (tmp_path / f"{i}.comp").write_text(source)
     run = subprocess.run(["glslangValidator", *tmp_path.iterdir()], capture_output=True, text=True)
     assert run.returncode == 0 and "WARNING" not in run.stdout, run.stdout
+
+
+def with_matrices(subgroup, half, byte):
+    return replace(NVIDIA, limits=Limits(16, 1024, 65536, GIB, 65535, False, True, subgroup, half, half, byte, True))
+
+
+MATRIX_DEVICES = {
+    "NVIDIA": with_matrices(32, ((16, 8, 8), (16, 16, 16)), ((16, 16, 32),)),
+    "AMD": with_matrices(64, ((16, 16, 16),), ((16, 16, 16),)),
+    "Intel": with_matrices(16, ((8, 16, 16),), ((8, 16, 32),)),
+}
+
+
+@pytest.mark.parametrize("maker", MATRIX_DEVICES)
+def test_every_variant_is_valid_spir_v(maker):
+    """With the matrix kernels and the fusions, which no driver here can run."""
+    profile, names, sources = Profile.of(MATRIX_DEVICES[maker]), set(), set()
+    layers = {"stem": "float16", "small 3x3": "bfloat16", "medium 1x1": "int8", "attention": "float16"}
+    problems = [problem for layer, dtype in layers.items() for problem in typical.problems(layer, dtype)]
+    problems += [
+        problem for layer in ("depthwise", "max over all", "border") for problem in typical.problems(layer, "float16")
+    ]
+    planned = described.planned(architectures.efficientnet_b0(), "float16", MATRIX_DEVICES[maker])
+    problems += [planned[2].step, planned[3].step]
+    problems += [described.planned(architectures.mobilenetv2(), "float16", MATRIX_DEVICES[maker])[1].step]
+    for problem in problems:
+        for variant in lowering.variants(problem):
+            general = problem in problems[1:4] and variant not in fragments.VARIANTS and variant.name in names
+            if not general and not variant.refusal(problem, profile):
+                names.add(variant.name)
+                sources |= {launch.to_shader().source for launch in Chooser(profile).lower(problem, variant)}
+    every = {
+        variant.name
+        for family in ("conv", "window", "reduce", "copies")
+        for variant in getattr(lowering, family).VARIANTS
+    }
+    assert names > every | {"fused_pooling", "fused_matrix_16x32", "fused_tiled_64x64"}
+    assert all(glslang.is_valid(glslang.spirv(source)) for source in sources)
+    assert not glslang.is_valid(glslang.spirv(min(sources))[:-4])

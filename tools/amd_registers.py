@@ -38,7 +38,11 @@ def _main_loops(device: Device) -> bool:
         else:
             figures = "", f"{result.share_of_multiply_adds:.0%}"
             good &= variant != lanes.VARIANTS[0] or result.share_of_multiply_adds >= _LEAST_SHARE
-        good &= result.loads_ahead and not result.early_waits and not result.spills
+        good &= (
+            (result.loads_ahead or bool(launch.constants.get("direct")))
+            and not result.early_waits
+            and not result.spills
+        )
         rows.append((variant.name, *figures, result.early_waits, result.figures["VGPRs"], result.figures["LDS size"]))
     print(
         table(("tile", "instructions a product", "multiply-adds", "early waits", "VGPRs", "shared bytes"), rows), "\n"

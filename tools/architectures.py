@@ -20,7 +20,7 @@ class _Builder:
         return name
 
     def constant(self, *shape: int) -> str:
-        value = numpy_helper.from_array(np.float32([0.01]))
+        value = numpy_helper.from_array(np.array([0.01], np.float32))
         return self.add(
             "ConstantOfShape", self.add("Constant", value=numpy_helper.from_array(np.array(shape))), value=value
         )

@@ -77,7 +77,7 @@ def main() -> int:
         for dtype in ("float16", "float32"):
             steps = planned(getattr(architectures, name)(), dtype, LARGE_GPU)
             count, turns = dispatches(steps), turns_while_idle(steps, LARGE_GPU.cores)
-            failed |= count > most or (turns > MOST_TURNS and name != "efficientnet_b0")
+            failed |= count > most or turns > MOST_TURNS
             rows.append((name, dtype, count, most, turns))
     print(LARGE_GPU, table(("network", "dtype", "dispatches", "at most", "turns while half idle"), rows, 2), sep="\n")
     return int(failed)

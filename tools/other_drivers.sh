@@ -13,14 +13,16 @@ for driver in ${@:-softpipe swiftshader mesa26}; do
     swiftshader)  # a Vulkan that shares no code with Mesa
       tools/system_packages.sh chromium-common
       VK_ICD_FILENAMES=/usr/lib/chromium/vk_swiftshader_icd.json GCOMPUTE_TEST_DEVICES=vulkan "${suite[@]}" || status=1 ;;
-    mesa26)  # has cooperative matrices; conda-forge's build has no OpenGL ES
+    mesa26 | matrices)  # has cooperative matrices; conda-forge's build has no OpenGL ES
+      only=()
+      [ "$driver" = mesa26 ] || only=(tests/test_gpu_kernels.py tests/test_conv.py)
       prefix=$PWD/.venv-mesa26
-      [ -d "$prefix" ] || micromamba create -q -y -p "$prefix" -c conda-forge 'mesa-lavapipe=26' 'glslang>=16' \
+      [ -d "$prefix" ] || micromamba create -q -y -p "$prefix" -c conda-forge 'mesa-lavapipe=26' \
         'vulkan-validation-layers>=1.4'
-      VK_ICD_FILENAMES=$(echo "$prefix"/share/vulkan/icd.d/lvp_icd.*.json) PATH=$prefix/bin:$PATH \
+      VK_ICD_FILENAMES=$(echo "$prefix"/share/vulkan/icd.d/lvp_icd.*.json) \
         VK_LAYER_PATH=$prefix/share/vulkan/explicit_layer.d LD_LIBRARY_PATH=$prefix/lib \
-        GCOMPUTE_TEST_DEVICES=vulkan GCOMPUTE_TEST_MATRICES=1 "${suite[@]}" || status=1 ;;
-    *) echo "unknown driver $driver: choose from softpipe, swiftshader and mesa26"; exit 2 ;;
+        GCOMPUTE_TEST_DEVICES=vulkan GCOMPUTE_TEST_MATRICES=1 "${suite[@]}" "${only[@]}" || status=1 ;;
+    *) echo "unknown driver $driver: choose from softpipe, swiftshader, mesa26 and matrices"; exit 2 ;;
   esac
 done
 exit $status

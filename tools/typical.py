@@ -52,6 +52,9 @@ LAYERS: dict[str, Layer] = {
     "small 3x3": _conv(256, 14, 256, 3),
     "strided 3x3": _conv(128, 200, 256, 3, 2),
     "fully connected": _conv(1280, 1, 1000, 1),
+    "attention": lambda graph, dtype: convolution.matmul(
+        graph, View.new((6, 197, 197), dtype), View.new((6, 197, 64), dtype)
+    ),
     "depthwise": _conv(96, 112, 96, 3, 1, 96),
     "strided depthwise": _conv(96, 224, 96, 3, 2, 96),
     "5x5 depthwise": _conv(240, 56, 240, 5, 1, 240),

@@ -30,9 +30,7 @@ def fragment_shape(conv: Convolution, profile: Profile) -> Shape | None:
     if name not in MATRIX_LIMITS or conv.w.dtype != conv.x.dtype or (name == "float16" and profile.flushes_halves):
         return None
     shapes = getattr(profile.limits, MATRIX_LIMITS[name])
-    fitting = [
-        (m, n, k) for m, n, k in shapes if {m, n} <= {8, 16} and k in (8, 16, 32) and k * conv.x.dtype.itemsize >= 16
-    ]
+    fitting = [(m, n, k) for m, n, k in shapes if {m, n} <= {8, 16} and k in (unit, 2 * unit)]
     return max((shape for shape in fitting if conv.w.is_constant or shape[1] >= unit), default=None)
 
 
@@ -78,7 +76,7 @@ class Fragments(Tiled):
         w_rows, w_pitch = (
             (tile.filters, x_pitch) if conv.w.is_constant else (tile.depth, tile.filters // (4 * tile.unit) + 1)
         )
-        direct = conv.w.is_constant and self.subgroups[0] == 1
+        direct = conv.w.is_constant and self.subgroups[0] == self.fragments[0] == 1
         w_rows = 0 if direct else w_rows
         sum_pitch = self.fragments[1] * shape[1] // 4 + 1
         length = max(tile.pixels * x_pitch + w_rows * w_pitch, math.prod(self.subgroups) * shape[0] * sum_pitch)
@@ -106,7 +104,7 @@ class Fragments(Tiled):
     def bind_packed(self, launch: Launch, conv: Convolution, w: View) -> None:
         width = 4 // w.dtype.itemsize
         launch.bind_weights(w, width=width)
-        launch.parameters["zero_unit"] = (w.shape[-1] - FilterRows.ZEROS) // (4 * width)
+        launch.parameters["zero_unit"] = (w.shape[-1] * w.dtype.itemsize - FilterRows.ZERO_BYTES) // 16
 
     def result_width(self, launch: Launch, conv: Convolution) -> int:
         return launch.width_for([conv.out], texels(conv.out), most=self._shape(conv, launch.profile)[1] // 4)

@@ -110,9 +110,9 @@ class TermRows(WeightLayout):
 
 @dataclass(frozen=True)
 class FilterRows(WeightLayout):
-    """(*groups, filter, terms), as matrix fragments are read: whole ones, and last in each row one of zeros."""
+    """(*groups, filter, terms), as matrix fragments are read: whole ones, and then zeros for a turn's overhang."""
 
-    ZEROS: ClassVar[int] = 32  # the most terms that a fragment has
+    ZERO_BYTES: ClassVar[int] = 128  # the most of a row that a subgroup takes in a turn
 
     group_axes: Shape
     taps: int
@@ -123,7 +123,7 @@ class FilterRows(WeightLayout):
         return w.dtype.itemsize * math.prod(self._shape(w))
 
     def _shape(self, w: View) -> Shape:
-        terms = round_up(self.taps * round_up(w.shape[-2], 4), self.ZEROS) + self.ZEROS
+        terms = round_up(self.taps * round_up(w.shape[-2], 4), 32) + self.ZERO_BYTES // w.dtype.itemsize
         return *(w.shape[a] for a in self.group_axes), round_up(w.shape[-1], self.alignment), terms
 
     def packed(self, w: View, profile: Profile) -> View:

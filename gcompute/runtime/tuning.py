@@ -25,15 +25,22 @@ def able_variants(program: Program) -> list[Variant]:
     return [variant for variant in lowering.variants(main) if not variant.refusal(main, profile)]
 
 
-def tune(program: Program, build: Callable[[str], Program], fast_math: bool) -> tuple[Program, dict[str, float]]:
-    """The fastest of the programs that `build` makes from variants' names, and each one's seconds. This runs them."""
-    if not program.steps:
-        return program, {}
+def race(
+    program: Program, build: Callable[[str], Program], fast_math: bool
+) -> tuple[dict[str, Program], dict[str, float]]:
+    """The programs that `build` makes from the variants' names, and each one's seconds. This runs them."""
     main = main_step(program.steps)
     names = [variant.name for variant in able_variants(program) if fast_math or not variant.needs_fast_math(main)]
     programs = {name: build(name) for name in names}
     rounds = [{name: sum(each.time()) for name, each in programs.items()} for _ in range(_ROUNDS)]
-    seconds = {name: min(times[name] for times in rounds) for name in programs}
+    return programs, {name: min(times[name] for times in rounds) for name in programs}
+
+
+def tune(program: Program, build: Callable[[str], Program], fast_math: bool) -> tuple[Program, dict[str, float]]:
+    """The winner of the race, which is remembered, and each variant's seconds."""
+    if not program.steps:
+        return program, {}
+    programs, seconds = race(program, build, fast_math)
     best = min(seconds, key=seconds.__getitem__)
     alike = [step for step in program.steps if best in (variant.name for variant in lowering.variants(step))]
     profile = profile_for(program.device, program.steps)
@@ -48,7 +55,8 @@ def tune_stages(device: Device, stages: Sequence[Stage], options: Options) -> di
     for stage in stages:
         for step in (step for whole in stage.steps for step in _parts_first(whole)):
             if not isinstance(step, Custom) and step.signature not in known:
-                known[step.signature] = _tune_step(device, step, options)
+                build = builder(device, step, options)
+                known[step.signature] = tune(build(None), build, options.fast_math)[1]
         if stage.name:
             seconds[stage.steps[-1].label[-1]] = known[main_step(stage.steps).signature]
     return seconds
@@ -59,13 +67,9 @@ def _parts_first(step: Problem) -> list[Problem]:
     return [*(part.simplified() for part in step.parts), step] if isinstance(step, Fused) else [step]
 
 
-def _tune_step(device: Device, step: Problem, options: Options) -> dict[str, float]:
-    """One step of a larger program, alone on scratch memory."""
+def builder(device: Device, step: Problem, options: Options) -> Callable[[str | None], Program]:
+    """Makes one step of a larger program, alone on scratch memory, in the named variant."""
     graph = Graph()
     graph.steps.append(step)
     inputs = [view for view in step.reads if not view.is_constant]
-
-    def build(variant: str | None) -> Program:
-        return compile(device, graph, inputs, [step.out], replace(options, variant=variant))
-
-    return tune(build(None), build, options.fast_math)[1]
+    return lambda variant: compile(device, graph, inputs, [step.out], replace(options, variant=variant))

@@ -1,0 +1,141 @@
+"""The race for a GPU: checks the default kernels, then whole networks against ncnn and PyTorch with cuDNN.
+
+It needs no network: the models are made on the spot, with seeded random weights, and kept in out/models/race.
+"""
+
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+
+from benchmarks import cases, ceilings, cudnn, export, peer
+from benchmarks.common import MODELS, best_peer, picture, show
+from gcompute import Activate, DepthwiseConv3x3, Device, FillBorder, Infer, Model, Pool, Reduce, reference
+from gcompute.core.timing import race
+
+NETWORKS = {
+    "mobilenetv2": "mobilenetv2_100",
+    "efficientnet_b0": "efficientnet_b0",
+    "resnet18": "resnet18",
+    "resnet50": "resnet50",
+    "vit_small": "vit_small_patch16_224",
+}
+_FOLDER = MODELS / "race"
+_DTYPES = "float16", "float32"
+_LIMITS = {"float32": 1e-3, "float16": peer.RIGHT}
+
+
+def _check_kernels(device: Device) -> None:
+    """On MobileNetV2's layers, ResNet-18's and the odd shapes."""
+    used = []
+    for case, dtype in product((*cases.mobilenetv2(), *cases.resnet18(), *cases.odd(0)), _DTYPES):
+        inputs, function = [array.astype(dtype) for array in case.inputs], case.function()
+        out = case.call(function.configure, *map(device.tensor, inputs))
+        function.run()
+        if not reference.matches(out.numpy(), case.call(case.plain, *inputs)):
+            raise SystemExit(f"{case.name} in {dtype} is wrong with {function.variant} on {device.info}")
+        used.append(function.variant)
+    print(f"\n{len(used)} layers match the reference on {device.info.backend}, in {', '.join(sorted(set(used)))}")
+
+
+def _memory_bound(device: Device) -> list[Any]:
+    """Each function's share of a copy's bandwidth, on a tensor too large for the caches."""
+    shape = (1 if device.info.is_software else 32, 128, 192, 192)
+    x, copy, shares = device.tensor(np.ones(shape, np.float16)), ceilings.gbps(device), []
+    functions: list[tuple[Any, tuple[Any, ...]]] = [
+        (Activate(), ("relu",)),
+        (DepthwiseConv3x3(), (np.ones((128, 3, 3)),)),
+        (Pool(), ("max", 2)),
+        (FillBorder(), (1,)),
+        (Reduce(), ("mean", (2, 3))),
+    ]
+    for function, arguments in functions:
+        function.configure(x, *arguments)
+        seconds = min(sum(function.program.time()) for _ in range(10))
+        shares.append(f"{sum(step.nbytes for step in function.program.steps) / seconds / 1e9 / copy:.0%}")
+    return [device.info.backend, copy, *shares]
+
+
+def _made(name: str, converters: ThreadPoolExecutor) -> tuple[torch.nn.Module, Any]:
+    """The network with its batch norms folded, which all contenders get; and its conversion for ncnn, under way."""
+    options = {"zero_init_last": False} if name.startswith("resnet") else {}
+    model = export.seeded(partial(timm.create_model, NETWORKS[name], **options), 224).eval()
+    image = torch.from_numpy(picture(224, 224))
+    folded, stem = cudnn.with_batch_norms_folded(model, image), _FOLDER / name
+    if stem.with_suffix(".param").exists():
+        return folded, converters.submit(bool)
+    batch = {"image": {0: "batch"}}
+    torch.onnx.export(folded, (image,), f"{stem}.onnx", input_names=["image"], dynamic_axes=batch, dynamo=False)
+    return folded, converters.submit(export.to_ncnn, torch.jit.trace(folded, image), stem, 224)
+
+
+def _ours(model: Model, images: np.ndarray, expected: np.ndarray, dtype: str) -> dict[str, Callable[[], object]]:
+    error = reference.error(model.run(images)[model.outputs[0]][: len(expected)], expected)
+    if error > _LIMITS[dtype]:
+        raise SystemExit(f"a network is wrong by {error:.2g} in {dtype} on {model.device.info}")
+    infer = Infer()
+    infer.configure(model, model.device.tensor(images, dtype))
+
+    def resident() -> None:
+        infer.run()
+        model.device.finish()
+
+    return {"arrays": partial(model.run, images), "resident": resident}
+
+
+def _one_by_one(infer: Callable[..., object], images: np.ndarray) -> None:
+    for image in images:  # ncnn has no batch axis
+        infer([image[None]])
+
+
+def _race(name: str, folded: torch.nn.Module, devices: list[Device], batches: Sequence[int]) -> Iterator[list[Any]]:
+    first = picture(224, 224)
+    with torch.no_grad():
+        expected = folded(torch.from_numpy(first)).numpy()
+    with ExitStack() as cleanup:
+        right = peer.nets(_FOLDER / name, [first], expected, devices[0].info, cleanup)
+        for dtype in _DTYPES:
+            models = [Model(_FOLDER / f"{name}.onnx", device, dtype) for device in devices]
+            nets = {setting: net for setting, net in right.items() if dtype == "float16" or setting == "fp32"}
+            for images in (picture(224, 224, batch) for batch in batches):
+                torch_side = cudnn.Contender(folded, images, dtype)
+                if reference.error(torch_side.array_to_array()[:1], expected) > peer.RIGHT:
+                    raise SystemExit(f"{cudnn.NAME} is wrong on {name} in {dtype}")
+                runs: dict[object, Callable[[], object]] = {
+                    "arrays": torch_side.array_to_array,
+                    "resident": torch_side.resident,
+                }
+                runs |= {key: partial(_one_by_one, partial(peer.infer, net), images) for key, net in nets.items()}
+                for model in models:
+                    runs |= {(model, way): run for way, run in _ours(model, images, expected, dtype).items()}
+                times = race(runs, rounds=3, seconds=1)
+                for model in models:
+                    arrays, resident = times[model, "arrays"], times[model, "resident"]
+                    ratios = best_peer(times, nets)[1] / arrays, times["arrays"] / arrays, times["resident"] / resident
+                    title = f"{name} {dtype} batch {len(images)} {model.device.info.backend}"
+                    yield [title, 1e3 * arrays, 1e3 * resident, *ratios]
+
+
+def run(devices: list[Device], options: Namespace) -> None:
+    _FOLDER.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor() as converters:
+        made = {name: _made(name, converters) for name in NETWORKS if options.only in name}
+        for device in devices:
+            _check_kernels(device)
+        for _, converted in made.values():
+            converted.result()
+    show(
+        "Share of a copy's bandwidth, float16",
+        ["device", "copy GB/s", "relu", "depthwise", "pool", "border", "mean"],
+        map(_memory_bound, devices),
+    )
+    header = ["network", "ms, arrays", "ms, resident", "x ncnn", f"x {cudnn.NAME}, arrays", f"x {cudnn.NAME}, resident"]
+    for name, (folded, _) in made.items():
+        show(name, header, _race(name, folded, devices, options.batch or (1, 32)))

@@ -1,0 +1,131 @@
+"""What a model costs the host: around a run, for a new input shape, and in memory while loading."""
+
+import statistics
+import subprocess
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from benchmarks.common import MODELS, model_stem, picture, show
+from gcompute import Device, Model
+
+_RECOGNISER = MODELS / "ocr" / "rapidocr_onnxruntime" / "models" / "ch_PP-OCRv4_rec_infer.onnx"
+_LOADING = """
+import sys, numpy as np, gcompute, gcompute.onnx.tracing, gcompute.onnx.network
+def kilobytes(name): return int(open("/proc/self/status").read().split(name)[1].split()[0])
+device, image = gcompute.Device.named(sys.argv[2]), np.ones((1, 3, 32, 32), np.float32)
+before = kilobytes("VmRSS:")
+open("/proc/self/clear_refs", "w").write("5")
+model = gcompute.Model(sys.argv[1], device)
+loading, weights = kilobytes("VmHWM:") - before, sum(w.nbytes for w in model.network.weights.values())
+model.run(image)
+peak, settled = kilobytes("VmHWM:"), kilobytes("VmRSS:")
+print(1024 * loading / weights, 1024 * (loading + peak - settled) / weights)
+"""
+
+
+def _staged(device: Device) -> Device:
+    """The same device, with memory that the host cannot see, as a discrete GPU has it."""
+    from gcompute.backends.vulkan import backend, memory
+
+    with mock.patch.object(backend, "memory_wishes", lambda kind: [memory.LOCAL]):
+        return Device("vulkan", device.info.index)
+
+
+def _stem_only() -> onnx.ModelProto:
+    """A network that leaves the host's caches as a GPU would: a software driver runs on the same cores."""
+    text = """<ir_version: 8, opset_import: ["" : 18]> light (float[N, 3, 224, 224] image) => (float[] scores) {
+        a = Conv<strides = [224, 224]>(image, w)  b = Relu(a)  scores = Conv(b, v) }"""
+    model = onnx.parser.parse_model(text)
+    for name, shape in (("w", (8, 3, 1, 1)), ("v", (1000, 8, 1, 1))):
+        model.graph.initializer.append(numpy_helper.from_array(np.full(shape, 0.1, np.float32), name))
+    return model
+
+
+def _outside_the_wait(model: Model, image: np.ndarray, rounds: int) -> tuple[float, float]:
+    """The calling thread's median seconds in a run, less those in its wait; and in a plain copy of the input."""
+    backend, target, waited = model.device.backend, np.empty_like(image), [0.0]
+    wait = backend.wait
+
+    def timed_wait(fence: int) -> None:
+        start = time.thread_time()
+        wait(fence)
+        waited[0] += time.thread_time() - start
+
+    runs, copies = [], []
+    with mock.patch.object(backend, "wait", timed_wait):
+        for _ in range(rounds):
+            waited[0], start = 0, time.thread_time()
+            model.run(image)
+            middle = time.thread_time()
+            np.copyto(target, image)
+            runs.append(middle - start - waited[0])
+            copies.append(time.thread_time() - middle)
+    return statistics.median(runs), statistics.median(copies)
+
+
+def _around_a_run(name: str, device: Device) -> Iterator[list[Any]]:
+    sources: dict[str, Any] = {"two layers": _stem_only(), "mobilenetv2": f"{model_stem('mobilenetv2')}.onnx"}
+    for network, source in sources.items():
+        model, light = Model(source, device, "float16"), network == "two layers"
+        single, copy = _outside_the_wait(model, picture(224, 224), 500 if light else 50)
+        batch, batch_copy = _outside_the_wait(model, picture(224, 224, 32), 50 if light else 7)
+        yield [f"{name}, {network}", 1e6 * single, 1e6 * copy, batch / batch_copy]
+
+
+def _new_shapes(device: Device, dtype: str) -> list[Any]:
+    if not _RECOGNISER.exists():
+        raise SystemExit(f"{_RECOGNISER} is missing: run `make models` first")
+    model, backend, widths = Model(_RECOGNISER, device, dtype), device.backend, range(324, 724, 8)
+    model.run(picture(48, 320))
+    planning = []
+    with mock.patch.object(backend, "compile", wraps=backend.compile) as compiles:
+        for image in (picture(48, width) for width in widths):
+            start = time.thread_time()
+            model.run(image)
+            middle = time.thread_time()
+            model.run(image)
+            planning.append(2 * middle - start - time.thread_time())
+    with mock.patch.object(backend, "record", wraps=backend.record) as records:
+        for width in widths:
+            model.run(picture(48, width))
+    return [
+        f"{device.info.backend}, {dtype}",
+        1e3 * statistics.median(planning),
+        compiles.call_count,
+        records.call_count,
+    ]
+
+
+def _loading(device: Device, name: str) -> list[Any]:
+    command = [sys.executable, "-c", _LOADING, f"{MODELS / name}.onnx", f"{device.info.backend}:{device.info.index}"]
+    subprocess.check_output(command)  # so that the shaders are cached
+    return [f"{device.info.backend}, {name}", *map(float, subprocess.check_output(command).split())]
+
+
+def run(devices: list[Device], options: Namespace) -> None:
+    named = {device.info.backend: device for device in devices}
+    if "vulkan" in named:
+        named["vulkan staged"] = _staged(named["vulkan"])
+    show(
+        "Host time outside the wait, float16",
+        ["device", "µs at 1x3x224x224", "µs for a plain copy", "batch 32 / plain copy"],
+        [row for name, device in named.items() for row in _around_a_run(name, device)],
+    )
+    show(
+        "Fifty new widths for PP-OCRv4's recogniser",
+        ["device", "ms to plan", "new shaders", "replanned on a second pass"],
+        [_new_shapes(device, dtype) for device in devices for dtype in ("float32", "float16")],
+    )
+    show(
+        "Peak host memory over the weights' size",
+        ["device", "loading", "to the first result"],
+        [_loading(device, name) for device in devices for name in ("resnet50.script", "resnet18")],
+    )
