@@ -3,13 +3,14 @@
 import json
 from pathlib import Path
 
+import av
 import numpy as np
 import onnx
 import pytest
 from PIL import Image
 
 import gcompute as gc
-from demos import classify, fixed_filters
+from demos import classify, fixed_filters, video
 from gcompute.apps.cli import main
 from gcompute.apps.pictures import generated_picture
 from gcompute.onnx.operators import OPERATORS
@@ -186,3 +187,17 @@ def test_the_hand_built_mobilenet_matches_the_reference(monkeypatch):
         classify.MobileNetV2, "add", lambda self, function, *args, **options: plain[type(function)](*args, **options)
     )
     assert gc.reference.matches(result, classify.MobileNetV2(x, weights).scores)
+
+
+def test_the_video_demo(folder, monkeypatch, capfd):
+    with av.open("colours.mkv", "w") as container:
+        stream = container.add_stream("ffv1", rate=25, width=64, height=48, pix_fmt="bgr0")
+        for colour in ("red", "red", "blue", "lime", "lime"):
+            container.mux(stream.encode(av.VideoFrame.from_image(Image.new("RGB", (64, 48), colour))))
+        container.mux(stream.encode())
+    text = "(float[1, 3, 16, 16] x) => (float[1, 3] y) { a = GlobalAveragePool(x)  y = Flatten(a) }"
+    onnx.save(models.model(text), "colours.onnx")
+    (folder / "colours.txt").write_text("red\ngreen\nblue\n")
+    monkeypatch.setattr("sys.argv", ["demo", "colours.onnx", "colours.mkv", "--labels", "colours.txt"])
+    assert video.main() == 0
+    assert "from frame 0: red\nfrom frame 2: blue\nfrom frame 3: green\n5 frames" in capfd.readouterr().out

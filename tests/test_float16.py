@@ -1,6 +1,7 @@
 """A 16-bit model may lose 16-bit precision, and no more."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -87,6 +88,20 @@ def test_weights_follow_their_input_if_they_fit():
     ]
 
 
+def test_wide_integers_stay_wide_until_they_meet_weights():
+    text = f"""{HEAD} {{ whole = Cast<to = 6>(x)  pooled = MaxPool<kernel_shape = [1, 2]>(whole)
+        a = Cast<to = 1>(pooled)  b = MaxPool<kernel_shape = [2, 1]>(a)  c = Conv(b, w)  y = Conv(c, w) }}"""
+    kinds = stored(model(text, w=W))
+    assert (kinds["b"], kinds["c"][:7]) == ("float32", "float16")
+
+
+@pytest.mark.parametrize(("peak", "faint"), [(0, False), (1e-4, True), (1e-2, False)])
+def test_a_filter_is_faint_but_not_when_it_is_zero(peak, faint):
+    w = np.ones(W.shape, "f4") * np.float32([1, 1, 1, peak])[:, None, None, None]
+    text = f"{HEAD} {{ a = Conv(x, w)  b = Conv(a, w)  c = Sqrt(b)  d = Conv(b, w)  y = Add(c, d) }}"
+    assert stored(model(text, w=w))["b"] == ("float32/float32" if faint else "float32/float16")
+
+
 def error(device, body, x=X, **weights):
     proto = model(f"{HEAD} {{ {body} }}", **weights)
     return reference.error(Model(proto, device, "float16").run(x)["y"], runtime(proto, {"x": x})[0])
@@ -137,8 +152,8 @@ def test_the_edges_of_the_range(device, peak, fits):
     assert loaded.compute(x, ["a"]).tensors["a"].dtype == (np.float16 if fits else np.float32)
 
 
-@pytest.fixture
-def flushing(backend, monkeypatch):
+@pytest.fixture(params=["minimum", "integrated"])
+def flushing(request, backend, monkeypatch):
     """A device that, like an Adreno, reads float16 subnormals as zero."""
     render = templates.render
     flush = "vec2 flushed(vec2 v) { return mix(v, vec2(0.0), lessThan(abs(v), vec2(0.00006103515625))); }\n"
@@ -148,7 +163,8 @@ def flushing(backend, monkeypatch):
         return source.replace("precision highp int;\n", f"precision highp int;\n{flush}")
 
     monkeypatch.setattr(templates, "render", flushed)
-    with harness.open_device(f"{backend}-minimum") as device:
+    with harness.open_device(f"{backend}-{request.param}") as device:
+        device.info = replace(device.info, limits=replace(device.info.limits, half_storage=False))
         yield device
 
 

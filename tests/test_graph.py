@@ -1,8 +1,10 @@
 """Folding, fusion and the memory plan. No device is needed."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from onnx.reference import ReferenceEvaluator
 
 import gcompute as gc
 from gcompute.core import expressions as ex
@@ -16,15 +18,16 @@ from gcompute.onnx.tracing import Tracer
 from gcompute.passes import memory
 from gcompute.passes.fusion import optimise
 from tests import models
+from tests.harness import values
 
 
 def steps(proto, shape, kept=None):
     network, graph = Network(load(proto)), Graph()
     names = tuple(kept or network.outputs)
-    values = Tracer(network).trace(
+    traced = Tracer(network).trace(
         graph, dict.fromkeys(network.inputs, View.new(shape, FLOAT32, channel_order(4))), names
     )
-    return optimise(graph.steps, {values[name].storage for name in names})
+    return optimise(graph.steps, {traced[name].storage for name in names})
 
 
 def test_a_classifier_fuses_into_its_producers():
@@ -40,6 +43,41 @@ def test_a_classifier_fuses_into_its_producers():
         ("Convolution", "scores"),
     ]
     assert len(ex.views(fused[0].tail)) == 1, "the batch norm should leave only a bias"
+
+
+@pytest.mark.parametrize(
+    ("first", "k", "folds"),
+    [
+        ("Sub(a, k)", (4, 1, 1), True),
+        ("Sub(k, a)", (4, 1, 1), False),
+        ("Mul(a, k)", (6, 1), False),
+        ("Mul(a, k)", (6,), False),
+        ("Add(a, x)", (1,), False),
+        ("Mul(a, k)", np.float32(np.inf), False),
+        ("Mul(a, k)", np.float32(3), True),
+    ],
+)
+def test_only_finite_constants_for_each_channel_go_into_weights(plain_device, first, k, folds):
+    text = f"(float[1, 4, 6, 6] x) => (float[] y) {{ a = Conv(x, w)  b = {first}  y = Mul(b, scale) }}"
+    proto, x = models.model(text, w=(4, 4, 1, 1), k=k, scale=(4, 1, 1)), values((1, 4, 6, 6))
+    (step,) = steps(proto, x.shape)
+    assert ([node.name for node in ex.operations(step.tail)] == ["add"]) == folds
+    np.testing.assert_allclose(
+        gc.Model(proto, plain_device).run(x)["y"], ReferenceEvaluator(proto).run(None, {"x": x})[0], 1e-4, 1e-5
+    )
+
+
+def test_concats_of_concats_are_written_in_place():
+    text = """(float[1, 4, 6, 6] x) => (float[] y) {
+        a = Conv(x, w)  b = Conv(x, w)  c = Concat<axis = 1>(a, b)  y = Concat<axis = 1>(c) }"""
+    fused = steps(models.model(text, w=(8, 4, 1, 1)), (1, 4, 6, 6))
+    assert [type(step).__name__ for step in fused] == ["Convolution"] * 2
+
+
+def test_a_long_chain_is_cut_into_shaders_of_a_bounded_size():
+    chain = " ".join(f"v{i + 1} = Add(v{i}, v0)" for i in range(100))
+    fused = steps(models.model(f"(float[1, 4, 6, 6] v0) => (float[] v100) {{ {chain} }}"), (1, 4, 6, 6))
+    assert [len(ex.operations(step.tail)) for step in fused] == [40, 40, 20]
 
 
 def test_a_value_that_is_asked_for_is_not_fused_away():
@@ -87,6 +125,11 @@ def test_the_plan_is_near_the_least_possible(items):
     alive = {Storage(FLOAT32, 64 * size): range(start, start + length) for size, start, length in items}
     least = max(sum(storage.nbytes for storage, life in alive.items() if step in life) for step in range(24))
     assert memory.least_bytes(alive) == least <= sum(memory.plan(alive)[1]) <= 1.4 * least
+
+
+def test_long_lived_storages_go_first_where_that_saves_room():
+    lives = (4, 2, 4), (5, 0, 3), (6, 0, 2), (6, 3, 5)
+    assert memory.plan({Storage(FLOAT32, 64 * n): range(a, b) for n, a, b in lives})[1] == [256 * 11]
 
 
 def test_a_gap_of_just_the_right_size_is_used():

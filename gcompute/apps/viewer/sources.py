@@ -55,16 +55,25 @@ class Video(Source):
         self._frames, self._next = self._decode(), 0
 
     def _decode(self) -> Iterator[Any]:
-        av = require("av", "viewer")
+        av, started = require("av", "viewer"), False
         try:
             # An open file, so that a name is never taken for a URL, nor a playlist followed to one.
             with self.path.open("rb") as file, av.open(file, options={"protocol_whitelist": "none"}) as container:
                 for stream in container.streams.video[:1]:
                     self.interval = 1 / float(stream.average_rate or 25)
-                    yield from container.decode(stream)
+                    for frame in container.decode(stream):
+                        started = True
+                        yield frame
         except av.FFmpegError as error:
-            if not self._next:  # a damaged ending just shortens the video
+            if not started:  # a damaged ending just shortens the video
                 raise ValueError(f"{self.path} cannot be read as a video: {error.strerror}") from error
+
+        if not started:
+            raise ValueError(f"{self.path} holds no video frames")
+
+    def __iter__(self) -> Iterator[Image.Image]:
+        """Each frame once."""
+        return map(_upright, self._decode())
 
     def _wrapped(self, number: int) -> int:
         return number % self._length if self._length else max(number, 0)
@@ -75,15 +84,17 @@ class Video(Source):
         while self._next <= self._wrapped(number):
             if (frame := next(self._frames, None)) is not None:
                 self._frame, self._next = frame, self._next + 1
-            elif self._next:
+            else:
                 self._length = self._next
                 self._rewind()
-            else:
-                raise ValueError(f"{self.path} holds no video frames")
-        return self._frame.to_image().rotate(self._frame.rotation, expand=True)
+        return _upright(self._frame)
 
     def caption(self, number: int) -> str:
         return super().caption(self._wrapped(number))
+
+
+def _upright(frame: Any) -> Image.Image:
+    return frame.to_image().rotate(frame.rotation, expand=True)
 
 
 def open_source(paths: list[Path], levels: tuple[float, float] | None = None) -> Source:
