@@ -1,5 +1,7 @@
 """What only the Vulkan back end has: barriers, staging and its own allocator."""
 
+import mmap
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -98,3 +100,19 @@ def test_sub_allocations_never_overlap_and_all_come_back(sizes, rng):
     for piece in held:
         Chunk.give_back(chunk, *piece)
     assert chunk.gaps == [(0, 200)]
+
+
+def test_warm_runs_take_no_more_memory(plain_device):
+    """lavapipe can leak a copy of the shader at each dispatch."""
+
+    def resident_bytes():
+        plain_device.finish()
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+    conv = gc.Conv()
+    conv.configure(plain_device.empty((1, 32, 14, 14)), np.ones((192, 32, 1, 1)), variant="direct_13x4")
+    conv.run()
+    before = resident_bytes()
+    for _ in range(100):
+        conv.run()
+    assert resident_bytes() - before < 20 << 20

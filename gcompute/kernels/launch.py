@@ -267,6 +267,7 @@ class Launch:
             "width": self.width,
             "half_subnormals": profile.limits.half_subnormals,
             "vulkan": profile.vulkan,
+            "hides_uniforms": profile.vulkan and profile.on_cpu,
             "extensions": sorted(extensions),
             "native_half": native_half,
             "flushes_halves": profile.flushes_halves,

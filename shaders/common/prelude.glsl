@@ -27,9 +27,16 @@ layout(std140, binding = {{ bindings if vulkan else 0 }}) uniform Parameters {
 % endfor
     int items;
 % for name, type in parameters
-    {{ type }} {{ name }};
+    {{ type }} {{ "given_" if hides_uniforms }}{{ name }};
 % endfor
 };
+% if hides_uniforms
+// Given a loop that a uniform bounds, lavapipe may compile the shader anew for every dispatch, and free none of them.
+// The grid has one layer, so this adds 0; but the sum is no uniform.
+% for name, type in parameters
+{{ type }} {{ name }} = given_{{ name }}{{ " + int(gl_WorkGroupID.z)" if type == "int" }};
+% endfor
+% endif
 
 % for array in shared
 shared {{ array.type }} {{ array.name }}[{{ array.length }}];
