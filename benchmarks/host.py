@@ -18,16 +18,13 @@ from gcompute import Device, Model
 
 _RECOGNISER = MODELS / "ocr" / "rapidocr_onnxruntime" / "models" / "ch_PP-OCRv4_rec_infer.onnx"
 _LOADING = """
-import sys, numpy as np, gcompute, gcompute.onnx.tracing, gcompute.onnx.network
+import sys, gcompute, gcompute.onnx.tracing, gcompute.onnx.network
 def kilobytes(name): return int(open("/proc/self/status").read().split(name)[1].split()[0])
-device, image = gcompute.Device.named(sys.argv[2]), np.ones((1, 3, 32, 32), np.float32)
+device = gcompute.Device.named(sys.argv[2])
 before = kilobytes("VmRSS:")
 open("/proc/self/clear_refs", "w").write("5")
 model = gcompute.Model(sys.argv[1], device)
-loading, weights = kilobytes("VmHWM:") - before, sum(w.nbytes for w in model.network.weights.values())
-model.run(image)
-peak, settled = kilobytes("VmHWM:"), kilobytes("VmRSS:")
-print(1024 * loading / weights, 1024 * (loading + peak - settled) / weights)
+print(1024 * (kilobytes("VmHWM:") - before) / sum(w.nbytes for w in model.network.weights.values()))
 """
 
 
@@ -106,8 +103,8 @@ def _new_shapes(device: Device, dtype: str) -> list[Any]:
 
 def _loading(device: Device, name: str) -> list[Any]:
     command = [sys.executable, "-c", _LOADING, f"{MODELS / name}.onnx", f"{device.info.backend}:{device.info.index}"]
-    subprocess.check_output(command)  # so that the shaders are cached
-    return [f"{device.info.backend}, {name}", *map(float, subprocess.check_output(command).split())]
+
+    return [f"{device.info.backend}, {name}", float(subprocess.check_output(command))]
 
 
 def run(devices: list[Device], options: Namespace) -> None:
@@ -125,7 +122,7 @@ def run(devices: list[Device], options: Namespace) -> None:
         [_new_shapes(device, dtype) for device in devices for dtype in ("float32", "float16")],
     )
     show(
-        "Peak host memory over the weights' size",
-        ["device", "loading", "to the first result"],
+        "Loading a model",
+        ["device", "peak host memory / weights"],
         [_loading(device, name) for device in devices for name in ("resnet50.script", "resnet18")],
     )

@@ -50,7 +50,7 @@ def _measure(name: str, height: int, width: int, devices: list[Device], dtype: s
         theirs = peer.contenders(stem, [image], expected, devices[0].info, cleanup)
         everyone: dict[object, Callable[[], object]] = {model: partial(model.run, image) for model in models}
         everyone["native"] = partial(session.run, None, {"image": image})
-        times = race(everyone | dict(theirs), rounds=15, seconds=2)
+        times = race(everyone | dict(theirs), rounds=3, seconds=5)
     _, best = best_peer(times, theirs)
     plan, ours = models[0].compute(image), [times[model] for model in models]
     milliseconds = [1e3 * seconds for seconds in (best, *ours, times["native"])]
