@@ -36,7 +36,7 @@ def _measure(case: cases.Case, devices: list[Device]) -> list[Any]:
         stem = peer.one_layer(case.layer, case.parameters, case.weights, len(case.inputs), cleanup)
         theirs = peer.contenders(stem, case.inputs, expected, devices[0].info, cleanup)
         everyone: dict[object, Callable[[], object]] = {device: run for device, (run, _) in ours.items()}
-        times = race(everyone | dict(theirs), rounds=9, seconds=0.6)
+        times = race(everyone | dict(theirs), rounds=3, seconds=0.8)
     resident = []
     for device, (_, function) in ours.items():
         with device.profile() as report:
