@@ -13,6 +13,7 @@ from gcompute.core import expressions as ex
 from gcompute.core.dtypes import DTYPES, INT32, INT64, name_of
 from gcompute.core.views import View
 from gcompute.ir.layers.wide import Wide
+from gcompute.ir.problems.base import values_of
 from gcompute.onnx.draft import Draft, Settings, operators_of
 from gcompute.onnx.inputs import Feed
 from gcompute.passes import memory
@@ -110,7 +111,7 @@ class Plan:
     def layers(self) -> list[FusedLayer]:
         layers = []
         for stage in self.program.stages:
-            if values := list(dict.fromkeys(value for step in stage.steps for value in step.label)):
+            if values := values_of(stage.steps):
                 operators = operators_of(self._network, values)
                 layers.append(FusedLayer(values[-1], operators, self._shapes[values[-1]], stage.variant))
         return layers

@@ -16,7 +16,7 @@ from gcompute.core.errors import UnsupportedError
 from gcompute.core.storage import Storage
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
-from gcompute.ir.problems.base import Problem, main_step
+from gcompute.ir.problems.base import Problem, main_step, values_of
 from gcompute.kernels import lowering
 from gcompute.kernels.guard import guard_step
 from gcompute.kernels.launch import Launch
@@ -165,7 +165,7 @@ def _stages(
     stages = []
     for _, run in groupby(range(len(steps)), key=lambda i: steps[i].label[-1:]):
         members = {steps[i]: i for i in run}
-        values = tuple(dict.fromkeys(value for step in members for value in step.label))
+        values = values_of([*members])
         work = [command for i in members.values() for command in commands[i]]
         variant = variants[members[main_step([*members])]]
         stages.append(Stage(options.name(values), work, [*members], variant.name))

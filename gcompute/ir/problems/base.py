@@ -167,3 +167,8 @@ def carried(whole: Problem, first: Problem, second: Problem, combine: str) -> li
 
 def main_step(steps: Sequence[Problem]) -> Problem:
     return steps[0] if len(steps) == 1 else max(steps, key=lambda step: (step.RANKING, step.flops))
+
+
+def values_of(steps: Sequence[Problem]) -> tuple[str, ...]:
+    """The model's values that the steps compute, in order and once each."""
+    return tuple(dict.fromkeys(value for step in steps for value in step.label))
