@@ -10,6 +10,7 @@ SUITES = {
     "layers": "layers.run",
     "networks": "networks.run",
     "scaling": "networks.scaling",
+    "errors": "networks.float16_errors",
     "startup": "startup.run",
     "formats": "formats.run",
     "viewer": "viewer.run",

@@ -44,3 +44,11 @@ def best_peer(times: Mapping[object, float], settings: Iterable[str]) -> tuple[s
     return min(
         ((setting, times[setting]) for setting in settings), key=lambda pair: pair[1], default=("none is right", np.nan)
     )
+
+
+def ocr_model(part: str) -> Path:
+    """PP-OCRv4's "det" or "rec"."""
+    path = MODELS / "ocr" / "rapidocr_onnxruntime" / "models" / f"ch_PP-OCRv4_{part}_infer.onnx"
+    if not path.exists():
+        raise SystemExit(f"{path} is missing: run `make models` first")
+    return path

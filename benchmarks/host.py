@@ -13,10 +13,9 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from benchmarks.common import MODELS, model_stem, picture, show
+from benchmarks.common import MODELS, model_stem, ocr_model, picture, show
 from gcompute import Device, Model
 
-_RECOGNISER = MODELS / "ocr" / "rapidocr_onnxruntime" / "models" / "ch_PP-OCRv4_rec_infer.onnx"
 _LOADING = """
 import sys, gcompute, gcompute.onnx.tracing, gcompute.onnx.network
 def kilobytes(name): return int(open("/proc/self/status").read().split(name)[1].split()[0])
@@ -78,9 +77,7 @@ def _around_a_run(name: str, device: Device) -> Iterator[list[Any]]:
 
 
 def _new_shapes(device: Device, dtype: str) -> list[Any]:
-    if not _RECOGNISER.exists():
-        raise SystemExit(f"{_RECOGNISER} is missing: run `make models` first")
-    model, backend, widths = Model(_RECOGNISER, device, dtype), device.backend, range(324, 724, 8)
+    model, backend, widths = Model(ocr_model("rec"), device, dtype), device.backend, range(324, 724, 8)
     model.run(picture(48, 320))
     planning = []
     with mock.patch.object(backend, "compile", wraps=backend.compile) as compiles:

@@ -4,13 +4,16 @@ from argparse import Namespace
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
+import skimage.data
+from PIL import Image
 
 from benchmarks import peer
-from benchmarks.common import best_peer, columns, model_stem, picture, show
+from benchmarks.common import best_peer, columns, model_stem, ocr_model, picture, show
 from gcompute import Device, Model, reference
 from gcompute.core.timing import race
 
@@ -102,3 +105,16 @@ def scaling(devices: list[Device], options: Namespace) -> None:
         per_pixel = {(m, i): seconds / images[i].size for (m, i), seconds in times.items()}
         rows.append([name, *(per_pixel[m, i] / per_pixel[m, 0] for i in (1, 2) for m in models)])
     show("Time per pixel, relative to batch 1 at 224x224", ["network", *columns(devices, "batch 8", "708x708")], rows)
+
+
+def float16_errors(devices: list[Device], options: Namespace) -> None:
+    page = Image.fromarray(skimage.data.page()).convert("RGB").resize((768, 384))
+    inputs = {f"{model_stem(name)}.onnx": picture(height, width) for name, height, width in NETWORKS[:5]}
+    inputs[str(ocr_model("det"))] = np.asarray(page, np.float32).transpose(2, 0, 1)[None] / 127.5 - 1
+    rows = []
+    for path, image in inputs.items():
+        models = [Model(path, device, "float16") for device in devices]
+        expected = native(path).run(None, dict.fromkeys(models[0].inputs, image))[0]
+        errors = [reference.error(model.run(image)[model.outputs[0]], expected) for model in models]
+        rows.append([Path(path).stem, *(f"{error:.0e}" for error in errors)])
+    show("Error in float16", ["network", *columns(devices, "error")], rows)
