@@ -231,14 +231,19 @@ class GlesBackend(Backend):
             raise
         return self.submitted
 
+    @property
+    def _flushed(self) -> Fence:
+        """The latest fence that has, or had, a sync object."""
+        return self._syncs[-1][0] if self._syncs else self._reached
+
     def flush(self) -> None:
-        if self.submitted > (self._syncs[-1][0] if self._syncs else self._reached):
+        if self.submitted > self._flushed:
             self._syncs.append((self.submitted, self._gl.new_sync(_COMMANDS_COMPLETE, 0)))
             self._gl.flush()
 
     def _advance(self, fence: Fence, nanoseconds: int) -> bool:
         """Pass the sync objects up to a fence, giving each so long. Returns whether it was reached."""
-        if fence > (self._syncs[-1][0] if self._syncs else self._reached):
+        if fence > self._flushed:
             self.flush()
         while self._reached < fence:
             covered, sync = self._syncs[0]
