@@ -1,6 +1,7 @@
 """What only the Vulkan back end has: barriers, staging and its own allocator."""
 
 import mmap
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,9 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gcompute as gc
-from gcompute.backends.commands import Block, Copy, barriers
+from gcompute.backends.commands import Binding, Block, Copy, Dispatch, Shader, barriers
 from gcompute.backends.vulkan import backend as vulkan_backend
 from gcompute.backends.vulkan.memory import LOCAL, Chunk
+from gcompute.kernels.profile import Profile
 from tests import harness
 
 
@@ -86,6 +88,25 @@ def test_memory_that_the_host_cannot_see_is_staged(monkeypatch):
         harness.check(
             device, gc.Conv, harness.values((1, 5, 9, 9)), harness.values((6, 5, 3, 3)), variants=harness.default_only
         )
+
+
+def test_packed_dot_products_run_where_they_are_promised():
+    source = """#version 450
+        #extension GL_EXT_integer_dot_product : require
+        layout(binding = 0) buffer Words { int words[]; };
+        void main() { words[0] = dotPacked4x8EXT(words[0], words[1]); }
+    """
+    with gc.Device("vulkan") as device, device.backend.active():
+        backend, factors = device.backend, np.int8([[-128, 127, 3, -4], [-128, -128, 5, 6]])
+        assert device.info.limits.integer_dots
+        words, (pipeline,) = backend.upload(factors), backend.compile([Shader(source, ("write",))])
+        backend.submit(backend.record([Dispatch(pipeline, (Binding(words, ""),), bytes(16), (1, 1))]))
+        with backend.mapped(words, write=False) as memory:
+            assert memory.view(np.int32)[0] == factors[0].astype(int) @ factors[1]
+    quick = replace(device.info, fast_dots=True)
+    assert Profile.of(quick).packed_dots
+    assert not Profile.of(replace(quick, fast_dots=False)).packed_dots
+    assert not Profile.of(replace(quick, limits=quick.limits.within(gc.Limits()))).packed_dots
 
 
 @given(st.lists(st.integers(1, 30), max_size=30), st.randoms(use_true_random=False))

@@ -27,6 +27,7 @@ class Limits:
     bfloat16_matrix_shapes: tuple[tuple[int, int, int], ...] = ()  # of bfloat16 x bfloat16 + float32
     int8_matrix_shapes: tuple[tuple[int, int, int], ...] = ()  # of int8 x int8 + int32
     half_subnormals: bool = False  # shaders can ask it to keep float16 subnormals
+    integer_dots: bool = False  # shaders may use GL_EXT_integer_dot_product's dotPacked4x8EXT
 
     def __post_init__(self) -> None:
         least = {"storage_buffers": 4, "invocations": 128, "shared_bytes": 16 << 10, "binding_bytes": 4096, "groups": 1}
@@ -50,6 +51,7 @@ class DeviceInfo:
     kind: Kind  # phones and single-board computers count as "integrated"
     limits: Limits = field(default_factory=Limits)
     cores: int = 0  # NVIDIA's multiprocessors, AMD's compute units or Arm's shader cores; 0 if the driver does not say
+    fast_dots: bool = False  # the driver says that it has an instruction for the dot product of four signed bytes
 
     @property
     def is_software(self) -> bool:

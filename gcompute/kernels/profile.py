@@ -27,6 +27,7 @@ class Profile:
     chip: Chip
     native_half: bool  # the device's own conversion makes float16
     flushes_halves: bool  # the driver reads float16 subnormals as zero
+    packed_dots: bool  # dotPacked4x8EXT is allowed, and quicker than unpacking the bytes
 
     @property
     def binding_room(self) -> int:
@@ -55,4 +56,5 @@ class Profile:
             chip=chip,
             native_half=not cpu and limits.half_storage and not flushes_halves,
             flushes_halves=flushes_halves,
+            packed_dots=limits.integer_dots and info.fast_dots,
         )

@@ -22,6 +22,7 @@ _KINDS: dict[int, Kind] = {
     vk.VK_PHYSICAL_DEVICE_TYPE_CPU: "software",
 }
 _MATRIX_EXTENSION, _BFLOAT16_EXTENSION = "VK_KHR_cooperative_matrix", "VK_KHR_shader_bfloat16"
+_DOT_EXTENSION = "VK_KHR_shader_integer_dot_product"  # drivers of Vulkan 1.3, where it is core, need not list it
 _BFLOAT16, _FLOAT32 = 1000141000, vk.VK_COMPONENT_TYPE_FLOAT32_KHR
 _MATRIX_TYPES = {  # of the factors, and of the sums
     "float16": (vk.VK_COMPONENT_TYPE_FLOAT16_KHR, _FLOAT32),
@@ -36,6 +37,7 @@ _CORE_COUNTS = {  # by extension
 Features = dict[str, list[str]]
 _HALF_FEATURES = {"PhysicalDeviceShaderFloat16Int8Features": ["shaderFloat16"]}
 _INT8_FEATURES = {"PhysicalDeviceShaderFloat16Int8Features": ["shaderInt8"]}
+_DOT_FEATURES = {"PhysicalDeviceShaderIntegerDotProductFeatures": ["shaderIntegerDotProduct"]}
 _BFLOAT16_FEATURES = {BFLOAT16_FEATURES: [BFLOAT16_TYPE, BFLOAT16_MATRICES]}
 _MATRIX_FEATURES = {
     **_HALF_FEATURES,
@@ -53,26 +55,28 @@ class Adapter:
     tick_seconds: float
     tick_bits: int
     cache_id: str  # changes when the driver can no longer read its pipeline caches
+    extensions: Collection[str]  # that it offers
 
     def open(self) -> Any:
         """A logical device with the features that `info.limits` promises."""
         limits, new = self.info.limits, Structs()
         matrices = any(getattr(limits, name) for name in MATRIX_LIMITS.values())
         wanted: Features = defaultdict(list)
-        for features, needed in (
-            (_HALF_FEATURES, limits.half_storage),
-            (_MATRIX_FEATURES, matrices),
-            (_INT8_FEATURES, limits.int8_matrix_shapes),
-            (_BFLOAT16_FEATURES, limits.bfloat16_matrix_shapes),
+        extensions = []
+        for needed, features, extension in (
+            (limits.half_storage, _HALF_FEATURES, None),
+            (matrices, _MATRIX_FEATURES, _MATRIX_EXTENSION),
+            (limits.int8_matrix_shapes, _INT8_FEATURES, None),
+            (limits.bfloat16_matrix_shapes, _BFLOAT16_FEATURES, _BFLOAT16_EXTENSION),
+            (limits.integer_dots, _DOT_FEATURES, _DOT_EXTENSION),
         ):
+            if needed and extension in self.extensions:
+                extensions.append(extension)
             for name in features if needed else ():
                 wanted[name] += features[name]
         queue = new.DeviceQueueCreateInfo(queueFamilyIndex=self.family, pQueuePriorities=[1.0])
-        extensions = [_MATRIX_EXTENSION] * matrices + [_BFLOAT16_EXTENSION] * bool(
-            limits.bfloat16_matrix_shapes
-        ) or None
         chain = new.chain(
-            {"DeviceCreateInfo": {"pQueueCreateInfos": [queue], "ppEnabledExtensionNames": extensions}}
+            {"DeviceCreateInfo": {"pQueueCreateInfos": [queue], "ppEnabledExtensionNames": extensions or None}}
             | {name: dict.fromkeys(flags, True) for name, flags in wanted.items()}
         )
         return vk.vkCreateDevice(self.handle, chain["DeviceCreateInfo"], None)
@@ -157,6 +161,11 @@ def _cores(handle: Any, extensions: Collection[str]) -> int:
     return next(counts, 0)
 
 
+def _has_fast_dots(handle: Any) -> bool:
+    speeds = _properties(handle, "PhysicalDeviceShaderIntegerDotProductProperties")
+    return bool(speeds.integerDotProduct4x8BitPackedSignedAccelerated)
+
+
 def _describe(handle: Any, index: int) -> Adapter | None:
     properties = vk.vkGetPhysicalDeviceProperties(handle)
     families = vk.vkGetPhysicalDeviceQueueFamilyProperties(handle)
@@ -170,6 +179,7 @@ def _describe(handle: Any, index: int) -> Adapter | None:
         driver = vk.ffi.string(named.driverInfo).decode()
     subgroups, native = _properties(handle, "PhysicalDeviceSubgroupProperties"), properties.limits
     arithmetic = subgroups.supportedOperations & vk.VK_SUBGROUP_FEATURE_ARITHMETIC_BIT
+    knows_dots = _DOT_EXTENSION in extensions or properties.apiVersion >= vk.VK_MAKE_VERSION(1, 3, 0)
     binding = min(native.maxStorageBufferRange, 2**31 - 1)
     limits = Limits(
         storage_buffers=min(native.maxPerStageDescriptorStorageBuffers, 16),
@@ -178,13 +188,22 @@ def _describe(handle: Any, index: int) -> Adapter | None:
         binding_bytes=binding,
         texel_buffers=native.maxTexelBufferElements * 4 >= binding,
         subgroup_size=subgroups.subgroupSize if arithmetic else 0,
+        integer_dots=knows_dots and _has(handle, _DOT_FEATURES),
         **(_half_limits(handle) if properties.apiVersion >= vk.VK_MAKE_VERSION(1, 2, 0) else {}),
         **(_matrix_limits(handle, extensions) if properties.apiVersion >= vk.VK_MAKE_VERSION(1, 3, 0) else {}),
     )
     version = f"Vulkan {vk.VK_VERSION_MAJOR(properties.apiVersion)}.{vk.VK_VERSION_MINOR(properties.apiVersion)}"
     kind = _KINDS.get(properties.deviceType, "integrated")
     info = DeviceInfo(
-        "vulkan", index, properties.deviceName, f"{version} {driver}".strip(), kind, limits, _cores(handle, extensions)
+        "vulkan",
+        index,
+        properties.deviceName,
+        f"{version} {driver}".strip(),
+        kind,
+        limits,
+        cores=_cores(handle, extensions),
+        fast_dots=limits.integer_dots and _has_fast_dots(handle),
     )
     tick, bits = native.timestampPeriod * 1e-9, families[computing[0]].timestampValidBits
-    return Adapter(handle, info, computing[0], tick, bits, f"{info} {bytes(properties.pipelineCacheUUID).hex()}")
+    cache_id = f"{info} {bytes(properties.pipelineCacheUUID).hex()}"
+    return Adapter(handle, info, computing[0], tick, bits, cache_id, extensions)
