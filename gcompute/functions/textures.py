@@ -28,6 +28,11 @@ def _check(device: Device, texture: Any) -> None:
         raise ValueError("texture belongs to another context; make the device with Device.from_context(texture.ctx)")
 
 
+def fill(texture: Any, pixels: Tensor) -> None:
+    """Copy a tensor's memory, which holds the texture's own bytes, into the texture without leaving the GPU."""
+    texture.write(pixels.block.buffer)
+
+
 class TextureToTensor:
     """Reads a texture into a (1, components, height, width) tensor. Bytes become 0 to 1."""
 
@@ -111,4 +116,4 @@ class TensorToTexture:
             self._program.run()
             while device.ledger.redo_if_wrong(self._staging):  # nothing would follow a doubt into the texture
                 pass
-            self._texture.write(self._staging.block.buffer)  # a copy on the GPU, through a pixel buffer
+            fill(self._texture, self._staging)
