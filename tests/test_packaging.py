@@ -53,6 +53,21 @@ def test_importing_opens_no_device_and_no_extra():
     assert not {"moderngl", "vulkan", "onnx", "glfw", "imgui_bundle", "gcompute.backends.egl"}.intersection(loaded)
 
 
+@pytest.mark.parametrize("opening", ["gcompute.devices()", "gcompute.Device('gles')"])
+def test_triton_keeps_its_own_llvm_when_it_is_loaded_after_a_driver(tmp_path, opening):
+    """The stand-in exports a function of LLVM's and calls it, as Triton does with thousands."""
+    (library := tmp_path / "triton" / "_C" / "libtriton.so").parent.mkdir(parents=True)
+    source = "int LLVMIsMultithreaded(void) { return 42; }  int ask(void) { return LLVMIsMultithreaded(); }"
+    subprocess.run(["gcc", "-shared", "-fPIC", "-x", "c", "-", "-o", library], input=source, text=True, check=True)
+    code = f"""
+        import ctypes, sys, gcompute
+        sys.path.insert(0, sys.argv[1])
+        {opening}
+        print(ctypes.CDLL(sys.argv[2]).ask())
+    """
+    assert python(code, tmp_path, library).stdout.split() == ["42"]
+
+
 def test_the_operator_table_is_current():
     assert operator_table.PATH.read_text() == operator_table.render()
 

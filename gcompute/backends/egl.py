@@ -1,10 +1,12 @@
 """GL contexts: headless OpenGL ES 3.1 ones through EGL, and the caller's own."""
 
 import ctypes
+import importlib.machinery
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from ctypes import c_char_p, c_int, c_void_p
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from gcompute.core.errors import DeviceError
@@ -67,9 +69,23 @@ def _ints(*values: int) -> Any:
     return (c_int * (len(values) + 1))(*values, _NONE)
 
 
+def _bind_triton() -> None:
+    """Load the library of Triton, which PyTorch imports, while its calls to its own LLVM can still find no other.
+
+    Mesa 22's EGL opens its drivers with RTLD_GLOBAL, and nothing can undo that. A library that is loaded
+    afterwards gets the driver's LLVM in place of the copy that it exports itself, and crashes as it starts.
+    """
+    spec = importlib.machinery.PathFinder.find_spec("triton")
+    for folder in (spec and spec.submodule_search_locations) or ():
+        for library in Path(folder, "_C").glob("libtriton*.so"):
+            with suppress(OSError):  # a broken Triton is for its own import to report
+                ctypes.CDLL(str(library))
+
+
 @cache
 def displays() -> list[int]:
     """One EGL display for each device, none of which needs a screen."""
+    _bind_triton()
     egl = _egl()
     extensions = egl.eglQueryString(None, _EXTENSIONS) or b""
     if b"EGL_EXT_platform_device" not in extensions:  # vendors' drivers for boards with one GPU
