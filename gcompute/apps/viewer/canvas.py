@@ -12,7 +12,7 @@ from gcompute.apps.viewer.session import Session
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import INT32
 from gcompute.core.views import View
-from gcompute.functions.textures import TextureToTensor
+from gcompute.functions.textures import TextureToTensor, fill
 from gcompute.ir.graph import Graph
 from gcompute.ir.problems.custom import Custom
 from gcompute.kernels.launch import Launch
@@ -83,7 +83,7 @@ class Canvas:
         if (state := (self._program, session.runs, controls.tobytes())) != self._drawn:
             self._controls.write(controls)
             self._program.run()
-            self.texture.write(self._pixels.block.buffer)
+            fill(self.texture, self._pixels)
             self._drawn = state
 
     def _build(self, session: Session, size: tuple[int, int], oversize: bool, lone: int | None) -> None:
