@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+_DEVICE_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)  # to Windows, whatever the suffix
+
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
@@ -32,6 +34,8 @@ def file_names(names: Iterable[str]) -> list[str]:
     stems: dict[str, str] = {}
     for name in names:
         stem = re.sub(r"[^A-Za-z0-9_.-]+", "_", name).strip("._-")[-100:] or "value"
+        if _DEVICE_NAME.match(stem):
+            stem = f"_{stem}"
         while stem.lower() in stems:
             stem += "_"
         stems[stem.lower()] = stem
