@@ -1,14 +1,17 @@
 """Choosing devices; threads, processes and lifetimes; and failing drivers."""
 
 import concurrent.futures
+import ctypes
 import gc as collector
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import gcompute as gc
 from gcompute import Device, DeviceError
-from gcompute.backends.gles import kind_of
+from gcompute.backends.names import kind_of
 from tests.harness import python, values
 
 
@@ -48,6 +51,26 @@ def test_choosing_a_device(monkeypatch):
         ("NVIDIA Tegra Orin (nvgpu)/integrated", "integrated"),
         ("Mesa Intel(R) Xe Graphics (TGL GT2)", "integrated"),
         ("V3D 7.1", "integrated"),
+        ("AMD Radeon VII (radeonsi, vega20, ACO, DRM 3.61)", "discrete"),
+        ("AMD Radeon VII", "discrete"),
+        ("AMD Radeon (TM) R9 390 Series", "discrete"),
+        ("AMD Radeon R9 Fury Series", "discrete"),
+        ("AMD Instinct MI210 (radeonsi, mi200, ACO, DRM 3.61)", "discrete"),
+        ("AMD Radeon Instinct MI25", "discrete"),
+        ("AMD Radeon Graphics (radeonsi, navi31, ACO, DRM 3.61)", "discrete"),
+        ("AMD Radeon Graphics (radeonsi, renoir, ACO, DRM 3.61)", "integrated"),
+        ("AMD Radeon R7 Graphics (radeonsi, kaveri, ACO, DRM 3.61)", "integrated"),
+        ("AMD Radeon RX Vega 10 Graphics (radeonsi, raven, ACO, DRM 3.61)", "integrated"),
+        ("Mesa Intel(R) Arc(tm) A770 Graphics (DG2)", "discrete"),
+        ("Intel(R) Arc(tm) Pro A40/A50 Graphics", "discrete"),
+        ("Mesa Intel(R) Arc(tm) Pro B60 Graphics (BMG G21)", "discrete"),
+        ("Mesa Intel(R) Graphics (BMG G31)", "discrete"),
+        ("Mesa Intel(R) Arc(tm) Graphics (MTL)", "integrated"),
+        ("Intel(R) Arc(TM) 140V GPU (16GB)", "integrated"),
+        ("Mesa Intel(R) Arc(tm) B390 (PTL)", "integrated"),
+        ("Mesa Intel(R) Arc(tm) Pro B370 (PTL)", "integrated"),
+        ("NV137", "discrete"),
+        ("NV12B", "integrated"),
     ],
 )
 def test_gl_renderers_are_classed(renderer, kind):
@@ -68,6 +91,66 @@ def test_what_is_missing_is_named(before, environment, choice, words):
     run = python(f"import sys, gcompute\n{before}\n{still_works}\ngcompute.Device({choice!r})", **environment)
     assert "DeviceError" in run.stderr.splitlines()[-1] and words in run.stderr.splitlines()[-1]
     assert run.stdout.strip() == ("gles" if choice else "")
+
+
+def test_windows_and_macos_are_sent_to_vulkan(monkeypatch):
+    monkeypatch.setattr(gc.backends, "sys", SimpleNamespace(platform="win32"))
+    assert {info.backend for info in gc.devices()} == {"vulkan"}
+    with pytest.raises(DeviceError, match="not offered on Windows"):
+        Device("gles")
+
+
+def test_only_textures_need_moderngl():
+    code = """
+        import sys
+        sys.modules["moderngl"] = None
+        from tests.test_devices import Device, doubles
+        print(doubles(Device("gles")), doubles(Device("vulkan")))
+        Device("gles").context
+    """
+    run = python(code)
+    assert run.stdout.split() == ["True", "True"] and "'textures' extra" in run.stderr.splitlines()[-1]
+
+
+def test_a_phone_s_submits_hold_bounded_work(backend, monkeypatch):
+    """However the work arrives: as one long recording, or as many short ones."""
+    submits = [0]  # the dispatches in each
+
+    def count(owner, name, dispatches=lambda *arguments: 0, ends=False):
+        plain = getattr(owner, name)
+
+        def counted(*arguments):
+            submits[-1] += dispatches(*arguments)
+            submits.extend([0] * ends)
+            return plain(*arguments)
+
+        monkeypatch.setattr(owner, name, counted)
+
+    with Device(backend) as device:
+        device.info = device.backend.info = replace(device.info, kind="integrated", name="Adreno (TM) 630")
+        if backend == "gles":
+            count(device.backend.gl, "dispatch", lambda *groups: 1)
+            count(device.backend.gl, "finish", ends=True)
+        x, layers = device.tensor(np.ones((1, 128, 112, 112))), [gc.Conv() for _ in range(10)]
+        for layer in layers:
+            x = layer.configure(x, np.full((128, 128, 1, 1), 1 / 64))
+        network = gc.Sequence(layers)
+        if backend == "vulkan":
+            programs = network._program, *(layer.program for layer in layers)
+            pieces = {piece.handle: piece.share for program in programs for piece in program.recording.pieces}
+            one = layers[0].program.recording.pieces[0].share
+            count(device.backend._queue, "submit", lambda held, _: round(sum(map(pieces.get, held)) / one), ends=True)
+        for work in ([network], layers):
+            submits[:] = [0]
+            for function in work:
+                function.run()
+            assert sum(submits) == 10 and max(submits) * layers[0].program.steps[0].flops <= 2**31
+            assert len(submits) <= len(work) + 3
+            assert x.item(0, 127, 111, 111) == 1024
+        monkeypatch.undo()
+        with device.profile() as report:
+            network.run()
+        assert len(report) == 10 and all(0 < entry.seconds < 60 for entry in report)
 
 
 def test_two_devices_and_several_threads(backend):
@@ -173,7 +256,7 @@ def inject(device, patch, fault):
     """Make the driver's next call report a fault."""
     if device.info.backend == "gles":
         codes = [{"memory": 0x505, "lost": 0x507}[fault]]
-        patch.setattr(device.backend._gl, "error", lambda: codes.pop() if codes else 0)
+        patch.setattr(device.backend.gl, "error", lambda: codes.pop() if codes else 0)
         return
     import vulkan as vk
 
@@ -190,6 +273,18 @@ def test_running_out_of_memory_leaves_the_device_usable(backend, monkeypatch):
             device.empty(1 << 24)
         assert device.allocated_bytes == 0
         assert doubles(device)
+
+
+@pytest.mark.parametrize("waiting", ["numpy", "finish"])
+def test_a_reset_that_raises_no_gl_error_is_noticed(waiting):
+    with Device("gles") as device:
+        relu = gc.Activate()
+        out = relu.configure(device.tensor(values((9,))), "relu")
+        relu.run()
+        assert isinstance(device.backend.gl.reset_status, ctypes._CFuncPtr)
+        device.backend.gl.reset_status = lambda: 0x8254  # an innocent context was reset
+        with pytest.raises(DeviceError, match="was lost"):
+            out.numpy() if waiting == "numpy" else device.finish()
 
 
 def test_a_lost_device_stays_lost(backend, monkeypatch):

@@ -83,3 +83,43 @@ def test_an_application_s_own_desktop_context():
     """
     run = python(code)
     assert run.stdout.strip() == "16.0", run.stderr
+
+
+@pytest.mark.parametrize("api", ["desktop", "es"])
+def test_the_caller_s_drawing_state_is_left_alone(api):
+    code = """
+        import ctypes, sys, moderngl, gcompute as gc
+        from gcompute.backends import egl, gl, gles
+
+        if sys.argv[1] == "desktop":
+            theirs = moderngl.create_context(430, standalone=True, backend="egl")
+            egl.function("glPrimitiveRestartIndex", None, ctypes.c_uint)(77)
+        else:
+            theirs = egl.HeadlessContext(gles._usable()[0][0]).current()
+            theirs.__enter__()
+        calls, switches = gl.Calls(), (0x8D69, 0x8F9D, 0x884F)  # two kinds of primitive restart; seamless cube maps
+        egl.function("glBlendFuncSeparate", None, *[ctypes.c_uint] * 4)(1, 0x300, 0, 0x304)
+        for switch in switches:
+            calls.disable(switch)
+
+        def state():
+            numbers = [calls.integer(name) for name in (0x80C8, 0x80C9, 0x80CA, 0x80CB, 0x8F9E)]
+            return numbers, [calls.is_enabled(switch) for switch in switches]
+
+        before, device, writer = state(), gc.Device.from_context(), gc.TensorToTexture()
+        texture = writer.configure(device.tensor([[[[1.0]]]]))
+        writer.run()
+        print(state() == before)
+    """
+    run = python(code, api)
+    assert run.stdout.strip() == "True", run.stderr
+
+
+@pytest.mark.parametrize(("version", "words"), [("3.3", "or OpenGL 4.3"), ("4.3", "ARB_ES3_1_compatibility")])
+def test_a_context_that_cannot_compile_the_shaders_is_refused(version, words):
+    code = """
+        import moderngl, gcompute as gc
+        gc.Device.from_context(moderngl.create_context(330, standalone=True, backend="egl"))
+    """
+    run = python(code, MESA_GL_VERSION_OVERRIDE=version, MESA_EXTENSION_OVERRIDE="-GL_ARB_ES3_1_compatibility")
+    assert "DeviceError" in run.stderr and words in run.stderr

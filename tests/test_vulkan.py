@@ -1,6 +1,9 @@
 """What only the Vulkan back end has: barriers, staging and its own allocator."""
 
+import json
 import mmap
+import re
+import textwrap
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,7 +16,8 @@ from hypothesis import strategies as st
 import gcompute as gc
 from gcompute.backends.commands import Binding, Block, Copy, Dispatch, Shader, barriers
 from gcompute.backends.vulkan import backend as vulkan_backend
-from gcompute.backends.vulkan.memory import LOCAL, Chunk
+from gcompute.backends.vulkan.adapters import adapters
+from gcompute.backends.vulkan.memory import ANY, CACHED, LOCAL, MAPPABLE, Chunk, memory_types
 from gcompute.kernels.profile import Profile
 from tests import harness
 
@@ -79,7 +83,7 @@ def test_what_is_dropped_retires_by_its_fence(monkeypatch):
 
 
 def test_memory_that_the_host_cannot_see_is_staged(monkeypatch):
-    assert vulkan_backend.memory_wishes("discrete") == [LOCAL]
+    assert vulkan_backend.memory_wishes("discrete") == [LOCAL, ANY]
     monkeypatch.setattr(vulkan_backend, "memory_wishes", lambda kind: [LOCAL])
     with harness.open_device("vulkan") as device:
         x = device.tensor(harness.values((3, 5), "int8"))
@@ -88,6 +92,90 @@ def test_memory_that_the_host_cannot_see_is_staged(monkeypatch):
         harness.check(
             device, gc.Conv, harness.values((1, 5, 9, 9)), harness.values((6, 5, 3, 3)), variants=harness.default_only
         )
+
+
+def test_a_full_type_of_memory_gives_way_to_the_next(monkeypatch):
+    def allocate(device, request, callbacks):
+        if full.pop():
+            raise vk.VkErrorOutOfDeviceMemory
+        return plain(device, request, callbacks)
+
+    plain = vk.vkAllocateMemory
+    with gc.Device("vulkan") as device:
+        heap = device.backend._heap
+        best = heap._types[0]
+        heap._types = [best, best._replace(mapped=False)]  # lavapipe has but one
+        monkeypatch.setattr(vk, "vkAllocateMemory", allocate)
+        full = [False, False, True]
+        x = device.tensor(np.arange(9.0))
+        assert x.block.buffer.host is None and x.item(8) == 8
+        del x
+        device.finish()
+        full = [False]
+        assert device.tensor([1.0]).block.buffer.kind == best
+
+
+def test_the_order_of_a_discrete_gpu_s_memory_types(monkeypatch):
+    protected = 0x20
+    offered = [(0, 1), (LOCAL | protected, 0), (LOCAL, 0), (MAPPABLE, 1), (LOCAL | MAPPABLE, 2), (MAPPABLE | CACHED, 1)]
+    properties = SimpleNamespace(
+        memoryTypeCount=len(offered),
+        memoryTypes=[SimpleNamespace(propertyFlags=flags, heapIndex=heap) for flags, heap in offered],
+        memoryHeaps=[SimpleNamespace(size=size) for size in (8 << 30, 16 << 30, 256 << 20)],
+    )
+    monkeypatch.setattr(vk, "vkGetPhysicalDeviceMemoryProperties", lambda physical: properties)
+    kinds = memory_types(None, vulkan_backend.memory_wishes("discrete"))
+    assert [kind.number for kind in kinds] == [2, 4, 0, 3, 5] and not any(kind.mapped for kind in kinds)
+
+
+def test_profiling_and_tuning_need_no_timestamps(own_cache, monkeypatch):
+    with gc.Device("vulkan") as device:
+        device.backend._adapter = replace(device.backend._adapter, tick_bits=0)
+        monkeypatch.delattr(vk, "vkCreateQueryPool")
+        negate = gc.Activate()
+        negate.configure(device.tensor(np.ones(64)), "neg")
+        with device.profile() as report:
+            negate.run()
+        assert [entry.seconds > 0 for entry in report] == [True] and min(negate.tune().values()) > 0
+
+
+WORKS = "from tests.test_devices import Device, doubles; print(doubles(Device('vulkan')))"
+
+
+def test_a_portability_driver_is_listed(tmp_path):
+    """The loader hides one from a program that does not ask, as it does MoltenVK."""
+    driver = {"library_path": "libvulkan_lvp.so", "api_version": "1.1.0", "is_portability_driver": True}
+    (tmp_path / "icd.json").write_text(json.dumps({"file_format_version": "1.0.1", "ICD": driver}))
+    only_that = dict.fromkeys(("VK_ICD_FILENAMES", "VK_DRIVER_FILES"), str(tmp_path / "icd.json"))
+    assert harness.python(WORKS, **only_that).stdout.strip() == "True"
+    not_asking = "import vulkan; vulkan.vkEnumerateInstanceExtensionProperties = lambda layer: []\n"
+    assert "no Vulkan 1.1 device" in harness.python(not_asking + WORKS, **only_that).stderr
+
+
+def test_the_portability_subset_is_enabled_where_it_is_offered(monkeypatch):
+    def enabled(physical, description, callbacks):
+        names = description.ppEnabledExtensionNames
+        return [vk.ffi.string(names[i]).decode() for i in range(description.enabledExtensionCount)]
+
+    subset, adapter = "VK_KHR_portability_subset", adapters()[0]
+    monkeypatch.setattr(vk, "vkCreateDevice", enabled)
+    assert subset in replace(adapter, extensions={subset}).open() and subset not in adapter.open()
+
+
+def test_a_loader_is_found_where_macos_keeps_it(tmp_path):
+    hiding = """
+        import _cffi_backend
+        class FFI(_cffi_backend.FFI):
+            def dlopen(self, name):
+                return super().dlopen(name if "/" in name else "missing")
+        _cffi_backend.FFI = FFI
+    """
+    code = textwrap.dedent(hiding) + WORKS
+    assert "loader was not found" in harness.python(code, VULKAN_SDK=str(tmp_path)).stderr
+    (tmp_path / "lib").mkdir()
+    loader = re.search(r"/\S+/libvulkan\.so\S*", Path("/proc/self/maps").read_text())[0]
+    (tmp_path / "lib" / "libvulkan.1.dylib").symlink_to(loader)
+    assert harness.python(code, VULKAN_SDK=str(tmp_path)).stdout.strip() == "True"
 
 
 def test_packed_dot_products_run_where_they_are_promised():

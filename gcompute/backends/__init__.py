@@ -3,13 +3,15 @@
 import importlib
 import os
 import re
+import sys
 from contextlib import suppress
 from types import ModuleType
 
+from gcompute.backends import vulkan_loader
 from gcompute.backends.base import Backend
 from gcompute.backends.info import DeviceInfo
 from gcompute.core.checks import integer, one_of
-from gcompute.core.errors import DeviceError, UnsupportedError, require
+from gcompute.core.errors import DeviceError
 
 BACKENDS = ("gles", "vulkan")
 
@@ -17,12 +19,9 @@ BACKENDS = ("gles", "vulkan")
 def _module(backend: str) -> ModuleType:
     Backend.check_process()
     if backend == "vulkan":
-        try:
-            require("vulkan", "vulkan")
-        except UnsupportedError as error:
-            raise DeviceError(f"Vulkan is not available: {error}") from error
-        except OSError as error:
-            raise DeviceError("Vulkan needs its loader (Debian, Ubuntu: apt install libvulkan1)") from error
+        vulkan_loader.load()
+    elif sys.platform in ("win32", "darwin"):
+        raise DeviceError("OpenGL ES is not offered on Windows or macOS, which use Vulkan")
     return importlib.import_module(f"gcompute.backends.{backend}")
 
 
@@ -33,10 +32,21 @@ def backend_devices(backend: str) -> list[DeviceInfo]:
 
 def devices() -> list[DeviceInfo]:
     """Every usable device."""
-    found = []
+    with suppress(DeviceError):
+        return _some_devices()
+    return []
+
+
+def _some_devices() -> list[DeviceInfo]:
+    """Those of every back end; if there are none, a DeviceError gives each one's reason."""
+    found, reasons = [], []
     for backend in BACKENDS:
-        with suppress(DeviceError):
+        try:
             found += backend_devices(backend)
+        except DeviceError as error:
+            reasons.append(str(error))
+    if not found:
+        raise DeviceError("; and ".join(dict.fromkeys(reasons)))
     return found
 
 
@@ -56,7 +66,7 @@ def open_backend(backend: str | None, index: int | None) -> Backend:
     if backend is None and (setting := os.environ.get("GCOMPUTE_DEVICE")):
         backend, default_index = parse_device(setting, "GCOMPUTE_DEVICE")
         index = default_index if index is None else index
-    found = backend_devices(backend) if backend is not None else devices() or backend_devices("gles")
+    found = backend_devices(backend) if backend is not None else _some_devices()
     matching = found if index is None else [info for info in found if info.index == integer("index", index)]
     if not matching:
         raise DeviceError(f"no device has index {index}; there are: {'; '.join(map(str, found))}")

@@ -51,6 +51,7 @@ class Dispatch(NamedTuple):
     bindings: tuple[Binding, ...]
     parameters: bytes  # the uniform block
     groups: tuple[int, int]
+    share: float = 0.0  # of the work that one submit to the driver may hold
 
     def operands(self) -> Iterator[tuple[Binding, Access]]:
         return zip(self.bindings, self.pipeline.shader.accesses, strict=True)
@@ -65,6 +66,7 @@ class Copy(NamedTuple):
 
     source: Block
     target: Block
+    share: float = 0.0
 
     def uses(self) -> list[tuple[Block, bool]]:
         return [(self.source, False), (self.target, True)]
@@ -73,11 +75,29 @@ class Copy(NamedTuple):
 Command = Dispatch | Copy
 
 
+class Piece(NamedTuple):
+    """Recorded commands that go to the driver together."""
+
+    handle: Any
+    share: float
+
+
 @dataclass(eq=False)
 class Recording:
     commands: Sequence[Command]  # keeps their memory and pipelines alive
     parameters: Block | None
-    handle: Any
+    pieces: Sequence[Piece]
+
+
+def runs_within_a_submit(shares: Sequence[float]) -> list[tuple[range, float]]:
+    """Cut a list into runs whose shares add up to 1 at most, or that are one item; each with its total."""
+    runs, start, total = [], 0, 0.0
+    for i, share in enumerate(shares):
+        if total and total + share > 1:
+            runs.append((range(start, i), total))
+            start, total = i, 0.0
+        total += share
+    return [*runs, (range(start, len(shares)), total)]
 
 
 def barriers(commands: Sequence[Command]) -> list[bool]:

@@ -1,113 +1,101 @@
-"""The OpenGL ES 3.1 back end, on moderngl."""
+"""The OpenGL ES 3.1 back end."""
 
 import ctypes
-import re
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from ctypes import c_char_p, c_int, c_int64, c_ssize_t, c_uint, c_void_p
+from ctypes import c_uint
 from functools import cache, partial
 from typing import Any
 
-import moderngl
 import numpy as np
 
-from gcompute.backends import egl
+from gcompute.backends import egl, wrapping
 from gcompute.backends.base import Backend, Fence
-from gcompute.backends.commands import Block, Command, Copy, Dispatch, Pipeline, Recording, Shader, barriers
-from gcompute.backends.info import DeviceInfo, Kind, Limits
+from gcompute.backends.commands import (
+    Block,
+    Command,
+    Copy,
+    Dispatch,
+    Piece,
+    Pipeline,
+    Recording,
+    Shader,
+    barriers,
+    runs_within_a_submit,
+)
+from gcompute.backends.gl import Calls, CompileError
+from gcompute.backends.info import DeviceInfo, Limits
 from gcompute.backends.interrupts import uninterrupted
+from gcompute.backends.names import kind_of
 from gcompute.core.errors import DeviceError, UnsupportedError
 
-_RENDERER, _VERSION, _TEXTURE0, _TEXTURE_BUFFER, _COPY_BUFFER = 0x1F01, 0x1F02, 0x84C0, 0x8C2A, 0x8F36
+_TEXTURE0, _TEXTURE_2D, _TEXTURE_BUFFER = 0x84C0, 0xDE1, 0x8C2A
+_COPY_BUFFER, _COPY_TARGET, _STORAGE_BUFFER, _UNIFORM_BUFFER, _PIXEL_BUFFER = 0x8F36, 0x8F37, 0x90D2, 0x8A11, 0x88EC
 _OUT_OF_MEMORY, _CONTEXT_LOST = 0x505, 0x507
 _MAP_READ, _MAP_REPLACE, _MAP_UNSYNCHRONIZED = 0x1, 0x2 | 0x4, 0x20
 _COMMANDS_COMPLETE, _FLUSH, _TIMEOUT_EXPIRED, _SECOND = 0x9117, 0x1, 0x911B, 10**9
-_STREAM_READ = 0x88E1
+_STREAM_READ, _DYNAMIC_DRAW = 0x88E1, 0x88E8
 _BARRIER = 0x8 | 0x80 | 0x200 | 0x2000  # texture fetches, pixel buffers, buffer maps and storage buffers
 _FORMATS = {"r32ui": 0x8236, "rg32ui": 0x823C, "rgba32ui": 0x8D70, "rgba16f": 0x881A}
+_ROW_ALIGNMENT = 0xCF5
+_PIXEL_FORMATS = {1: 0x1903, 2: 0x8227, 3: 0x1907, 4: 0x1908}  # by the number of components
+_PIXEL_TYPES = {"f1": 0x1401, "f2": 0x140B, "f4": 0x1406}  # by moderngl's dtype
 _MAX_BLOCKS, _MAX_BINDINGS, _MAX_BLOCK_SIZE = 0x90DB, 0x90DD, 0x90DE
 _MAX_INVOCATIONS, _MAX_SHARED, _MAX_TEXELS, _MAX_GROUP_SIZE = 0x90EB, 0x8262, 0x8C2B, 0x91BF
-_SOFTWARE = re.compile("llvmpipe|softpipe|swiftshader|software|basic render", re.IGNORECASE)
-_DISCRETE = re.compile(r"GeForce|Quadro|NVIDIA (?!Tegra)|Tesla|Radeon.* (RX|Pro|PRO|Instinct) |Arc.* [AB]\d{3}")
-
-
-class _Calls:
-    """The entry points that moderngl does not wrap."""
-
-    def __init__(self) -> None:
-        self.error = egl.function("glGetError", c_uint)
-        self.string = egl.function("glGetString", c_char_p, c_uint)
-        self.get = egl.function("glGetInteger64v", None, c_uint, c_void_p)
-        self.get_indexed = egl.function("glGetInteger64i_v", None, c_uint, c_uint, c_void_p)
-        self.bind_buffer = egl.function("glBindBuffer", None, c_uint, c_uint)
-        self.map = egl.function("glMapBufferRange", c_void_p, c_uint, c_ssize_t, c_ssize_t, c_uint)
-        self.unmap = egl.function("glUnmapBuffer", ctypes.c_bool, c_uint)
-        self.new_store = egl.function("glBufferData", None, c_uint, c_ssize_t, c_void_p, c_uint)
-        self.new_sync = egl.function("glFenceSync", c_void_p, c_uint, c_uint)
-        self.wait_sync = egl.function("glClientWaitSync", c_uint, c_void_p, c_uint, ctypes.c_uint64)
-        self.delete_sync = egl.function("glDeleteSync", None, c_void_p)
-        self.flush = egl.function("glFlush", None)
-        self.new_textures = egl.function("glGenTextures", None, c_int, c_void_p)
-        self.delete_textures = egl.function("glDeleteTextures", None, c_int, c_void_p)
-        self.active_texture = egl.function("glActiveTexture", None, c_uint)
-        self.bind_texture = egl.function("glBindTexture", None, c_uint, c_uint)
-        self.texture_range = egl.function("glTexBufferRangeEXT", None, c_uint, c_uint, c_uint, c_ssize_t, c_ssize_t)
-
-    def limit(self, name: int, index: int | None = None) -> int:
-        value = c_int64()
-        if index is None:
-            self.get(name, ctypes.byref(value))
-        else:
-            self.get_indexed(name, index, ctypes.byref(value))
-        return value.value
-
-
-def kind_of(renderer: str) -> Kind:
-    """OpenGL does not say what kind of device it drives, so go by the name."""
-    if _SOFTWARE.search(renderer):
-        return "software"
-    return "discrete" if _DISCRETE.search(renderer) else "integrated"
-
-
-def _wrap_current() -> moderngl.Context:
-    """A moderngl object for the current context, leaving moderngl's default context as the caller set it."""
-    store = moderngl._store  # noqa: SLF001 (moderngl has no public way to read it without making one)
-    default = store.default_context
-    moderngl.init_context(egl.Loader())
-    context, store.default_context = moderngl.get_context(), default
-    return context
+_EMPTY_SHADER = "#version 310 es\nlayout(local_size_x = 1) in;\nvoid main() {}\n"
+Call = Callable[[], object]
 
 
 class GlesBackend(Backend):
-    def __init__(
-        self, owner: egl.HeadlessContext | egl.BorrowedContext, index: int = 0, context: moderngl.Context | None = None
-    ) -> None:
-        self._owner, self._gl = owner, _Calls()
+    """A block's buffer is a `c_uint` that holds its GL name."""
+
+    def __init__(self, owner: egl.HeadlessContext | egl.BorrowedContext, index: int = 0, context: Any = None) -> None:
+        self._owner, self._context = owner, context
         self._mapped: Block | None = None
         self._reached: Fence = 0
         self._syncs: deque[tuple[Fence, int]] = deque()  # made only on demand, as each costs a flush
+        self._gathered = 0.0  # the shares of the work that the driver may be holding back, to submit as one
         with uninterrupted(), owner.current():
-            self.context = context or _wrap_current()
+            self.gl = Calls()
+            self._check_version()
             self.info = self._describe(index)
-            self._errors()  # moderngl's set-up asks for desktop features
+            self.gl.errors()
         super().__init__()
 
+    def _check_version(self) -> None:
+        gl = self.gl
+        if gl.version_number < ((3, 1) if gl.is_es else (4, 3)):
+            raise DeviceError(f"compute shaders need OpenGL ES 3.1 or OpenGL 4.3; this context is {gl.version}")
+        if not gl.is_es:
+            try:
+                gl.delete_program(gl.program(_EMPTY_SHADER))
+            except CompileError as error:
+                raise DeviceError(
+                    f"this context, OpenGL {gl.version}, cannot compile GLSL ES 3.10: it needs OpenGL 4.5 or "
+                    f"ARB_ES3_1_compatibility. The driver says: {error}"
+                ) from error
+
     def _describe(self, index: int) -> DeviceInfo:
-        gl = self._gl
-        name, version = (gl.string(key).decode(errors="replace") for key in (_RENDERER, _VERSION))
-        if self.context.version_code < (310 if version.startswith("OpenGL ES") else 430):
-            raise DeviceError(f"compute shaders need OpenGL ES 3.1 or OpenGL 4.3; this context is {version}")
-        binding = min(gl.limit(_MAX_BLOCK_SIZE), 2**31 - 1)
-        texels = gl.limit(_MAX_TEXELS) if "GL_EXT_texture_buffer" in self.context.extensions else 0
+        gl = self.gl
+        binding = min(gl.integer(_MAX_BLOCK_SIZE), 2**31 - 1)
+        texels = gl.integer(_MAX_TEXELS) if "GL_EXT_texture_buffer" in gl.extensions else 0
         limits = Limits(
-            storage_buffers=min(gl.limit(_MAX_BLOCKS), gl.limit(_MAX_BINDINGS), 16),
-            invocations=min(gl.limit(_MAX_INVOCATIONS), gl.limit(_MAX_GROUP_SIZE, 0)),
-            shared_bytes=gl.limit(_MAX_SHARED),
+            storage_buffers=min(gl.integer(_MAX_BLOCKS), gl.integer(_MAX_BINDINGS), 16),
+            invocations=min(gl.integer(_MAX_INVOCATIONS), gl.integer(_MAX_GROUP_SIZE, 0)),
+            shared_bytes=gl.integer(_MAX_SHARED),
             binding_bytes=binding,
             texel_buffers=texels * 4 >= binding,
         )
-        return DeviceInfo("gles", index, name, version, kind_of(name), limits)
+        return DeviceInfo("gles", index, gl.renderer, gl.version, kind_of(gl.renderer), limits)
+
+    @property
+    def context(self) -> Any:
+        """The `moderngl.Context`. Unless the caller gave one, it is made when it is first wanted."""
+        if self._context is None:
+            with self.active():
+                self._context = self._context or wrapping.wrap_current(self.gl)
+        return self._context
 
     @contextmanager
     def _driver(self) -> Iterator[None]:
@@ -118,18 +106,15 @@ class GlesBackend(Backend):
     def _unmap(self) -> None:
         """Called on every entry too, since a KeyboardInterrupt can skip any clean-up code."""
         if self._mapped:
-            self._gl.bind_buffer(_COPY_BUFFER, self._mapped.buffer.glo)
-            self._gl.unmap(_COPY_BUFFER)
-            lost = _CONTEXT_LOST in self._errors()  # any other error says that it was not mapped after all
+            self.gl.bind_buffer(_COPY_BUFFER, self._mapped.buffer)
+            self.gl.unmap(_COPY_BUFFER)
+            lost = _CONTEXT_LOST in self.gl.errors()  # any other error says that it was not mapped after all
             self._mapped = None
             if lost:
                 raise self._lost()
 
-    def _errors(self) -> set[int]:
-        return {code for _, code in zip(range(8), iter(self._gl.error, 0), strict=False)}
-
     def _check(self, doing: str) -> None:
-        errors = self._errors()
+        errors = self.gl.errors()
         if _CONTEXT_LOST in errors:
             raise self._lost()
         if _OUT_OF_MEMORY in errors:
@@ -137,29 +122,38 @@ class GlesBackend(Backend):
         if errors and isinstance(self._owner, egl.HeadlessContext):  # on a borrowed context, perhaps not ours
             raise DeviceError(f"OpenGL ES error {min(errors):#x} while {doing}")
 
+    def _check_results(self) -> None:
+        """After a reset the results are garbage, and many drivers raise no error until they are asked this."""
+        if self.gl.reset_status():
+            raise self._lost()
+
     def _may_release(self, fence: Fence) -> bool:
         return True  # the driver itself keeps a deleted object until its commands have ended
 
     def _allocate(self, nbytes: int, staging: bool) -> tuple[Block, Callable[[], object]]:
+        gl, buffer = self.gl, c_uint()
+        gl.new_buffers(1, ctypes.byref(buffer))
+        free = partial(gl.delete_buffers, 1, ctypes.byref(buffer))
+        gl.bind_buffer(_COPY_BUFFER, buffer)
         # llvmpipe compiles a shader again for each mix of buffers whose sizes are powers of two, so none is.
-        buffer = self.context.buffer(reserve=nbytes + 16, dynamic=True)
-        if staging:  # this usage puts it in the host's cached memory
-            self._gl.bind_buffer(_COPY_BUFFER, buffer.glo)
-            self._gl.new_store(_COPY_BUFFER, buffer.size, None, _STREAM_READ)
+        # The staging usage puts it in the host's cached memory.
+        gl.new_store(_COPY_BUFFER, nbytes + 16, None, _STREAM_READ if staging else _DYNAMIC_DRAW)
         try:
             self._check(f"allocating {nbytes:,} bytes")
         except DeviceError:
-            buffer.release()
+            free()
             raise
-        return Block(buffer, 0, nbytes), buffer.release
+        return Block(buffer, 0, nbytes), free
 
     @contextmanager
     def mapped(self, block: Block, write: bool, idle: bool = False) -> Iterator[np.ndarray]:
         self._unmap()
         self._mapped = block
-        self._gl.bind_buffer(_COPY_BUFFER, block.buffer.glo)
+        self.gl.bind_buffer(_COPY_BUFFER, block.buffer)
         access = _MAP_REPLACE | idle * _MAP_UNSYNCHRONIZED if write else _MAP_READ
-        address = self._gl.map(_COPY_BUFFER, block.offset, block.nbytes, access)
+        address = self.gl.map(_COPY_BUFFER, block.offset, block.nbytes, access)
+        if not write:
+            self._check_results()
         self._check("mapping a buffer")
         if not address:
             raise DeviceError("the driver could not map a buffer")
@@ -174,62 +168,88 @@ class GlesBackend(Backend):
     def compile(self, shaders: Sequence[Shader]) -> Generator[Pipeline]:
         for shader in shaders:
             try:
-                with uninterrupted():  # moderngl calls back into Python here, and crashes if that raises
-                    program = self.context.compute_shader(shader.source)
-                    pipeline = self._own(Pipeline(shader, program), program.release)
-            except moderngl.Error as error:
+                with uninterrupted():
+                    program = self.gl.program(shader.source)
+                    pipeline = self._own(Pipeline(shader, program), partial(self.gl.delete_program, program))
+            except CompileError as error:
                 self._check("compiling a shader")
                 raise UnsupportedError(f"{self.info.name} could not compile a shader: {error}") from error
             yield pipeline
 
     def record(self, commands: Sequence[Command]) -> Recording:
         """GL has no command buffers, so the recording is a list of calls with their arguments ready."""
-        gl, dispatches = self._gl, [command for command in commands if isinstance(command, Dispatch)]
+        gl, dispatches = self.gl, [command for command in commands if isinstance(command, Dispatch)]
         parameters, offsets = self._upload_parameters(dispatches)
         count = sum(dispatch.pipeline.shader.accesses.count("fetch") for dispatch in dispatches)
         textures = (c_uint * count)()
         gl.new_textures(count, textures)
-        calls: list[Callable[[], Any]] = []
-        recording = self._own(Recording(commands, parameters, calls), partial(gl.delete_textures, count, textures))
-        barrier = partial(self.context.memory_barrier, _BARRIER)
+        pieces: list[Piece] = []
+        recording = self._own(Recording(commands, parameters, pieces), partial(gl.delete_textures, count, textures))
+        barrier, waits = partial(gl.barrier, _BARRIER), barriers(commands)
         unused_textures, unused_offsets = iter(textures), iter(offsets)
-        for command, wait in zip(commands, barriers(commands), strict=True):
-            calls += [barrier] * wait
-            if isinstance(command, Copy):
-                source, target = command
-                where = {"read_offset": source.offset, "write_offset": target.offset}
-                calls.append(partial(self.context.copy_buffer, target.buffer, source.buffer, source.nbytes, **where))
-            else:
-                assert parameters
-                uniforms = parameters.part(next(unused_offsets), len(command.parameters))
-                calls += self._dispatching(command, uniforms, unused_textures)
-        calls += [barrier, partial(gl.active_texture, _TEXTURE0)]
+        for run, share in runs_within_a_submit([command.share for command in commands]):
+            calls: list[Call] = []
+            for i in run:
+                calls += [barrier] * waits[i]
+                if isinstance(command := commands[i], Copy):
+                    calls += self._copying(command.source, command.target)
+                else:
+                    assert parameters
+                    uniforms = parameters.part(next(unused_offsets), len(command.parameters))
+                    calls += self._dispatching(command, uniforms, unused_textures)
+            pieces.append(Piece([*calls, barrier, partial(gl.active_texture, _TEXTURE0)], share))
         self._check("preparing dispatches")
         return recording
 
-    def _dispatching(self, dispatch: Dispatch, uniforms: Block, textures: Iterator[int]) -> Iterator[Callable[[], Any]]:
-        gl = self._gl
+    def _copying(self, source: Block, target: Block) -> Iterator[Call]:
+        gl = self.gl
+        yield partial(gl.bind_buffer, _COPY_BUFFER, source.buffer)
+        yield partial(gl.bind_buffer, _COPY_TARGET, target.buffer)
+        yield partial(gl.copy, _COPY_BUFFER, _COPY_TARGET, source.offset, target.offset, source.nbytes)
+
+    def _dispatching(self, dispatch: Dispatch, uniforms: Block, textures: Iterator[int]) -> Iterator[Call]:
+        gl = self.gl
         for slot, ((block, texel), access) in enumerate(dispatch.operands()):
             if access == "fetch":
                 bind = partial(gl.bind_texture, _TEXTURE_BUFFER, next(textures))
                 bind()
-                gl.texture_range(_TEXTURE_BUFFER, _FORMATS[texel], block.buffer.glo, block.offset, block.nbytes)
+                gl.texture_range(_TEXTURE_BUFFER, _FORMATS[texel], block.buffer, block.offset, block.nbytes)
                 yield from (partial(gl.active_texture, _TEXTURE0 + slot), bind)
             else:
-                yield partial(block.buffer.bind_to_storage_buffer, slot, offset=block.offset, size=block.nbytes)
-        yield partial(uniforms.buffer.bind_to_uniform_block, 0, offset=uniforms.offset, size=uniforms.nbytes)
-        yield partial(dispatch.pipeline.handle.run, *dispatch.groups)
+                yield partial(gl.bind_range, _STORAGE_BUFFER, slot, block.buffer, block.offset, block.nbytes)
+        yield partial(gl.bind_range, _UNIFORM_BUFFER, 0, uniforms.buffer, uniforms.offset, uniforms.nbytes)
+        yield partial(gl.use_program, dispatch.pipeline.handle)
+        yield partial(gl.dispatch, *dispatch.groups, 1)
 
     def submit(self, *recordings: Recording) -> Fence:
         self.submitted += 1
         try:
-            for recording in recordings:
-                for call in recording.handle:
+            for calls, share in (piece for recording in recordings for piece in recording.pieces):
+                if self._gathered and self._gathered + share > 1:
+                    self._hand_over()
+                self._gathered += share
+                for call in calls:
                     call()
         except KeyboardInterrupt:
-            self.context.memory_barrier(_BARRIER)
+            self.gl.barrier(_BARRIER)
             raise
         return self.submitted
+
+    def _hand_over(self) -> None:
+        """End the driver's submit. Mesa's for Adreno joins up even flushed work, until something waits for it."""
+        (self.gl.finish if self.info.family == "adreno" else self.gl.flush)()
+        self._gathered = 0.0
+
+    def fill_texture(self, texture: Any, pixels: Block) -> None:
+        """Copy rows of pixels, with no gaps between them, into the whole of a `moderngl.Texture` that is in use."""
+        gl, alignment = self.gl, self.gl.integer(_ROW_ALIGNMENT)
+        layout = _PIXEL_FORMATS[texture.components], _PIXEL_TYPES[texture.dtype]
+        with uninterrupted():
+            gl.bind_buffer(_PIXEL_BUFFER, pixels.buffer)
+            gl.pixel_store(_ROW_ALIGNMENT, 1)
+            gl.write_texture(_TEXTURE_2D, 0, 0, 0, *texture.size, *layout, pixels.offset)
+            gl.pixel_store(_ROW_ALIGNMENT, alignment)
+            gl.bind_buffer(_PIXEL_BUFFER, 0)
 
     @property
     def _flushed(self) -> Fence:
@@ -238,8 +258,8 @@ class GlesBackend(Backend):
 
     def flush(self) -> None:
         if self.submitted > self._flushed:
-            self._syncs.append((self.submitted, self._gl.new_sync(_COMMANDS_COMPLETE, 0)))
-            self._gl.flush()
+            self._syncs.append((self.submitted, self.gl.new_sync(_COMMANDS_COMPLETE, 0)))
+            self.gl.flush()
 
     def _advance(self, fence: Fence, nanoseconds: int) -> bool:
         """Pass the sync objects up to a fence, giving each so long. Returns whether it was reached."""
@@ -247,12 +267,17 @@ class GlesBackend(Backend):
             self.flush()
         while self._reached < fence:
             covered, sync = self._syncs[0]
-            if self._gl.wait_sync(sync, _FLUSH, nanoseconds) == _TIMEOUT_EXPIRED:
+            if self.gl.wait_sync(sync, _FLUSH, nanoseconds) == _TIMEOUT_EXPIRED:
+                if nanoseconds:  # a reset may leave it unsignalled for good
+                    self._check_results()
                 return False
             self._reached = covered
             self._syncs.popleft()
-            self._gl.delete_sync(sync)
+            self.gl.delete_sync(sync)
+            self._check_results()
             self._check("running")
+        if self._reached == self.submitted:
+            self._gathered = 0.0
         return True
 
     def reached(self, fence: Fence) -> bool:

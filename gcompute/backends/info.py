@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
+from gcompute.backends.names import Family, Kind, family_of
 from gcompute.core.checks import integer
 
-Kind = Literal["discrete", "integrated", "software"]
 MATRIX_LIMITS = {"float16": "matrix_shapes", "bfloat16": "bfloat16_matrix_shapes", "int8": "int8_matrix_shapes"}
 
 
@@ -56,6 +55,10 @@ class DeviceInfo:
     @property
     def is_software(self) -> bool:
         return self.kind == "software"
+
+    @property
+    def family(self) -> Family:
+        return family_of(self.name)
 
     def __str__(self) -> str:
         kind = "software driver, runs on the CPU" if self.is_software else f"{self.kind} GPU"

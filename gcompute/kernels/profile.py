@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -20,6 +21,7 @@ class Profile:
     heavy_group: int  # the same, where each does much
     busy_threads: int  # about what it takes to fill the device
     most_work: int  # operations, plus four for each byte moved, in one dispatch
+    most_submitted_work: float  # the same, in one submit to the driver
     cache_bytes: int  # of scratch that is worth making and using at a time
     fetches: bool  # loads go through texel buffers
     wide_weights: bool  # constant weights are stored in 32 bits whatever their dtype
@@ -49,6 +51,8 @@ class Profile:
             busy_threads={"software": 64, "integrated": 1 << 11, "discrete": chip.cores << 10}[info.kind],
             # About 0.2 s: at a Raspberry Pi's 2.7 GFLOP/s, or at a tenth of a discrete GPU's peak.
             most_work={"software": 2**34, "integrated": 2**29, "discrete": chip.cores << 33}[info.kind],
+            # Adreno's watchdog wants a whole submit to end within 750 ms. This is 0.2 s at 10 GFLOP/s.
+            most_submitted_work=2**31 if info.kind == "integrated" else math.inf,
             cache_bytes=(2 if cpu else 64) << 20,
             fetches=cpu and limits.texel_buffers,  # Mesa's CPU drivers load from a storage buffer lane by lane
             wide_weights=cpu,  # unpacking costs a CPU more than loading

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
 
 from numpy.typing import ArrayLike
 
@@ -24,6 +24,9 @@ from gcompute.runtime.doubts import Ledger
 from gcompute.runtime.pipelines import Pipelines
 from gcompute.runtime.profiling import Report
 from gcompute.runtime.tensor import Tensor
+
+if TYPE_CHECKING:
+    from gcompute.backends.gles import GlesBackend
 
 
 class Device:
@@ -76,9 +79,13 @@ class Device:
     @property
     def context(self) -> Any:
         """The `moderngl.Context` of an OpenGL ES device."""
+        return self.gl_backend.context
+
+    @property
+    def gl_backend(self) -> GlesBackend:
         if self.info.backend != "gles":
             raise UnsupportedError(f"only a gles device has a GL context; this is {self.info}")
-        return vars(self.backend)["context"]
+        return cast("GlesBackend", self.backend)
 
     @property
     def allocated_bytes(self) -> int:

@@ -8,21 +8,23 @@ from typing import Any
 
 import vulkan as vk
 
-from gcompute.backends.info import MATRIX_LIMITS, DeviceInfo, Kind, Limits
+from gcompute.backends.info import MATRIX_LIMITS, DeviceInfo, Limits
+from gcompute.backends.names import Kind
 from gcompute.backends.vulkan import glslang
 from gcompute.backends.vulkan.structs import BFLOAT16_FEATURES, BFLOAT16_MATRICES, BFLOAT16_TYPE, Structs
+from gcompute.backends.vulkan_loader import INSTALL
 from gcompute.core.errors import DeviceError
 
-_NO_DRIVER = (
-    "no Vulkan 1.1 device was found: install your GPU's Vulkan driver, or Mesa's "
-    "(Debian, Ubuntu: apt install mesa-vulkan-drivers)"
-)
+_NO_DRIVER = f"no Vulkan 1.1 device was found: {INSTALL}"
 _KINDS: dict[int, Kind] = {
     vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: "discrete",
     vk.VK_PHYSICAL_DEVICE_TYPE_CPU: "software",
 }
 _MATRIX_EXTENSION, _BFLOAT16_EXTENSION = "VK_KHR_cooperative_matrix", "VK_KHR_shader_bfloat16"
 _DOT_EXTENSION = "VK_KHR_shader_integer_dot_product"  # drivers of Vulkan 1.3, where it is core, need not list it
+# A driver built on another API, as MoltenVK is, is listed only on request, and opened only by one who acknowledges it.
+# What such a driver may lack is all to do with drawing and events.
+_LIST_PORTABLE, _PORTABLE_SUBSET = "VK_KHR_portability_enumeration", "VK_KHR_portability_subset"
 _BFLOAT16, _FLOAT32 = 1000141000, vk.VK_COMPONENT_TYPE_FLOAT32_KHR
 _MATRIX_TYPES = {  # of the factors, and of the sums
     "float16": (vk.VK_COMPONENT_TYPE_FLOAT16_KHR, _FLOAT32),
@@ -62,7 +64,7 @@ class Adapter:
         limits, new = self.info.limits, Structs()
         matrices = any(getattr(limits, name) for name in MATRIX_LIMITS.values())
         wanted: Features = defaultdict(list)
-        extensions = []
+        extensions = [_PORTABLE_SUBSET] if _PORTABLE_SUBSET in self.extensions else []
         for needed, features, extension in (
             (limits.half_storage, _HALF_FEATURES, None),
             (matrices, _MATRIX_FEATURES, _MATRIX_EXTENSION),
@@ -70,7 +72,7 @@ class Adapter:
             (limits.bfloat16_matrix_shapes, _BFLOAT16_FEATURES, _BFLOAT16_EXTENSION),
             (limits.integer_dots, _DOT_FEATURES, _DOT_EXTENSION),
         ):
-            if needed and extension in self.extensions:
+            if needed and extension and extension in self.extensions:
                 extensions.append(extension)
             for name in features if needed else ():
                 wanted[name] += features[name]
@@ -86,7 +88,13 @@ class Adapter:
 def _instance() -> Any:
     new = Structs()
     application = new.ApplicationInfo(pEngineName="gcompute", apiVersion=vk.VK_MAKE_VERSION(1, 3, 0))
-    return vk.vkCreateInstance(new.InstanceCreateInfo(pApplicationInfo=application), None)
+    portable = {}
+    if any(entry.extensionName == _LIST_PORTABLE for entry in vk.vkEnumerateInstanceExtensionProperties(None)):
+        portable = {
+            "flags": vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR,
+            "ppEnabledExtensionNames": [_LIST_PORTABLE],
+        }
+    return vk.vkCreateInstance(new.InstanceCreateInfo(pApplicationInfo=application, **portable), None)
 
 
 @cache

@@ -11,11 +11,21 @@ import numpy as np
 import vulkan as vk
 
 from gcompute.backends.base import Backend, Fence
-from gcompute.backends.commands import Block, Command, Copy, Dispatch, Pipeline, Recording, Shader
+from gcompute.backends.commands import (
+    Block,
+    Command,
+    Copy,
+    Dispatch,
+    Piece,
+    Pipeline,
+    Recording,
+    Shader,
+    runs_within_a_submit,
+)
 from gcompute.backends.interrupts import uninterrupted
 from gcompute.backends.vulkan import pipelines, recording
 from gcompute.backends.vulkan.adapters import Adapter
-from gcompute.backends.vulkan.memory import CACHED, LOCAL, MAPPABLE, Heap
+from gcompute.backends.vulkan.memory import ANY, CACHED, LOCAL, MAPPABLE, Heap
 from gcompute.backends.vulkan.queue import Queue
 from gcompute.backends.vulkan.structs import Structs
 from gcompute.core.errors import DeviceError
@@ -25,7 +35,9 @@ _KEPT_STAGING = 256 << 20  # bytes
 
 def memory_wishes(kind: str) -> list[int]:
     """A discrete GPU's host-visible window is small and very slow to read, so its tensors are staged."""
-    return [LOCAL] if kind == "discrete" else [LOCAL | MAPPABLE | CACHED, LOCAL | MAPPABLE, LOCAL]
+    if kind == "discrete":
+        return [LOCAL, ANY]
+    return [LOCAL | MAPPABLE | CACHED, LOCAL | MAPPABLE, LOCAL, MAPPABLE, ANY]
 
 
 class VulkanBackend(Backend):
@@ -69,7 +81,7 @@ class VulkanBackend(Backend):
         elif not write and not idle:
             self.wait(self.submitted)
         memory = near.buffer.host[near.offset : near.offset + near.nbytes]
-        yield memory if write or near.buffer.cached else memory.copy()
+        yield memory if write or near.buffer.kind.cached else memory.copy()
         if write and not in_place:
             self.submit(self.record([Copy(near, block)]))
 
@@ -95,15 +107,23 @@ class VulkanBackend(Backend):
         parameters, offsets = self._upload_parameters(dispatches)
         with ExitStack() as undo:
             sets = recording.descriptor_sets(self._device, dispatches, parameters, offsets, undo) if parameters else []
+            unused_sets = iter(sets)
+            pieces: list[Piece] = []
             request = vk.VkCommandBufferAllocateInfo(commandPool=self._pool, commandBufferCount=1)
-            buffer = vk.vkAllocateCommandBuffers(self._device, request)[0]
-            undo.callback(vk.vkFreeCommandBuffers, self._device, self._pool, 1, [buffer])
-            recording.record(buffer, commands, iter(sets), queries, marks)
-            return self._own(Recording(commands, parameters, buffer), undo.pop_all().close)
+            for run, share in runs_within_a_submit([command.share for command in commands]):
+                buffer = vk.vkAllocateCommandBuffers(self._device, request)[0]
+                undo.callback(vk.vkFreeCommandBuffers, self._device, self._pool, 1, [buffer])
+                own = range(run.start + bool(pieces), run.stop + 1)  # a mark between two pieces is the earlier one's
+                own_marks = {query: mark - run.start for query, mark in enumerate(marks) if mark in own}
+                recording.record(buffer, commands[run.start : run.stop], unused_sets, queries, own_marks)
+                pieces.append(Piece(buffer, share))
+            return self._own(Recording(commands, parameters, pieces), undo.pop_all().close)
 
     def submit(self, *recordings: Recording) -> Fence:
         self.submitted += 1
-        self._queue.submit([recorded.handle for recorded in recordings], self.submitted)
+        pieces = [piece for recorded in recordings for piece in recorded.pieces]
+        for run, _ in runs_within_a_submit([piece.share for piece in pieces]):
+            self._queue.submit([pieces[i].handle for i in run], self.submitted)
         return self.submitted
 
     def flush(self) -> None:

@@ -55,7 +55,7 @@ def _library() -> ctypes.CDLL:
 
 
 def spirv(source: str) -> bytes:
-    key = f"{library_path().name}\n{source}"
+    key = f"{library_path().name} {library_path().stat().st_size}\n{source}"  # on Windows the name has no version
     if code := disk_cache.recall("spirv", key):
         return code
     code = _compile(source.encode())

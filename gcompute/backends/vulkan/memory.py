@@ -2,20 +2,22 @@
 
 import bisect
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from typing import Any
+from contextlib import ExitStack, suppress
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 import vulkan as vk
 
 from gcompute.backends.commands import Block
-from gcompute.backends.vulkan.structs import Structs
 
 CHUNK_BYTES = 30 << 20  # not a power of two, for which lavapipe would compile its shaders again
+ANY = 0
 LOCAL = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
 CACHED = vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
 # Only coherent memory is ever mapped, so nothing needs flushing. Every device has some.
 MAPPABLE = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
+_ORDINARY = LOCAL | CACHED | MAPPABLE  # types with other properties are for images, or need a feature
 _USAGE = (
     vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
     | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
@@ -25,31 +27,46 @@ _USAGE = (
 )
 
 
-class Chunk:
-    """One allocation with one buffer over it. `wishes` are sets of memory properties, best first."""
+class MemoryType(NamedTuple):
+    number: int
+    mapped: bool
+    cached: bool
+    heap_bytes: int
 
-    def __init__(self, device: Any, types: Sequence[int], wishes: Sequence[int], nbytes: int) -> None:
-        new = Structs()
+
+def memory_types(physical: Any, wishes: Sequence[int]) -> list[MemoryType]:
+    """Those that have one of the `wishes`, which are sets of properties, in the order of those."""
+    properties, found = vk.vkGetPhysicalDeviceMemoryProperties(physical), {}
+    for wish, number in product(wishes, range(properties.memoryTypeCount)):
+        offered = properties.memoryTypes[number]
+        flags, heap = offered.propertyFlags, properties.memoryHeaps[offered.heapIndex]
+        if flags & wish == wish and not flags & ~_ORDINARY and number not in found:
+            found[number] = MemoryType(number, bool(wish & MAPPABLE), bool(flags & CACHED), heap.size)
+    return list(found.values())
+
+
+def _buffer(device: Any, nbytes: int, undo: ExitStack) -> tuple[Any, Any]:
+    """One with no memory yet, and what it needs of that."""
+    handle = vk.vkCreateBuffer(device, vk.VkBufferCreateInfo(size=nbytes, usage=_USAGE), None)
+    undo.callback(vk.vkDestroyBuffer, device, handle, None)
+    return handle, vk.vkGetBufferMemoryRequirements(device, handle)
+
+
+class Chunk:
+    """One allocation with one buffer over it."""
+
+    def __init__(self, device: Any, kind: MemoryType, nbytes: int) -> None:
         with ExitStack() as undo:
-            self.handle = vk.vkCreateBuffer(device, new.BufferCreateInfo(size=nbytes, usage=_USAGE), None)
-            undo.callback(vk.vkDestroyBuffer, device, self.handle, None)
-            needs = vk.vkGetBufferMemoryRequirements(device, self.handle)
-            wish, index = next(
-                (wish, index)
-                for wish in wishes
-                for index, flags in enumerate(types)
-                if needs.memoryTypeBits >> index & 1 and flags & wish == wish
-            )
-            request = new.MemoryAllocateInfo(allocationSize=needs.size, memoryTypeIndex=index)
+            self.handle, needs = _buffer(device, nbytes, undo)
+            request = vk.VkMemoryAllocateInfo(allocationSize=needs.size, memoryTypeIndex=kind.number)
             memory = vk.vkAllocateMemory(device, request, None)
             undo.callback(vk.vkFreeMemory, device, memory, None)
             vk.vkBindBufferMemory(device, self.handle, memory, 0)
             self.host: np.ndarray | None = None
-            if wish & MAPPABLE:
+            if kind.mapped:
                 self.host = np.frombuffer(vk.vkMapMemory(device, memory, 0, nbytes, 0), np.uint8)
             self.destroy = undo.pop_all().close
-        self.cached = bool(types[index] & CACHED)
-        self.nbytes = nbytes
+        self.kind, self.nbytes = kind, nbytes
         self.gaps = [(0, nbytes)]
 
     @property
@@ -73,12 +90,13 @@ class Chunk:
 
 
 class Heap:
-    """It keeps one empty chunk, of at most `kept_bytes`, for the next allocation."""
+    """It keeps one empty chunk, of the best type and at most `kept_bytes`, for the next allocation."""
 
     def __init__(self, device: Any, physical: Any, wishes: Sequence[int], kept_bytes: int = CHUNK_BYTES) -> None:
-        properties = vk.vkGetPhysicalDeviceMemoryProperties(physical)
-        self._types = [properties.memoryTypes[i].propertyFlags for i in range(properties.memoryTypeCount)]
-        self._device, self._wishes, self._kept_bytes = device, wishes, kept_bytes
+        with ExitStack() as undo:  # every buffer of one usage can have the same types
+            allowed = _buffer(device, CHUNK_BYTES, undo)[1].memoryTypeBits
+        self._types = [kind for kind in memory_types(physical, wishes) if allowed >> kind.number & 1]
+        self._device, self._kept_bytes = device, kept_bytes
         self._chunks: list[Chunk] = []
 
     def allocate(self, nbytes: int) -> tuple[Block, Callable[[], None]]:
@@ -86,7 +104,7 @@ class Heap:
             if (start := chunk.take(nbytes)) is not None:
                 break
         else:
-            chunk = Chunk(self._device, self._types, self._wishes, max(nbytes, CHUNK_BYTES))
+            chunk = self._new_chunk(max(nbytes, CHUNK_BYTES))
             self._chunks.append(chunk)
             start = chunk.take(nbytes)
         assert start is not None
@@ -98,9 +116,17 @@ class Heap:
 
         return Block(chunk, start, nbytes), free
 
+    def _new_chunk(self, nbytes: int) -> Chunk:
+        """In the best type of memory that has room."""
+        for kind in self._types:
+            if nbytes <= kind.heap_bytes:
+                with suppress(vk.VkErrorOutOfDeviceMemory, vk.VkErrorOutOfHostMemory, vk.VkErrorMemoryMapFailed):
+                    return Chunk(self._device, kind, nbytes)
+        raise vk.VkErrorOutOfDeviceMemory
+
     def _trim(self) -> None:
         empty = [chunk for chunk in self._chunks if chunk.is_empty]
-        small = [chunk for chunk in empty if chunk.nbytes <= self._kept_bytes]
+        small = [chunk for chunk in empty if chunk.nbytes <= self._kept_bytes and chunk.kind == self._types[0]]
         kept = max(small, key=lambda chunk: chunk.nbytes, default=None)
         for chunk in empty:
             if chunk is not kept:

@@ -1,7 +1,7 @@
 """Commands as a command buffer, with their descriptor sets and barriers."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cache
 from itertools import groupby
@@ -59,7 +59,7 @@ def _barrier(buffer: Any, before: int, after: int) -> None:
 
 
 def record(
-    buffer: Any, commands: Sequence[Command], sets: Iterator[Any], queries: Any = None, marks: Sequence[int] = ()
+    buffer: Any, commands: Sequence[Command], sets: Iterator[Any], queries: Any, marks: Mapping[int, int]
 ) -> None:
     """Fill a command buffer that waits for earlier ones, and whose writes the host will see.
 
@@ -68,7 +68,7 @@ def record(
     usage = vk.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT
     vk.vkBeginCommandBuffer(buffer, vk.VkCommandBufferBeginInfo(flags=usage))
     due = defaultdict(list)
-    for query, mark in enumerate(marks):
+    for query, mark in marks.items():
         due[mark].append(query)
 
     def stamp(done: int) -> None:
@@ -77,13 +77,13 @@ def record(
             vk.vkCmdWriteTimestamp(buffer, vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, queries, query)
 
     if marks:
-        vk.vkCmdResetQueryPool(buffer, queries, 0, len(marks))
+        vk.vkCmdResetQueryPool(buffer, queries, min(marks), len(marks))
     for done, (command, ordered) in enumerate(zip(commands, stages(commands), strict=True)):
         stamp(done)
         if ordered:
             _barrier(buffer, *ordered)
         if isinstance(command, Copy):
-            source, target = command
+            source, target = command.source, command.target
             region = ffi.new("VkBufferCopy*", (source.offset, target.offset, source.nbytes))
             lib.vkCmdCopyBuffer(buffer, source.buffer.handle, target.buffer.handle, 1, region)
         else:

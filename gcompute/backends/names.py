@@ -1,0 +1,43 @@
+"""What a device's name says of it, where the driver says no more."""
+
+import re
+from typing import Literal
+
+Kind = Literal["discrete", "integrated", "software"]
+# Designs that need rules of their own. Midgard is Mali's T series; "mali" is the later ones.
+Family = Literal["videocore", "midgard", "mali", "adreno", "other"]
+
+_FAMILIES: dict[Family, str] = {
+    "videocore": r"\bV3D\b",
+    "midgard": r"Mali[- ]T\d",
+    "mali": r"Mali|Immortalis",
+    "adreno": r"Adreno|\bFD\d{3}\b",
+}
+_SOFTWARE = "llvmpipe|softpipe|swiftshader|software|basic render"
+_DESPITE_THE_NAME = (  # integrated parts that are named like their makers' cards
+    "Tegra",
+    r"\b(NVEA|NV12B|NV13B)\b",  # Tegra, as nouveau calls it
+    r"Vega \d\d? Graphics",
+    r"Arc\S* (Pro )?B3\d0",
+)
+_DISCRETE = (
+    r"NVIDIA|GeForce|Quadro|Tesla|^NV[0-9A-F]{2,3}$",
+    r"Instinct|FirePro|Radeon.*\b(RX|Pro|VII|R9|R7 M?\d{3})\b",
+    r"\b(navi\d\d|vega(10|12|20|m)|polaris\d\d|fiji|tonga|hawaii|bonaire|pitcairn|tahiti|gfx120\d)\b",  # AMD's chips
+    r"Arc\S* (Pro )?[AB]\d\d|\((DG[12]|BMG|ATS-M)\b",
+)
+
+
+def _has(name: str, *patterns: str) -> bool:
+    return any(re.search(pattern, name, re.IGNORECASE) for pattern in patterns)
+
+
+def kind_of(renderer: str) -> Kind:
+    """For OpenGL, which does not say what kind of device it drives."""
+    if _has(renderer, _SOFTWARE):
+        return "software"
+    return "discrete" if _has(renderer, *_DISCRETE) and not _has(renderer, *_DESPITE_THE_NAME) else "integrated"
+
+
+def family_of(name: str) -> Family:
+    return next((family for family, pattern in _FAMILIES.items() if _has(name, pattern)), "other")
