@@ -21,9 +21,13 @@ class _Builder:
 
     def constant(self, *shape: int) -> str:
         value = numpy_helper.from_array(np.array([0.01], np.float32))
-        return self.add(
-            "ConstantOfShape", self.add("Constant", value=numpy_helper.from_array(np.array(shape))), value=value
-        )
+        return self.add("ConstantOfShape", self._sizes(shape), value=value)
+
+    def _sizes(self, shape: Sequence[int]) -> str:
+        return self.add("Constant", value=numpy_helper.from_array(np.array(shape)))
+
+    def reshape(self, x: str, *shape: int) -> str:
+        return self.add("Reshape", x, self._sizes(shape))
 
     def conv(self, x: str, filters: int, window: int = 1, stride: int = 1, groups: int = 1, then: str = "") -> str:
         w = self.constant(filters, self.channels[x] // groups, window, window)
@@ -40,7 +44,7 @@ class _Builder:
         graph = helper.make_graph(
             self.nodes, "network", [image], [helper.make_tensor_value_info(scores, 1, ("N", 1000))]
         )
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)])
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)])
 
 
 def _inverted_residuals(stages: Sequence[tuple[int, ...]], activation: str, excite: bool) -> onnx.ModelProto:
@@ -68,6 +72,33 @@ def mobilenetv2() -> onnx.ModelProto:
 def efficientnet_b0() -> onnx.ModelProto:
     early = (1, 16, 1, 1, 3), (6, 24, 2, 2, 3), (6, 40, 2, 2, 5), (6, 80, 3, 2, 3)
     return _inverted_residuals([*early, (6, 112, 3, 1, 5), (6, 192, 4, 2, 5), (6, 320, 1, 1, 3)], "silu", excite=True)
+
+
+def vit_tiny() -> onnx.ModelProto:
+    """With the mean of its tokens in place of a class token."""
+    net, width, heads = _Builder(), 192, 3
+
+    def norm(x: str) -> str:
+        return net.add("LayerNormalization", x, net.constant(width), net.constant(width))
+
+    def linear(x: str, inputs: int, outputs: int) -> str:
+        return net.add("Add", net.add("MatMul", x, net.constant(inputs, outputs)), net.constant(outputs))
+
+    def by_head(x: str, order: Sequence[int]) -> str:
+        return net.add("Transpose", net.reshape(linear(x, width, width), 0, -1, heads, width // heads), perm=order)
+
+    patches = net.add("Conv", "image", net.constant(width, 3, 16, 16), net.constant(width), strides=[16, 16])
+    x = net.add(
+        "Add", net.add("Transpose", net.reshape(patches, 0, width, -1), perm=[0, 2, 1]), net.constant(196, width)
+    )
+    for _ in range(12):
+        y = norm(x)
+        scores = net.add("Mul", net.add("MatMul", by_head(y, [0, 2, 1, 3]), by_head(y, [0, 2, 3, 1])), net.constant(1))
+        mixed = net.add("MatMul", net.add("Softmax", scores), by_head(y, [0, 2, 1, 3]))
+        y = net.reshape(net.add("Transpose", mixed, perm=[0, 2, 1, 3]), 0, -1, width)
+        x = net.add("Add", x, linear(y, width, width))
+        x = net.add("Add", x, linear(net.add("Gelu", linear(norm(x), width, 4 * width)), 4 * width, width))
+    return net.classifier(net.add("Transpose", norm(x), perm=[0, 2, 1], channels=width))
 
 
 def resnet50() -> onnx.ModelProto:

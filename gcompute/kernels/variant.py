@@ -23,6 +23,10 @@ class Variant(ABC):
         """Why this variant cannot run the problem, if it cannot."""
         return None
 
+    def suits(self, problem: Any, profile: Profile) -> bool:
+        """Whether it may be a default, or be timed by tuning. It may not if it would overflow the registers."""
+        return True
+
     def needs_fast_math(self, problem: Any) -> bool:
         """Whether rounding errors can cross from one output into another. If so, it runs only on request."""
         return False

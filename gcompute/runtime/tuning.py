@@ -25,13 +25,18 @@ def able_variants(program: Program) -> list[Variant]:
     return [variant for variant in lowering.variants(main) if not variant.refusal(main, profile)]
 
 
+def contenders(program: Program, fast_math: bool) -> list[str]:
+    """The names of those that are worth timing on the device."""
+    main, profile = main_step(program.steps), profile_for(program.device, program.steps)
+    suited = [variant for variant in able_variants(program) if variant.suits(main, profile)]
+    return [variant.name for variant in suited if fast_math or not variant.needs_fast_math(main)]
+
+
 def race(
     program: Program, build: Callable[[str], Program], fast_math: bool
 ) -> tuple[dict[str, Program], dict[str, float]]:
     """The programs that `build` makes from the variants' names, and each one's seconds. This runs them."""
-    main = main_step(program.steps)
-    names = [variant.name for variant in able_variants(program) if fast_math or not variant.needs_fast_math(main)]
-    programs = {name: build(name) for name in names}
+    programs = {name: build(name) for name in contenders(program, fast_math)}
     rounds = [{name: sum(each.time()) for name, each in programs.items()} for _ in range(_ROUNDS)]
     return programs, {name: min(times[name] for times in rounds) for name in programs}
 
