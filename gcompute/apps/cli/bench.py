@@ -18,7 +18,7 @@ from gcompute.backends import BACKENDS, parse_device
 from gcompute.core import dtypes
 from gcompute.core.errors import DeviceError, UnsupportedError
 from gcompute.core.geometry import BORDERS, PADDINGS
-from gcompute.core.tables import table
+from gcompute.core.tables import table, wrapped
 from gcompute.core.timing import race
 from gcompute.ir.layers.reduction import OPS
 from gcompute.runtime.device import Device
@@ -128,6 +128,20 @@ def _cudnn_row(work: Workload, expected: np.ndarray) -> Row:
     return row.judged(values, expected)
 
 
+def _print_table(title: str, records: list[dict[str, Any]]) -> None:
+    devices = dict.fromkeys(record["device"] for record in records[1:] if record["device"])
+    print(wrapped(title), *(wrapped(device, "  ") for device in devices), "", sep="\n")
+    formats = {"error": ".0e", "ms": ".3f", "gflops": ".1f", "gbps": ".1f"}
+    cells, reasons = [], []
+    for record in records:
+        status, _, reason = record["status"].partition(": ")
+        figures = ("" if record[key] is None else format(record[key], form) for key, form in formats.items())
+        cells.append([record["backend"], record["variant"], status, *figures])
+        if reason:
+            reasons.append(wrapped(f"{record['backend']} is {status}: {reason}"))
+    print(table(("back end", "variant", "result", "error", "ms", "GFLOP/s", "GB/s"), cells, 3), *reasons, sep="\n\n")
+
+
 def main(options: Namespace) -> int:
     work = WORKLOADS[options.function](options)
     expected = work.expected()
@@ -168,19 +182,5 @@ def main(options: Namespace) -> int:
     if options.json:
         print(json.dumps({"problem": work.title, "results": records}, indent=2))
     else:
-        print(work.title, *dict.fromkeys(f"  {row.device}" for row in rows[1:] if row.device), "", sep="\n")
-        formats = {
-            "backend": "",
-            "variant": "",
-            "status": "",
-            "error": ".0e",
-            "ms": ".3f",
-            "gflops": ".1f",
-            "gbps": ".1f",
-        }
-        cells = [
-            ["" if record[key] is None else format(record[key], form) for key, form in formats.items()]
-            for record in records
-        ]
-        print(table(("back end", "variant", "result", "error", "ms", "GFLOP/s", "GB/s"), cells, 3))
+        _print_table(work.title, records)
     return int(any(row.status == "WRONG" for row in rows))
