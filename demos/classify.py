@@ -110,7 +110,7 @@ def main() -> int:
                 raise ValueError(f"{options.weights} is not {WEIGHTS}: it has no {error}") from error
             seconds = race({0: network.classify}, rounds=5)[0]
             print(f"\n{dtype}, {1e3 * seconds:.1f} ms")
-            for name, probability, _ in Reading("softmax").top_classes(network.classify(), labels):
+            for name, probability, *_ in Reading("softmax").top_classes(network.classify(), labels):
                 print(f"  {probability:>6}  {printable(name)}")
     return 0
 

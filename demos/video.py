@@ -11,7 +11,7 @@ from gcompute import Cast, Infer, Model, Reduce, Resize, Sequence, Transpose
 from gcompute.apps.cli import guarded
 from gcompute.apps.preprocessing import IMAGENET_MEAN, IMAGENET_STD
 from gcompute.apps.scores import read_labels
-from gcompute.apps.viewer.sources import Video
+from gcompute.apps.videos import read_frames, upright
 from gcompute.core.tables import printable
 
 
@@ -51,7 +51,7 @@ def main() -> int:
     print(model.device.info)
 
     classifier, shown, seconds = None, None, []
-    for number, frame in enumerate(Video(options.video)):
+    for number, frame in enumerate(map(upright, read_frames(options.video))):
         if classifier is None or classifier.size != frame.size:
             classifier = Classifier(model, frame.height, frame.width)
         start = time.perf_counter()

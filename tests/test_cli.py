@@ -1,6 +1,7 @@
 """The command line and the demos."""
 
 import json
+import sys
 from pathlib import Path
 
 import av
@@ -11,11 +12,12 @@ from PIL import Image
 
 import gcompute as gc
 from demos import classify, fixed_filters, video
-from gcompute.apps.cli import main
 from gcompute.apps.pictures import generated_picture
 from gcompute.onnx.operators import OPERATORS
-from tests import models
+from tests import apps, models
 from tests.harness import python, values
+
+command = apps.command
 
 
 @pytest.fixture
@@ -26,17 +28,6 @@ def folder(tmp_path, monkeypatch):
     np.save("x.npy", values((2, 3, 12, 12)))
     Path("labels.txt").write_text("".join(f"[bold]kind {i}\n" for i in range(10)))
     return tmp_path
-
-
-@pytest.fixture
-def command(capfd):
-    def run(line, status=0):
-        code = main(line.split())
-        output = capfd.readouterr()
-        assert code == status and "Validation Error" not in output.out, output
-        return output.out + output.err
-
-    return run
 
 
 def test_devices(command):
@@ -67,6 +58,15 @@ def test_bench_as_json(command, problem):
 def test_bench_times_every_variant(command):
     output = command("bench reduce 1 4 9 9 --variants --iterations 2 --device gles")
     assert all(word in output for word in ("serial", "tree_16", "(default)", "GFLOP/s"))
+
+
+def test_bench_and_profiles_fit_80_columns(folder, command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setitem(sys.modules, "vulkan", None)
+    output = command("bench conv 1 8 6 6 8 3 3 --variants --iterations 1")
+    assert max(map(len, output.splitlines())) <= 80 and "\nvulkan is not available: " in output
+    output = command("run net.onnx x.npy --profile")
+    assert 60 < max(len(line) for line in output.splitlines() if line.startswith("|")) <= 80
 
 
 @pytest.mark.parametrize("damage", [np.negative, lambda value: np.nan])

@@ -1,16 +1,21 @@
 import numpy as np
 import pytest
 from PIL import Image
+from rich.cells import cell_len
 
 from gcompute import Model
 from gcompute.apps.pictures import read_picture
-from gcompute.apps.preprocessing import Preprocessing
+from gcompute.apps.preprocessing import Feeder, Preprocessing
 from gcompute.apps.scores import Reading, read_labels
 from gcompute.core.files import file_names, replacing
-from gcompute.core.tables import printable
+from gcompute.core.tables import printable, table
 from tests.models import model
 
 GREY = (np.arange(24).reshape(4, 6) * 10).astype(np.uint8)
+
+
+def fed(loaded, picture, **options):
+    return Feeder(loaded, Preprocessing(**options))(picture).inputs["x"]
 
 
 def _turned(path):
@@ -59,7 +64,7 @@ def test_a_cut_picture_is_named(tmp_path):
 )
 def test_pictures_fit_the_input(signature, shape, corner):
     loaded = Model(model(f"({signature} x) => ({signature} y) {{ y = Identity(x) }}"))
-    array, _ = Preprocessing(mean=[0.2], std=[0.2], bgr=True).for_model(Image.new("RGB", (6, 4), (0, 102, 153)), loaded)
+    array = fed(loaded, Image.new("RGB", (6, 4), (0, 102, 153)), mean=[0.2], std=[0.2], bgr=True)
     assert array.shape == shape
     assert (array[0, :, 0, 0] if shape[1] == 3 else array[0, 0, 0]).tolist() == pytest.approx(corner, abs=1e-5)
 
@@ -129,12 +134,12 @@ def test_scores_as_the_user_says():
 )
 def test_the_layout_is_told_from_the_model_or_asked_for(signature, body, layout, outcome):
     loaded = Model(model(f"(float{signature} x) => (float[] y) {{ y = {body} }}", grey=(2, 1, 1, 1)))
-    preparing, picture = Preprocessing(layout=layout), Image.new("RGB", (6, 4), (255, 0, 0))
+    picture = Image.new("RGB", (6, 4), (255, 0, 0))
     if isinstance(outcome, str):
         with pytest.raises(ValueError, match=outcome):
-            preparing.for_model(picture, loaded)
+            fed(loaded, picture, layout=layout)
         return
-    array, _ = preparing.for_model(picture, loaded)
+    array = fed(loaded, picture, layout=layout)
     assert array.shape == outcome
     assert 3 in outcome or np.allclose(array, 76 / 255), "one channel is the picture in grey, not its red"
 
@@ -144,10 +149,12 @@ def test_the_layout_is_told_from_the_model_or_asked_for(signature, body, layout,
     [("Div", 255, 255), ("Mul", 1 / 127.5, 255), ("Sub", 116, 255), ("Sub", 0.45, 1), ("Mul", 2, None)],
 )
 def test_a_model_that_normalises_its_own_pixels_gets_them_plain(body, number, white):
-    loaded = Model(model(f"(float[1, 3, 4, 6] x) => (float[] y) {{ y = {body}(x, c) }}", c=np.float32(number)))
-    array, _ = Preprocessing().for_model(Image.new("RGB", (6, 4), "white"), loaded)
+    loaded = Model(
+        model(f"(float[1, 3, 4, 6] x) => (float[] y) {{ a = {body}(x, c)  y = Flatten(a) }}", c=np.float32(number))
+    )
+    array = fed(loaded, Image.new("RGB", (6, 4), "white"))
     assert array[0, 0, 0, 0] == pytest.approx(white or (1 - 0.485) / 0.229)
-    assert ("--mean" in Preprocessing().assumption(loaded)) == (white is None)
+    assert ("--mean" in Feeder(loaded, Preprocessing()).assumption) == (white is None)
 
 
 @pytest.mark.parametrize(
@@ -166,6 +173,16 @@ def test_only_what_a_terminal_would_act_on_is_spelled_out():
     plain = "a\u00a0b \u0645\u06cc\u200c\u062e \U0001f469\u200d\U0001f52c \u3000\u00ad"
     assert printable(plain) == plain
     assert printable("\x1b[2J\n\x9b\u202e\u2028\udc80") == r"\x1b[2J\n\x9b\u202e\u2028\udc80"
+
+
+def test_tables_fit_the_terminal_and_lose_nothing(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    name, numbers = "/model/block.3/" * 9 + "日本", [f"{n}234567.125" for n in range(1, 13)]
+    lines = table(["layer", *["a long heading"] * 12], [[name, *numbers]]).splitlines()
+    assert max(map(cell_len, lines)) <= 80
+    assert all(any(f" {number} " in line for line in lines) for number in numbers)
+    assert name in "".join(line.split("|")[1].strip() for line in lines if line.strip())
+    assert table(["a", "b"], [["x|y", 1]]) == "| a    | b |\n|------|---|\n| x\\|y | 1 |"
 
 
 def test_names_from_a_model_stay_inside_the_folder():

@@ -12,12 +12,15 @@ from PIL import Image
 
 from gcompute import reference
 from gcompute.apps.cli import main
+from gcompute.apps.findings.kinds import colour_of
 from gcompute.apps.pictures import generated_picture
 from gcompute.apps.preprocessing import Preprocessing
 from gcompute.apps.viewer.maps import colours
+from gcompute.apps.viewer.names import Names
+from gcompute.apps.viewer.patches import Grids
 from gcompute.apps.viewer.session import Session
 from gcompute.apps.viewer.window import Window, glfw
-from tests import models
+from tests import apps, models
 from tests.harness import python, values
 
 WEIGHTS = values((6, 3, 1, 1))
@@ -151,7 +154,7 @@ def test_choosing_and_searching_layers(app):
     assert not app.session.overlay and not list(Path().glob("other*")), "typing must not press shortcuts"
     app.point(80, 92, "click", 1)
     assert app.session.maps.layer.name == "pooled"
-    assert app.session.outcome.predictions[0][0] == f"class {np.nan_to_num(EXPECTED).mean((1, 2)).argmax()}"
+    assert app.session.outcome.findings.ranking()[0].label == f"class {np.nan_to_num(EXPECTED).mean((1, 2)).argmax()}"
 
 
 def test_saving_help_and_quitting(app):
@@ -241,6 +244,138 @@ def test_maps_larger_than_a_binding(folder, window, monkeypatch):
     app = App(window, "net.onnx", "still.png")
     app.keys(*["Right"] * 4)
     app.assert_drawn(3, EXPECTED[3].min(), EXPECTED[3].max())
+
+
+PATCHES, SPREAD = values((8, 3, 4, 4)), values((8, 8), seed=1)
+SPELLED_OUT = """keys = Transpose<perm = [0, 1, 3, 2]>(k)  scores = MatMul(q, keys)  scaled = Mul(scores, half)
+    weights = Softmax(scaled)  mixed = MatMul(weights, k)"""
+
+
+def transformer(attention, opset):
+    """A class token and 4x4 patches, with two heads. Returns the tokens and the weights that it should have."""
+    text = f"""(float[1, 3, 16, 16] x) => (float[1, 2, 17, 4] mixed)
+        <int64[3] flat = {{1, 8, 16}}, int64[4] heads = {{1, 17, 2, 4}}, float half = {{0.5}}> {{
+        cut = Conv<strides = [4, 4]>(x, patches)  row = Reshape(cut, flat)  turned = Transpose<perm = [0, 2, 1]>(row)
+        joined = Concat<axis = 1>(first, turned)  tokens = MatMul(joined, spread)
+        split = Reshape(tokens, heads)  q = Transpose<perm = [0, 2, 1, 3]>(split)  k = Sigmoid(q)  {attention} }}"""
+    first = np.ones((1, 1, 8), np.float32)
+    onnx.save(models.model(text, opset, patches=PATCHES / 4, spread=SPREAD / 4, first=first), "vit.onnx")
+    cut = reference.conv(np.asarray(PICTURE).transpose(2, 0, 1)[None] / 255, PATCHES / 4, stride=4)
+    tokens = np.vstack([first[0], cut.reshape(8, 16).T]) @ SPREAD / 4
+    queries = tokens.reshape(17, 2, 4).swapaxes(0, 1)
+    powers = np.exp(queries @ (1 / (1 + np.exp(-queries))).swapaxes(1, 2) / 2)
+    return tokens, powers / powers.sum(2, keepdims=True)
+
+
+@pytest.mark.parametrize(("attention", "opset"), [(SPELLED_OUT, 18)], ids=["softmax"])
+def test_tokens_lie_on_their_patches_and_attention_follows_the_cursor(folder, window, attention, opset):
+    tokens, weights = transformer(attention, opset)
+    app = App(window, "vit.onnx", "still.png")
+    session = app.session
+    session.select_layer(session.find("tokens"))
+    app.keys("0")
+    assert reference.matches(session.maps.tensor.numpy(), tokens[1:].T.reshape(8, 4, 4))
+    assert reference.matches(session.gaze.maps, weights[:, 0, 1:].reshape(2, 4, 4)), "the class token's"
+    app.point(*app.place(5, 1, 2))
+    assert app.stage.hovered == (5, 1, 2, pytest.approx(tokens[1 + 6, 5], abs=1e-5))
+    assert reference.matches(session.gaze.maps, weights[:, 1 + 6, 1:].reshape(2, 4, 4))
+
+    app.keys("a")
+    app.point(*app.place(1, 3, 0))
+    row = weights[1, 1 + 12, 1:].reshape(4, 4)
+    assert reference.matches(session.maps.tensor.numpy()[1], row)
+    brightest = app.place(1, *np.unravel_index(row.argmax(), row.shape))
+    assert window.screenshot(session).getpixel(tuple(map(int, brightest))) == tuple(colours("viridis")[255])
+    app.point(1215, 20)  # the top right of the input
+    assert session.gaze.patch == (0, 3) and session.runs == 1
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected"),
+    [
+        ((1, 577, 576), (1, 1, (24, 24))),
+        ((577, 1, 64), (0, 1, (24, 24))),
+        ((1, 6, 581, 581), (3, 5, (24, 24))),
+        ((1, 6, 144, 577), (3, 1, (24, 24))),
+        ((1, 144, 96), (1, 0, (12, 12))),
+        ((4, 144, 96), None),
+        ((1, 576), None),
+        ((1, 576, 1, 1), None),
+        ((1, 576, 24, 24), None),
+        ((1, 12, 12, 576), None),
+    ],
+)
+def test_which_axis_holds_the_patches(shape, expected):
+    assert Grids([(1, 64, 24, 24)], (384, 384)).tokens(shape) == expected
+
+
+def test_a_mask_is_drawn_on_the_input(folder, window):
+    weights = np.vstack([np.full(3, 0.4), np.eye(3)]).astype(np.float32)[:, :, None, None]
+    apps.save_model("mask.onnx", "(float[1, 3, 16, 16] x) => (float[1, 4, 16, 16] y) { y = Conv(x, w) }", w=weights)
+    picture = Image.new("RGB", (16, 16), "white")
+    picture.paste("blue", (0, 0, 8, 16))
+    picture.save("halves.png")
+    app = App(window, "mask.onnx", "halves.png")
+    screen, tinted = window.screenshot(app.session), 0.55 * np.array(colour_of(3)) + [0, 0, 0.45 * 255]
+    for blue, white in (((500, 360), (900, 360)), ((1100, 100), (1220, 100))):  # large, and beside it
+        assert screen.getpixel(blue) == pytest.approx(tinted, abs=2) and screen.getpixel(white) == (255, 255, 255)
+    app.keys("p", "r")
+    assert Image.open("result.png").getpixel((5, 5)) == pytest.approx(tinted, abs=2)
+    assert not app.session.showing_result and app.stage.channels.tolist() == [0, 1, 2, 3]
+
+
+def test_boxes_are_drawn_on_the_input(folder):
+    text = """(float[1, 3, 16, 16] x) => (float[1, 1, 6] y) {
+        most = ReduceMax<keepdims = 0>(x)  nothing = Mul(most, zero)  y = Add(nothing, box) }"""
+    apps.save_model("boxes.onnx", text, zero=np.float32(0), box=np.float32([[[4, 8, 12, 16, 0.9, 2]]]))
+    assert main(["view", "boxes.onnx", "still.png", "--export", "sheets"]) == 0
+    drawn = Image.open("sheets/000-result.png")
+    assert drawn.getpixel((drawn.width // 4, 3 * drawn.height // 4)) == colour_of(2)
+
+
+def test_long_names_keep_what_tells_them_apart():
+    blocks = [
+        f"/encoder/layers/layers.{n}/{part}_output_0"
+        for n in (3, 11)
+        for part in ("attn/qkv/Add", "attn/out/Add", "mlp/Add")
+    ]
+    keras = [f"StatefulPartitionedCall/model/block_{n}_expand_relu/Relu6:0" for n in (1, 12)]
+    names = Names([*blocks, *keras])
+
+    def within(length):
+        return [names.fitted(name, lambda text: len(text) <= length) for name in (*blocks, *keras)]
+
+    assert within(40)[0] == "encoder/layers.3/attn/qkv/Add"
+    assert within(20)[3:] == [
+        "layers.11/attn/qkv",
+        "layers.11/attn/out",
+        "layers.11/mlp",
+        "block_1_expand_relu",
+        "block_12_expand_relu",
+    ]
+    assert len(set(within(10))) == 8
+
+
+def test_a_camera_gives_its_newest_frame_and_is_let_go(folder, window, monkeypatch):
+    """FFmpeg's generator stands in for Video4Linux: its red level counts the frames."""
+    graph = "color=s=16x16:r=50,format=gbrp,geq=r=N:g=0:b=0,realtime"
+    monkeypatch.setattr("gcompute.apps.viewer.camera._open", lambda path: av.open(graph, format="lavfi"))
+    app = App(window, "net.onnx", "/dev/video99")
+    app.keys("space")
+    camera, shown = app.session.source, app.session.outcome.seen.getpixel((0, 0))[0]
+    while camera._newest.to_image().getpixel((0, 0))[0] < min(shown + 5, 255):
+        app.settle()
+    assert app.session.outcome.seen.getpixel((0, 0))[0] == shown
+    app.keys("period")
+    assert app.session.outcome.seen.getpixel((0, 0))[0] >= min(shown + 5, 255)
+    window.drop(["still.png"])
+    app.settle()
+    assert not camera._thread.is_alive()
+
+
+def test_a_missing_camera_is_named(folder, capfd):
+    assert main(["view", "net.onnx", "--camera", "9999", "--export", "sheets"]) == 2
+    assert "/dev/video9999 cannot be opened as a camera" in capfd.readouterr().err
 
 
 def test_screenshot(folder, display):

@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -13,16 +15,35 @@ from gcompute.core.files import replacing
 def read_picture(path: str | os.PathLike[str], levels: tuple[float, float] | None = None) -> Image.Image:
     """Upright 8-bit RGB. What is transparent becomes white. `levels` are black and white in a deeper picture."""
     with open(path, "rb") as file:
-        try:
-            picture = ImageOps.exif_transpose(Image.open(file))
-            picture.load()
-        except Image.UnidentifiedImageError:
-            raise ValueError(f"{path} is not a picture in a format that Pillow reads") from None
-        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-            raise ValueError(f"{path} cannot be read as a picture: {error}") from error
+        return decode_picture(file, path, levels)
+
+
+def decode_picture(file: BinaryIO, name: object, levels: tuple[float, float] | None) -> Image.Image:
+    try:
+        picture: Image.Image = Image.open(file)
+        picture.load()
+        ImageOps.exif_transpose(picture, in_place=True)
+    except Image.UnidentifiedImageError:
+        raise ValueError(f"{name} is not a picture in a format that Pillow reads") from None
+    except Exception as error:  # damaged files make Pillow's decoders raise many kinds
+        raise ValueError(f"{name} cannot be read as a picture: {error}") from error
+    return as_rgb(picture, name, levels)
+
+
+def as_rgb(picture: Image.Image, name: object, levels: tuple[float, float] | None) -> Image.Image:
     if picture.mode[0] in "IF":  # Pillow would clip these to 255 rather than scale them
-        picture = _in_bytes(picture, path, levels)
-    return Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA")).convert("RGB")
+        picture = _in_bytes(picture, name, levels)
+    if picture.has_transparency_data:
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+    return picture if picture.mode == "RGB" else picture.convert("RGB")
+
+
+@cache
+def picture_suffixes() -> frozenset[str]:
+    """Of the formats that Pillow decodes itself."""
+    outside = "BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"
+    kinds = Image.registered_extensions()
+    return frozenset(suffix for suffix, kind in kinds.items() if kind in Image.OPEN and kind not in outside)
 
 
 def _in_bytes(picture: Image.Image, path: object, levels: tuple[float, float] | None) -> Image.Image:
@@ -46,6 +67,8 @@ def save_picture(picture: Image.Image, path: str | os.PathLike[str]) -> None:
     kind = Image.registered_extensions().get(Path(path).suffix.lower())
     if kind not in Image.SAVE:
         raise ValueError(f"{path} must end in .png, .jpg or another picture format's extension")
+    if picture.mode == "P" and kind not in ("BMP", "GIF", "PNG", "TIFF"):
+        picture = picture.convert("RGB")
     with replacing(path) as file:
         picture.save(file, kind)
 

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
+from gcompute.apps import clues
+from gcompute.apps.findings.tasks import task_of
+from gcompute.apps.framing import Framing, Size
 from gcompute.core.views import check_size
-from gcompute.ir.layer_graph import Layer
-from gcompute.onnx.inputs import Input
 from gcompute.onnx.model import Model
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-LAYOUTS = ("nchw", "nhwc", "chw", "hwc", "nhw", "hw")
-_CHANNELS = 1, 3
-_TURNING = ("Cast", "Identity", "Transpose")
 
 
 @dataclass(frozen=True)
@@ -26,132 +25,114 @@ class Preprocessing:
     mean: Sequence[float] | None = None  # None: what the model shows; else ImageNet's for colour, and none for grey
     std: Sequence[float] | None = None
     size: tuple[int, int] | None = None  # (height, width), where the model takes any
-    crop: float | None = None  # how much of the centre to keep; 0 stretches it all; None is 0.875 for a classifier
+    crop: float | None = None  # how much of the centre to keep; 0 stretches it all; None is what the model shows
     bgr: bool = False
     layout: str | None = None  # of the model's input; None: what the model shows
     levels: tuple[float, float] | None = None  # the values of black and white in a picture of floats or deep integers
 
-    def frame(self, picture: Image.Image, height: int | str, width: int | str) -> Image.Image:
-        """The picture at the input's size; a name stands for a free size."""
-        free = self.size or ((224, 224) if self.crop else picture.size[::-1])
+    def framing(self, source: Size, height: int | str, width: int | str, bars: bool = False) -> Framing:
+        """For an input of that size; a name stands for a free one."""
+        free = self.size or ((224, 224) if self.crop else source[::-1])
         height, width = (n if isinstance(n, int) else m for n, m in zip((height, width), free, strict=True))
         if self.size and self.size != (height, width):
             raise ValueError(f"the model's input is fixed at {height}x{width}; got the size {self.size}")
         check_size((height, width, 3))
         if self.crop:
-            return ImageOps.fit(picture, (width, height), Image.Resampling.BICUBIC, (1 - self.crop) / 2)
-        return picture.resize((width, height), Image.Resampling.BICUBIC)
+            return Framing.cropped(source, (width, height), self.crop)
+        return (Framing.boxed if bars else Framing.stretched)(source, (width, height))
 
-    def for_model(self, picture: Image.Image, model: Model) -> tuple[np.ndarray, Image.Image]:
-        """The array for a model's one input, and the part of the picture that it shows."""
-        layout, sizes = self._axes(model)
-        crop = 0.875 * model.is_classifier if self.crop is None else self.crop
-        framed = replace(self, crop=crop).frame(picture, sizes["h"], sizes["w"])
-        pixels = np.atleast_3d(np.asarray(framed.convert("L") if sizes["c"] == 1 else framed))
-        pixels = pixels[..., ::-1] if self.bgr else pixels
-        if _only_input(model)[1].dtype.kind not in "iu":
-            pixels = self._as_the_model_shows(model).normalised(pixels)
-        batch = sizes["n"] if isinstance(sizes["n"], int) else 1
-        return np.einsum(f"nhwc->{layout}", np.broadcast_to(pixels, (batch, *pixels.shape))), framed
+    def frame(self, picture: Image.Image, height: int | str, width: int | str) -> Image.Image:
+        return self.framing(picture.size, height, width).apply(picture)
 
-    def assumption(self, model: Model) -> str:
-        """What neither the options nor the model settle, if anything."""
-        if _only_input(model)[1].dtype.kind in "iu" or self.mean or self.std or _pixel_range(model):
-            return ""
-        given = "from 0 to 1" if self._axes(model)[1]["c"] == 1 else "normalised with ImageNet's mean and deviation"
-        return f"Pixels are {given}; if the model was trained otherwise, give --mean and --std."
-
-    def _as_the_model_shows(self, model: Model) -> Preprocessing:
-        white = None if self.mean or self.std else _pixel_range(model)
-        return replace(self, mean=[0], std=[1 / white]) if white else self
-
-    def _axes(self, model: Model) -> tuple[str, dict[str, int | str]]:
-        """The input's layout, and the size of each of n, c, h and w."""
-        name, spec = _only_input(model)
-        layout = self.layout or _layout(model)
-        shape = spec.shape or ("?",) * len(layout)
-        if len(shape) != len(layout):
-            raise ValueError(f"input {name!r} has shape {shape}, which is not {layout}")
-        sizes: dict[str, int | str] = {"n": 1, "c": 1, **dict(zip(layout, shape, strict=True))}
-        if not isinstance(sizes["c"], int):
-            sizes["c"] = _first_filters(model) or 3
-        if sizes["c"] not in _CHANNELS:
-            raise ValueError(f"input {name!r} has shape {shape}, which does not take a picture")
-        return layout, sizes
-
-    def normalised(self, pixels: np.ndarray) -> np.ndarray:
-        """From (H, W, C) bytes."""
-        channels, order = pixels.shape[2], -1 if self.bgr else 1
+    def statistics(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each channel's mean and deviation."""
+        order = -1 if self.bgr else 1
         mean = self.mean or (IMAGENET_MEAN[::order] if channels == 3 else [0])
         std = self.std or (IMAGENET_STD[::order] if channels == 3 else [1])
         if not {len(mean), len(std)} <= {1, channels} or not all(std):
             raise ValueError(f"mean and std must each be 1 or {channels} numbers, and no std 0; got {mean} and {std}")
-        return (pixels / np.float32(255) - np.array(mean, np.float32)) / np.array(std, np.float32)
+        return np.resize(np.array(mean, np.float32), channels), np.resize(np.array(std, np.float32), channels)
+
+    def normalised(self, pixels: np.ndarray) -> np.ndarray:
+        """From (H, W, C) bytes."""
+        mean, std = self.statistics(pixels.shape[2])
+        planes = pixels.transpose(2, 0, 1).astype(np.float32, order="C")  # NumPy is slow along an axis of three
+        planes /= 255
+        planes -= mean[:, None, None]
+        planes /= std[:, None, None]
+        return planes.transpose(1, 2, 0)
 
 
-def _only_input(model: Model) -> tuple[str, Input]:
-    if len(model.inputs) != 1:
-        raise ValueError(f"a picture needs a model with one input; this one has {list(model.inputs)}")
-    return next(iter(model.inputs.items()))
+class Fed(NamedTuple):
+    inputs: dict[str, np.ndarray]
+    seen: Image.Image
+    framing: Framing
 
 
-def _first_reader(model: Model, past: Sequence[str] = ()) -> Layer | None:
-    """The one layer that reads the input's values, looking past some operators."""
-    name = _only_input(model)[0]
-    while True:
-        readers = [layer for layer in model.network.layers if name in layer.inputs and layer.op != "Shape"]
-        if len(readers) != 1 or readers[0].op not in past:
-            return readers[0] if len(readers) == 1 else None
-        name = readers[0].outputs[0]
+class Feeder:
+    """Makes a model's inputs from pictures. Options that cannot suit the model are refused before the first."""
+
+    def __init__(self, model: Model, wanted: Preprocessing, task: str | None = None) -> None:
+        """`task` is what the model does; left out, what its declared outputs show."""
+        self._name, spec = clues.picture_input(model)
+        self._masks = {name: other for name, other in model.inputs.items() if name != self._name}
+        self.takes_bytes = spec.dtype.kind in "iu"
+        self.layout = wanted.layout or clues.layout(model)
+        self._sizes = _sizes(model, self.layout)
+        self.channels = int(self._sizes["c"])
+        self._batch = self._sizes["n"] if isinstance(self._sizes["n"], int) else 1
+
+        declared, notes = clues.declared_forms(model), clues.ultralytics(model)
+        task = task or task_of(model, declared)
+        self._bars = wanted.crop is None and task == "detect" and bool(notes) and not clues.is_rt_detr(notes)
+        crop = 0.875 * (model.is_classifier and task in ("classify", "values")) if wanted.crop is None else wanted.crop
+        is_free = not all(isinstance(self._sizes[axis], int) for axis in "hw")
+        size = wanted.size or (clues.trained_size(model) if is_free else None)
+        self.settings = replace(wanted, crop=crop, size=size)
+        self.follows_picture = is_free and not size and not crop  # whether the input's size is the picture's own
+
+        self.assumption = ""  # what neither the options nor the model settle
+        if not (self.takes_bytes or wanted.mean or wanted.std):
+            white = clues.pixel_range(model)
+            plain = self.channels == 1 or (task == "picture" and any(3 in f.shape[1::2] for f in declared.values()))
+            if white or plain:
+                self.settings = replace(self.settings, mean=[0], std=[1 / (white or 1)])
+            if not white:
+                given = "from 0 to 1" if plain else "normalised with ImageNet's mean and deviation"
+                self.assumption = f"Pixels are {given}; if the model was trained otherwise, give --mean and --std."
+        self.mean, self.std = self.settings.statistics(self.channels)
+        self._framing((1, 1))
+
+    def _framing(self, source: Size) -> Framing:
+        return self.settings.framing(source, self._sizes["h"], self._sizes["w"], self._bars)
+
+    def __call__(self, picture: Image.Image) -> Fed:
+        framing = self._framing(picture.size)
+        seen = framing.apply(picture)
+        pixels = np.atleast_3d(np.asarray(seen.convert("L") if self.channels == 1 else seen))
+        pixels = pixels[..., ::-1] if self.settings.bgr else pixels
+        pixels = pixels if self.takes_bytes else self.settings.normalised(pixels)
+        batch = self._batch
+        inputs = {self._name: np.einsum(f"nhwc->{self.layout}", np.broadcast_to(pixels, (batch, *pixels.shape)))}
+        for name, spec in self._masks.items():
+            sizes = zip(spec.shape or (), (batch, *pixels.shape[:2]), strict=True)
+            inputs[name] = np.ones([n if isinstance(n, int) else m for n, m in sizes], spec.dtype)
+        return Fed(inputs, seen, framing)
+
+    def of_one_picture(self, outputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """A model whose batch is fixed gets copies of the picture, and so gives copies of its outputs."""
+        return {name: array[:1] if array.shape[:1] == (self._batch,) else array for name, array in outputs.items()}
 
 
-def _first_filters(model: Model) -> int | None:
-    """How many channels the model convolves its input as, if that is the first thing that it does."""
-    conv = _first_reader(model, ("Cast", "Identity", "Pad"))
-    weights = model.network.weights.get(conv.inputs[1]) if conv and conv.op == "Conv" else None
-    if conv is None or weights is None or weights.ndim != 4:
-        return None
-    return weights.shape[1] * conv.attributes.get("group", 1)
-
-
-def _layout(model: Model) -> str:
-    name, spec = _only_input(model)
-    shape = spec.shape or ()
-    choices: tuple[str, ...] = LAYOUTS
-    if _first_filters(model):
-        return "nchw"
-    if len(shape) == 4:
-        choices = tuple(layout for layout, n in (("nchw", shape[1]), ("nhwc", shape[3])) if n in _CHANNELS)
-        choices = choices or (("nchw", "nhwc") if isinstance(shape[1], str) or isinstance(shape[3], str) else ())
-    elif len(shape) == 3:
-        choices = tuple(layout for layout, n in (("chw", shape[0]), ("hwc", shape[2])) if n in _CHANNELS)
-        choices = choices or (("nhw",) if isinstance(shape[1], int) else ("chw", "hwc", "nhw"))
-    elif spec.shape is not None:
-        choices = ()
-    if not choices:
-        raise ValueError(
-            f"input {name!r} has shape {spec.shape}, which does not take a picture unless --layout says how"
-        )
-    if len(choices) > 1:
-        raise ValueError(f"input {name!r} has shape {spec.shape}; say which it is with --layout {' or '.join(choices)}")
-    return choices[0]
-
-
-def _pixel_range(model: Model) -> int | None:
-    """The value of white, 1 or 255, if the model starts by normalising its pixels itself or its maker is known."""
-    if any(
-        entry.key == "author" and entry.value == "Ultralytics" for entry in model.network.loaded.model.metadata_props
-    ):
-        return 1
-    first, weights = _first_reader(model, _TURNING), model.network.weights
-    constants = [weights[name] for name in first.inputs if name in weights] if first else []
-    if first is None or len(constants) != 1 or constants[0].size not in _CHANNELS:
-        return None
-    numbers = constants[0].astype(float)
-    if first.op in ("Mul", "Div"):
-        steps = numbers if first.op == "Mul" else 1 / np.maximum(numbers, 1e-30)
-        return 255 if ((steps >= 1 / 256) & (steps <= 1 / 127)).all() else None
-    if first.op in ("Sub", "Add"):
-        means = numbers if first.op == "Sub" else -numbers
-        return next((white for white in (1, 255) if ((means > 0.35 * white) & (means < 0.55 * white)).all()), None)
-    return None
+def _sizes(model: Model, layout: str) -> dict[str, int | str]:
+    """The size of each of n, c, h and w."""
+    name, spec = clues.picture_input(model)
+    shape = spec.shape or ("?",) * len(layout)
+    if len(shape) != len(layout):
+        raise ValueError(f"input {name!r} has shape {shape}, which is not {layout}")
+    sizes: dict[str, int | str] = {"n": 1, "c": 1, **dict(zip(layout, shape, strict=True))}
+    if not isinstance(sizes["c"], int):
+        sizes["c"] = clues.first_filters(model) or 3
+    if sizes["c"] not in clues.CHANNELS:
+        raise ValueError(f"input {name!r} has shape {shape}, which does not take a picture")
+    return sizes

@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gcompute.apps import clues
 from gcompute.onnx.model import Model
 
 SCORES = ("softmax", "sigmoid", "raw")
-_PASSING = ("Cast", "Dropout", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
-_POOLING = ("AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool", "ReduceMax", "ReduceMean")
 _ENDINGS = {
     **dict.fromkeys(("Softmax", "Sigmoid", "HardSigmoid"), "probabilities"),
     **dict.fromkeys(("LogSoftmax",), "softmax"),
@@ -38,6 +37,25 @@ def read_labels(path: str | os.PathLike[str]) -> list[str]:
     return [line.strip() for line in text.rstrip().split("\n")]
 
 
+def check_labels(labels: Sequence[str] | None, classes: int) -> None:
+    if labels is not None and len(labels) != classes:
+        raise ValueError(f"there are {len(labels)} labels, but the model has {classes} classes")
+
+
+def label_of(number: int, labels: Sequence[str] | None) -> str:
+    """A class that the labels leave out, such as a segmenter's 255 for "unknown", goes by its number."""
+    return labels[number] if labels and 0 <= number < len(labels) else f"class {number}"
+
+
+def as_probabilities(scores: np.ndarray, kind: str) -> np.ndarray:
+    """Along the last axis. Any other kind than these leaves the scores as they are."""
+    with np.errstate(invalid="ignore"):
+        if kind in ("softmax", "logits"):
+            powers = np.exp(scores - scores.max(-1, keepdims=True))
+            return powers / powers.sum(-1, keepdims=True)
+        return np.exp(-np.logaddexp(0, -scores)) if kind == "sigmoid" else scores.copy()
+
+
 def is_scores(shape: Sequence[int]) -> bool:
     """Whether an output looks like one score for each class."""
     return len(shape) > 0 and shape[min(len(shape) - 1, 1)] > 1 and all(n == 1 for n in shape[2:])
@@ -47,6 +65,8 @@ class Prediction(NamedTuple):
     label: str
     text: str  # the score as it is shown
     probability: float  # 0 if the score is not one
+    number: int  # of the class
+    score: float
 
 
 class Reading(NamedTuple):
@@ -57,13 +77,8 @@ class Reading(NamedTuple):
     @staticmethod
     def of(model: Model, output: str, scores: np.ndarray) -> Reading:
         """By the operator that ends the model."""
-        producers, pooled = model.network.producers, False
-        layer = producers.get(output)
-        while layer and (layer.op in (*_PASSING, *_POOLING) or (pooled and layer.op == "Relu")):  # as SqueezeNet ends
-            pooled |= layer.op in _POOLING
-            layer = producers.get(layer.inputs[0])
-        if layer and layer.op in _ENDINGS:
-            return Reading(_ENDINGS[layer.op])
+        if (ending := clues.ending(model, output)) in _ENDINGS:
+            return Reading(_ENDINGS[ending])
         values = scores.astype(float)
         spelled_out_softmax = values.min() >= 0 and abs(values.sum() - 1) < 0.01
         return Reading("probabilities" if spelled_out_softmax else "unknown")
@@ -75,15 +90,11 @@ class Reading(NamedTuple):
 
     def top_classes(self, scores: np.ndarray, labels: Sequence[str] | None, count: int = 5) -> list[Prediction]:
         values = scores.astype(float).ravel()
-        if labels is not None and len(labels) != len(values):
-            raise ValueError(f"there are {len(labels)} labels, but the model has {len(values)} classes")
-        best = np.argsort(-values, kind="stable")[:count]
-        with np.errstate(invalid="ignore"):
-            if self.kind in ("softmax", "logits"):
-                values = np.exp(values - np.logaddexp.reduce(values))
-            elif self.kind == "sigmoid":
-                values = np.exp(-np.logaddexp(0, -values))
-        names = [labels[i] if labels else f"class {i}" for i in best]
-        if self.kind in ("raw", "unknown"):
-            return [Prediction(name, f"{values[i]:.4g}", 0) for name, i in zip(names, best, strict=True)]
-        return [Prediction(name, f"{values[i]:.1%}", values[i]) for name, i in zip(names, best, strict=True)]
+        check_labels(labels, len(values))
+        best = np.argsort(-values, kind="stable")[:count].tolist()
+        shown = as_probabilities(values, self.kind)[best].tolist()
+        is_raw = self.kind in ("raw", "unknown")
+        return [
+            Prediction(label_of(n, labels), format(score, ".4g" if is_raw else ".1%"), 0 if is_raw else score, n, score)
+            for n, score in zip(best, shown, strict=True)
+        ]

@@ -2,12 +2,15 @@
 
 import math
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
+from typing import Any
 
-from gcompute.apps.preprocessing import LAYOUTS, Preprocessing
+from gcompute.apps.clues import LAYOUTS
+from gcompute.apps.findings.interpreter import Asked
+from gcompute.apps.findings.tasks import TASKS
+from gcompute.apps.preprocessing import Preprocessing
 from gcompute.apps.scores import SCORES, read_labels
 from gcompute.core.dtypes import FLOATS
+from gcompute.onnx.model import Model
 from gcompute.runtime.pipelines import Progress
 
 
@@ -42,11 +45,16 @@ def fraction(text: str) -> float:
 def add_model_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--device", help="such as gles or vulkan:0; default: GCOMPUTE_DEVICE, or the best")
     parser.add_argument("--dtype", choices=FLOATS, help="what inner values are stored in; default: the file's")
-    parser.add_argument("--labels", help="a text file with one class name a line")
-    parser.add_argument("--scores", choices=SCORES, help="how to show class scores; default: by how the model ends")
+    group = parser.add_argument_group("outputs")
+    group.add_argument("--task", choices=TASKS, help="how to read them; default: by their shapes")
+    group.add_argument("--labels", help="a text file with one class name a line")
+    group.add_argument("--top", type=positive, default=Asked.top, help="how many classes to give (%(default)s)")
+    group.add_argument("--scores", choices=SCORES, help="how to show class scores; default: by how the model ends")
+    group.add_argument("--threshold", type=fraction, default=Asked.threshold, help="a box's least score (%(default)s)")
+    group.add_argument("--output-levels", type=levels, metavar="BLACK,WHITE", help="in an output that is a picture")
     group = parser.add_argument_group("pictures", "Pixels are scaled to 0..1, then (pixel - mean) / std.")
-    group.add_argument("--mean", type=numbers, help="one number or R,G,B; default: ImageNet's, or 0 for grey")
-    group.add_argument("--std", type=numbers, help="one number or R,G,B; default: ImageNet's, or 1 for grey")
+    group.add_argument("--mean", type=numbers, help="one number or R,G,B; default: by the model, or ImageNet's")
+    group.add_argument("--std", type=numbers, help="one number or R,G,B; default: by the model, or ImageNet's")
     group.add_argument("--bgr", action="store_true", help="blue first; --mean and --std are then in that order too")
     group.add_argument("--layout", choices=LAYOUTS, help="of the model's input, where its shape does not say")
     group.add_argument("--levels", type=levels, metavar="BLACK,WHITE", help="in a picture of floats or deep integers")
@@ -64,25 +72,14 @@ def preprocessing(options: Namespace) -> Preprocessing:
     )
 
 
-def labels(options: Namespace) -> list[str] | None:
-    return read_labels(options.labels) if options.labels else None
+def asked(options: Namespace) -> Asked:
+    labels = read_labels(options.labels) if options.labels else None
+    return Asked(labels, options.task, options.scores, options.top, options.threshold, options.output_levels)
 
 
-@contextmanager
-def compile_progress() -> Iterator[Progress]:
-    """A bar on a terminal's standard error while shaders compile."""
-    from rich import console, progress
+def model_options(options: Namespace) -> dict[str, Any]:
+    return {"device": options.device, "dtype": options.dtype}
 
-    terminal = console.Console(stderr=True)
-    bar = progress.Progress(console=terminal, transient=True, disable=not terminal.is_terminal, redirect_stdout=False)
-    task = bar.add_task("Compiling shaders")
 
-    def update(done: int, total: int) -> None:
-        bar.update(task, completed=done, total=total)
-        bar.start() if done < total else bar.stop()
-
-    try:
-        yield update
-    finally:
-        if bar.live.is_started:
-            bar.stop()
+def model(options: Namespace, progress: Progress) -> Model:
+    return Model(options.model, **model_options(options), progress=progress)

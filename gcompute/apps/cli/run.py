@@ -1,17 +1,24 @@
-"""Run an ONNX model on a picture or an array; with no input, time a random one."""
+"""Run an ONNX model on pictures, folders, videos or arrays; with no input, time a random one."""
 
+import os
 import sys
-import zipfile
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
+from gcompute.apps.arrays import ARRAY_SUFFIXES, decode_arrays, write_npz
+from gcompute.apps.batches.destinations import FORMATS, is_folder
+from gcompute.apps.batches.inputs import is_video, suffix_of
+from gcompute.apps.cli import batch
 from gcompute.apps.cli import options as shared
-from gcompute.apps.pictures import read_picture
-from gcompute.apps.scores import Reading, is_scores
+from gcompute.apps.cli.progress import bars
+from gcompute.apps.findings.interpreter import Interpreter
+from gcompute.apps.findings.kinds import Boxes, Classes, Findings, describe
+from gcompute.apps.framing import Framing
+from gcompute.apps.pictures import picture_suffixes, read_picture, save_picture
 from gcompute.core import dtypes
-from gcompute.core.files import file_names, replacing
+from gcompute.core.files import replacing
 from gcompute.core.tables import printable, table
 from gcompute.core.timing import race
 from gcompute.core.views import channel_order, check_size
@@ -22,9 +29,20 @@ Arrays = dict[str, np.ndarray]
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", help="an .onnx file")
-    parser.add_argument("input", nargs="?", help="a picture, a .npy file, or a .npz file with each input by name")
-    parser.add_argument("-o", "--output", help="save the outputs: .npy for one, .npz for all by name")
-    parser.add_argument("--top", type=shared.positive, default=5, help="how many classes to print")
+    parser.add_argument(
+        "inputs", nargs="*", metavar="input", help="pictures, videos, folders, .npy files, or .npz with inputs by name"
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
+        action="append",
+        default=[],
+        help="a .csv, .jsonl, .npy or .npz file, a picture, or a folder for a file each; may be repeated",
+    )
+    parser.add_argument("--restart", action="store_true", help="do not go on from a run that was stopped")
+    parser.add_argument(
+        "--ray", nargs="?", const="", metavar="ADDRESS", help="use every device of a Ray cluster, or of this machine"
+    )
     parser.add_argument("--profile", action="store_true", help="time each layer")
     parser.add_argument("--check", action="store_true", help="name the first layer that departs from ONNX Runtime")
     shared.add_model_arguments(parser)
@@ -46,59 +64,47 @@ def _random_inputs(model: Model, size: tuple[int, int] | None) -> Arrays:
     return arrays
 
 
-def _read_inputs(model: Model, options: Namespace) -> Arrays:
-    path, name = options.input, next(iter(model.inputs), "")
-    if Path(path).suffix.lower() not in (".npy", ".npz"):
-        preparing = shared.preprocessing(options)
-        array = preparing.for_model(read_picture(path, preparing.levels), model)[0]
-        if assumption := preparing.assumption(model):
-            print(assumption, file=sys.stderr)
-        return {name: array}
-    try:
-        loaded = np.load(path, allow_pickle=False)
-        return {name: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise ValueError(f"{path} is not a NumPy file of numbers, or is cut short ({error})") from error
+def _read(path: str, interpreter: Interpreter) -> tuple[Arrays, Image.Image | None, Framing | None]:
+    if suffix_of(path) in ARRAY_SUFFIXES:
+        with open(path, "rb") as file:
+            return decode_arrays(file, path, next(iter(interpreter.model.inputs), "")), None, None
+    picture = read_picture(path, interpreter.feeder.settings.levels)
+    inputs, _, framing = interpreter.feeder(picture)
+    if interpreter.feeder.assumption:
+        print(interpreter.feeder.assumption, file=sys.stderr)
+    return inputs, picture, framing
 
 
-def _check_destination(options: Namespace, model: Model) -> None:
-    path = Path(options.output)
-    if path.suffix.lower() not in (".npy", ".npz")[len(model.outputs) > 1 :]:
+def _check_destination(path: str, options: Namespace, model: Model) -> None:
+    if suffix_of(path) not in (*ARRAY_SUFFIXES, *picture_suffixes()):
+        raise ValueError(f"--output must end in {', '.join(FORMATS)} or a picture's suffix, or be a folder; got {path}")
+    if suffix_of(path) == ".npy" and len(model.outputs) > 1:
         raise ValueError(f"--output must end in .npz, or in .npy for a model with one output; got {path}")
-    if options.input and path.exists() and path.samefile(options.input):
+    if os.path.exists(path) and any(os.path.samefile(path, name) for name in options.inputs):
         raise ValueError(f"--output {path} would overwrite the input")
 
 
-def _save(outputs: Arrays, path: str) -> None:
-    arrays = {name: dtypes.portable(array) for name, array in outputs.items()}
-    with replacing(path) as file:
-        if path.lower().endswith(".npy"):
-            np.save(file, next(iter(arrays.values())))
-            return
-        with zipfile.ZipFile(file, "w") as archive:
-            for stem, array in zip(file_names(arrays), arrays.values(), strict=True):
-                with archive.open(f"{stem}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array)
+def _save(path: str, outputs: Arrays, found: Findings | None, picture: Image.Image | None) -> None:
+    if suffix_of(path) in ARRAY_SUFFIXES:
+        with replacing(path) as file:
+            if suffix_of(path) == ".npy":
+                np.save(file, dtypes.portable(next(iter(outputs.values()))))
+            else:
+                write_npz(file, outputs)
+    elif found and picture and (drawn := found.picture(picture)):
+        save_picture(drawn, path)
+    else:
+        raise ValueError(f"--output {path} needs a picture as input, and a model that gives a picture, a mask or boxes")
 
 
-def _describe(model: Model, outputs: Arrays, labels: list[str] | None, count: int, kind: str | None) -> None:
-    classes = [name for name, array in outputs.items() if is_scores(array.shape) and not dtypes.is_integer(array.dtype)]
-    if labels:  # of several rows of scores, the one that they fit
-        classes.sort(key=lambda name: len(labels) not in outputs[name].shape[:2])
-    if labels and not classes:
-        raise ValueError(
-            f"--labels needs an output of class scores; the shapes are {[a.shape for a in outputs.values()]}"
-        )
-    for name, array in outputs.items():
-        extremes = f", from {float(array.min()):.4g} to {float(array.max()):.4g}" if array.size else ""
-        print(f"{printable(name)}: {array.dtype.name} {array.shape}{extremes}")
-        if name in classes[:1] and count:
-            for scores in array.reshape(-1, array.shape[min(array.ndim - 1, 1)]):
-                reading = Reading(kind) if kind else Reading.of(model, name, scores)
-                best = reading.top_classes(scores, labels, count)
-                print(*(f"  {score:>6}  {printable(label)}" for label, score, _ in best), "", sep="\n")
-            if array.size and reading.note:
-                print(reading.note, file=sys.stderr)
+def _show(found: Findings, interpreter: Interpreter, outputs: Arrays) -> None:
+    for each in interpreter.rows_of_scores(outputs) if isinstance(found, Classes) else [found]:
+        for i, prediction in enumerate(each.ranking()):
+            place = "  at {:.0f},{:.0f} to {:.0f},{:.0f}".format(*each.corners[i]) if isinstance(each, Boxes) else ""
+            print(f"  {prediction.text:>6}  {printable(prediction.label)}{place}")
+        print("  no boxes" if isinstance(each, Boxes) and not len(each.scores) else "")
+    if found.note:
+        print(found.note, file=sys.stderr)
 
 
 def _check(model: Model, inputs: Arrays, options: Namespace) -> int:
@@ -113,19 +119,34 @@ def _check(model: Model, inputs: Arrays, options: Namespace) -> int:
     return 1
 
 
+def _is_batch(options: Namespace) -> bool:
+    several = len(options.inputs) > 1 or any(os.path.isdir(path) or is_video(path) for path in options.inputs)
+    listed = any(is_folder(path) or suffix_of(path) in (".csv", ".jsonl") for path in options.output)
+    return several or listed or options.ray is not None
+
+
 def main(options: Namespace) -> int:
-    labels = shared.labels(options)
-    with shared.compile_progress() as progress:
-        model = Model(options.model, options.device, options.dtype, progress=progress)
-        if options.output:
-            _check_destination(options, model)
-        inputs = _read_inputs(model, options) if options.input else _random_inputs(model, options.size)
+    if _is_batch(options):
+        return batch.main(options)
+    asked = shared.asked(options)
+    with bars() as shown:
+        model = shared.model(options, shown.compiling)
+        interpreter = Interpreter(model, shared.preprocessing(options), asked)
+        for path in options.output:
+            _check_destination(path, options, model)
+        if options.inputs:
+            inputs, picture, framing = _read(options.inputs[0], interpreter)
+        else:
+            inputs, picture, framing = _random_inputs(model, options.size), None, None
         print(model.device.info)
         outputs = model.run(inputs)
-        _describe(model, outputs, labels, options.top if options.input else 0, options.scores)
-        if options.output:
-            _save(outputs, options.output)
-        if not options.input:
+        found = interpreter.read(outputs, framing) if options.inputs else None
+        for path in options.output:
+            _save(path, outputs, found, picture)
+        print(*(printable(describe(name, array)) for name, array in outputs.items()), sep="\n")
+        if found:
+            _show(found, interpreter, outputs)
+        if not options.inputs:
             seconds = race({0: lambda: model.run(inputs)}, rounds=5, seconds=1)[0]
             shapes = ", ".join(str(array.shape) for array in inputs.values())
             print(f"{1e3 * seconds:.2f} ms a run on a random {shapes}, NumPy in to NumPy out")

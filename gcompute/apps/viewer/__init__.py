@@ -1,8 +1,11 @@
 """The feature-map viewer. Needs the `viewer` extra."""
 
 from argparse import Namespace
+from contextlib import closing
 from pathlib import Path
+from typing import Any
 
+from gcompute.apps.findings.interpreter import Asked
 from gcompute.apps.pictures import save_picture
 from gcompute.apps.preprocessing import Preprocessing
 from gcompute.apps.viewer.session import Session
@@ -11,25 +14,34 @@ from gcompute.core.errors import require
 from gcompute.runtime.device import Device
 
 
-def start(options: Namespace, preprocessing: Preprocessing, labels: list[str] | None) -> None:
+def start(options: Namespace, preprocessing: Preprocessing, asked: Asked, model_options: dict[str, Any]) -> None:
     require("matplotlib", "viewer")
     files = [Path(name) for name in options.files]
+    if options.camera is not None:
+        if any(path.suffix.lower() not in (".onnx", ".txt") for path in files):
+            raise ValueError("give --camera or pictures, not both")
+        files.append(Path(f"/dev/video{options.camera}"))
+    device = model_options.pop("device")
     if options.export:
         from gcompute.apps.viewer.export import export
 
-        session = Session(Device.named(options.device), preprocessing, labels, options.dtype)
-        session.open(files)
-        export(session, Path(options.export), options.layer)
+        with closing(Session(Device.named(device), preprocessing, asked, **model_options)) as session:
+            session.open(files)
+            export(session, Path(options.export), options.layer)
         return
 
-    if options.device and parse_device(options.device) != ("gles", None):
+    if device and parse_device(device) != ("gles", None):
         raise ValueError("the window runs on its own OpenGL ES context; --device is for --export")
     for module in ("imgui_bundle", "glfw"):  # in this order, so that they share one GLFW library
         require(module, "viewer")
     from gcompute.apps.viewer.window import Window
 
-    with Window(options.window, visible=not options.screenshot) as window:
-        session = Session(window.device, preprocessing, labels, options.dtype, window.show_progress, options.scores)
+    with (
+        Window(options.window, visible=not options.screenshot) as window,
+        closing(
+            Session(window.device, preprocessing, asked, progress=window.show_progress, **model_options)
+        ) as session,
+    ):
         session.open(files)
         if options.layer:
             session.select_layer(session.find(options.layer))

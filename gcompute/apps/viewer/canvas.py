@@ -21,6 +21,7 @@ from gcompute.runtime.compile import compile
 from gcompute.runtime.device import Device
 
 BACKGROUND = 0.07, 0.075, 0.09
+_LARGEST_PHOTO = 2048  # pixels a side, which any OpenGL ES 3 texture may have
 _HEADER = 3 + 256  # texels before the cells, in the shader's `controls`
 
 
@@ -36,26 +37,41 @@ def _resized(device: Device, texture: Any, size: tuple[int, int]) -> Any:
     return device.context.texture(size, 4)
 
 
+class Photo:
+    """A picture from the host, as a texture."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.texture: Any = None
+        self._shown: Image.Image | None = None
+
+    def show(self, picture: Image.Image) -> bool:
+        """Whether it is a new one."""
+        if picture is self._shown:
+            return False
+        self._shown, small = picture, picture.convert("RGBA")
+        small.thumbnail((_LARGEST_PHOTO, _LARGEST_PHOTO))
+        self.texture = _resized(self.device, self.texture, small.size)
+        self.texture.write(small.tobytes())
+        return True
+
+
 class Canvas:
     """`texture` holds the maps, and `picture` the input. Each is drawn again only if something has changed."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
         self.texture: Any = None
-        self.picture: Any = None
+        self.picture = Photo(device)
         self._reader = TextureToTensor()
-        self._seen: Image.Image | None = None
         self._built: object = None
         self._drawn: object = None
 
     def show_input(self, seen: Image.Image) -> None:
-        if seen is not self._seen:
-            self._seen, small = seen, seen.convert("RGBA")
-            small.thumbnail((1024, 1024))
-            before, self.picture = self.picture, _resized(self.device, self.picture, small.size)
-            if self.picture is not before:
-                self._backdrop = self._reader.configure(self.device, self.picture)
-            self.picture.write(small.tobytes())
+        before = self.picture.texture
+        if self.picture.show(seen):
+            if self.picture.texture is not before:
+                self._backdrop = self._reader.configure(self.device, self.picture.texture)
             self._reader.run()
 
     def draw(self, session: Session, grid: Grid, channels: np.ndarray, size: tuple[int, int]) -> None:
@@ -80,7 +96,7 @@ class Canvas:
             (channels - (lone or 0)).astype(np.int32).view(np.float32),
             session.ranges[channels],
         )
-        if (state := (self._program, session.runs, controls.tobytes())) != self._drawn:
+        if (state := (self._program, session.runs, maps.updates, controls.tobytes())) != self._drawn:
             self._controls.write(controls)
             self._program.run()
             fill(self.texture, self._pixels)

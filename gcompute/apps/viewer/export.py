@@ -14,6 +14,8 @@ def export(session: Session, folder: Path, only: str | None) -> None:
     wanted, stems = ([session.find(only)] if only else range(len(layers)), file_names(layer.name for layer in layers))
     folder.mkdir(parents=True, exist_ok=True)
     save_picture(session.outcome.seen, folder / "000-input.png")
+    if session.outcome.has_result:
+        save_picture(session.outcome.result, folder / "000-result.png")
     for index in wanted:
         session.select_layer(index)
         maps, layer = session.maps.tensor.numpy(), layers[index]

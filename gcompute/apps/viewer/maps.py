@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from gcompute.apps.viewer.patches import Tokens
 from gcompute.apps.viewer.subjects import ShownLayer
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import FLOAT32
@@ -38,23 +39,38 @@ class _Statistics(Function):
         return self._install(setup, setup.concat([row.reshape((1, row.size)) for row in rows], 0), None, None, FLOAT32)
 
 
+class _OnGrid(Function):
+    def configure(self, x: Tensor, tokens: Tokens) -> Tensor:
+        """A map of the patches for each place along the other axes."""
+        setup = Setup(x)
+        patches = setup.x.slice(tokens.axis, tokens.special, None).move(tokens.axis, -1)
+        count = math.prod(patches.shape[:-1])
+        return self._install(setup, setup.reshape(patches, (1, count, *tokens.grid)), None, None)
+
+
 class Maps:
-    """`tensor` is (C, H, W): the first of a batch, the middle of a volume, or a vector as maps of one pixel."""
+    """`tensor` is (C, H, W): tokens on their grid, the first of a batch, the middle of a volume, or single pixels."""
 
     def __init__(self, layer: ShownLayer) -> None:
-        view = layer.tensor.view.move(-1, 1) if layer.channels_last else layer.tensor.view
+        self._on_grid = _OnGrid()
+        source = self._on_grid.configure(layer.tensor, layer.tokens) if layer.tokens else layer.tensor
+        view = source.view.move(-1, 1) if layer.channels_last else source.view
         view = view.slice(0, 0, 1).resplit(0) if view.rank > 1 else view.reshape((view.size,))
         while view.rank > 3:
             view = view.slice(1, view.shape[1] // 2, view.shape[1] // 2 + 1).resplit(1)
         view = view.reshape({1: (view.size, 1, 1), 2: (1, *view.shape), 3: view.shape}[view.rank])
-        self.layer, self.tensor = layer, Tensor(layer.tensor.device, view, block=layer.tensor.block)
+        self.layer, self.tensor = layer, Tensor(source.device, view, block=source.block)
         self.count, self.height, self.width = view.shape
+        self.noun, self.updates = "head" if layer.attention else "channel", 0
         self._statistics = _Statistics()
         self._figures = self._statistics.configure(self.tensor)
         self.update()
 
     def update(self) -> None:
+        if self.layer.tokens:
+            self._on_grid.run()
         self._statistics.run()
+        self.updates += 1
         low, high, self.mean, invalid = self._figures.numpy()
         self.low, self.high = (np.where(low <= high, bound, 0) for bound in (low, high))
         self.invalid = invalid > 0

@@ -8,9 +8,11 @@ from typing import Any
 
 from imgui_bundle import imgui
 
+from gcompute.apps.findings.kinds import Boxes, Classes, Mask, colour_of
 from gcompute.apps.showcase import FILTERS
 from gcompute.apps.viewer import theme
 from gcompute.apps.viewer.canvas import Canvas
+from gcompute.apps.viewer.insets import Insets
 from gcompute.apps.viewer.maps import DIVERGING, SEQUENTIAL
 from gcompute.apps.viewer.session import Session
 from gcompute.apps.viewer.stage import Stage
@@ -27,6 +29,8 @@ HELP = {
     "Page Up, Page Down": "previous or next layer",
     "/": "search the layers",
     "Wheel, drag, 0": "zoom, pan, reset",
+    "R": "the boxes, mask or picture that the model gives",
+    "A": "the next attention maps; point at a patch to see where it looks",
     "O": "overlay on the input",
     "S": "sort by mean activation",
     "N": "normalise per channel or per layer",
@@ -48,6 +52,7 @@ _SETTINGS: dict[str, Sequence[Any]] = {
     "dtype": FLOATS,
 }
 _COLUMNS = {"Shape": 5.6, "ms": 2.2, "Variant": 5.0}  # widths, in lines of text
+_RANKINGS = {Classes: "Predictions", Boxes: "Boxes: {}", Mask: "Regions: {}"}
 _FIXED = imgui.WindowFlags_.no_decoration | imgui.WindowFlags_.no_move | imgui.WindowFlags_.no_saved_settings
 
 
@@ -88,12 +93,8 @@ def _shape(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape[1:] if len(shape) > 1 and shape[0] == 1 else shape)) or "scalar"
 
 
-def _fitted(name: str, width: float) -> str:
-    """As much of a name's end as fits: exporters put what differs last, but for a common suffix."""
-    text = printable(name.removesuffix("_output_0").removesuffix(":0"))[-200:]
-    while (spare := imgui.calc_text_size(text).x / max(width, 1)) > 1 and len(text) > 4:
-        text = "..." + text[-max(min(int(len(text) / spare), len(text) - 1) - 3, 1) :]
-    return text
+def _fitted(session: Session, name: str, width: float) -> str:
+    return session.names.fitted(name, lambda text: imgui.calc_text_size(text).x <= width)
 
 
 def draw_progress(done: int, total: int) -> None:
@@ -106,7 +107,7 @@ class Panels:
     """Drawing changes only what is cheap and cannot fail. The rest waits in `actions` for the frame to end."""
 
     def __init__(self, canvas: Canvas) -> None:
-        self.stage = Stage(canvas)
+        self.stage, self.insets = Stage(canvas), Insets(canvas.device)
         self.actions: deque[Callable[[], object]] = deque()
         self.search, self.helping, self.quitting = "", False, False
         self._seek_search, self._listed = False, -1
@@ -122,8 +123,11 @@ class Panels:
             self.stage.draw(session)
         with _pane("controls", width - right, right, side=True):
             self._input(session)
+            self.insets.draw_attention(session)
             self._network(session)
             self._display(session)
+        if (place := self.insets.pointed(session, self.stage)) != session.place:
+            self.actions.append(partial(session.point_at, place))
         if session.message:
             self._message(session)
         if self.helping:
@@ -158,6 +162,8 @@ class Panels:
             key.escape: back,
             key.slash: toggle(self, "_seek_search"),
             key._0: self.stage.reset_zoom,  # noqa: SLF001 (a name cannot start with a digit)
+            key.r: session.toggle_result,
+            key.a: session.next_attention,
             key.o: toggle(session, "overlay"),
             key.s: toggle(session, "sorted"),
             key.n: toggle(session, "per_channel"),
@@ -201,7 +207,8 @@ class Panels:
             False,
         )
         flags = imgui.TableFlags_.scroll_y | imgui.TableFlags_.row_bg | imgui.TableFlags_.pad_outer_x
-        columns = list(_COLUMNS.items())[: 3 if imgui.get_content_region_avail().x > 21 * em else 1]
+        is_wide = imgui.get_content_region_avail().x > 21 * em
+        columns = list(_COLUMNS.items())[: 3 - session.names.are_long if is_wide else 1]
         if imgui.begin_table("layers", 1 + len(columns), flags, (0, -imgui.get_text_line_height_with_spacing())):
             imgui.table_setup_scroll_freeze(0, 1)
             imgui.table_setup_column("Layer", imgui.TableColumnFlags_.width_stretch)
@@ -217,7 +224,9 @@ class Panels:
     def _layer_row(self, session: Session, index: int) -> None:
         layer = session.outcome.layers[index]
         imgui.table_next_column()
-        if imgui.selectable(f"##{index}", index == session.layer, imgui.SelectableFlags_.span_all_columns)[0]:
+        if imgui.selectable(
+            f"##{index}", index == session.layer and not session.showing_result, imgui.SelectableFlags_.span_all_columns
+        )[0]:
             self.actions.append(partial(session.select_layer, index))
         if index == session.layer != self._listed:
             self._listed = index
@@ -226,7 +235,7 @@ class Panels:
         if imgui.is_item_hovered():
             imgui.set_tooltip(f"{printable(layer.name)}\n{layer.operators}, {layer.variant}, {layer.ms:.2f} ms")
         imgui.same_line(0, 0)
-        imgui.text(_fitted(layer.name, imgui.get_content_region_avail().x) if imgui.is_item_visible() else "")
+        imgui.text(_fitted(session, layer.name, imgui.get_content_region_avail().x) if imgui.is_item_visible() else "")
         for text in (_shape(layer.tensor.shape), f"{layer.ms:.2f}", layer.variant)[
             : imgui.table_get_column_count() - 1
         ]:
@@ -236,9 +245,15 @@ class Panels:
     @staticmethod
     def _heading(session: Session) -> None:
         maps = session.maps
-        imgui.text(_fitted(maps.layer.name, 0.45 * imgui.get_content_region_avail().x))
+        if session.showing_result:
+            imgui.text("Result")
+            return
+        imgui.text(_fitted(session, maps.layer.name, 0.45 * imgui.get_content_region_avail().x))
         imgui.same_line()
-        imgui.text_disabled(f"{maps.layer.operators},  {_shape(maps.layer.tensor.shape)} {maps.tensor.dtype.name}")
+        about = f"{maps.layer.operators},  {_shape(maps.layer.tensor.shape)} {maps.tensor.dtype.name}"
+        if maps.layer.attention and session.gaze:
+            about = f"where {session.gaze.looker} looks, by head"
+        imgui.text_disabled(about + f", as {maps.height}x{maps.width} patches" * bool(maps.layer.tokens))
         for count, text, colour in (
             (maps.dead.sum(), "dead", theme.DEAD),
             (maps.invalid.sum(), "with NaN or infinity", theme.INVALID),
@@ -248,23 +263,7 @@ class Panels:
                 imgui.text_colored((*colour[:3], 1), f"  {count} {text}")
 
     def _input(self, session: Session) -> None:
-        picture, room = self.stage.canvas.picture, imgui.get_content_region_avail()
-        scale = min(room.x / picture.width, 0.3 * room.y / picture.height)
-        imgui.set_cursor_pos_x(imgui.get_cursor_pos_x() + (room.x - scale * picture.width) / 2)
-        imgui.image(imgui.ImTextureRef(picture.glo), (scale * picture.width, scale * picture.height))
-        if self.stage.hovered and session.maps.height * session.maps.width > 1:
-            (_, row, column, _), corner, size = (
-                self.stage.hovered,
-                imgui.get_item_rect_min(),
-                imgui.get_item_rect_size(),
-            )
-            centre = (
-                corner.x + size.x * (column + 0.5) / session.maps.width,
-                corner.y + size.y * (row + 0.5) / session.maps.height,
-            )
-            imgui.get_window_draw_list().add_circle(
-                centre, 0.4 * imgui.get_font_size(), theme.packed(theme.ACCENT), thickness=2
-            )
+        self.insets.draw_input(session, self.stage)
         imgui.text_disabled(printable(session.source.caption(session.frame)))
         if session.source.steps:
             buttons: dict[str, Callable[[], object]] = {"Back": partial(self._step, session, -1)}
@@ -291,12 +290,17 @@ class Panels:
                 old = getattr(session.subject.settings, name)
                 if (new := _choice(name.capitalize(), old, options)) != old:
                     self.actions.append(partial(session.adjust, **{name: new}))
-        elif session.outcome.predictions:
-            imgui.separator_text("Predictions")
-            for label, score, probability in session.outcome.predictions:
+        elif (found := session.outcome.findings) and type(found) in _RANKINGS:
+            ranking = found.ranking()
+            imgui.separator_text(_RANKINGS[type(found)].format(len(ranking)))
+            for prediction in ranking[: session.asked.top]:
                 start, inset = imgui.get_cursor_screen_pos(), imgui.get_style().frame_padding
-                imgui.progress_bar(probability, (-1, 0), "")
-                text = f"{score}   {printable(label.split(',')[0])}"
+                colour = [*(level / 255 for level in colour_of(prediction.number)), 0.45]
+                own = session.outcome.has_result and not (isinstance(found, Mask) and prediction.number == 0)
+                imgui.push_style_color(imgui.Col_.plot_histogram, colour if own else theme.BAR)
+                imgui.progress_bar(prediction.probability, (-1, 0), "")
+                imgui.pop_style_color()
+                text = f"{prediction.text}   {printable(prediction.label.split(',')[0])}"
                 imgui.get_window_draw_list().add_text(start + inset, imgui.get_color_u32(imgui.Col_.text), text)
 
     def _display(self, session: Session) -> None:

@@ -1,25 +1,60 @@
 """What the viewer shows, and what the user can do to it. It knows no window."""
 
 import itertools
+import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gcompute.apps.batches.inputs import is_video, list_files
+from gcompute.apps.findings.interpreter import Asked
 from gcompute.apps.preprocessing import Preprocessing
 from gcompute.apps.scores import read_labels
 from gcompute.apps.showcase import Settings
+from gcompute.apps.videos import VIDEO_SUFFIXES
+from gcompute.apps.viewer.attention import Patch
+from gcompute.apps.viewer.camera import Camera
+from gcompute.apps.viewer.grid import Point
 from gcompute.apps.viewer.maps import DIVERGING, SEQUENTIAL, Maps
-from gcompute.apps.viewer.sources import Generated, Source, open_source
+from gcompute.apps.viewer.names import Names
+from gcompute.apps.viewer.sources import Generated, Pictures, Source, Video
 from gcompute.apps.viewer.subjects import BuiltIn, Onnx, Outcome
 from gcompute.core.dtypes import portable
 from gcompute.core.errors import USER_ERRORS, explain
 from gcompute.core.files import file_names, replacing
 from gcompute.runtime.device import Device
-from gcompute.runtime.pipelines import Progress
+
+
+class Gaze(NamedTuple):
+    """Where a token looks."""
+
+    layer: int
+    patch: Patch | None  # None: the class token, or the middle patch if there is none
+    maps: np.ndarray  # for each head
+    has_class_token: bool
+
+    @property
+    def looker(self) -> str:
+        if self.patch:
+            return "patch {}, {}".format(*self.patch)
+        return "the class token" if self.has_class_token else "the middle patch"
+
+
+def _open_source(paths: list[Path], levels: tuple[float, float] | None) -> Source:
+    """A camera, a video, or some pictures and folders of them."""
+    if len(paths) == 1 and re.fullmatch(r"/dev/video\d+", os.path.realpath(paths[0])):
+        return Camera(paths[0])
+    if len(paths) == 1 and paths[0].suffix.lower() in (*VIDEO_SUFFIXES, ".gif"):
+        return Video(paths[0])
+    found = [Path(name) for name in list_files(list(map(str, paths))).files if not is_video(name)]
+    if not found:
+        raise ValueError(f"{paths[0]} holds no pictures" if paths[0].is_dir() else "give one video at a time")
+    return Pictures(found, levels)
 
 
 class Session:
@@ -27,24 +62,27 @@ class Session:
 
     outcome: Outcome
     maps: Maps
+    names: Names
+    gaze: Gaze | None
 
     def __init__(
         self,
         device: Device,
         preprocessing: Preprocessing,
-        labels: list[str] | None = None,
-        dtype: str | None = None,
-        progress: Progress | None = None,
-        scores: str | None = None,
+        asked: Asked | None = None,
+        **options: Any,
     ) -> None:
-        self.device, self.preprocessing, self.labels, self.dtype = device, preprocessing, labels, dtype
-        self._progress, self._scores = progress, scores
-        self.subject: BuiltIn | Onnx = BuiltIn(device, Settings(dtype=dtype or "float32"))
+        """`options` are those of `Model`."""
+        self.device, self.preprocessing, self.asked = device, preprocessing, asked or Asked()
+        self._options = options | {"device": device}
+        self.subject: BuiltIn | Onnx = BuiltIn(device, Settings(dtype=options.get("dtype") or "float32"))
         self.source: Source = Generated()
         self.frame, self.playing, self.runs = 0, True, 0
         self.layer, self.channel, self.enlarged = 1, 0, False
         self.colour_map, self.per_channel, self.sorted, self.overlay = DIVERGING[0], True, False, False
         self.message, self.failed = "", False
+        self.showing_result = False  # rather than a layer
+        self.place: Point | None = None  # in the input, from 0 to 1: the patch whose attention is shown
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
@@ -60,35 +98,44 @@ class Session:
         pictures = [path for path in paths if path not in models + texts]
         if len(models) > 1:
             raise ValueError(f"give one model at a time; got {', '.join(map(str, models))}")
-        labels = read_labels(texts[0]) if texts else self.labels
-        source = open_source(pictures, self.preprocessing.levels) if pictures else self.source
-        subject = (
-            Onnx(models[0], self.device, self.dtype, self.preprocessing, self._progress) if models else self.subject
-        )
-        self._run(subject, source, 0 if pictures else self.frame, labels, layer=0 if models else self.layer)
+        asked = replace(self.asked, labels=read_labels(texts[0])) if texts else self.asked
+        subject = Onnx(models[0], self._options, self.preprocessing) if models else self.subject
+        before, source = self.source, _open_source(pictures, self.preprocessing.levels) if pictures else self.source
+        try:
+            self._run(subject, source, 0 if pictures else self.frame, asked, layer=0 if models else self.layer)
+        finally:
+            for unused in {before, source} - {self.source}:
+                unused.close()
         if models:
-            self.colour_map, self.enlarged = SEQUENTIAL[0], False
+            self.colour_map, self.enlarged, self.showing_result = SEQUENTIAL[0], False, self.outcome.has_result
         self.playing, self.message = self.playing or bool(pictures), ""
+
+    def close(self) -> None:
+        self.source.close()
 
     def adjust(self, **changes: Any) -> None:
         """Change the built-in network."""
         assert isinstance(self.subject, BuiltIn)
         subject = BuiltIn(self.device, replace(self.subject.settings, **changes))
-        self._run(subject, self.source, self.frame, self.labels, self.layer)
+        self._run(subject, self.source, self.frame, self.asked, self.layer)
 
     def step(self, frames: int) -> None:
         if self.source.steps:
             self.frame += frames  # even if this picture is bad, so that the next step gets past it
-            self._run(self.subject, self.source, self.frame, self.labels, self.layer)
+            self._run(self.subject, self.source, self.frame, self.asked, self.layer)
 
-    def _run(self, subject: BuiltIn | Onnx, source: Source, frame: int, labels: list[str] | None, layer: int) -> None:
-        self.outcome = subject.run(source.frame(frame), labels, self._scores)
-        self.subject, self.source, self.frame, self.labels = subject, source, frame, labels
+    def _run(self, subject: BuiltIn | Onnx, source: Source, frame: int, asked: Asked, layer: int) -> None:
+        before = self.outcome.layers if self.runs else None
+        self.outcome = subject.run(source.frame(frame), asked)
+        self.subject, self.source, self.frame, self.asked = subject, source, frame, asked
         self.runs += 1
-        if hasattr(self, "maps") and self.maps.layer is self.outcome.layers[layer]:
+        self.showing_result &= self.outcome.has_result
+        if self.outcome.layers is before and layer == self.layer:
+            self._attend()
             self.maps.update()
         else:
-            self.select_layer(layer)
+            self.names = Names(shown.name for shown in self.outcome.layers)
+            self._show(layer)
 
     def find(self, name: str) -> int:
         names = [layer.name for layer in self.outcome.layers]
@@ -97,9 +144,47 @@ class Session:
         return names.index(name)
 
     def select_layer(self, index: int) -> None:
+        self._show(index)
+        self.showing_result = False
+
+    def _show(self, index: int) -> None:
         self.layer = min(max(index, 0), len(self.outcome.layers) - 1)
+        self._attend()
         self.maps = Maps(self.outcome.layers[self.layer])
         self.channel = min(self.channel, self.maps.count - 1)
+
+    def toggle_result(self) -> None:
+        self.showing_result = self.outcome.has_result and not self.showing_result
+
+    @property
+    def attentions(self) -> list[int]:
+        """The layers that are attention maps."""
+        return [index for index, layer in enumerate(self.outcome.layers) if layer.attention]
+
+    def next_attention(self) -> None:
+        if attentions := self.attentions:
+            self.select_layer(next((index for index in attentions if index > self.layer), attentions[0]))
+
+    def point_at(self, place: Point | None) -> None:
+        """Show the attention of the patch there."""
+        self.place = place
+        if self.gaze and self.gaze.patch != self._patch(self.gaze.layer):
+            self._attend()
+            if self.gaze.layer == self.layer:
+                self.maps.update()
+
+    def _patch(self, index: int) -> Patch | None:
+        rows, columns = self.outcome.layers[index].tensor.shape[2:]
+        return self.place and (min(int(self.place[1] * rows), rows - 1), min(int(self.place[0] * columns), columns - 1))
+
+    def _attend(self) -> None:
+        """Work out the maps of the attention that is nearest to the layer."""
+        self.gaze = None
+        index = min(self.attentions, key=lambda index: abs(index - self.layer), default=self.layer)
+        if attention := self.outcome.layers[index].attention:
+            self.gaze = Gaze(index, patch := self._patch(index), attention.maps(patch), bool(attention.tokens.special))
+            if index == self.layer:
+                self.outcome.layers[index].tensor.write(self.gaze.maps[None])
 
     @property
     def animating(self) -> bool:
@@ -118,11 +203,13 @@ class Session:
         """Enlarge the selected channel or, if it is enlarged already, one further on in the grid."""
         order = self.order
         place = int(np.flatnonzero(order == self.channel)[0]) + places * self.enlarged
+        self.showing_result = False
         self.channel, self.enlarged = int(order[min(max(place, 0), len(order) - 1)]), True
 
     def new_path(self, suffix: str) -> Path:
         """A file in the current folder that does not exist yet."""
         stem = file_names([self.maps.layer.name])[0] + f"-channel-{self.channel}" * self.enlarged
+        stem = "result" if self.showing_result and suffix == ".png" else stem
         candidates = (Path(stem + f"-{n}" * (n > 1) + suffix) for n in itertools.count(1))
         return next(path for path in candidates if not path.exists())
 

@@ -6,7 +6,7 @@ import numpy as np
 from imgui_bundle import imgui
 
 from gcompute.apps.pictures import save_picture
-from gcompute.apps.viewer.canvas import Canvas
+from gcompute.apps.viewer.canvas import Canvas, Photo
 from gcompute.apps.viewer.grid import Grid, Point
 from gcompute.apps.viewer.maps import colours
 from gcompute.apps.viewer.session import Session
@@ -17,7 +17,7 @@ _MOST_ZOOM = 512
 
 class Stage:
     def __init__(self, canvas: Canvas) -> None:
-        self.canvas = canvas
+        self.canvas, self.result = canvas, Photo(canvas.device)
         self.columns = 1  # of the grid of all channels
         self.hovered: tuple[int, int, int, float] | None = None  # channel, row, column and value
         self._showing: object = None
@@ -31,7 +31,7 @@ class Stage:
 
     def draw(self, session: Session) -> None:
         maps, room = session.maps, imgui.get_content_region_avail()
-        if (showing := (maps.tensor.shape, session.enlarged)) != self._showing:
+        if (showing := (maps.tensor.shape, session.enlarged, session.showing_result)) != self._showing:
             self._showing = showing
             self.reset_zoom()
         self._density = imgui.get_io().display_framebuffer_scale.x
@@ -42,7 +42,24 @@ class Stage:
         mouse = imgui.get_mouse_pos()
         pointer = (mouse.x - self._corner[0]) * self._density, (mouse.y - self._corner[1]) * self._density
         self._steer(pointer, size)
+        self.hovered = None
+        if session.showing_result:
+            self._draw_result(session, size)
+        else:
+            self._draw_maps(session, size, pointer)
 
+    def _draw_result(self, session: Session, size: tuple[int, int]) -> None:
+        self.result.show(session.outcome.result)
+        texture, pen = self.result.texture, imgui.get_window_draw_list()
+        self.grid = Grid.fitting(1, texture.width / texture.height, size).moved(self.zoom, self.pan)
+        (x, y), (width, height) = self.grid.origin, self.grid.cell
+        pen.push_clip_rect(self._corner, self.to_screen(size), True)
+        pen.add_image(imgui.ImTextureRef(texture.glo), self.to_screen((x, y)), self.to_screen((x + width, y + height)))
+        pen.pop_clip_rect()
+        imgui.text_disabled("Choose a layer, or press R, for the feature maps.")
+
+    def _draw_maps(self, session: Session, size: tuple[int, int], pointer: Point) -> None:
+        maps = session.maps
         aspect = min(max(maps.width / maps.height, 0.125), 8)
         whole = Grid.fitting(maps.count, aspect, size)
         self.columns, self.channels = (
@@ -103,7 +120,6 @@ class Stage:
 
     def _inspect(self, session: Session, pointer: Point) -> None:
         hit, maps = self.grid.hit(pointer) if imgui.is_item_hovered() else None, session.maps
-        self.hovered = None
         if hit:
             channel, row, column = (
                 int(self.channels[hit[0]]),
@@ -111,7 +127,7 @@ class Stage:
                 int(hit[1][0] * maps.width),
             )
             self.hovered = channel, row, column, maps.tensor.item(channel, row, column)
-            imgui.set_tooltip(f"{self.hovered[3]:.6g}\nchannel {channel}, row {row}, column {column}")
+            imgui.set_tooltip(f"{self.hovered[3]:.6g}\n{maps.noun} {channel}, row {row}, column {column}")
             dragged = imgui.get_mouse_drag_delta(0)
             if imgui.is_item_deactivated() and not (dragged.x or dragged.y):
                 session.channel, session.enlarged = channel, not session.enlarged
@@ -127,7 +143,7 @@ class Stage:
         imgui.dummy((width, height))
         low, high = (f"{value:.4g}" for value in session.ranges[channel])
         figures = {"min": maps.low, "mean": maps.mean, "max": maps.high}
-        middle = f"channel {channel}:" + "".join(f"   {name} {row[channel]:.4g}" for name, row in figures.items())
+        middle = f"{maps.noun} {channel}:" + "".join(f"   {name} {row[channel]:.4g}" for name, row in figures.items())
         margin = imgui.get_cursor_pos_x()
         imgui.text(low)
         if imgui.calc_text_size(f"{low}  {middle}  {low}").x < width:
@@ -138,5 +154,5 @@ class Stage:
 
     def save(self, session: Session) -> None:
         path = session.new_path(".png")
-        save_picture(self.canvas.snapshot(), path)
+        save_picture(session.outcome.result if session.showing_result else self.canvas.snapshot(), path)
         session.saved(path)

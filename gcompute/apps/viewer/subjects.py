@@ -1,21 +1,28 @@
 """The networks that the viewer can look into."""
 
-from dataclasses import astuple, dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 from PIL import Image
 
+from gcompute.apps import clues
+from gcompute.apps.findings.interpreter import Asked, Interpreter
+from gcompute.apps.findings.kinds import Boxes, Findings, Mask, Picture
+from gcompute.apps.framing import Framing, Size
 from gcompute.apps.preprocessing import Preprocessing
-from gcompute.apps.scores import Prediction, Reading, is_scores
 from gcompute.apps.showcase import Settings, Showcase
+from gcompute.apps.viewer.attention import Attention, sites_of
+from gcompute.apps.viewer.patches import Grids, Tokens
 from gcompute.onnx.model import Model
 from gcompute.onnx.plan import Plan
 from gcompute.runtime.device import Device
-from gcompute.runtime.pipelines import Progress
 from gcompute.runtime.tensor import Tensor
 
 _LARGEST = 640  # pixels a side, where neither the model nor the user sets a size: every layer stays in memory
+_DRAWN = 900  # pixels a side of the picture that findings are drawn on
 
 
 @dataclass(frozen=True)
@@ -26,21 +33,37 @@ class ShownLayer:
     ms: float
     tensor: Tensor
     channels_last: bool = False
+    tokens: Tokens | None = None
+    attention: Attention | None = None  # if the tensor is to hold its maps
 
 
 @dataclass(frozen=True)
 class Outcome:
     """What a network made of one picture."""
 
-    seen: Image.Image
+    picture: Image.Image
+    seen: Image.Image  # the network's input
+    framing: Framing  # of that in the picture, at the size at which it is drawn
     layers: list[ShownLayer]
-    predictions: list[Prediction]
+    findings: Findings | None = None
+
+    @property
+    def has_result(self) -> bool:
+        """Whether the findings are something to look at."""
+        return isinstance(self.findings, Boxes | Mask | Picture)
+
+    @cached_property
+    def result(self) -> Image.Image:
+        assert self.findings
+        return self.findings.overlay(self.picture.resize(self.framing.source, Image.Resampling.BILINEAR))
+
+
+def _scaled(size: Size, side: int) -> Size:
+    return max(round(size[0] * side / max(size)), 1), max(round(size[1] * side / max(size)), 1)
 
 
 def _bounded(picture: Image.Image) -> Image.Image:
-    picture = picture.copy()
-    picture.thumbnail((_LARGEST, _LARGEST))
-    return picture
+    return picture.resize(_scaled(picture.size, _LARGEST)) if max(picture.size) > _LARGEST else picture
 
 
 class BuiltIn:
@@ -50,7 +73,7 @@ class BuiltIn:
         self.device, self.settings = device, settings
         self._size: tuple[int, int] | None = None
 
-    def run(self, picture: Image.Image, labels: list[str] | None, scores: str | None) -> Outcome:
+    def run(self, picture: Image.Image, asked: Asked) -> Outcome:
         picture = _bounded(picture)
         if picture.size == self._size:
             self._network.run(picture)
@@ -65,46 +88,76 @@ class BuiltIn:
             ]
             self._network: Showcase = network
             self._size = picture.size
-        return Outcome(picture, self._layers, [])
+        return Outcome(picture, picture, Framing.stretched(picture.size, picture.size), self._layers)
 
 
 class Onnx:
-    def __init__(
-        self, path: Path, device: Device, dtype: str | None, preprocessing: Preprocessing, progress: Progress | None
-    ) -> None:
-        self.name, self.preprocessing = path.name, preprocessing
-        self.model = Model(path, device, dtype, progress=progress)
+    def __init__(self, path: Path, options: Mapping[str, Any], preprocessing: Preprocessing) -> None:
+        self.name, self._preprocessing = path.name, preprocessing
+        self.model = Model(path, **options)
+        self._sites = sites_of(self.model)
+        self._multiplies = any(layer.op in ("Attention", "Einsum", "MatMul") for layer in self.model.network.layers)
+        self._interpreter: Interpreter | None = None
         self._names: list[str] = []
         self._plan: object = None
 
-    def run(self, picture: Image.Image, labels: list[str] | None, scores: str | None) -> Outcome:
-        model, spec = self.model, next(iter(self.model.inputs.values()), None)
-        free = spec and not all(isinstance(n, int) for n in (spec.shape or "?")[-3:]) and not self.preprocessing.size
-        array, seen = self.preprocessing.for_model(_bounded(picture) if free else picture, model)
+    def run(self, picture: Image.Image, asked: Asked) -> Outcome:
+        model = self.model
+        if self._interpreter is None or self._interpreter.asked != asked:
+            self._interpreter = Interpreter(model, self._preprocessing, asked)
+        feeder = self._interpreter.feeder
+        inputs, seen, framing = feeder(_bounded(picture) if feeder.follows_picture else picture)
         if not self._names:
-            self._names = list(dict.fromkeys([*(layer.name for layer in model.compute(array).layers), *model.outputs]))
-        plan = model.compute(array, self._names)
+            self._names = list(dict.fromkeys([*(layer.name for layer in model.compute(inputs).layers), *model.outputs]))
+        wanted = [*self._names, *(name for site in self._sites for name in site.needs)]
+        plan = model.compute(inputs, wanted)
         if plan is not self._plan:
             with model.device.profile() as report:
-                plan = model.compute(array, self._names)
-            self._layers = self._describe(plan, [entry.ms for entry in report], bool(spec and spec.channels_last))
+                plan = model.compute(inputs, wanted)
+            self._layers = self._describe(plan, [entry.ms for entry in report], seen.size[::-1])
             self._plan = plan
-        rows = [name for name in model.outputs if name in plan.tensors and is_scores(plan.tensors[name].shape)]
-        if not rows:
-            return Outcome(seen, self._layers, [])
-        values = np.atleast_2d(plan.read(rows[0]))[0]
-        fitting = labels if labels and len(labels) == values.size else None  # they may be another model's
-        reading = Reading(scores) if scores else Reading.of(model, rows[0], values)
-        return Outcome(seen, self._layers, reading.top_classes(values, fitting))
+        for layer in self._layers:
+            if layer.attention:
+                layer.attention.forget()
 
-    @staticmethod
-    def _describe(plan: Plan, times: list[float], from_channels_last: bool) -> list[ShownLayer]:
+        outputs = {name: plan.read(name) for name in model.outputs}
+        framing = framing.for_source(_scaled(picture.size, _DRAWN))
+        try:
+            found = self._interpreter.read(outputs, framing)
+        except ValueError:  # the labels may be another model's
+            found = Interpreter(model, self._preprocessing, replace(asked, labels=None)).read(outputs, framing)
+        return Outcome(picture, seen, framing, self._layers, found)
+
+    def _describe(self, plan: Plan, times: list[float], size: tuple[int, int]) -> list[ShownLayer]:
         layers: dict[str, ShownLayer] = {}
-        for (name, operators, _, variant), ms in zip(map(astuple, plan.layers), times, strict=False):
-            if (tensor := plan.tensors.get(name)) and 0 not in tensor.shape:
-                last = from_channels_last and tensor.view.order[-1:] == (3,)
+        for fused, ms in zip(plan.layers, times, strict=False):
+            name = fused.name
+            if name in self._names and (tensor := plan.tensors.get(name)) and 0 not in tensor.shape:
                 earlier = layers.pop(name).ms if name in layers else 0  # the parts of a concatenation
-                layers[name] = ShownLayer(name, operators, variant, earlier + ms, tensor, last)
+                layers[name] = ShownLayer(name, fused.operators, fused.variant, earlier + ms, tensor)
         if not layers:
             raise ValueError("the model computes nothing that could be shown")
-        return list(layers.values())
+        grids = Grids([layer.shape for layer in plan.layers if "Conv" in layer.operators], size)
+        return self._with_attention([self._placed(layer, grids) for layer in layers.values()], plan, grids)
+
+    def _placed(self, layer: ShownLayer, grids: Grids) -> ShownLayer:
+        shape = layer.tensor.shape
+        from_channels_last = clues.picture_input(self.model)[1].channels_last and layer.tensor.view.order[-1:] == (3,)
+        if not self._multiplies:
+            return replace(layer, channels_last=from_channels_last)
+        last = grids.is_channels_last(shape) or (from_channels_last and not self._sites)
+        return replace(layer, channels_last=last, tokens=None if last else grids.tokens(shape))
+
+    def _with_attention(self, layers: list[ShownLayer], plan: Plan, grids: Grids) -> list[ShownLayer]:
+        """Each one's maps are a layer, in its place among the others."""
+        shapes = {name: tensor.shape for name, tensor in plan.tensors.items()}
+        order = {name: place for place, name in enumerate(self.model.values)}
+        for site in self._sites:
+            if attention := Attention.at(site, shapes, grids, plan.read):
+                tensor = self.model.device.empty((1, attention.heads, *attention.tokens.grid))
+                ms = sum(layer.ms for layer in layers if layer.name == site.name)
+                layers = [layer for layer in layers if layer.name != site.name]
+                own = order[site.layer.outputs[0]]
+                place = next((i for i, layer in enumerate(layers) if order.get(layer.name, -1) >= own), len(layers))
+                layers.insert(place, ShownLayer(site.name, "Attention maps", "", ms, tensor, attention=attention))
+        return layers

@@ -15,7 +15,7 @@ ACCENT, DEAD, INVALID, WARNING = (
     (1.0, 0.5, 0.45, 1.0),
 )
 PANEL = 0.105, 0.115, 0.14, 1.0
-_BLUE, _FIELD, _LIT = (0.2, 0.38, 0.66, 1.0), (0.17, 0.185, 0.225, 1.0), (0.24, 0.27, 0.34, 1.0)
+BAR, _FIELD, _LIT = (0.2, 0.38, 0.66, 1.0), (0.17, 0.185, 0.225, 1.0), (0.24, 0.27, 0.34, 1.0)
 _COLOURS = {
     "window_bg": (*BACKGROUND, 1.0),
     "popup_bg": (0.13, 0.14, 0.17, 1.0),
@@ -23,7 +23,7 @@ _COLOURS = {
     "text_disabled": (0.57, 0.6, 0.66, 1.0),
     **dict.fromkeys(("frame_bg", "button", "table_header_bg"), _FIELD),
     **dict.fromkeys(("frame_bg_hovered", "button_hovered", "header_hovered", "separator"), _LIT),
-    **dict.fromkeys(("header", "header_active", "button_active", "plot_histogram", "slider_grab"), _BLUE),
+    **dict.fromkeys(("header", "header_active", "button_active", "plot_histogram", "slider_grab"), BAR),
 }
 
 

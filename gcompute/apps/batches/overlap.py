@@ -1,0 +1,44 @@
+"""Keeps a device at work while threads prepare its inputs and finish its outputs."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+THREADS = min(os.cpu_count() or 1, 16)
+
+
+def ahead(started: Iterable[T], count: int) -> Iterator[T]:
+    """The same things, each once that many more have been started."""
+    waiting: deque[T] = deque()
+    for thing in started:
+        waiting.append(thing)
+        if len(waiting) > count:
+            yield waiting.popleft()
+    while waiting:
+        yield waiting.popleft()
+
+
+class Threads:
+    """Pillow, FFmpeg and NumPy work without Python's lock, so threads are enough."""
+
+    def __init__(self, pool: ThreadPoolExecutor, count: int) -> None:
+        self._pool, self._count = pool, count
+
+    def map(self, function: Callable[[T], R], things: Iterable[T]) -> Iterator[R]:
+        """In order. Unlike the pool's own, it holds only a few things at a time."""
+        futures = (self._pool.submit(function, thing) for thing in things)
+        return (future.result() for future in ahead(futures, 2 * self._count))
+
+
+@contextmanager
+def threads(count: int = THREADS) -> Iterator[Threads]:
+    pool = ThreadPoolExecutor(count)
+    try:
+        yield Threads(pool, count)
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,58 @@
+"""Bars on a terminal's standard error."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.progress import Progress, TaskID
+
+
+class Bars:
+    """They show only while there is something to wait for."""
+
+    def __init__(self, display: "Progress") -> None:
+        self._display = display
+        self._shaders = display.add_task("Compiling shaders", visible=False)
+        self._items: TaskID | None = None
+
+    def compiling(self, done: int, total: int) -> None:
+        self._display.update(self._shaders, completed=done, total=total, visible=done < total)
+        if done < total:
+            self._display.start()
+        elif self._items is None:
+            self.close()
+
+    def expect(self, total: int) -> None:
+        self._items = self._display.add_task("Running", total=total)
+        self._display.start()
+
+    def advance(self) -> None:
+        if self._items is not None:
+            self._display.advance(self._items)
+
+    def close(self) -> None:
+        if self._display.live.is_started:
+            self._display.stop()
+
+
+@contextmanager
+def bars() -> Iterator[Bars]:
+    from rich import console, progress  # slow to import
+
+    terminal = console.Console(stderr=True)
+    display = progress.Progress(
+        *progress.Progress.get_default_columns(),
+        progress.MofNCompleteColumn(),
+        console=terminal,
+        transient=True,
+        disable=not terminal.is_terminal,
+        redirect_stdout=sys.stdout.isatty(),
+        refresh_per_second=4,
+    )
+    shown = Bars(display)
+    try:
+        yield shown
+    finally:
+        shown.close()

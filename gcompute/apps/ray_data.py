@@ -1,0 +1,68 @@
+"""Models in your own Ray Data pipelines. Needs the `ray` extra."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from gcompute.apps import clues
+from gcompute.apps.batches.claims import claim
+from gcompute.apps.batches.overlap import threads
+from gcompute.apps.batches.placement import workers
+from gcompute.apps.pictures import as_rgb
+from gcompute.apps.preprocessing import Feeder, Preprocessing
+from gcompute.core.dtypes import portable
+from gcompute.onnx.model import Model
+
+__all__ = ["Predictor", "Preprocessing", "workers"]
+
+Batch = Mapping[str, np.ndarray]
+
+
+class Predictor:
+    """For `map_batches`: runs a model on each row, and gives the row its outputs in place of its inputs.
+
+    A row has a column for each of the model's inputs, without the batch's axis. Or `pictures` names a column of
+    pictures as bytes, height by width by channels, which are prepared as `gcompute run` does it. Each instance takes
+    the least used device of its machine; `device` may name a back end. Other `options` are those of `Model`.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        pictures: str | None = None,
+        preprocessing: Preprocessing | None = None,
+        device: str | None = None,
+        **options: Any,
+    ) -> None:
+        name, self._lock = claim(device)
+        self.model = Model(model, name, **options)
+        self._columns = [pictures] if pictures else list(self.model.inputs)
+        self._feeder = Feeder(self.model, preprocessing or Preprocessing()) if pictures else None
+        self._batched = clues.batched_outputs(self.model)
+
+    def __call__(self, batch: Batch) -> dict[str, np.ndarray]:
+        if missing := [name for name in self._columns if name not in batch]:
+            raise ValueError(f"the batch has no column {missing[0]!r}; it has {list(batch)}")
+        rows: Iterator[tuple[np.ndarray, ...]] = zip(*(batch[name] for name in self._columns), strict=True)
+        with threads() as pool:
+            outputs = list(self.model.map(pool.map(self._inputs, rows)))
+        outputs = list(map(self._feeder.of_one_picture, outputs)) if self._feeder else outputs
+        kept = {name: column for name, column in batch.items() if name not in self._columns}
+        return kept | {name: self._column(name, [each[name] for each in outputs]) for name in self.model.outputs}
+
+    def _inputs(self, row: tuple[np.ndarray, ...]) -> dict[str, np.ndarray]:
+        if self._feeder:
+            pixels = row[0][..., 0] if row[0].shape[2:] == (1,) else row[0]
+            picture = as_rgb(Image.fromarray(pixels), f"column {self._columns[0]!r}", self._feeder.settings.levels)
+            return self._feeder(picture).inputs
+        given = zip(self.model.inputs.items(), map(np.asarray, row), strict=True)
+        return {name: value if value.ndim == len(spec.shape or ()) else value[None] for (name, spec), value in given}
+
+    def _column(self, name: str, arrays: list[np.ndarray]) -> np.ndarray:
+        """Without the batch's axis. A list, such as of boxes, keeps its first axis even when it holds one."""
+        arrays = [portable(array[0] if name in self._batched and len(array) == 1 else array) for array in arrays]
+        if len({array.shape for array in arrays}) == 1:
+            return np.stack(arrays)
+        return np.fromiter(arrays, object, len(arrays))

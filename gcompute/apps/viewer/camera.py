@@ -1,0 +1,67 @@
+"""A live camera, through Video4Linux."""
+
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from gcompute.apps.videos import upright
+from gcompute.apps.viewer.sources import Source
+from gcompute.core.errors import require
+
+_PATIENCE = 10  # seconds to wait for the first frame
+
+
+def _open(path: Path) -> Any:
+    return require("av", "viewer").open(str(path.absolute()), format="v4l2")
+
+
+class Camera(Source):
+    """A thread keeps only the newest frame, so that a slow network does not fall behind."""
+
+    def __init__(self, path: Path) -> None:
+        self.name, self._av = str(path), require("av", "viewer")
+        try:
+            container = _open(path)
+        except self._av.FFmpegError as error:
+            raise ValueError(f"{path} cannot be opened as a camera: {error.strerror}") from error
+        self.interval = 1 / float(container.streams.video[0].average_rate or 30)
+        self._newest: Any = None
+        self._shown: tuple[int, Image.Image] | None = None
+        self._fault = "it has given no picture"
+        self._started, self._closing = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._watch, args=[container], daemon=True)
+        self._thread.start()
+
+    def _watch(self, container: Any) -> None:
+        try:
+            with container:
+                for packet in container.demux(video=0):
+                    if self._closing.is_set():
+                        break
+                    with suppress(self._av.InvalidDataError):  # cameras send a damaged frame now and then
+                        for self._newest in packet.decode():
+                            self._started.set()
+            self._fault = "it has stopped"
+        except self._av.FFmpegError as error:
+            self._fault = error.strerror
+        finally:
+            self._newest = None
+            self._started.set()
+
+    def frame(self, number: int) -> Image.Image:
+        if not self._shown or self._shown[0] != number:
+            self._started.wait(_PATIENCE)
+            if (newest := self._newest) is None:
+                raise ValueError(f"the camera {self.name} cannot be read: {self._fault}")
+            self._shown = number, upright(newest)
+        return self._shown[1]
+
+    def caption(self, number: int) -> str:
+        return f"camera {self.name}"
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join(1)

@@ -1,0 +1,92 @@
+"""What the tests of the command line, the viewer and the recipes share."""
+
+import csv
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import av
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+
+from gcompute.apps.cli import main
+from tests import models
+
+PLAIN = "--mean 0 --std 1"
+
+
+@pytest.fixture
+def command(capfd):
+    def run(line, status=0):
+        code = main(line.split() if isinstance(line, str) else line)
+        output = capfd.readouterr()
+        assert code == status and "Validation Error" not in output.out, output
+        return output.out + output.err
+
+    return run
+
+
+def save_model(path, text, **weights):
+    onnx.save(models.model(text, **weights), path)
+
+
+def mean_colour(path, padding=0):
+    """Its three scores are the picture's mean red, green and blue. `padding` layers of no effect make it slow."""
+    eye = np.pad(np.eye(48, dtype=np.float32)[:, :, None, None], [(0, 0), (0, 0), (1, 1), (1, 1)])
+    layers = "  ".join(f"h{i + 1} = Conv<pads = [1, 1, 1, 1]>(h{i}, eye)" for i in range(padding))
+    text = f"""(float[1, 3, 32, 32] x) => (float[1, 3] y) {{
+        h0 = Conv(x, up)  {layers}
+        back = Conv(h{padding}, down)  mean = GlobalAveragePool(back)  y = Flatten(mean) }}"""
+    up = np.eye(48, 3, dtype=np.float32)[:, :, None, None]
+    save_model(path, text, up=up, down=up.swapaxes(0, 1).copy(), **{"eye": eye} if padding else {})
+
+
+def colour(number):
+    return number % 256, number // 256, 7
+
+
+def album(folder, count):
+    """Each picture's colour tells its number."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for number in range(count):
+        Image.new("RGB", (40, 30), colour(number)).save(f"{folder}/{number:04}.png")
+
+
+def numbers_in(scores):
+    return (np.round(np.asarray(scores) * 255)[:, :2] @ [1, 256]).astype(int).tolist()
+
+
+def video(path, count, rate=25):
+    with av.open(path, "w") as container:
+        stream = container.add_stream("ffv1", rate, width=32, height=32, pix_fmt="bgr0")
+        for number in range(count):
+            container.mux(stream.encode(av.VideoFrame.from_image(Image.new("RGB", (32, 32), colour(number)))))
+        container.mux(stream.encode())
+
+
+def rows(path):
+    with open(path, newline="", encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def environment(**changes):
+    """For another process, without the validation layer."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(("VK_INSTANCE", "VK_LAYER"))}
+    return kept | changes
+
+
+def start(line, **changes):
+    command = [sys.executable, "-m", "gcompute", *line.split()]
+    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment(**changes))
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 240
+    while not condition():
+        assert process.poll() is None, process.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.01)

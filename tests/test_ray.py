@@ -1,0 +1,80 @@
+"""Batches on a real Ray cluster of two nodes, on loopback."""
+
+import itertools
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from gcompute import DeviceInfo
+from gcompute.apps.batches import claims
+from gcompute.apps.batches.placement import ON_LOOPBACK
+from tests import apps
+
+command = apps.command
+
+
+@contextmanager
+def private_ray():
+    """The environment of a Ray that meets no other, and stays off the network."""
+    with tempfile.TemporaryDirectory() as folder:  # a short path, as sockets go there
+        yield ON_LOOPBACK | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(), "TMPDIR": folder}
+
+
+def test_every_picture_appears_once_when_a_worker_and_then_a_node_are_killed(tmp_path, monkeypatch):
+    script = Path(__file__).with_name("ray_cluster.py")
+    (tmp_path / "job").mkdir()
+    monkeypatch.chdir(tmp_path / "job")
+    apps.mean_colour("net.onnx", padding=8)
+    apps.album("album", 500)
+    apps.video("clip.mkv", 40)
+    Path("album/0100-bad.png").write_text("nonsense")
+
+    def finished():
+        return len(list(Path().glob("each/album/*.npz")))
+
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": tmp_path}
+    with (
+        private_ray() as env,
+        subprocess.Popen([sys.executable, script], env=apps.environment(**env), **pipes) as nodes,
+    ):
+        line = f"run net.onnx clip.mkv album {apps.PLAIN} -o r.npz -o each --ray {nodes.stdout.readline()}"
+        with apps.start(line, **env) as run:
+            try:
+                apps.wait_for(finished, run)
+                print("kill a worker", file=nodes.stdin, flush=True)
+                said = list(itertools.takewhile(lambda line: "A worker was lost" not in line, run.stderr))
+                so_far = finished()
+                apps.wait_for(lambda: finished() > so_far, run)
+                print("kill a node", file=nodes.stdin, flush=True)
+                said += run.stderr
+                run.wait()
+            finally:
+                run.kill()
+    assert run.returncode == 1 and "540 done" in said[-1] and "1 skipped" in said[-1], said
+    assert sum("0100-bad.png" in line for line in said) == 1
+    assert sum("software driver" in line or " GPU)" in line for line in said) == 2 + 2 + 1, "a worker on each node"
+    assert apps.numbers_in(np.load("r.npz")["y"]) == [*range(40), *range(500)]
+
+
+def test_each_claim_takes_another_of_the_best_devices_until_it_is_given_up(tmp_path, monkeypatch):
+    kinds = {("gles", 0): "discrete", ("vulkan", 0): "integrated", ("vulkan", 1): "discrete", ("vulkan", 2): "discrete"}
+    found = [DeviceInfo(*place, "any vendor's", "", kind) for place, kind in kinds.items()]
+    monkeypatch.setattr(claims, "devices", lambda: found)
+    monkeypatch.setattr(tempfile, "tempdir", os.fspath(tmp_path))
+    held = [claims.claim(None) for _ in range(3)]
+    assert [name for name, _ in held] == ["vulkan:1", "vulkan:2", "vulkan:1"]
+    held[1][1].release()
+    assert claims.claim(None)[0] == "vulkan:2"
+
+
+def test_an_address_that_ray_data_cannot_use(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    apps.mean_colour("net.onnx")
+    apps.album("album", 1)
+    assert "HOST:PORT" in command("run net.onnx album --ray ray://head", status=2)
