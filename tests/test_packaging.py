@@ -44,7 +44,8 @@ def test_the_wheel_works_alone(tmp_path, monkeypatch):
     assert run.stdout.split()[-4:] == [str(site / "gcompute" / "apps" / "cli" / "__init__.py"), "0", "2", "2"], (
         run.stderr
     )
-    assert "'vulkan' extra" in run.stdout and "'onnx' extra" in run.stderr and "'viewer' extra" in run.stderr
+    assert "'vulkan' extra" in " ".join(run.stdout.split())
+    assert "'onnx' extra" in run.stderr and "'viewer' extra" in run.stderr
 
 
 def test_importing_opens_no_device_and_no_extra():

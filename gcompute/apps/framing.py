@@ -40,7 +40,7 @@ class Framing:
 
     def for_source(self, source: Size) -> Framing:
         """The same part of the picture at another size."""
-        left, top, right, bottom = (self.region * np.tile(np.divide(source, self.source), 2)).tolist()
+        left, top, right, bottom = (np.array(self.region) * np.tile(np.divide(source, self.source), 2)).tolist()
         return Framing(source, self.size, (left, top, right, bottom))
 
     def _source_within(self, size: Size) -> np.ndarray:
