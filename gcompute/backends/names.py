@@ -5,13 +5,14 @@ from typing import Literal
 
 Kind = Literal["discrete", "integrated", "software"]
 # Designs that need rules of their own. Midgard is Mali's T series; "mali" is the later ones.
-Family = Literal["videocore", "midgard", "mali", "adreno", "other"]
+Family = Literal["videocore", "midgard", "mali", "adreno", "intel", "other"]
 
 _FAMILIES: dict[Family, str] = {
     "videocore": r"\bV3D\b",
     "midgard": r"Mali[- ]T\d",
     "mali": r"Mali|Immortalis",
     "adreno": r"Adreno|\bFD\d{3}\b",
+    "intel": "Intel",
 }
 _SOFTWARE = "llvmpipe|softpipe|swiftshader|software|basic render"
 _DESPITE_THE_NAME = (  # integrated parts that are named like their makers' cards

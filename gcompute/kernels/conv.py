@@ -7,11 +7,11 @@ from gcompute.kernels import fragments, lanes
 from gcompute.kernels.gemm import Direct, SplitSum, blocks
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.tiles import Tiled
-from gcompute.kernels.variant import Variant, texels
+from gcompute.kernels.variant import Variant, suited, texels
 from gcompute.kernels.winograd import Winograd
 
 _SOFTWARE = Direct(1, 1), Direct(1, 4), Direct(4, 2), Direct(8, 1), Direct(14, 2), Direct(7, 4), Direct(13, 4)
-_SMALL = Direct(4, 2), Direct(2, 1), Direct(1, 1)  # largest first
+_SMALL = Direct(4, 2), Direct(2, 2), Direct(2, 1), Direct(1, 1)  # largest first
 _WINOGRAD = Winograd(2), Winograd(3), Winograd(4)
 _WINOGRAD_CHANNELS = 2048  # past this its rounding error, which grows with the sum, gets near the tolerance
 
@@ -22,7 +22,8 @@ VARIANTS = tuple(dict.fromkeys((*_SOFTWARE, *_SMALL, *TILED, SplitSum(), *_WINOG
 def default(problem: Convolution, profile: Profile, allowed: Collection[Variant]) -> Variant:
     if profile.on_cpu:
         return _software(problem, allowed)
-    matrices = any(variant in allowed for variant in fragments.VARIANTS)
+    allowed = suited(allowed, problem, profile)
+    matrices = any(variant in allowed for variant in _matrices(profile))
     if not matrices and min(problem.terms, problem.out.shape[-1]) >= 64 and problem.terms <= _WINOGRAD_CHANNELS:
         for winograd, least_pixels in ((Winograd(4), 18 * 18), (Winograd(2), 32)):
             if problem.pixels >= least_pixels and winograd in allowed:
@@ -31,15 +32,24 @@ def default(problem: Convolution, profile: Profile, allowed: Collection[Variant]
         return min(seconds, key=seconds.__getitem__)
     if 4 * blocks(problem, 4, 2) <= profile.busy_threads and SplitSum() in allowed:
         return SplitSum()
-    fitting = [v for v in _SMALL if v.pixels <= problem.pixels and v.width <= texels(problem.out)]
+    fitting = [
+        v for v in suited(_SMALL, problem, profile) if v.pixels <= problem.pixels and v.width <= texels(problem.out)
+    ]
     return next((v for v in fitting if blocks(problem, v.pixels, v.width) >= profile.busy_threads), fitting[-1])
+
+
+def _matrices(profile: Profile) -> Sequence[Tiled]:
+    """Mesa's compiler for Intel spills in all of them, so there they are used only if tuning finds them faster."""
+    return () if profile.few_registers else fragments.VARIANTS
 
 
 def estimates(problem: Convolution, profile: Profile, allowed: Collection[Variant]) -> dict[Variant, float]:
     """The seconds that the model of the GPU expects of the variants that suit one."""
-    candidates: Sequence[Tiled | Direct] = (*TILED, *_SMALL)
+    candidates: Sequence[Tiled | Direct] = (*_matrices(profile), *lanes.VARIANTS, *_SMALL)
     return {
-        variant: profile.chip.seconds(variant.work(problem, profile)) for variant in candidates if variant in allowed
+        variant: profile.chip.seconds(variant.work(problem, profile))
+        for variant in candidates
+        if variant in allowed and variant.suits(problem, profile)
     }
 
 

@@ -56,6 +56,13 @@ class Fragments(Tiled):
         assert shape
         return shape
 
+    def _grid(self, conv: Convolution, profile: Profile) -> Shape:
+        """Of subgroups. Where registers are short, more of them make up for small fragments, and share the loads."""
+        if not profile.few_registers:
+            return self.subgroups
+        (height, width, _), (down, across, deep) = self._shape(conv, profile), self.subgroups
+        return down * 16 // height, across * 16 // width, deep
+
     def refusal(self, problem: Any, profile: Profile) -> str | None:
         conv = Operands.of(problem).conv
         if not profile.limits.subgroup_size or not fragment_shape(conv, profile):
@@ -63,26 +70,25 @@ class Fragments(Tiled):
         return super().refusal(problem, profile)
 
     def geometry(self, conv: Convolution, profile: Profile) -> Geometry:
-        pixels, filters, depth = map(
-            math.prod, zip(self.subgroups, self.fragments, self._shape(conv, profile), strict=True)
-        )
-        invocations = math.prod(self.subgroups) * profile.limits.subgroup_size
+        grid = self._grid(conv, profile)
+        pixels, filters, depth = map(math.prod, zip(grid, self.fragments, self._shape(conv, profile), strict=True))
+        invocations = math.prod(grid) * profile.limits.subgroup_size
         return Geometry(pixels, filters, depth, invocations, unit=4 // conv.x.dtype.itemsize)
 
     def arrangement(self, conv: Convolution, profile: Profile) -> tuple[Shared, dict[str, Hashable]]:
         """Every row has a spare unit, so that a fragment's rows lie in different banks."""
-        tile, shape = self.geometry(conv, profile), self._shape(conv, profile)
+        tile, shape, grid = self.geometry(conv, profile), self._shape(conv, profile), self._grid(conv, profile)
         x_pitch = tile.depth // (4 * tile.unit) + 1
         w_rows, w_pitch = (
             (tile.filters, x_pitch) if conv.w.is_constant else (tile.depth, tile.filters // (4 * tile.unit) + 1)
         )
-        direct = conv.w.is_constant and self.subgroups[0] == self.fragments[0] == 1
+        direct = conv.w.is_constant and grid[0] == self.fragments[0] == 1
         w_rows = 0 if direct else w_rows
         sum_pitch = self.fragments[1] * shape[1] // 4 + 1
-        length = max(tile.pixels * x_pitch + w_rows * w_pitch, math.prod(self.subgroups) * shape[0] * sum_pitch)
+        length = max(tile.pixels * x_pitch + w_rows * w_pitch, math.prod(grid) * shape[0] * sum_pitch)
         names = ("WM", "WN", "WK", "RM", "RN", "RK", "FM", "FN", "FK")
         return Shared("tile", "uvec4", length), {
-            **dict(zip(names, (*self.subgroups, *self.fragments, *shape), strict=True)),
+            **dict(zip(names, (*grid, *self.fragments, *shape), strict=True)),
             **{"x_pitch": x_pitch, "w_start": tile.pixels * x_pitch, "w_tile_pitch": w_pitch, "sum_pitch": sum_pitch},
             "direct": direct,
             "factors": name_of(conv.x.dtype),
@@ -90,11 +96,12 @@ class Fragments(Tiled):
 
     def arithmetic(self, conv: Convolution, profile: Profile) -> dict[str, Any]:
         tile, (rows, columns, _) = self.geometry(conv, profile), self.fragments
+        height, width, _ = self._shape(conv, profile)
         reads = (rows + columns) / (rows * columns)  # fragments from shared memory, for each product
         return {
             "multiply_adds": 0,
             "matrix_multiply_adds": tile.pixels * tile.filters * tile.depth * (0.5 + reads),
-            "registers": 64 + 256 * rows * columns // profile.limits.subgroup_size,
+            "registers": 64 + height * width * rows * columns // profile.limits.subgroup_size,
         }
 
     def layout(self, problem: Any, profile: Profile) -> WeightLayout:

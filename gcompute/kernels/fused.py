@@ -17,7 +17,7 @@ from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.reduce import Team
 from gcompute.kernels.tiles import Tiled
-from gcompute.kernels.variant import Variant, group_refusal, texels
+from gcompute.kernels.variant import Variant, group_refusal, suited, texels
 from gcompute.kernels.weights import TermRows, WeightLayout
 
 _TERMS_IN_FLIGHT = 8  # loads that an invocation of shaders/pooled.comp issues before it waits
@@ -81,6 +81,10 @@ class InTile(Variant):
         if loads > 40:
             return "an invocation would have too many loads in flight"
         return _does_not_fit(problem, bool(producer.out.storage.watch), profile)
+
+    def suits(self, problem: Fused, profile: Profile) -> bool:
+        """The first step's loads are in flight beside the tile's own."""
+        return not profile.few_registers
 
     def layout(self, problem: Fused, profile: Profile) -> WeightLayout:
         return self.tiled.layout(problem, profile)
@@ -197,4 +201,5 @@ VARIANTS: tuple[Apart | InTile | AfterPooling, ...] = (Apart(), AfterPooling(), 
 
 
 def default(problem: Fused, profile: Profile, allowed: Collection[Variant]) -> Variant:
+    allowed = suited(allowed, problem, profile)
     return min((variant for variant in VARIANTS if variant in allowed), key=lambda v: v.seconds(problem, profile))

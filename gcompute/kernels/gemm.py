@@ -44,6 +44,12 @@ class Direct(Variant):
     def name(self) -> str:
         return f"direct_{self.pixels}x{self.width}"
 
+    def suits(self, problem: Convolution, profile: Profile) -> bool:
+        """Blocks of over eight texels are for CPUs. A GPU's compiler may never finish one."""
+        size = self.pixels * self.width
+        held = size + self.pixels + 4  # texels: the sums, x, and a column of the weights
+        return profile.on_cpu or (size <= 8 and 16 + 4 * held <= profile.registers)
+
     def cost(self, problem: Convolution) -> float:
         """A software driver's time, counted in loads. Multiplying a texel by a 4x4 matrix costs about one."""
         size = self.pixels * self.width

@@ -29,8 +29,17 @@ class Lanes(Tiled):
     def name(self) -> str:
         return f"tiled_{self.pixels}x{self.filters}"
 
+    def _block(self, profile: Profile) -> tuple[int, int]:
+        """Where registers are short, twice as many invocations each keep half, if all have a part in the loading."""
+        rows, columns = self.block
+        can_halve = self.pixels * self.teams <= rows * self.depth
+        return (rows, 1) if profile.few_registers and can_halve else self.block
+
+    def suits(self, problem: Any, profile: Profile) -> bool:
+        return super().suits(problem, profile) and (not profile.few_registers or self._block(profile)[1] == 1)
+
     def geometry(self, conv: Convolution, profile: Profile) -> Geometry:
-        invocations = self.pixels * self.filters // 4 // math.prod(self.block) * self.teams
+        invocations = self.pixels * self.filters // 4 // math.prod(self._block(profile)) * self.teams
         return Geometry(self.pixels, self.filters, self.depth, invocations, unit=1)
 
     def arrangement(self, conv: Convolution, profile: Profile) -> tuple[Shared, dict[str, Hashable]]:
@@ -38,16 +47,17 @@ class Lanes(Tiled):
         w_start = self.depth // 4 * x_pitch
         sums = self.teams * self.pixels * self.filters // 4 if self.teams > 1 else 0
         tile = Shared("tile", glsl_type(conv.result), max(w_start + self.depth * self.filters // 4, sums))
+        rows, columns = self._block(profile)
         return tile, {
-            "TM": self.block[0],
-            "TV": self.block[1],
+            "TM": rows,
+            "TV": columns,
             "WK": self.teams,
             "x_pitch": x_pitch,
             "w_start": w_start,
         }
 
     def arithmetic(self, conv: Convolution, profile: Profile) -> dict[str, Any]:
-        rows, columns = self.block
+        rows, columns = self._block(profile)
         reads = (rows + 4 * columns) / (16 * rows * columns)  # of shared memory, for each multiply-add
         return {
             "multiply_adds": self.pixels * self.filters * self.depth * (1 + 4 * reads),

@@ -10,6 +10,9 @@ from gcompute.backends.commands import ALIGNMENT
 from gcompute.backends.info import DeviceInfo, Limits
 from gcompute.kernels.chip import Chip
 
+# VideoCore and Midgard have 64 on paper. But the one then halves its threads, and the other allots them in fours.
+_REGISTERS = {"videocore": 48, "midgard": 48, "mali": 64, "intel": 128}
+
 
 @dataclass(frozen=True, eq=False)
 class Profile:
@@ -22,6 +25,8 @@ class Profile:
     busy_threads: int  # about what it takes to fill the device
     most_work: int  # operations, plus four for each byte moved, in one dispatch
     most_submitted_work: float  # the same, in one submit to the driver
+    registers: float  # of 32 bits, that an invocation can use without spilling; infinite if no variant is too large
+    true_shared_memory: bool  # else it is ordinary memory, which some drivers reserve for every group of a dispatch
     cache_bytes: int  # of scratch that is worth making and using at a time
     fetches: bool  # loads go through texel buffers
     wide_weights: bool  # constant weights are stored in 32 bits whatever their dtype
@@ -36,11 +41,15 @@ class Profile:
         """The bytes that fit one binding wherever they start."""
         return self.limits.binding_bytes - ALIGNMENT - 16
 
+    @property
+    def few_registers(self) -> bool:
+        return self.registers < math.inf
+
     @staticmethod
     @lru_cache(maxsize=64)
     def of(info: DeviceInfo, flushes_halves: bool = False) -> Profile:
         limits, cpu, discrete = info.limits, info.kind == "software", info.kind == "discrete"
-        chip = Chip.of(info)
+        chip, tiles = Chip.of(info), discrete or (not cpu and bool(limits.matrix_shapes))
         return Profile(
             identity=f"{info.name} {info.driver} {info.kind} {info.cores} {limits}",
             limits=limits,
@@ -53,10 +62,12 @@ class Profile:
             most_work={"software": 2**34, "integrated": 2**29, "discrete": chip.cores << 33}[info.kind],
             # Adreno's watchdog wants a whole submit to end within 750 ms. This is 0.2 s at 10 GFLOP/s.
             most_submitted_work=2**31 if info.kind == "integrated" else math.inf,
+            registers=_REGISTERS.get(info.family, math.inf if cpu or tiles else 128),
+            true_shared_memory=info.family not in ("midgard", "mali"),
             cache_bytes=(2 if cpu else 64) << 20,
             fetches=cpu and limits.texel_buffers,  # Mesa's CPU drivers load from a storage buffer lane by lane
             wide_weights=cpu,  # unpacking costs a CPU more than loading
-            tiles=discrete or (not cpu and bool(limits.matrix_shapes)),
+            tiles=tiles,
             chip=chip,
             native_half=not cpu and limits.half_storage and not flushes_halves,
             flushes_halves=flushes_halves,

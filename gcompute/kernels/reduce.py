@@ -49,6 +49,10 @@ class Team(Variant):
             return "the device has no subgroup arithmetic"
         return "it has too few terms to split" if self.split and _steps(problem) < 8 * self.size else None
 
+    def suits(self, problem: Reduction, profile: Profile) -> bool:
+        """Where a team would meet in ordinary memory, it is only for outputs too few to fill the device."""
+        return self.size == 1 or profile.true_shared_memory or _outputs(problem) < profile.busy_threads
+
     def runs_to_fill(self, problem: Reduction, profile: Profile) -> int:
         """How many teams an output can use, if the device would otherwise be partly idle."""
         shortest = _SHORTEST_RUN * (16 if profile.on_cpu else 1)
@@ -114,7 +118,7 @@ def default(problem: Reduction, profile: Profile, allowed: Collection[Variant]) 
 
 def _team(problem: Reduction, profile: Profile) -> Team:
     steps = _steps(problem)
-    if profile.on_cpu or steps < 16:
+    if profile.on_cpu or steps < 16 or not Team(16).suits(problem, profile):
         return Team(1)
     if _terms_adjoin(problem):
         return Team(128, profile.tiles and profile.limits.subgroup_size > 0) if steps >= 256 else Team(16)

@@ -66,6 +66,11 @@ class Tiled(Variant):
         conv = Operands.of(problem).conv
         return group_refusal(self.geometry(conv, profile).invocations, self.arrangement(conv, profile)[:1], profile)
 
+    def suits(self, problem: Any, profile: Profile) -> bool:
+        if not profile.few_registers:
+            return True
+        return profile.true_shared_memory and self.work(problem, profile).registers <= profile.registers
+
     def excess(self, problem: Any, profile: Profile) -> float:
         return super().excess(Operands.of(problem).conv, profile)
 

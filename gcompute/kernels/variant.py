@@ -1,8 +1,8 @@
 """A variant is one way to solve a kind of problem."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, TypeVar
 
 from gcompute.core.views import View
 from gcompute.ir.problems.base import Problem
@@ -12,6 +12,7 @@ from gcompute.kernels.profile import Profile
 from gcompute.kernels.weights import Rows, WeightLayout
 
 SOFTWARE_LANES = 16  # invocations that a small CPU runs at once
+V = TypeVar("V", bound="Variant")
 
 
 class Variant(ABC):
@@ -43,6 +44,11 @@ class Variant(ABC):
     @abstractmethod
     def build(self, problem: Any, profile: Profile) -> Sequence[Launch | Problem]:
         """Launches, and simpler problems, that do the work in this order."""
+
+
+def suited(variants: Collection[V], problem: Problem, profile: Profile) -> Collection[V]:
+    """Those that suit the device; or all, if none does."""
+    return [variant for variant in variants if variant.suits(problem, profile)] or variants
 
 
 def texels(view: View) -> int:

@@ -13,7 +13,7 @@ from gcompute.ir.problems.ruled import Sliding
 from gcompute.ir.problems.window import Window
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
-from gcompute.kernels.variant import SOFTWARE_LANES, Variant, texels
+from gcompute.kernels.variant import SOFTWARE_LANES, Variant, suited, texels
 
 _MOST_PRODUCTS = 512  # unrolled in one shader; more would take too long to compile
 _STILL = Slide(1)
@@ -73,14 +73,25 @@ class Tile(Variant):
             return "the stride or dilation is over 1024"
         return None
 
-    def cost(self, problem: Window) -> float:
-        """A software driver's time, counted in loads."""
-        unrolled, size = self._unrolled(problem), math.prod(self.block)
-        taps = math.prod(slide.window for slide in unrolled)
+    def _counts(self, problem: Window) -> tuple[int, int, int]:
+        """The outputs, taps and inputs that are unrolled."""
+        unrolled = self._unrolled(problem)
         loads = math.prod(
             len({o * slide.stride + k * slide.dilation for o in range(n) for k in range(slide.window)})
             for n, slide in zip(self.block, unrolled, strict=True)
         )
+        return math.prod(self.block), math.prod(slide.window for slide in unrolled), loads
+
+    def _registers(self, problem: Window) -> int:
+        """For a unit of one texel. Compilers issue all the loads first. A pool's tests for NaN stand for weights."""
+        return 4 * sum(self._counts(problem))
+
+    def suits(self, problem: Window, profile: Profile) -> bool:
+        return self._registers(problem) <= profile.registers
+
+    def cost(self, problem: Window) -> float:
+        """A software driver's time, counted in loads."""
+        size, taps, loads = self._counts(problem)
         step = 1.5 + loads + taps * bool(problem.w) + 0.15 * size * taps
         items = math.prod(self._grid(problem.with_outer(len(self.block))))
         return ceil_div(items, SOFTWARE_LANES) * (4 + problem.taps // taps * step + 4 * size)
@@ -98,7 +109,8 @@ class Tile(Variant):
         tile = _tile(self._full_block(problem), (*[_STILL] * outer, *self._unrolled(problem)))
         launch = Launch("depthwise.comp", problem, profile, profile.heavy_group, looped=tuple(looped), **tile)
         w = problem.w and self.layout(problem, profile).packed(problem.w, profile)
-        width = unit_width(launch, problem, w) if math.prod(self.block) <= 4 else 1
+        has_room = math.prod(self.block) <= 4 and 2 * self._registers(problem) <= profile.registers
+        width = unit_width(launch, problem, w) if has_room else 1
         bind_slides(launch, problem, dict.fromkeys(range(problem.outer), _STILL) | problem.slides, width)
         if w:
             launch.bind_weights(w, width=width)
@@ -116,17 +128,20 @@ class Tile(Variant):
         return [launch.grid((*positions, row // width))]
 
 
-VARIANTS = Tile(()), Tile((4,)), Tile((7,)), Tile((1, 1)), Tile((2, 2)), Tile((4, 4))
+VARIANTS = Tile(()), Tile((2,)), Tile((4,)), Tile((7,)), Tile((1, 1)), Tile((2, 2)), Tile((4, 4))
+_FOR_GPUS = Tile((2,)), Tile((1, 1))
 
 
 def default(problem: Window, profile: Profile, allowed: Collection[Tile]) -> Variant:
     if profile.on_cpu:
         return min(
-            (variant for variant in allowed if variant.block != (1, 1)), key=lambda variant: variant.cost(problem)
+            (variant for variant in allowed if variant not in _FOR_GPUS), key=lambda variant: variant.cost(problem)
         )
-    # Four outputs an invocation, if that still fills the GPU. A row holds fewer weights in registers.
-    wanted = Tile((2, 2)) if len(problem.slides) == 2 and problem.taps <= 9 else Tile((4,))
-    if wanted in allowed and problem.out.size >= 16 * profile.busy_threads:
-        return wanted
+    # Several outputs an invocation, if that still fills the GPU. A row holds fewer weights in registers.
+    allowed = suited(allowed, problem, profile)
+    squares = [Tile((2, 2))] if len(problem.slides) == 2 and problem.taps <= 9 else []
+    for wanted in (*squares, Tile((4,)), Tile((2,))):
+        if wanted in allowed and problem.out.size >= 16 * profile.busy_threads:
+            return wanted
     # Else one, with all its loads in flight at once if there are registers for that.
     return Tile((1, 1)) if profile.tiles and problem.taps <= 25 and Tile((1, 1)) in allowed else Tile(())

@@ -111,16 +111,20 @@ class Winograd(Variant):
     def needs_fast_math(self, problem: Convolution) -> bool:
         return problem.result is Result.FLOAT
 
+    def suits(self, problem: Convolution, profile: Profile) -> bool:
+        points = math.prod(len(transform.inputs) for transform in self._transforms(problem))
+        return 40 + 4 * points <= profile.registers  # a transform holds a whole tile
+
     def layout(self, problem: Convolution, profile: Profile) -> WeightLayout:
         return Transformed(self.tile)
 
     def _transforms(self, problem: Convolution) -> list[Transform]:
-        def suits(rule: Rule) -> bool:
+        def applies(rule: Rule) -> bool:
             if not isinstance(rule, Slide) or rule.stride > 1 or rule.dilation > 1:
                 return False
             return rule.window >= 3 if self.tile == 3 else rule.window == 3
 
-        return [_TRANSFORMS[self.tile] if suits(rule) else _NONE for rule in (None, None, *problem.rules)[-3:-1]]
+        return [_TRANSFORMS[self.tile] if applies(rule) else _NONE for rule in (None, None, *problem.rules)[-3:-1]]
 
     def _shift(self, problem: Convolution) -> int:
         """Integers cannot divide the weights, so their sums come out times 2 ** this."""

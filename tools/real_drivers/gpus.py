@@ -60,4 +60,5 @@ GPUS = {
     "amd-navi31": Gpu("vulkan", "radeon", "amdgpu", {"AMDGPU_GPU_ID": "navi31"}, _ACO),
     "intel-tgl": Gpu("vulkan", "intel", "intel", {"INTEL_STUB_GPU_PLATFORM": "tgl"}, _BRW),
     "intel-dg2": Gpu("vulkan", "intel", "intel", {"INTEL_STUB_GPU_PLATFORM": "dg2"}, _BRW),
+    "intel-lnl": Gpu("vulkan", "intel", "intel", {"INTEL_STUB_GPU_PLATFORM": "lnl"}, _BRW),
 }

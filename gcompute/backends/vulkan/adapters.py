@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -45,7 +45,7 @@ _MATRIX_FEATURES = {
     **_HALF_FEATURES,
     "PhysicalDeviceCooperativeMatrixFeaturesKHR": ["cooperativeMatrix"],
     "PhysicalDeviceVulkanMemoryModelFeatures": ["vulkanMemoryModel", "vulkanMemoryModelDeviceScope"],
-    "PhysicalDeviceSubgroupSizeControlFeatures": ["computeFullSubgroups"],
+    "PhysicalDeviceSubgroupSizeControlFeatures": ["computeFullSubgroups", "subgroupSizeControl"],
 }
 
 
@@ -58,6 +58,7 @@ class Adapter:
     tick_bits: int
     cache_id: str  # changes when the driver can no longer read its pipeline caches
     extensions: Collection[str]  # that it offers
+    sizes_subgroups: bool  # a pipeline can ask for a size
 
     def open(self) -> Any:
         """A logical device with the features that `info.limits` promises."""
@@ -169,6 +170,12 @@ def _cores(handle: Any, extensions: Collection[str]) -> int:
     return next(counts, 0)
 
 
+def _subgroup_sizes(handle: Any) -> Any:
+    """The range that a compute pipeline can choose from, or None."""
+    sizes = _properties(handle, "PhysicalDeviceSubgroupSizeControlProperties")
+    return sizes if sizes.requiredSubgroupSizeStages & vk.VK_SHADER_STAGE_COMPUTE_BIT else None
+
+
 def _has_fast_dots(handle: Any) -> bool:
     speeds = _properties(handle, "PhysicalDeviceShaderIntegerDotProductProperties")
     return bool(speeds.integerDotProduct4x8BitPackedSignedAccelerated)
@@ -213,5 +220,8 @@ def _describe(handle: Any, index: int) -> Adapter | None:
         fast_dots=limits.integer_dots and _has_fast_dots(handle),
     )
     tick, bits = native.timestampPeriod * 1e-9, families[computing[0]].timestampValidBits
+    sizes = _subgroup_sizes(handle) if any(getattr(limits, name) for name in MATRIX_LIMITS.values()) else None
+    if sizes and info.family == "intel":  # a subgroup's registers are shared out, so a wide one leaves each too few
+        info = replace(info, limits=replace(limits, subgroup_size=sizes.minSubgroupSize))
     cache_id = f"{info} {bytes(properties.pipelineCacheUUID).hex()}"
-    return Adapter(handle, info, computing[0], tick, bits, cache_id, extensions)
+    return Adapter(handle, info, computing[0], tick, bits, cache_id, extensions, bool(sizes))

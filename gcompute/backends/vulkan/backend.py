@@ -87,7 +87,7 @@ class VulkanBackend(Backend):
 
     def compile(self, shaders: Sequence[Shader]) -> Generator[Pipeline]:
         def build(shader: Shader) -> Pipeline:
-            compiled, undo = pipelines.build(self._device, shader, self._adapter.cache_id)
+            compiled, undo = pipelines.build(self._device, shader, self._adapter)
             return self._own(Pipeline(shader, compiled), undo.close)
 
         pool = ThreadPoolExecutor(os.cpu_count())  # its locks are not safe against KeyboardInterrupt

@@ -7,6 +7,7 @@ import vulkan as vk
 
 from gcompute.backends.commands import Shader
 from gcompute.backends.vulkan import glslang
+from gcompute.backends.vulkan.adapters import Adapter
 from gcompute.backends.vulkan.structs import Structs
 from gcompute.core import disk_cache
 
@@ -36,9 +37,9 @@ def _descriptor_types(shader: Shader) -> list[int]:
     return [TEXEL if access == "fetch" else STORAGE for access in shader.accesses] + [UNIFORM]
 
 
-def build(device: Any, shader: Shader, cache_id: str) -> tuple[Compiled, ExitStack]:
+def build(device: Any, shader: Shader, adapter: Adapter) -> tuple[Compiled, ExitStack]:
     """A pipeline, and what destroys it. Several threads may call this at once."""
-    code, key, new = glslang.spirv(shader.source), f"{cache_id}\n{shader.source}", Structs()
+    code, key, new = glslang.spirv(shader.source), f"{adapter.cache_id}\n{shader.source}", Structs()
     stored = disk_cache.recall("pipelines", key)
     with ExitStack() as undo, ExitStack() as temporary:
         bindings = [
@@ -50,8 +51,12 @@ def build(device: Any, shader: Shader, cache_id: str) -> tuple[Compiled, ExitSta
         module = create(device, "ShaderModule", new.ShaderModuleCreateInfo(codeSize=len(code), pCode=code), temporary)
         initial = {"initialDataSize": len(stored), "pInitialData": vk.ffi.from_buffer(stored)} if stored else {}
         cache = create(device, "PipelineCache", new.PipelineCacheCreateInfo(**initial), temporary)
-        flags = _FULL_SUBGROUPS if shader.subgroup_size else 0
-        stage = new.PipelineShaderStageCreateInfo(flags=flags, stage=_COMPUTE, module=module, pName="main")
+        flags, sizing = _FULL_SUBGROUPS if shader.subgroup_size else 0, None
+        if shader.subgroup_size and adapter.sizes_subgroups:
+            sizing = new.PipelineShaderStageRequiredSubgroupSizeCreateInfo(requiredSubgroupSize=shader.subgroup_size)
+        stage = new.PipelineShaderStageCreateInfo(
+            pNext=sizing, flags=flags, stage=_COMPUTE, module=module, pName="main"
+        )
         description = new.ComputePipelineCreateInfo(stage=stage, layout=layout)
         pipeline = vk.vkCreateComputePipelines(device, cache, 1, [description], None)[0]
         undo.callback(vk.vkDestroyPipeline, device, pipeline, None)
