@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from gcompute.core.expressions import Result
 from gcompute.core.geometry import Shape, ceil_div
 from gcompute.ir.problems.base import Problem
 from gcompute.ir.problems.convolution import Convolution
@@ -48,6 +49,7 @@ class Direct(Variant):
         """Blocks of over eight texels are for CPUs. A GPU's compiler may never finish one."""
         size = self.pixels * self.width
         held = size + self.pixels + 4  # texels: the sums, x, and a column of the weights
+        held += size * (problem.result is Result.INT)  # integer products are made apart, and then added
         return profile.on_cpu or (size <= 8 and 16 + 4 * held <= profile.registers)
 
     def cost(self, problem: Convolution) -> float:

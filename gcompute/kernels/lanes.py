@@ -31,12 +31,12 @@ class Lanes(Tiled):
 
     def _block(self, profile: Profile) -> tuple[int, int]:
         """Where registers are short, twice as many invocations each keep half, if all have a part in the loading."""
-        rows, columns = self.block
+        rows = self.block[0]
         can_halve = self.pixels * self.teams <= rows * self.depth
         return (rows, 1) if profile.few_registers and can_halve else self.block
 
     def suits(self, problem: Any, profile: Profile) -> bool:
-        return super().suits(problem, profile) and (not profile.few_registers or self._block(profile)[1] == 1)
+        return super().suits(problem, profile) and (not profile.few_registers or self._block(profile) == (4, 1))
 
     def geometry(self, conv: Convolution, profile: Profile) -> Geometry:
         invocations = self.pixels * self.filters // 4 // math.prod(self._block(profile)) * self.teams

@@ -85,7 +85,8 @@ class Team(Variant):
         """With a `run`, position i on the first axis takes only the terms from `i * run` up to the next."""
         group = profile.heavy_group if self.size == 1 else 128
         launch = Launch("reduce.comp", problem, profile, group, team=self.size, subgroups=self.subgroups)
-        source_width = launch.width_for(ex.views(problem.source), ceil_div(problem.source_shape[-1], 4))
+        widest = 4 if profile.registers >= 64 else 1  # each texel of a unit keeps a total of its own
+        source_width = launch.width_for(ex.views(problem.source), ceil_div(problem.source_shape[-1], 4), widest)
         width, terms_a_unit = (1, source_width) if problem.across else (source_width, 1)
         launch.constants |= {"in_runs": bool(run), "source_width": source_width}
         if self.size > 1:
