@@ -3,6 +3,7 @@
 import re
 import subprocess
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,12 +11,15 @@ from gcompute import DeviceInfo, Limits
 from gcompute.backends.vulkan import glslang
 from gcompute.core import dtypes
 from gcompute.core.expressions import op
-from gcompute.core.views import View
+from gcompute.core.views import View, channel_order
 from gcompute.ir.graph import Graph
+from gcompute.ir.layers import reduction
 from gcompute.ir.problems.convolution import Convolution
 from gcompute.kernels import fragments, lowering
 from gcompute.kernels.lowering import Chooser
 from gcompute.kernels.profile import Profile
+from gcompute.runtime.program import Program, Stage
+from gcompute.runtime.tuning import contenders
 from tools import architectures, described, typical
 
 GIB = 1 << 30
@@ -36,24 +40,52 @@ MINIMUM = DeviceInfo("gles", 0, "minimum", "", "discrete")
 
 
 @pytest.mark.parametrize(
-    ("layer", "dtype", "mobile", "amd", "nvidia"),
+    ("layer", "dtype", "pi", "mali", "amd", "nvidia"),
     [
-        ("stem", "float32", "direct_4x2", "tiled_128x32", "tiled_128x32"),
-        ("large 1x1", "float32", "direct_4x2", "tiled_128x128", "tiled_128x128"),
-        ("large 1x1", "float16", "direct_4x2", "tiled_128x128", "matrix_128x128"),
-        ("deep 1x1", "float32", "split_sum", "tiled_16x16", "tiled_16x16"),
-        ("deep 1x1", "float16", "split_sum", "tiled_16x16", "matrix_16x32"),
-        ("small 3x3", "float32", "direct_2x1", "tiled_16x16", "tiled_16x16"),
-        ("3x3", "int8", "winograd_4", "winograd_4", "winograd_4"),
-        ("depthwise", "float16", "tile_2x2", "tile_2x2", "tile_2x2"),
-        ("small depthwise", "float32", "loop", "tile_1x1", "tile_1x1"),
-        ("sum over HW", "float32", "tree_16", "tree_16_split", "tree_16_split"),
+        ("stem", "float32", "direct_2x1", "direct_2x2", "tiled_128x32", "tiled_128x32"),
+        ("large 1x1", "float32", "direct_2x1", "direct_2x2", "tiled_128x128", "tiled_128x128"),
+        ("large 1x1", "float16", "direct_2x1", "direct_2x2", "tiled_128x128", "matrix_128x128"),
+        ("deep 1x1", "float32", "split_sum", "split_sum", "tiled_16x16", "tiled_16x16"),
+        ("deep 1x1", "float16", "split_sum", "split_sum", "tiled_16x16", "matrix_16x32"),
+        ("small 3x3", "float32", "direct_2x1", "direct_2x2", "tiled_16x16", "tiled_16x16"),
+        ("3x3", "int8", "direct_2x1", "direct_2x1", "winograd_4", "winograd_4"),
+        ("depthwise", "float16", "row_2", "row_4", "tile_2x2", "tile_2x2"),
+        ("small depthwise", "float32", "loop", "loop", "tile_1x1", "tile_1x1"),
+        ("sum over HW", "float32", "tree_16", "tree_16", "tree_16_split", "tree_16_split"),
     ],
 )
-def test_the_default_for_each_device(layer, dtype, mobile, amd, nvidia):
+def test_the_default_for_each_device(layer, dtype, pi, mali, amd, nvidia):
     problem = typical.problems(layer, dtype)[0]
     chosen = [Chooser(Profile.of(device)).choose(problem).name for device in (PI, MALI, AMD, NVIDIA)]
-    assert chosen == [mobile, mobile, amd, nvidia]
+    assert chosen == [pi, mali, amd, nvidia]
+
+
+@pytest.mark.parametrize(
+    ("device", "expected"),
+    [
+        (PI, {"direct_1x1", "direct_2x1", "split_sum"}),
+        (MALI, {"direct_1x1", "direct_1x4", "direct_2x1", "direct_2x2", "split_sum"}),
+    ],
+)
+def test_tuning_leaves_out_what_would_overflow_the_registers(device, expected):
+    (problem,) = typical.problems("small 3x3", "float32")
+    described_device = SimpleNamespace(info=device, flushes_halves=False)
+    assert set(contenders(Program(described_device, [Stage("", [], [problem])]), fast_math=True)) == expected
+
+
+def test_no_gpu_tunes_a_cpu_s_blocks():
+    (problem,) = typical.problems("small 3x3", "float32")
+    suited = {variant.name for variant in lowering.variants(problem) if variant.suits(problem, Profile.of(NVIDIA))}
+    assert "tiled_128x128" in suited and not suited & {"direct_14x2", "direct_7x4", "direct_13x4"}
+
+
+def test_a_channel_mean_takes_no_shared_memory_on_mali():
+    """Mesa 25.0 reserves it for every group."""
+    graph = Graph()
+    graph.map(reduction.reduce(graph, View.new((4, 64, 512, 512), dtypes.FLOAT32, channel_order(4)), "mean", (1,)))
+    for device, shares in ((MALI, False), (PI, True)):
+        chooser, problem = Chooser(Profile.of(device)), graph.steps[0].simplified()
+        assert any(launch.shared for launch in chooser.lower(problem, chooser.choose(problem))) == shares
 
 
 def test_more_cores_get_smaller_tiles():

@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -60,6 +61,38 @@ def test_a_nan_or_an_infinite_weight_stays_where_it_is(gpu):
     x, w = np.abs(values((1, 20, 6, 6), "float16")), values((9, 20, 1, 1), "float16")
     x[0, 19, 5, 5], w[8, 19] = np.nan, np.inf
     check(gpu, Conv, x, w, variants=ends_of_each_family)
+
+
+@pytest.fixture
+def posing(backend):
+    """Opens a device that takes the kernels of a named GPU."""
+    with harness.open_device(backend) as device:
+
+        def pose(name, kind):
+            device.info = replace(device.info, name=name, kind=kind)
+            return device
+
+        yield pose
+
+
+def test_the_tiles_of_a_gpu_with_few_registers(posing):
+    gpu, x, w = posing("Intel Arc", "discrete"), values((2, 72, 9, 11), "float16"), values((72, 72, 3, 2), "float16")
+
+    def reshaped(names):
+        return [name for name in names if name in ("tiled_64x64", "tiled_32x32", "matrix_32x32", "matrix_128x32")]
+
+    check(gpu, Conv, x, w, values((72,)), padding=1, variants=reshaped)
+    check(
+        gpu, gc.MatMul, values((2, 70, 45), "float16"), values((2, 45, 37), "float16"), tensors=[0], variants=reshaped
+    )
+
+
+@pytest.mark.parametrize("name", ["Mali-T860", "Mali-G52"])
+def test_the_kernels_of_a_phone(posing, name):
+    gpu, x = posing(name, "integrated"), values((1, 48, 47, 45), "float16")
+    check(gpu, Conv, x, values((24, 48, 3, 3), "float16"), variants=default_only)
+    check(gpu, gc.DepthwiseConv3x3, x, values((48, 3, 3), "float16"), stride=2, variants=default_only)
+    check(gpu, gc.Reduce, x, "mean", 1, variants=lambda names: ["tree_16", "tree_128"])
 
 
 def widest_access(function):

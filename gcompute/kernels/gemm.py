@@ -48,8 +48,8 @@ class Direct(Variant):
     def suits(self, problem: Convolution, profile: Profile) -> bool:
         """Blocks of over eight texels are for CPUs. A GPU's compiler may never finish one."""
         size = self.pixels * self.width
-        held = size + self.pixels + 4  # texels: the sums, x, and a column of the weights
-        held += size * (problem.result is Result.INT)  # integer products are made apart, and then added
+        columns = self.width if problem.result is Result.INT else 1  # of weights: compilers unpack all bytes first
+        held = size + self.pixels + 4 * columns  # texels of sums, of x and of weights
         return profile.on_cpu or (size <= 8 and 16 + 4 * held <= profile.registers)
 
     def cost(self, problem: Convolution) -> float:
