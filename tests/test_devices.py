@@ -159,6 +159,17 @@ def test_two_devices_and_several_threads(backend):
         assert all(pool.map(doubles, [first, first, second] * 20, range(500, 560)))
 
 
+def test_a_texel_buffer_s_size_does_not_make_the_driver_compile_again(backend):
+    with Device(backend) as device:
+        for length in (4, 100, 1 << 14):
+            negate = gc.Activate()
+            out = negate.configure(device.tensor(np.ones(length)), "neg")
+            negate.run()
+            assert (out.numpy() == -1).all()
+            for (block, _), access in negate.program.recording.commands[0].operands():
+                assert access != "fetch" or block.nbytes >> 8 & 0xFF
+
+
 def test_use_after_close(backend):
     with Device(backend) as device:
         x, relu = device.tensor([1.0]), gc.Activate()

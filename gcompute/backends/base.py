@@ -15,7 +15,7 @@ from typing import ClassVar, TypeVar
 
 import numpy as np
 
-from gcompute.backends.commands import ALIGNMENT, Block, Command, Dispatch, Pipeline, Recording, Shader
+from gcompute.backends.commands import ALIGNMENT, Block, Command, Dispatch, Pipeline, Recording, Shader, steady_size
 from gcompute.backends.info import DeviceInfo
 from gcompute.core.errors import DeviceError
 from gcompute.core.geometry import round_up
@@ -109,14 +109,16 @@ class Backend(ABC):
         if self._retiring_bytes > _MOST_RETIRING:
             self.finish()
         nbytes = round_up(max(nbytes, 1), ALIGNMENT)
+        whole = steady_size(nbytes) if self.info.is_software and not staging else nbytes
         try:
-            block, free = self._allocate(nbytes, staging)
+            block, free = self._allocate(whole, staging)
         except DeviceError:
             if not self._retiring:
                 raise
             self.finish()
-            block, free = self._allocate(nbytes, staging)
-        return self._own(block, free, nbytes)
+            block, free = self._allocate(whole, staging)
+        self._own(block, free, nbytes)
+        return block if whole == nbytes else block.part(0, nbytes)
 
     def upload(self, data: np.ndarray | bytes) -> Block:
         raw = np.frombuffer(data, np.uint8) if isinstance(data, bytes) else data.reshape(-1).view(np.uint8)

@@ -23,9 +23,22 @@ class Block:
     def part(self, offset: int, nbytes: int) -> Block:
         return Block(self.buffer, self.offset + offset, nbytes, self)
 
+    @property
+    def room(self) -> int:
+        """The bytes from its start to the end of its allocation."""
+        return self.owner.room - (self.offset - self.owner.offset) if self.owner else self.nbytes
+
     def overlaps(self, other: Block) -> bool:
         apart = self.offset + self.nbytes <= other.offset or other.offset + other.nbytes <= self.offset
         return self.buffer is other.buffer and not apart
+
+
+def steady_size(nbytes: int) -> int:
+    """At least so many bytes, and a size of texel buffer for which Mesa's CPU drivers compile no shader again.
+
+    They take the size's second byte for a count of mipmap levels, and make one program for 0 and another for the rest.
+    """
+    return nbytes if nbytes & 0xFF00 else (nbytes & ~0xFF) + 0x100
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,22 @@ from contextlib import closing
 from cachetools import LRUCache
 
 from gcompute.backends.base import Backend
-from gcompute.backends.commands import Binding, Dispatch, Pipeline
+from gcompute.backends.commands import Binding, Dispatch, Pipeline, steady_size
 from gcompute.kernels.launch import Launch
 
 Progress = Callable[[int, int], None]  # told how many new shaders are ready, of how many
 _SPARE = 128  # kept compiled whether or not they are in use
+
+
+def _steadied(launch: Launch, bindings: tuple[Binding, ...]) -> tuple[Binding, ...]:
+    """With texel buffers a little longer, where that spares the driver a compilation and there is room."""
+    steadied = list(bindings)
+    for i, (block, texel) in enumerate(bindings):
+        size = steady_size(block.nbytes)
+        wanted = size != block.nbytes and launch.ranges[i].access == "fetch"
+        if wanted and size <= min(block.room, launch.profile.limits.binding_bytes):
+            steadied[i] = Binding(block.part(0, size), texel)
+    return tuple(steadied)
 
 
 class Pipelines:
@@ -27,6 +38,7 @@ class Pipelines:
     def dispatches(
         self, launches: Sequence[Launch], bindings: Sequence[tuple[Binding, ...]], progress: Progress | None
     ) -> list[Dispatch]:
+        bindings = list(map(_steadied, launches, bindings))
         keys = [launch.key() for launch in launches]
         found = [self._known.get(key) for key in keys]
         missing = {key: i for i, key in enumerate(keys) if found[i] is None}

@@ -110,7 +110,7 @@ class _Bench:
             program = self._run(problem)
             self._report(f"{name}, {dtype}, {program.stages[0].variant}")
             for variant in tuning.contenders(program, fast_math=True):
-                self._run(problem, variant).time()
+                self._run(problem, variant)
                 self._report(f"{name}, {dtype}, {variant}", default=False)
 
 
