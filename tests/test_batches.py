@@ -10,9 +10,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from gcompute import Model
 from gcompute.apps.batches.journal import opened_journal
 from gcompute.apps.batches.keeper import Keeper
 from gcompute.apps.batches.spreadsheets import as_text
+from gcompute.apps.videos import rate_and_length, read_frames
 from tests import apps
 from tests.apps import PLAIN, numbers_in, rows
 from tests.harness import python
@@ -69,6 +71,28 @@ def test_several_files_are_printed_once_each(command):
     output = command(RUN.format("album/0009.png album/0002.png ./album/0009.png") + " --top 1")
     assert output.startswith("album/0009.png: class 0 0.03529\nalbum/0002.png: class 2 0.02745\n")
     assert "2 done" in output
+
+
+@pytest.mark.parametrize(("batch", "option"), [("4", ""), ("N", "--batch 4")])
+def test_pictures_share_runs(command, monkeypatch, batch, option):
+    text = f"(float[{batch}, 3, 8, 8] x) => (float[{batch}, 3] y) {{ mean = GlobalAveragePool(x)  y = Flatten(mean) }}"
+    apps.save_model("net.onnx", text)
+    Path("album/0005.png").write_text("nonsense")
+    runs, submit = [], Model.submit
+    monkeypatch.setattr(Model, "submit", lambda model, inputs: runs.append(len(inputs["x"])) or submit(model, inputs))
+    command(RUN.format("album") + f" -o r.npy {option}", status=1)
+    assert numbers_in(np.load("r.npy")) == [n for n in range(12) if n != 5] and runs == [4] * 4
+
+
+def test_a_video_of_the_results_is_whole_after_a_stop(command, stop_after):
+    apps.save_model("net.onnx", "(float[1, 3, H, W] x) => (float[1, 3, H, W] y) { y = Mul(x, k) }", k=np.float32(20))
+    apps.video("clip.mkv", 10, rate=12)
+    stop_after(4)
+    command("run net.onnx clip.mkv -o out.mp4", status=130)
+    assert rate_and_length(Path("out.mp4")) == (12, 4)
+    assert "6 done" in command("run net.onnx clip.mkv -o out.mp4")
+    reds = [frame.to_image().getpixel((16, 16))[0] for frame in read_frames(Path("out.mp4"))]
+    assert reds == pytest.approx(range(0, 200, 20), abs=8)
 
 
 def test_folders_as_people_have_them(command):
@@ -225,6 +249,8 @@ def test_two_runs_do_not_write_the_same_results(command):
         ("album -o r.csv --mean 1,2", "mean and std must each be"),
         ("album -o r.csv --size 9", "fixed at 32x32"),
         ("album -o r.csv --task detect", "--task detect needs"),
+        ("album -o r.mp4", "a video as --output needs"),
+        ("album --batch 2", "takes 1 picture a run"),
         ("album --check", "take one picture"),
         ("-o r.csv", "need inputs"),
         ("empty", "holds no pictures"),

@@ -12,6 +12,7 @@ import onnx
 from PIL import Image
 
 from gcompute.apps.pictures import generated_picture
+from gcompute.apps.videos import read_frames
 from tests import apps, models
 from tests.test_ray import private_ray
 
@@ -57,5 +58,5 @@ def test_the_recipes(tmp_path, monkeypatch, command):
     assert [row["score"] for row in apps.rows("all.csv")] == [row["score"] for row in apps.rows("classes.csv")]
     assert {f"{name} {number}" for name, number in best.items()} | {"photos/cat.jpg photos/copy.jpg"} <= set(printed)
     assert [json.loads(line)["boxes"][0]["left"] for line in Path("boxes.jsonl").read_text().splitlines()] == [4] * 3
-    assert len(os.listdir("drawn/clip.mkv.frames")) == len(os.listdir("masks")) == 3 < len(os.listdir("sheets"))
+    assert len(list(read_frames(Path("drawn.mp4")))) == len(os.listdir("masks")) == 3 < len(os.listdir("sheets"))
     assert Image.open("large.png").size == (96, 96)

@@ -44,15 +44,16 @@ def declared_forms(model: Model) -> dict[str, Form]:
 
 
 def batched_outputs(model: Model) -> set[str]:
-    """Those whose first axis is the batch, rather than a count that depends on the data."""
+    """Those whose first axis is the batch, rather than a count of boxes or steps of a sequence."""
     batches = {spec.shape[0] for spec in model.inputs.values() if spec.shape}
-    firsts = {value.name: value.type.tensor_type.shape.dim[:1] for value in model.network.loaded.model.graph.output}
-    has_lists = any(len(form.shape) == 1 for form in declared_forms(model).values()) and len(firsts) > 1
-    return {
-        name
-        for name, dims in firsts.items()
-        if dims and (not has_lists or (dims[0].dim_value or dims[0].dim_param) in batches)
-    }
+    forms = declared_forms(model)
+    has_lists = len(forms) > 1 and any(len(form.shape) == 1 for form in forms.values())
+    found = set()
+    for value in model.network.loaded.model.graph.output:
+        for first in value.type.tensor_type.shape.dim[:1]:
+            if (first.dim_value or first.dim_param) in batches or not (first.dim_value or has_lists):
+                found.add(value.name)
+    return found
 
 
 def ultralytics(model: Model) -> dict[str, str]:

@@ -15,6 +15,7 @@ from gcompute.apps.framing import Framing, Size
 from gcompute.core.views import check_size
 from gcompute.onnx.model import Model
 
+Arrays = dict[str, np.ndarray]
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -64,7 +65,7 @@ class Preprocessing:
 
 
 class Fed(NamedTuple):
-    inputs: dict[str, np.ndarray]
+    inputs: Arrays
     seen: Image.Image
     framing: Framing
 
@@ -81,6 +82,7 @@ class Feeder:
         self._sizes = _sizes(model, self.layout)
         self.channels = int(self._sizes["c"])
         self._batch = self._sizes["n"] if isinstance(self._sizes["n"], int) else 1
+        self._can_share = "n" in self.layout and clues.batched_outputs(model) == set(model.outputs)
 
         declared, notes = clues.declared_forms(model), clues.ultralytics(model)
         task = task or task_of(model, declared)
@@ -119,9 +121,25 @@ class Feeder:
             inputs[name] = np.ones([n if isinstance(n, int) else m for n, m in sizes], spec.dtype)
         return Fed(inputs, seen, framing)
 
-    def of_one_picture(self, outputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """A model whose batch is fixed gets copies of the picture, and so gives copies of its outputs."""
-        return {name: array[:1] if array.shape[:1] == (self._batch,) else array for name, array in outputs.items()}
+    def room(self, wanted: int | None) -> int:
+        """How many pictures may share a run: a fixed batch's size, or as many as are wanted."""
+        if not self._can_share or isinstance(self._sizes["n"], int):
+            if wanted not in (None, room := self._batch if self._can_share else 1):
+                raise ValueError(f"the model takes {room} picture{'s' * (room > 1)} a run; got --batch {wanted}")
+            return room
+        return wanted or 1
+
+    def joined(self, several: Sequence[Arrays], wanted: int | None) -> Arrays:
+        """The last is repeated to fill the room, so that every run has one shape."""
+        if (room := self.room(wanted)) == 1:
+            return several[0]
+        filled = [*several, *[several[-1]] * (room - len(several))]
+        return {name: np.concatenate([inputs[name][:1] for inputs in filled]) for name in several[0]}
+
+    def part(self, outputs: Mapping[str, np.ndarray], index: int = 0, wanted: int | None = None) -> Arrays:
+        """One picture's outputs."""
+        rows = (max(self.room(wanted), self._batch),)
+        return {name: array[index : index + 1] if array.shape[:1] == rows else array for name, array in outputs.items()}
 
 
 def _sizes(model: Model, layout: str) -> dict[str, int | str]:

@@ -48,7 +48,7 @@ class Predictor:
         rows: Iterator[tuple[np.ndarray, ...]] = zip(*(batch[name] for name in self._columns), strict=True)
         with threads() as pool:
             outputs = list(self.model.map(pool.map(self._inputs, rows)))
-        outputs = list(map(self._feeder.of_one_picture, outputs)) if self._feeder else outputs
+        outputs = list(map(self._feeder.part, outputs)) if self._feeder else outputs
         kept = {name: column for name, column in batch.items() if name not in self._columns}
         return kept | {name: self._column(name, [each[name] for each in outputs]) for name in self.model.outputs}
 

@@ -1,11 +1,12 @@
-"""Reading videos. Needs the `viewer` extra."""
+"""Reading and writing videos. Needs the `viewer` extra."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from PIL import Image
+from PIL import Image, ImageOps
 
 from gcompute.core.errors import require
 
@@ -38,6 +39,7 @@ def read_frames(path: Path) -> Iterator[Any]:
     """PyAV's frames. Those before any damage come first, and then the error."""
     with _opened(path) as container:
         stream, count, end = container.streams.video[0], 0, 0.0
+        stream.codec_context.thread_type = "AUTO"
         for packet in container.demux():
             if packet.pts is not None:
                 end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
@@ -48,6 +50,20 @@ def read_frames(path: Path) -> Iterator[Any]:
             raise ValueError(f"{path} holds no video frames")
         if 0 < end < (container.duration or 0) / 1e6 - _SLACK:
             raise ValueError(f"{path} is cut short after {count} frames")
+
+
+def write_video(file: IO[bytes], kind: str, rate: float, pictures: Iterable[Image.Image]) -> None:
+    """H.264 of the first picture's size, made even as that needs. Pictures of other shapes go between bars."""
+    av = require("av", "viewer")
+    with av.open(file, "w", format=kind) as container:
+        stream = container.add_stream("h264", Fraction(rate).limit_denominator(1001), options={"preset": "veryfast"})
+        codec = stream.codec_context
+        for number, picture in enumerate(pictures):
+            if number == 0:
+                codec.width, codec.height = (n + n % 2 for n in picture.size)
+            fitted = ImageOps.pad(picture.convert("RGB"), (codec.width, codec.height))
+            container.mux(stream.encode(av.VideoFrame.from_image(fitted)))
+        container.mux(stream.encode())
 
 
 def upright(frame: Any) -> Image.Image:

@@ -1,4 +1,4 @@
-"""Where a batch's results go. Tables and arrays are written whole, from the journal."""
+"""Where a batch's results go. Tables, arrays and videos are written whole, from the journal."""
 
 import csv
 import io
@@ -7,14 +7,17 @@ import os
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from gcompute.apps.batches.inputs import is_video, suffix_of
 from gcompute.apps.batches.journal import Entry, Journal
 from gcompute.apps.batches.spreadsheets import as_text, rows_of
+from gcompute.apps.videos import rate_and_length, write_video
 from gcompute.core.files import file_names, replacing
 
 
@@ -140,6 +143,12 @@ def _write_npz(file: IO[bytes], journal: Journal, files: Sequence[str]) -> None:
                 add(owners, integer, shape[:1], ([i] * n for i, n in enumerate(rows)))
 
 
+def _write_video(kind: str, file: IO[bytes], journal: Journal, files: Sequence[str]) -> None:
+    first = next(journal.entries(files))
+    rate = 25 if first.frame is None else rate_and_length(Path(first.path))[0]
+    write_video(file, kind, rate, (Image.open(io.BytesIO(journal.marked(entry))) for entry in journal.entries(files)))
+
+
 class Format(NamedTuple):
     needs: str  # of each result
     write: Callable[[IO[bytes], Journal, Sequence[str]], None]
@@ -150,4 +159,6 @@ FORMATS = {
     ".jsonl": Format("record", _write_json_lines),
     ".npy": Format("arrays", _write_npy),
     ".npz": Format("arrays", _write_npz),
+    ".mp4": Format("marked", partial(_write_video, "mp4")),
+    ".mkv": Format("marked", partial(_write_video, "matroska")),
 }

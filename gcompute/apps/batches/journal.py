@@ -23,6 +23,7 @@ _SCHEMA = """
     CREATE TABLE IF NOT EXISTS run (settings TEXT, ended INTEGER);
     CREATE TABLE IF NOT EXISTS results (
         path BLOB, frame INTEGER, stamp TEXT, last INTEGER, suffix TEXT, record TEXT, forms TEXT, data BLOB,
+        marked BLOB,
         PRIMARY KEY (path, frame)
     );
     COMMIT;
@@ -82,8 +83,9 @@ class Journal:
         arrays = {name: portable(array) for name, array in result.arrays.items()}
         forms = json.dumps([(name, array.dtype.str, array.shape) for name, array in arrays.items()])
         data = b"".join(array.tobytes() for array in arrays.values())
-        row = *_place(result), stamp(result.path), result.last, result.suffix, result.record, forms, data
-        self._database.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+        about = *_place(result), stamp(result.path), result.last, result.suffix
+        row = *about, result.record, forms, data, result.marked
+        self._database.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def forget(self, entry: Entry) -> None:
         self._database.execute("DELETE FROM results WHERE path = ? AND frame = ?", _place(entry))
@@ -104,6 +106,10 @@ class Journal:
         for path in paths:
             for frame, *rest in self._database.execute(query, [_key(path)]):
                 yield Entry(path, None if frame == _STILL else frame, *rest)
+
+    def marked(self, entry: Entry) -> bytes:
+        query = "SELECT marked FROM results WHERE path = ? AND frame = ?"
+        return self._database.execute(query, _place(entry)).fetchone()[0]
 
     def array(self, entry: Entry, name: str) -> np.ndarray:
         query, offset = "SELECT data FROM results WHERE path = ? AND frame = ?", 0

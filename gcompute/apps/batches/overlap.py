@@ -12,12 +12,12 @@ R = TypeVar("R")
 THREADS = min(os.cpu_count() or 1, 16)
 
 
-def ahead(started: Iterable[T], count: int) -> Iterator[T]:
-    """The same things, each once that many more have been started."""
+def ahead(started: Iterable[T], count: int, is_ready: Callable[[T], bool] = lambda _: False) -> Iterator[T]:
+    """The same things, each once that many more have been started, or once it is ready."""
     waiting: deque[T] = deque()
     for thing in started:
         waiting.append(thing)
-        if len(waiting) > count:
+        while waiting and (len(waiting) > count or is_ready(waiting[0])):
             yield waiting.popleft()
     while waiting:
         yield waiting.popleft()
@@ -29,10 +29,13 @@ class Threads:
     def __init__(self, pool: ThreadPoolExecutor, count: int) -> None:
         self._pool, self._count = pool, count
 
-    def map(self, function: Callable[[T], R], things: Iterable[T]) -> Iterator[R]:
-        """In order. Unlike the pool's own, it holds only a few things at a time."""
+    def map(self, function: Callable[[T], R], things: Iterable[T], promptly: bool = False) -> Iterator[R]:
+        """In order. Unlike the pool's own, it holds only a few things at a time.
+
+        It keeps a stock of results for a reader that must not wait; or, `promptly`, gives each as soon as it can.
+        """
         futures = (self._pool.submit(function, thing) for thing in things)
-        return (future.result() for future in ahead(futures, 2 * self._count))
+        return (future.result() for future in ahead(futures, 2 * self._count, lambda f: promptly and f.done()))
 
 
 @contextmanager

@@ -3,9 +3,10 @@
 import io
 import json
 import os
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from itertools import chain, groupby, islice
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -20,7 +21,7 @@ from gcompute.apps.pictures import decode_picture
 from gcompute.apps.preprocessing import Preprocessing
 from gcompute.apps.videos import upright
 from gcompute.core.errors import USER_ERRORS, DeviceError, UnsupportedError, explain
-from gcompute.onnx.model import Model
+from gcompute.onnx.model import Model, Pending
 
 _IN_FLIGHT = 2  # runs behind the one that is waited for
 
@@ -31,7 +32,8 @@ class Job:
 
     preprocessing: Preprocessing
     asked: Asked
-    wants: frozenset[str]  # of "summary", "record", "arrays" and "file"
+    wants: frozenset[str]  # of "summary", "record", "arrays", "file" and "marked"
+    batch: int | None = None  # how many pictures share a run, where the model leaves that open
 
 
 @dataclass
@@ -46,6 +48,7 @@ class Result:
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     file: bytes = b""
     suffix: str = ""  # of the file
+    marked: bytes = b""  # a JPEG of the picture with the findings on it, for a video
 
     @property
     def name(self) -> str:
@@ -75,6 +78,9 @@ class _Work:
         )
 
 
+_Flight = tuple[list[_Work], Pending | None]
+
+
 class Worker:
     def __init__(self, model: Model, job: Job) -> None:
         self._model, self._job = model, job
@@ -85,9 +91,8 @@ class Worker:
         works = (_Work(Result(item.path, item.frame, item.last), item.data) for item in items)
         with threads(min(THREADS, 4) if self._takes_any_size() else THREADS) as pool:
             prepared = pool.map(self._prepare, works)
-            flying = ahead(map(partial(self._on_device, self._model.submit), prepared), _IN_FLIGHT)
-            landed = map(partial(self._on_device, lambda pending: pending.result()), flying)
-            yield from pool.map(self._finish, landed)
+            flying = ahead(map(self._submit, self._grouped(prepared)), _IN_FLIGHT)
+            yield from pool.map(self._finish, chain.from_iterable(map(self._land, flying)), promptly=True)
 
     def _takes_any_size(self) -> bool:
         """Whole photos, as floats, are too large to hold a few for each of many cores."""
@@ -106,7 +111,7 @@ class Worker:
                 return work
             picture = self._picture(work)
             work.data, _, work.framing = feeder(picture)
-            work.picture = picture if "file" in self._job.wants else None
+            work.picture = picture if self._job.wants & {"file", "marked"} else None
             work.result.notes = (feeder.assumption,)
         except USER_ERRORS as error:
             work.fail(error)
@@ -120,22 +125,43 @@ class Worker:
         with work.opened() as file:
             return decode_picture(file, work.result.path, self._job.preprocessing.levels)
 
-    def _on_device(self, step: Callable[[Any], Any], work: _Work) -> _Work:
-        if not work.result.error:
-            try:
-                work.data = step(work.data)
-            except USER_ERRORS as error:
-                all_alike = work.framing and not self._interpreter.feeder.follows_picture
-                if isinstance(error, DeviceError) or (all_alike and isinstance(error, UnsupportedError)):
-                    raise
+    def _grouped(self, works: Iterable[_Work]) -> Iterator[list[_Work]]:
+        """Neighbouring pictures whose inputs have one size may share a run."""
+        for size, alike in groupby(works, lambda work: work.framing and work.framing.size):
+            while group := list(islice(alike, self._interpreter.feeder.room(self._job.batch) if size else 1)):
+                yield group
+
+    def _submit(self, group: list[_Work]) -> _Flight:
+        first, inputs = group[0], group[0].data
+        if first.framing:
+            inputs = self._interpreter.feeder.joined([work.data for work in group], self._job.batch)
+        with self._blaming(group):
+            return group, None if first.result.error else self._model.submit(inputs)
+        return group, None
+
+    def _land(self, flight: _Flight) -> list[_Work]:
+        group, pending = flight
+        with self._blaming(group):
+            outputs = pending.result() if pending else {}
+            for i, work in enumerate(group):
+                work.data = self._interpreter.feeder.part(outputs, i, self._job.batch) if work.framing else outputs
+        return group
+
+    @contextmanager
+    def _blaming(self, group: list[_Work]) -> Iterator[None]:
+        try:
+            yield
+        except USER_ERRORS as error:
+            all_alike = group[0].framing and not self._interpreter.feeder.follows_picture
+            if isinstance(error, DeviceError) or (all_alike and isinstance(error, UnsupportedError)):
+                raise
+            for work in group:
                 work.fail(error)
-        return work
 
     def _finish(self, work: _Work) -> Result:
-        result, wants = work.result, self._job.wants
+        result, outputs, wants = work.result, work.data, self._job.wants
         if result.error:
             return result
-        outputs = self._interpreter.feeder.of_one_picture(work.data) if work.framing else work.data
         if "arrays" in wants:
             result.arrays = outputs
         if wants == {"arrays"}:
@@ -150,4 +176,11 @@ class Worker:
             drawn, file = work.picture and found.picture(work.picture), io.BytesIO()
             drawn.save(file, "PNG", compress_level=1) if drawn else write_npz(file, outputs)
             result.file, result.suffix = file.getvalue(), ".png" if drawn else ".npz"
+        if "marked" in wants:
+            if not (work.picture and found.has_look):
+                raise ValueError(
+                    "a video as --output needs pictures, and a model that gives a picture, a mask or boxes"
+                )
+            found.overlay(work.picture).save(file := io.BytesIO(), "JPEG", quality=95, subsampling=0)
+            result.marked = file.getvalue()
         return result

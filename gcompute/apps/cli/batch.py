@@ -76,7 +76,7 @@ def main(options: Namespace) -> int:
         raise ValueError("--profile and --check take one picture or array, and no table or folder for --output")
     files = _listing(options).files
     keeper = Keeper(options.output, options.inputs, files)
-    job = Job(shared.preprocessing(options), shared.asked(options), keeper.wants)
+    job = Job(shared.preprocessing(options), shared.asked(options), keeper.wants, options.batch)
     settings = repr((stamp(options.model), options.dtype, job.preprocessing, job.asked, sorted(job.wants)))
 
     with bars() as shown, ExitStack() as undo:

@@ -37,7 +37,10 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--output",
         action="append",
         default=[],
-        help="a .csv, .jsonl, .npy or .npz file, a picture, or a folder for a file each; may be repeated",
+        help="a .csv, .jsonl, .npy or .npz file, a picture, a video, or a folder for a file each; may be repeated",
+    )
+    parser.add_argument(
+        "--batch", type=shared.positive, help="pictures a run; default: the model's, or 1 if it takes any"
     )
     parser.add_argument("--restart", action="store_true", help="do not go on from a run that was stopped")
     parser.add_argument(
@@ -121,7 +124,7 @@ def _check(model: Model, inputs: Arrays, options: Namespace) -> int:
 
 def _is_batch(options: Namespace) -> bool:
     several = len(options.inputs) > 1 or any(os.path.isdir(path) or is_video(path) for path in options.inputs)
-    listed = any(is_folder(path) or suffix_of(path) in (".csv", ".jsonl") for path in options.output)
+    listed = any(is_folder(path) or suffix_of(path) in FORMATS.keys() - ARRAY_SUFFIXES for path in options.output)
     return several or listed or options.ray is not None
 
 

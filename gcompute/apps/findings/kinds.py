@@ -37,6 +37,7 @@ def _plain(value: Any) -> Any:
 
 class Findings(ABC):
     note = ""  # what was assumed in reading the outputs
+    has_look = False  # whether it makes a picture
 
     @abstractmethod
     def record(self) -> dict[str, Any]:
@@ -81,6 +82,7 @@ class Boxes(Findings):
     masks: np.ndarray | None  # one for each box, over the network's input
     framing: Framing
     note: str = ""
+    has_look = True
 
     def ranking(self) -> list[Prediction]:
         found = zip(self.classes.tolist(), self.scores.tolist(), strict=True)
@@ -119,6 +121,7 @@ class Mask(Findings):
     classes: np.ndarray  # of each pixel, over the network's input
     labels: Labels
     framing: Framing
+    has_look = True
 
     def ranking(self) -> list[Prediction]:
         numbers, counts = np.unique(self.classes, return_counts=True)
@@ -147,6 +150,7 @@ class Mask(Findings):
 class Picture(Findings):
     made: Image.Image
     note: str = ""
+    has_look = True
 
     def record(self) -> dict[str, Any]:
         return {"width": self.made.width, "height": self.made.height}

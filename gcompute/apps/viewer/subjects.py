@@ -10,7 +10,7 @@ from PIL import Image
 
 from gcompute.apps import clues
 from gcompute.apps.findings.interpreter import Asked, Interpreter
-from gcompute.apps.findings.kinds import Boxes, Findings, Mask, Picture
+from gcompute.apps.findings.kinds import Findings
 from gcompute.apps.framing import Framing, Size
 from gcompute.apps.preprocessing import Preprocessing
 from gcompute.apps.showcase import Settings, Showcase
@@ -50,7 +50,7 @@ class Outcome:
     @property
     def has_result(self) -> bool:
         """Whether the findings are something to look at."""
-        return isinstance(self.findings, Boxes | Mask | Picture)
+        return bool(self.findings and self.findings.has_look)
 
     @cached_property
     def result(self) -> Image.Image:
