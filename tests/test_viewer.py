@@ -363,7 +363,7 @@ def test_a_camera_gives_its_newest_frame_and_is_let_go(folder, window, monkeypat
     app = App(window, "net.onnx", "/dev/video99")
     app.keys("space")
     camera, shown = app.session.source, app.session.outcome.seen.getpixel((0, 0))[0]
-    while camera._newest.to_image().getpixel((0, 0))[0] < min(shown + 5, 255):
+    while camera._newest.getpixel((0, 0))[0] < min(shown + 5, 255):
         app.settle()
     assert app.session.outcome.seen.getpixel((0, 0))[0] == shown
     app.keys("period")

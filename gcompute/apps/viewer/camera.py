@@ -28,7 +28,7 @@ class Camera(Source):
         except self._av.FFmpegError as error:
             raise ValueError(f"{path} cannot be opened as a camera: {error.strerror}") from error
         self.interval = 1 / float(container.streams.video[0].average_rate or 30)
-        self._newest: Any = None
+        self._newest: Image.Image | None = None
         self._shown: tuple[int, Image.Image] | None = None
         self._fault = "it has given no picture"
         self._started, self._closing = threading.Event(), threading.Event()
@@ -42,7 +42,8 @@ class Camera(Source):
                     if self._closing.is_set():
                         break
                     with suppress(self._av.InvalidDataError):  # cameras send a damaged frame now and then
-                        for self._newest in packet.decode():
+                        for frame in packet.decode():
+                            self._newest = upright(frame)  # a copy: the frame may lie in the camera's own memory
                             self._started.set()
             self._fault = "it has stopped"
         except self._av.FFmpegError as error:
@@ -56,7 +57,7 @@ class Camera(Source):
             self._started.wait(_PATIENCE)
             if (newest := self._newest) is None:
                 raise ValueError(f"the camera {self.name} cannot be read: {self._fault}")
-            self._shown = number, upright(newest)
+            self._shown = number, newest
         return self._shown[1]
 
     def caption(self, number: int) -> str:
