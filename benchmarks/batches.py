@@ -47,15 +47,19 @@ def _arguments(device: Device, model: Path, album: Path, suffix: str) -> list[st
     return ["run", str(model), str(album), "--device", name, "-o", str(album.with_suffix(suffix))]
 
 
-def _seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
+def _cost(work: Callable[[], object], pictures: int) -> np.ndarray:
+    """Seconds a picture, by the clock and of the processor."""
+    start = np.array([time.perf_counter(), time.process_time()])
     work()
-    return time.perf_counter() - start
+    return ([time.perf_counter(), time.process_time()] - start) / pictures
 
 
 def _rates(device: Device, path: Path, album: Path) -> list[float]:
-    """The command's time includes opening its device, and loading and planning the model; the others' do not."""
-    model, files = Model(path, device), sorted(album.iterdir())
+    """The command's time includes opening its device, and loading and planning the model; the others' do not.
+
+    Those are timed on a part of the pictures, just before and just after each run of the command.
+    """
+    model, files = Model(path, device), sorted(album.iterdir())[: _PICTURES // 4]
     feeder = Feeder(model, Preprocessing())
     ready = [feeder(read_picture(file)).inputs for file in files[:4]]
     model.run(ready[0])
@@ -72,9 +76,16 @@ def _rates(device: Device, path: Path, album: Path) -> list[float]:
             if cli.main(_arguments(device, path, album, ".csv")):
                 raise SystemExit(said.getvalue())
 
-    rates = len(files) / np.array([[_seconds(work) for work in (mapping, command, decoding)] for _ in range(_ROUNDS)])
-    shares = rates[:, 1] / rates[:, [0, 2]].min(1)
-    return [*np.median(rates, 0)[[0, 2, 1]].tolist(), 100 * float(np.median(shares))]
+    def parts() -> list[np.ndarray]:
+        return [_cost(mapping, len(files)), _cost(decoding, len(files))]
+
+    between, runs = [parts()], []
+    for _ in range(_ROUNDS):
+        runs.append(_cost(command, _PICTURES))
+        between.append(parts())
+    around = np.add(between[:-1], between[1:]) / 2  # by round, part and kind of time
+    rates = 1 / np.median([*around[..., 0].T, np.array(runs)[:, 0]], 1)
+    return [*rates.tolist(), *(100 * np.median(around.max(1) / runs, 0)).tolist()]
 
 
 def _peak_megabytes(arguments: list[str]) -> float:
@@ -100,7 +111,7 @@ def run(devices: list[Device], options: Namespace) -> None:
             if options.only in case
             for device in devices
         ]
-        show("Pictures a second", ["case", "map", "decoding", "run", "% of the slower"], rows)
+        show("Pictures a second", ["case", "map", "decoding", "run", "% of the slower", "% by CPU time"], rows)
 
         few = _album(folder / "few", (500, 375), _PICTURES // 10)
         peaks = [

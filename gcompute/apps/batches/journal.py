@@ -47,17 +47,15 @@ def stamp(path: str) -> str:
     return f"{status.st_size} {status.st_mtime_ns}"
 
 
-def _key(path: str) -> bytes:
-    return os.fsencode(os.path.abspath(path))
-
-
-def _place(item: Entry | Result) -> tuple[bytes, int]:
-    return _key(item.path), _STILL if item.frame is None else item.frame
-
-
 class Journal:
     def __init__(self, database: sqlite3.Connection) -> None:
-        self._database = database
+        self._database, self._folder = database, os.getcwd()
+
+    def _key(self, path: str) -> bytes:
+        return os.fsencode(os.path.normpath(os.path.join(self._folder, path)))
+
+    def _place(self, item: Entry | Result) -> tuple[bytes, int]:
+        return self._key(item.path), _STILL if item.frame is None else item.frame
 
     def is_midway_through_other(self, settings: str) -> bool:
         unfinished = "SELECT 1 FROM run, results WHERE settings != ? AND NOT ended LIMIT 1"
@@ -83,19 +81,19 @@ class Journal:
         arrays = {name: portable(array) for name, array in result.arrays.items()}
         forms = json.dumps([(name, array.dtype.str, array.shape) for name, array in arrays.items()])
         data = b"".join(array.tobytes() for array in arrays.values())
-        about = *_place(result), stamp(result.path), result.last, result.suffix
+        about = *self._place(result), stamp(result.path), result.last, result.suffix
         row = *about, result.record, forms, data, result.marked
         self._database.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def forget(self, entry: Entry) -> None:
-        self._database.execute("DELETE FROM results WHERE path = ? AND frame = ?", _place(entry))
+        self._database.execute("DELETE FROM results WHERE path = ? AND frame = ?", self._place(entry))
 
     def left_of(self, paths: Iterable[str]) -> list[Todo]:
         """What is still to do. The results of a file that has changed are dropped."""
         todos = []
         for path in paths:
-            self._database.execute("DELETE FROM results WHERE path = ? AND stamp != ?", [_key(path), stamp(path)])
-            is_last = dict(self._database.execute("SELECT frame, last FROM results WHERE path = ?", [_key(path)]))
+            self._database.execute("DELETE FROM results WHERE path = ? AND stamp != ?", [self._key(path), stamp(path)])
+            is_last = dict(self._database.execute("SELECT frame, last FROM results WHERE path = ?", [self._key(path)]))
             if not (is_last.get(_STILL) or is_last.get(len(is_last) - 1)):
                 todos.append(Todo(path, frozenset(is_last) or ()))
         return todos
@@ -104,16 +102,16 @@ class Journal:
         """In the order of the files, however they came in."""
         query = "SELECT frame, suffix, record, forms FROM results WHERE path = ? ORDER BY frame"
         for path in paths:
-            for frame, *rest in self._database.execute(query, [_key(path)]):
+            for frame, *rest in self._database.execute(query, [self._key(path)]):
                 yield Entry(path, None if frame == _STILL else frame, *rest)
 
     def marked(self, entry: Entry) -> bytes:
         query = "SELECT marked FROM results WHERE path = ? AND frame = ?"
-        return self._database.execute(query, _place(entry)).fetchone()[0]
+        return self._database.execute(query, self._place(entry)).fetchone()[0]
 
     def array(self, entry: Entry, name: str) -> np.ndarray:
         query, offset = "SELECT data FROM results WHERE path = ? AND frame = ?", 0
-        (data,) = self._database.execute(query, _place(entry)).fetchone()
+        (data,) = self._database.execute(query, self._place(entry)).fetchone()
         for other, dtype, shape in json.loads(entry.forms):
             if other == name:
                 return np.ndarray(shape, dtype, data, offset)
