@@ -43,9 +43,9 @@ def _measured(gpu: str, parts: Sequence[str]) -> list[Measured]:
 
 def _listing(shaders: Sequence[Measured]) -> str:
     rows = [
-        (s.work, s.kernel, "" if s.default else "tuning", s.registers, s.spills, f"{s.seconds:.2f}") for s in shaders
+        (s.work + " (tuning)" * (not s.default), s.kernel, s.registers, s.spills, f"{s.seconds:.2f}") for s in shaders
     ]
-    return table(("work", "shader", "only in", "registers", "spills", "seconds"), rows, 3)
+    return table(("work", "shader", "registers", "spills", "s"), rows, 2)
 
 
 def _judge(gpu: str, shaders: Sequence[Measured], listed: bool) -> tuple[tuple[object, ...], bool]:
@@ -57,7 +57,6 @@ def _judge(gpu: str, shaders: Sequence[Measured], listed: bool) -> tuple[tuple[o
         print(_listing(shaders if listed else faulty), "\n", flush=True)
     row = (
         gpu,
-        GPUS[gpu].backend,
         len(defaults),
         max(shader.registers for shader in defaults),
         sum(bool(shader.spills) for shader in defaults),
@@ -85,8 +84,7 @@ def main() -> int:
             loops = _run_on(gpu, "amd_loops")
             print(loops.stdout, loops.stderr[-3000:] if loops.returncode else "")
             good &= not loops.returncode
-    header = "GPU", "back end", "defaults", "most registers", "spilling", "median s", "slowest", "slowest in tuning"
-    print(table(header, rows, 2))
+    print(table(("GPU", "shaders", "registers", "spilling", "median s", "slowest", "in tuning"), rows))
     return int(not good)
 
 

@@ -19,9 +19,9 @@ from gcompute.runtime.pipelines import Pipelines, Progress
 from gcompute.runtime.program import Program
 from tools import architectures, typical
 from tools.real_drivers.capture import standard_error
-from tools.real_drivers.gpus import GPUS, Gpu
+from tools.real_drivers.gpus import GPUS, Figures, Gpu
 
-NETWORKS = "efficientnet_b0", "resnet50", "vit_tiny"
+_NETWORKS = "efficientnet_b0", "resnet50", "vit_tiny"
 _TUNED = "3x3", "medium 1x1", "depthwise", "5x5 depthwise", "pool", "border", "sum over HW"
 
 
@@ -40,20 +40,18 @@ class _Measuring(Pipelines):
     def __init__(self, device: Device, gpu: Gpu) -> None:
         super().__init__(device.backend)
         self._gpu = gpu
-        self._seen: set[Hashable] = set()
-        self.figures: list[tuple[str, int, int, float]] = []
+        self._made: dict[Hashable, list[Dispatch]] = {}  # which keep their pipelines alive
+        self.unreported: list[tuple[str, Figures, float]] = []  # each one's template, and its seconds
 
     def dispatches(
         self, launches: Sequence[Launch], bindings: Sequence[tuple[Binding, ...]], progress: Progress | None
     ) -> list[Dispatch]:
-        kept = []
         for launch, bound in zip(launches, bindings, strict=True):
-            if launch.key() not in self._seen:
-                self._seen.add(launch.key())
-                kept.append(self._measure(launch, bound))
+            if launch.key() not in self._made:
+                self._measure(launch, bound)
         return super().dispatches(launches, bindings, progress)
 
-    def _measure(self, launch: Launch, bound: tuple[Binding, ...]) -> list[Dispatch]:
+    def _measure(self, launch: Launch, bound: tuple[Binding, ...]) -> None:
         source = launch.to_shader().source  # these steps are cached, and so stay out of the driver's time
         if self._gpu.backend == "vulkan":
             from gcompute.backends.vulkan import glslang
@@ -61,11 +59,10 @@ class _Measuring(Pipelines):
             glslang.spirv(source)
         with standard_error() as log:
             start = time.process_time()
-            made = super().dispatches([launch], [bound], None)
+            self._made[launch.key()] = super().dispatches([launch], [bound], None)
             seconds = time.process_time() - start
         if figures := self._gpu.compiler.figures(log.getvalue()):  # else the driver had it already
-            self.figures.append((launch.template.removesuffix(".comp"), *figures, seconds))
-        return made
+            self.unreported.append((launch.template.removesuffix(".comp"), figures, seconds))
 
 
 class _Bench:
@@ -78,9 +75,9 @@ class _Bench:
 
     def _report(self, work: str, default: bool = True) -> None:
         self.device.finish()
-        for kernel, *figures in self._pipelines.figures:
-            print(json.dumps(Measured(work, kernel, default, *figures)), flush=True)  # type: ignore[arg-type]
-        self._pipelines.figures.clear()
+        for kernel, figures, seconds in self._pipelines.unreported:
+            print(json.dumps(Measured(work, kernel, default, *figures, seconds)), flush=True)
+        self._pipelines.unreported.clear()
 
     def _run(self, problem: Problem, variant: str | None = None) -> Program:
         program = tuning.builder(self.device, problem, Options())(variant)
@@ -91,7 +88,7 @@ class _Bench:
         """A compiler's first shaders pay for its own start, most of all under an emulator."""
         for name in ("pool", "strided 3x3", "argmax over C"):
             self._run(typical.problems(name, "int32")[0])
-        self._pipelines.figures.clear()
+        self._pipelines.unreported.clear()
 
     def layers(self) -> None:
         for dtype, name in product(("float32", "float16", "bfloat16", "int8"), typical.LAYERS):
@@ -99,7 +96,7 @@ class _Bench:
                 self._report(f"{name}, {dtype}, {self._run(problem).stages[0].variant}")
 
     def networks(self) -> None:
-        for name, dtype in product(NETWORKS, ("float32", "float16")):
+        for name, dtype in product(_NETWORKS, ("float32", "float16")):
             Model(getattr(architectures, name)(), self.device, dtype).run(np.zeros((1, 3, 224, 224), np.float32))
             self._report(f"{name}, {dtype}")
 
