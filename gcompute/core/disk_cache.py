@@ -14,7 +14,9 @@ _written = 0  # bytes, since this process last trimmed the cache
 
 
 def folder() -> Path:
-    return platformdirs.user_cache_path("gcompute")
+    """XDG_CACHE_HOME moves it on every system."""
+    chosen = os.environ.get("XDG_CACHE_HOME", "").strip()
+    return Path(chosen, "gcompute") if chosen else platformdirs.user_cache_path("gcompute")
 
 
 def _entry(section: str, key: str) -> Path:
