@@ -112,6 +112,7 @@ def test_only_textures_need_moderngl():
     assert run.stdout.split() == ["True", "True"] and "'textures' extra" in run.stderr.splitlines()[-1]
 
 
+@pytest.mark.large
 def test_a_phone_s_submits_hold_bounded_work(backend, monkeypatch):
     """However the work arrives: as one long recording, or as many short ones."""
     submits = [0]  # the dispatches in each
