@@ -18,6 +18,7 @@ from gcompute.functions.reduce import Reduce, Softmax
 from gcompute.functions.resize import Resize
 from gcompute.functions.shapes import Concat, Reshape, Slice, Transpose
 from gcompute.functions.textures import TensorToTexture, TextureToTensor
+from gcompute.functions.user import custom_elementwise, custom_kernel
 from gcompute.onnx.infer import Infer
 from gcompute.onnx.model import Model
 from gcompute.runtime.device import Device
@@ -64,6 +65,8 @@ __all__ = [
     "TextureToTensor",
     "Transpose",
     "UnsupportedError",
+    "custom_elementwise",
+    "custom_kernel",
     "devices",
     "output_shape",
     "pad_sizes",

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from gcompute.onnx.plan import Plan
 from tests import harness
 
 # The user's own caches and choice of device must not change the results.
@@ -45,6 +46,20 @@ def backend(request):
 def plain_device(backend, opened):
     """Each back end with its own limits, for tests in which limits play no part."""
     return opened(backend)
+
+
+@pytest.fixture(params=[*harness.setups("", "discrete"), *harness.setups("minimum", "tiny")[::2]])
+def any_device(request, opened):
+    """Each back end with a CPU's kernels and a GPU's, and one with the least limits and with 4 KiB bindings."""
+    return opened(request.param)
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """The plans that are made during a test."""
+    made, make = [], Plan.__init__
+    monkeypatch.setattr(Plan, "__init__", lambda plan, *args, **options: made.append(make(plan, *args, **options)))
+    return made
 
 
 @pytest.fixture

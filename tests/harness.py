@@ -31,7 +31,7 @@ def open_device(name):
     address, _, flavour = name.partition("-")
     device = Device(*parse_device(address), limits=_LIMITS.get(flavour))
     if flavour in ("integrated", "discrete"):
-        device.info = replace(device.info, kind=flavour)
+        device.info = replace(device.info, kind=flavour, fast_dots=True)
     device.guards = Guards(device)
     return device
 

@@ -5,12 +5,15 @@ import onnx
 import onnxruntime
 from onnx import numpy_helper, parser
 
+from gcompute import Model, reference
+from gcompute.onnx.folding import plain_session
 from tests.harness import values
 
 
 def model(text, opset=18, **weights):
     """From ONNX's text syntax. A weight that is given as a shape gets random values."""
-    proto = parser.parse_model(f'<ir_version: 8, opset_import: ["" : {opset}]> test {text}')
+    domains = "".join(f', "{name}" : 1' for name in ("com.microsoft", "mine") if f"{name}." in text)
+    proto = parser.parse_model(f'<ir_version: 8, opset_import: ["" : {opset}{domains}]> test {text}')
     for name, weight in weights.items():
         array = (
             values(weight, seed=list(name.encode())) / np.prod(weight[1:]) ** 0.5
@@ -28,6 +31,25 @@ def runtime(proto, inputs, names=None):
     copy.CopyFrom(proto)
     copy.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names or [])
     return onnxruntime.InferenceSession(copy.SerializeToString()).run(names, inputs)
+
+
+def agrees(proto, device, *feeds, tolerance=1e-5, **options):
+    """Check a model against ONNX Runtime on each of some inputs. Integers must be equal. Returns the model."""
+    loaded, session = Model(proto, device, **options), plain_session(onnxruntime, proto)
+    for inputs in feeds:
+        inputs = inputs if isinstance(inputs, dict) else dict.fromkeys(loaded.inputs, inputs)
+        for (name, found), expected in zip(loaded.run(inputs).items(), session.run(None, inputs), strict=True):
+            assert (found.shape, found.dtype) == (expected.shape, expected.dtype), name
+            if expected.dtype.kind in "biu":
+                np.testing.assert_array_equal(found, expected, name)
+            else:
+                assert reference.error(found, expected) <= tolerance, name
+    device.guards.check()
+    return loaded
+
+
+def steps(loaded, inputs):
+    return [step for stage in loaded.stages(inputs) for step in stage.steps]
 
 
 def classifier():

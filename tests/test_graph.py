@@ -24,9 +24,8 @@ from tests.harness import values
 def steps(proto, shape, kept=None):
     network, graph = Network(load(proto)), Graph()
     names = tuple(kept or network.outputs)
-    traced = Tracer(network).trace(
-        graph, dict.fromkeys(network.inputs, View.new(shape, FLOAT32, channel_order(4))), names
-    )
+    tracer, inputs = Tracer(network), dict.fromkeys(network.inputs, View.new(shape, FLOAT32, channel_order(4)))
+    traced = tracer.trace(graph, inputs, tracer.schedule(names)).values
     return optimise(graph.steps, {traced[name].storage for name in names})
 
 

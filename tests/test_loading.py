@@ -2,6 +2,7 @@
 
 import os
 from random import Random
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -124,3 +125,20 @@ def test_a_file_cut_anywhere_is_named(tmp_path, large):
         path.write_bytes(data)
         with pytest.raises(ValueError, match=r"net\.onnx is not (an|a valid) ONNX model"):
             Model(path)
+
+
+def test_bytes_and_exported_programs_are_sources(plain_device):
+    proto = model("(float[2] x) => (float[2] y) { y = Neg(x) }")
+    for source in (proto.SerializeToString(), bytearray(proto.SerializeToString()), SimpleNamespace(model_proto=proto)):
+        assert Model(source, plain_device).run([1.0, 2.0])["y"].tolist() == [-1, -2]
+    with pytest.raises(ValueError, match="not an ONNX model"):
+        Model(b"version https://git-lfs")
+
+
+def test_a_model_whose_weights_were_once_external(plain_device, tmp_path):
+    w = np.arange(999, dtype=np.float32)
+    onnx.save(
+        model("(float[1] x) => (float[] y) { y = Add(x, w) }", w=w), tmp_path / "a.onnx", save_as_external_data=True
+    )
+    onnx.save(onnx.load(tmp_path / "a.onnx"), tmp_path / "b.onnx")
+    assert (Model(tmp_path / "b.onnx", plain_device).run([0.0])["y"] == w).all()

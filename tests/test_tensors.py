@@ -87,3 +87,11 @@ def test_reading_gives_a_copy_and_writing_waits(plain_device):
     x.write(np.zeros(100_000))
     out.numpy()[:] = 9
     assert (out.numpy() == -1).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "uint8"])
+def test_dlpack_gives_a_copy_on_the_host(plain_device, dtype):
+    array = np.arange(24).reshape(1, 2, 3, 4)
+    tensor = plain_device.tensor(array, dtype)
+    copy = np.from_dlpack(tensor)
+    assert (copy == array).all() and copy.dtype.name == dtype.replace("bfloat16", "float32")

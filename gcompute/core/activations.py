@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from gcompute.core.checks import one_of, real
 from gcompute.core.expressions import Expr, is_integer, op
+from gcompute.core.user_code import Elementwise
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class HardSigmoid(_Parametric):
     beta: float = 0.5
 
 
-Activation = str | Clip | LeakyRelu | Elu | HardSigmoid | None
+Activation = str | Clip | LeakyRelu | Elu | HardSigmoid | type | None  # a type is made by custom_elementwise
 
 _PRESETS: dict[str, _Parametric] = {
     "relu": Clip(0),
@@ -81,6 +82,10 @@ def resolve(activation: Activation) -> tuple[str, tuple[float, ...]]:
 def activate(x: Expr, activation: Activation) -> Expr:
     if activation is None:
         return x
+    if isinstance(own := getattr(activation, "definition", None), Elementwise):
+        if len(own.inputs) > 1:
+            raise ValueError(f"an activation takes one input; this takes {', '.join(own.inputs)}")
+        return own.applied([x])
     name, parameters = resolve(activation)
     if not is_integer(x):
         return op(name, x, *parameters)

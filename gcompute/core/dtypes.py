@@ -1,5 +1,6 @@
 """The dtypes that tensors have, and conversion of arrays to them."""
 
+import sys
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -11,6 +12,9 @@ FLOAT32, FLOAT16 = np.dtype("float32"), np.dtype("float16")
 INT8, UINT8, INT32, INT64 = np.dtype("int8"), np.dtype("uint8"), np.dtype("int32"), np.dtype("int64")
 FLOATS = ("float32", "float16", "bfloat16")
 DTYPES = (*FLOATS, "int8", "int32", "uint8")
+# Models have these too. Their values are held in wider dtypes.
+SMALL_INTEGERS = ("int4", "uint4", "int2", "uint2")
+SMALL_FLOATS = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float4_e2m1fn")
 _SAFE = {"float32": 3.4e38, "float16": 65504, "bfloat16": 3.38e38}  # magnitudes that are sure to fit
 
 
@@ -32,15 +36,36 @@ def as_dtype(dtype: Any, names: tuple[str, ...] = DTYPES) -> np.dtype:
 
 
 def is_integer(dtype: np.dtype) -> bool:
-    return dtype.kind in "biu"
+    return dtype.kind in "biu" or name_of(dtype) in SMALL_INTEGERS
+
+
+def limits_of(dtype: np.dtype) -> tuple[int, int]:
+    """The lowest and the highest value of an integer dtype."""
+    name = name_of(dtype)
+    bits = 1 if name == "bool" else int(name.rpartition("t")[2])
+    return (-(1 << bits - 1), (1 << bits - 1) - 1) if name.startswith("int") else (0, (1 << bits) - 1)
+
+
+def held_in(dtype: np.dtype) -> np.dtype:
+    """The tensor dtype for a model's integers, if they fit 32 bits."""
+    return INT32 if dtype.itemsize > 1 else INT8 if limits_of(dtype)[0] else UINT8
+
+
+def _from_torch(tensor: Any) -> np.ndarray:
+    """On any device, and whether or not it has a gradient. NumPy cannot take bfloat16 but as bits."""
+    if str(tensor.dtype) != "torch.bfloat16":
+        return tensor.numpy(force=True)
+    return tensor.detach().view(sys.modules["torch"].int16).numpy(force=True).view(as_dtype("bfloat16"))
 
 
 def as_numbers(array: ArrayLike, name: str = "array") -> np.ndarray:
     if np.ma.is_masked(array):
         raise TypeError(f"{name} has masked values, which a tensor cannot hold; use its filled() method")
+    if hasattr(array, "requires_grad") and hasattr(array, "detach"):
+        array = _from_torch(array)
     only_dlpack = hasattr(array, "__dlpack__") and not hasattr(array, "__array__")
     values = np.from_dlpack(array) if only_dlpack else np.asarray(array)  # type: ignore[arg-type]
-    if values.dtype.kind not in "biuf" and values.dtype.name != "bfloat16":
+    if values.dtype.kind not in "biuf" and values.dtype.name not in ("bfloat16", *SMALL_INTEGERS, *SMALL_FLOATS):
         raise TypeError(f"{name} must hold real numbers; got dtype {values.dtype}")
     return values
 

@@ -13,13 +13,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from gcompute.core.dtypes import INT32
+from gcompute.core.dtypes import FLOAT32, INT32
 from gcompute.core.errors import UnsupportedError
-from gcompute.core.geometry import MAX_ELEMENTS, Shape, round_up
+from gcompute.core.geometry import MAX_ELEMENTS, Shape, inverse, round_up, with_item
 from gcompute.core.packing import transfer
 from gcompute.core.storage import Storage
 
 T = TypeVar("T")
+_LONGEST_SIDE, _MOST_IN_BANDS = 1 << 14, 1 << 35
 _remembered = lru_cache(maxsize=4096)  # a network asks the same questions of the same few shapes
 
 
@@ -37,7 +38,7 @@ class View(NamedTuple):
         shape = tuple(shape)
         strides, size = padded_layout(shape, None if order is None else tuple(order))
         if size > MAX_ELEMENTS or not size:
-            check_size(shape, order)
+            check_size(shape, order, in_bands=True)
         return View(Storage(dtype, size), shape, strides)
 
     @staticmethod
@@ -57,9 +58,21 @@ class View(NamedTuple):
         return View(storage, shape, _dense_strides(shape))
 
     @staticmethod
-    def counter(shape: Shape) -> View:
-        """`arange(size).reshape(shape)`, in no memory."""
-        return View(Storage(INT32, math.prod(shape), counting=True), shape, _dense_strides(shape))
+    def counter(shape: Shape, steps: Sequence[int] | None = None, start: int = 0) -> View:
+        """`arange(size).reshape(shape)`, in no memory; or `start`, plus each coordinate times its step."""
+        strides = (
+            _dense_strides(shape) if steps is None else tuple([s * (n != 1) for n, s in zip(shape, steps, strict=True)])
+        )
+        return View(Storage(INT32, math.prod(shape), counting=True), shape, strides, start)
+
+    @staticmethod
+    def coordinate(shape: Shape, axis: int) -> View:
+        """Each element's index along one axis, in no memory."""
+        return View.counter(shape, [a == axis % len(shape) for a in range(len(shape))])
+
+    @staticmethod
+    def full(shape: Shape, value: float) -> View:
+        return View.constant(np.array(value, INT32 if isinstance(value, int) else FLOAT32)).broadcast(shape)
 
     @property
     def dtype(self) -> np.dtype:
@@ -168,9 +181,20 @@ class View(NamedTuple):
         axis %= len(self.shape)
         return self.reshape(self.shape[:axis] + sizes + self.shape[axis + 1 :])
 
+    def spread(self, axis: int, rank: int) -> View:
+        """With unit axes before and after its own, so that they start at `axis` among `rank`."""
+        return self.reshape((1,) * axis + self.shape + (1,) * (rank - axis - self.rank))
+
+    def at(self, axis: int, index: int) -> View:
+        """One position along an axis, which is dropped."""
+        return self.slice(axis, index, index + 1 or None).resplit(axis)
+
     def packed_constant(self, dtype: np.dtype | None = None, order: Sequence[int] | None = None) -> View:
         """A copy of a constant, made on the host, that is laid out as `new` would."""
         source, dtype, order = self.unbroadcast(), dtype or self.dtype, None if order is None else tuple(order)
+        innermost = order[-1] if order else -1
+        if source.rank:  # a texel has all its lanes, even if they are equal
+            source = source.broadcast(with_item(source.shape, innermost, self.shape[innermost]))
         shape, (strides, size) = source.shape, padded_layout(source.shape, order)
 
         def pack(values: np.ndarray) -> np.ndarray:
@@ -182,10 +206,23 @@ class View(NamedTuple):
         return View(storage, shape, strides).broadcast(self.shape)
 
 
-def check_size(shape: Sequence[int], order: Sequence[int] | None = None) -> None:
-    """Refuse a shape that no tensor with its axes in that order can have."""
+def in_coordinates_of(written: View, read: View, views: Sequence[View]) -> dict[View, View] | None:
+    """Views that have `read`'s axes, given `written`'s instead: both are put in the order of memory on the way."""
+    read_order, written_order = read.order, written.order
+    shape, back = written.permute(written_order).shape, inverse(written_order)
+    moved = {}
+    for view in views:
+        if not (reshaped := view.permute(read_order).try_reshape(shape)):
+            return None
+        moved[view] = reshaped.permute(back)
+    return moved
+
+
+def check_size(shape: Sequence[int], order: Sequence[int] | None = None, in_bands: bool = False) -> None:
+    """Refuse a shape that no tensor with its axes in that order can have. Maps that can go `in_bands` may be larger."""
     size = padded_layout(tuple(shape), None if order is None else tuple(order))[1]
-    if max([size, *shape]) > MAX_ELEMENTS:
+    is_photo = in_bands and len(shape) > 3 and max(shape) <= _LONGEST_SIDE and size <= _MOST_IN_BANDS
+    if max([size, *shape]) > MAX_ELEMENTS and not is_photo:
         raise UnsupportedError(
             f"shape {tuple(shape)} is too large: a tensor holds at most {MAX_ELEMENTS:,} elements, "
             "counting its channels in fours"

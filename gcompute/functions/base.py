@@ -105,14 +105,17 @@ class Function:
         """Finish a `configure`. If this fails, the earlier set-up stays."""
         out = setup.output(out, broadcast(result)[1].shape, dtype or setup.dtype)
         setup.write(out.view, result)
-        name, outputs = type(self).__name__, [out]
+        self._compile(setup, [out], variant)
+        return out
+
+    def _compile(self, setup: Setup, outputs: list[Tensor], variant: str | None) -> None:
+        name = type(self).__name__
 
         def build(variant: str | None) -> Program:
             return compile(setup.device, setup, setup.tensors, outputs, Options(lambda _: name, variant))
 
         self._adopt(build(variant))
         self._build = build
-        return out
 
     def _adopt(self, program: Program) -> None:
         program.record()

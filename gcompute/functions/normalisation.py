@@ -6,6 +6,7 @@ from gcompute.core.geometry import Ints, axis_indices
 from gcompute.core.views import View
 from gcompute.functions.base import Function, Operand, Setup
 from gcompute.ir.layers import normalisation as layers
+from gcompute.ir.layers import rows
 from gcompute.runtime.tensor import Tensor
 
 
@@ -113,7 +114,7 @@ class LayerNorm(Function):
                 raise ValueError(f"{name} must have the shape of the normalised axes, {shape}; got {view.shape}")
             return view.reshape([n if a in axes else 1 for a, n in enumerate(x.shape)])
 
-        result = layers.standardise(setup, setup.x, axes, real("epsilon", epsilon))[0]
+        result = rows.normalised(setup, setup.x, axes, "layer", real("epsilon", epsilon))
         shifted = layers.affine(result, along_axes("scale", scale), along_axes("bias", bias))
         return self._install(setup, activate(shifted, activation), out, variant)
 

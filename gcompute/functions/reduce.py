@@ -4,7 +4,7 @@ from gcompute.core import dtypes
 from gcompute.core.checks import one_of
 from gcompute.core.geometry import Ints, axis_indices
 from gcompute.functions.base import Function, Setup
-from gcompute.ir.layers import reduction
+from gcompute.ir.layers import reduction, rows
 from gcompute.runtime.tensor import Tensor
 
 
@@ -44,5 +44,8 @@ class Softmax(Function):
         setup = Setup(x)
         setup.need_floats()
         return self._install(
-            setup, reduction.softmax(setup, setup.x, axis_indices(axis, len(x.shape)), log), out, variant
+            setup,
+            rows.normalised(setup, setup.x, axis_indices(axis, len(x.shape)), "log_softmax" if log else "softmax"),
+            out,
+            variant,
         )

@@ -1,10 +1,12 @@
 """The graph that layers add their work to, and the ways of moving data that they all use."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from gcompute.core import expressions as ex
+from gcompute.core.dtypes import limits_of
 from gcompute.core.expressions import Expr
 from gcompute.core.geometry import Shape, common_shape, inverse, with_item
 from gcompute.core.storage import Storage
@@ -26,13 +28,42 @@ def broadcast(expr: Expr) -> tuple[Expr, View]:
     return expr, max(ex.views(expr), key=lambda v: (not v.is_constant and not v.storage.counting, v.unbroadcast().size))
 
 
+class Assumption(NamedTuple):
+    """A fault that is none of the user's: a model's value has to be planned another way."""
+
+    name: str
+
+
 class Graph:
     """Problems in running order. Results are float32 or int32 unless they are plain copies."""
 
     def __init__(self) -> None:
         self.steps: list[Problem] = []
         self.label: tuple[str, ...] = ()  # given to the steps that are added
-        self.faults: dict[Storage, str] = {}  # lone floats that are above 0 if a run has that fault
+        self.faults: dict[Storage, str | Assumption] = {}  # floats of which some are above 0 if a run has that fault
+        self.known_bounds: dict[Storage, tuple[int, int]] = {}
+
+    def forbid(self, wrong: Expr, fault: str | Assumption) -> None:
+        """Make it a fault of the run if any element of an integer expression is not 0."""
+        flagged = self.map(ex.op("to_float", wrong))
+        if flagged.size:
+            self.faults[flagged.storage] = fault
+
+    def bounds(self, x: View | int) -> tuple[int, int]:
+        """The lowest and the highest that some integers can be."""
+        if isinstance(x, int):
+            return x, x
+        if x.storage.counting:
+            return x.span[0], x.span[1] - 1
+        if x.is_constant and x.size:
+            return x.derived("bounds", lambda: (int(x.unbroadcast().array().min()), int(x.unbroadcast().array().max())))
+        return self.known_bounds.get(x.storage) or limits_of(x.dtype)
+
+    def bounded(self, expr: Expr, low: int, high: int) -> View:
+        """The value, with a note that everything in its storage lies between two numbers."""
+        view = self.map(expr)
+        self.known_bounds.setdefault(view.storage, (low, high))
+        return view
 
     def add(self, problem: Problem) -> None:
         if problem.out.size:
@@ -72,11 +103,16 @@ class Graph:
         if x.is_constant:
             return x.transformed("dense", tuple(shape), x.dtype, np.asarray)
         # Write through a view of the result that has x's shape, if there is one with whole texels.
-        out = View.new(shape, x.dtype, channel_order(len(shape)))
-        if (alias := out.try_reshape(x.shape)) and alias.permute(alias.order).is_packed:
-            self.write(alias, x)
-            return out
-        return self.reshape_slowly(x, shape)
+        rank, fitting = len(shape), []
+        for order in dict.fromkeys((channel_order(rank), tuple(range(rank)))):
+            out = View.new(shape, x.dtype, order)
+            if (alias := out.try_reshape(x.shape)) and alias.permute(alias.order).is_packed:
+                fitting.append((alias.order[-1] != x.order[-1], out, alias))
+        if not fitting:
+            return self.reshape_slowly(x, shape)
+        _, out, alias = min(fitting, key=lambda candidate: candidate[0])  # best if x's innermost axis stays so
+        self.write(alias, x)
+        return out
 
     def reshape_slowly(self, x: View, shape: Sequence[int]) -> View:
         """Any reshape, element by element, into a result whose last axis is innermost."""
@@ -102,6 +138,11 @@ class Graph:
             self.write(out.slice(axis, start, start + part.shape[axis]), part)
             start += part.shape[axis]
         return out
+
+    def stack(self, parts: Sequence[View]) -> View:
+        """Along a new last axis, which is innermost."""
+        rank = parts[0].rank
+        return self.concat([part.spread(0, rank + 1) for part in parts], rank, range(rank + 1))
 
     def gather(self, x: View, tables: dict[int, Table], fill: float = 0) -> View:
         """x read through a table on some axes."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,11 +20,37 @@ class Layer:
     attributes: Mapping[str, Any] = field(default_factory=dict)
     name: str = ""
     parts: tuple[Layer, ...] = ()  # the layers that a pattern put into it
+    opset: int = 1 << 30  # of its domain; one that the library makes means what the newest does
+    bodies: Mapping[str, Body] = field(default_factory=dict)  # what those read from outside ends its inputs
 
     def __str__(self) -> str:
         if self.parts:
             return str(self.parts[-1])
         return f"{self.op} {self.name or next(iter(self.outputs), '')!r}"
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """A branch, or a turn of a loop. Its names are distinct from all others in the network."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    layers: tuple[Layer, ...]
+
+    @property
+    def captured(self) -> tuple[str, ...]:
+        """What it reads from outside."""
+        own = {"", *self.inputs, *(name for layer in self.layers for name in layer.outputs)}
+        read = (*(name for layer in self.layers for name in layer.inputs), *self.outputs)
+        return tuple(name for name in dict.fromkeys(read) if name not in own)
+
+
+def with_inner(layers: Iterable[Layer]) -> Iterator[Layer]:
+    """Each layer, after those of its bodies."""
+    for layer in layers:
+        for body in layer.bodies.values():
+            yield from with_inner(needed_for(body.layers, body.outputs))
+        yield layer
 
 
 def needed_for(layers: Sequence[Layer], names: Iterable[str]) -> list[Layer]:
@@ -48,10 +74,14 @@ class LayerGraph:
             for name in layer.inputs:
                 self.consumers[name].append(layer)
 
-    def producer(self, name: str, op: str) -> Layer | None:
+    def producer(self, name: str, op: str | None = None) -> Layer | None:
         """The layer that computes a value, if it is of that operator."""
         layer = self._producers.get(name)
-        return layer if layer and layer.op == op else None
+        return layer if layer and op in (None, layer.op) else None
+
+    def number(self, name: str) -> float | None:
+        """A constant's value, if it has only one."""
+        return float(self.constants[name].item()) if name in self.constants and self.constants[name].size == 1 else None
 
     def replaced(self, changes: Mapping[Layer, Layer]) -> LayerGraph:
         """With some layers swapped for others, and without those that are then unused."""

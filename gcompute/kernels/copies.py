@@ -11,6 +11,7 @@ from gcompute.core.views import View
 from gcompute.ir.problems.base import Problem
 from gcompute.ir.problems.elementwise import Map
 from gcompute.ir.problems.gather import Gather
+from gcompute.ir.problems.lookup import Lookup
 from gcompute.ir.problems.reshaping import Reshaping
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
@@ -27,6 +28,9 @@ class Texels(Variant):
     def name(self) -> str:
         return f"texels_{self.count}"
 
+    def suits(self, problem: Problem, profile: Profile) -> bool:
+        return self.count == 1 or profile.registers > 64
+
     def excess(self, problem: Problem, profile: Profile) -> float:
         tables = problem.tables.values() if isinstance(problem, Gather) else ()
         return 16 * sum(table.index.size for table in tables) / profile.binding_room
@@ -36,7 +40,7 @@ class Texels(Variant):
         launch = Launch(template, problem, profile, profile.group, texels=self.count)
         width = (
             1
-            if isinstance(problem, Reshaping)
+            if isinstance(problem, Reshaping | Lookup)
             else launch.width_for((problem.out, *problem.reads), texels(problem.out))
         )
         bind_inputs(launch, problem, width)
@@ -71,10 +75,19 @@ def _bind_reshaping(launch: Launch, problem: Reshaping, width: int) -> None:
     launch.constants["x_rank"] = x.rank
 
 
+def _bind_lookup(launch: Launch, problem: Lookup, width: int) -> None:
+    for name, value in problem.inputs.items():
+        launch.expression(name, value, problem.outer + 1)
+    launch.bind("x", problem.x.spread(0, 2), mode="repeated")
+    launch.parameters |= {"x_first": problem.x.offset, "x_count": problem.x.size, "taps": problem.turns}
+    launch.constants |= {"weighted": problem.weights is not None, "whole_texels": problem.whole_texels}
+
+
 _KINDS: dict[type, tuple[str, Callable[[Launch, Any, int], None]]] = {
     Map: ("elementwise.comp", lambda launch, problem, width: None),
     Gather: ("gather.comp", _bind_gather),
     Reshaping: ("reshape.comp", _bind_reshaping),
+    Lookup: ("lookup.comp", _bind_lookup),
 }
 VARIANTS = Texels(1), Texels(4)
 
@@ -83,4 +96,4 @@ def default(problem: Problem, profile: Profile, allowed: Collection[Variant]) ->
     """Several texels share the cost of finding a position, if there are enough to go round."""
     row = texels(problem.out)
     plenty = problem.out.size >= (1 << 14 if profile.on_cpu else 64 * profile.busy_threads)
-    return Texels(4 if plenty and (row % 4 == 0 or row > 16) else 1)
+    return Texels(4 if plenty and Texels(4).suits(problem, profile) and (row % 4 == 0 or row > 16) else 1)

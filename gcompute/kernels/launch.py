@@ -16,12 +16,14 @@ from gcompute.core.dtypes import name_of
 from gcompute.core.expressions import Expr, Result
 from gcompute.core.geometry import Shape, ceil_div, round_up
 from gcompute.core.storage import Storage
+from gcompute.core.user_code import Source, UserOp
 from gcompute.core.views import View
 from gcompute.ir.problems.base import Problem
 from gcompute.kernels import templates
 from gcompute.kernels.profile import Profile
 
 _TEXEL_FORMATS = {1: "r32ui", 2: "rg32ui", 4: "rgba32ui"}  # by the bytes of an element
+_MOST_RESERVING_GROUPS = 128  # enough to fill the largest Mali
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
@@ -32,7 +34,8 @@ class Accessor(NamedTuple):
     access: Access | None  # None for a counter
     dtype: str
     type: str
-    mode: str = ""  # how `<name>_at` reads: "texels", "repeated" or "lanes"; empty if there is no such function
+    # How `<name>_at` reads: "texels", "repeated" or "lanes". With "words" there is only `<name>_data`, of 32 bits each.
+    mode: str = ""
     outer: int = 0
     axes: Shape = ()  # the leading axes along which it moves
     by_hand: bool = False  # its float16 subnormals are decoded without the driver
@@ -220,9 +223,15 @@ class Launch:
         self.space("grid", sizes)
         self.items, self.item_is_group = math.prod(sizes), item_is_group
         count = self.items if item_is_group else ceil_div(self.items, self.group)
+        count = min(count, _MOST_RESERVING_GROUPS) if self._groups_repeat else count
         rows = ceil_div(count, self.profile.limits.groups)
         self.groups = ceil_div(count, rows), rows
         return self
+
+    @property
+    def _groups_repeat(self) -> bool:
+        """Whether a few groups take the items in turn, since the driver may reserve shared memory for every one."""
+        return self.item_is_group and not self.profile.true_shared_memory
 
     def _codes(self) -> str:
         return "".join(["f" if isinstance(value, float) else "i" for value in self.parameters.values()])
@@ -246,6 +255,15 @@ class Launch:
             (frozenset(self.ops), frozenset(self.extensions), self.subgroup_size, tuple(self.watches), self.width),
         )
 
+    @property
+    def _user_ops(self) -> list[UserOp]:
+        return sorted(name for name in self.ops if isinstance(name, UserOp))
+
+    @property
+    def user_sources(self) -> list[Source]:
+        kernels = [value for value in self.constants.values() if isinstance(value, Source)]
+        return [*kernels, *(name.definition.source for name in self._user_ops)]
+
     def to_shader(self) -> Shader:
         source = templates.render(self.template, self._context())
         return Shader(source, tuple(bound.access for bound in self.ranges), self.subgroup_size)
@@ -264,6 +282,7 @@ class Launch:
             **self.constants,
             **{name: getattr(self, name) for name in ("group", "outer", "lead", "type", "item_is_group")},
             "watches": self.watches,
+            "groups_repeat": self._groups_repeat,
             "width": self.width,
             "half_subnormals": profile.limits.half_subnormals,
             "vulkan": profile.vulkan,
@@ -279,6 +298,7 @@ class Launch:
             "functions": self.formulas,
             "shared": list(self.shared),
             "ops": sorted(self.ops),
+            "user_ops": [(name, name.definition, "ivec4" if name.is_integer else "vec4") for name in self._user_ops],
         }
 
 

@@ -4,19 +4,27 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
 
+from gcompute.core import expressions as ex
+from gcompute.core.errors import UnsupportedError
+from gcompute.core.user_code import UserOp
+from gcompute.ir.problems.attention import Attention
 from gcompute.ir.problems.base import Problem
-from gcompute.ir.problems.convolution import Convolution
-from gcompute.ir.problems.custom import Custom
+from gcompute.ir.problems.convolution import ByteConvolution, Convolution
+from gcompute.ir.problems.custom import Custom, UserKernel
 from gcompute.ir.problems.elementwise import Map
 from gcompute.ir.problems.fused import Fed, Pooled
 from gcompute.ir.problems.gather import Gather
+from gcompute.ir.problems.lookup import Claim, Lookup
 from gcompute.ir.problems.reduction import Reduction
 from gcompute.ir.problems.reshaping import Reshaping
+from gcompute.ir.problems.routine import Routine
+from gcompute.ir.problems.rows import Rows
 from gcompute.ir.problems.window import Window
-from gcompute.kernels import conv, copies, custom, fused, reduce, window
+from gcompute.kernels import attention, conv, copies, custom, fused, quantised, reduce, routines, rows, user, window
 from gcompute.kernels.fitting import fit
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
+from gcompute.kernels.spelled import Spelled
 from gcompute.kernels.variant import Variant
 
 # Each family is a module with VARIANTS and a `default`.
@@ -27,7 +35,14 @@ _FAMILIES: dict[type, ModuleType] = {
     Map: copies,
     Gather: copies,
     Reshaping: copies,
+    Lookup: copies,
+    Claim: routines,
+    Routine: routines,
+    Rows: rows,
+    Attention: attention,
+    ByteConvolution: quantised,
     Custom: custom,
+    UserKernel: user,
     Fed: fused,
     Pooled: fused,
 }
@@ -42,6 +57,16 @@ def _family(problem: Problem) -> ModuleType:
 
 def variants(problem: Problem) -> Sequence[Variant]:
     return _family(problem).VARIANTS
+
+
+def _require_bindings(problem: Problem, profile: Profile) -> None:
+    """An expression is split between its operations, so each of those has to fit. Only a user's own may not."""
+    most = profile.limits.storage_buffers
+    for node in ex.operations(problem.tail) if len(ex.views(problem.tail)) >= most else ():
+        if isinstance(node.name, UserOp) and (count := len({arg for arg in node.args if ex.views(arg)}) + 1) > most:
+            raise UnsupportedError(
+                f"the expression has {count} tensors with its result, and the device can bind {most}"
+            )
 
 
 def _can_run(variant: Variant, problem: Problem, profile: Profile) -> bool:
@@ -92,7 +117,8 @@ class Chooser:
 
     def lower(self, problem: Problem, variant: Variant, place: Hashable = None) -> list[Launch]:
         """Launches for a simplified problem, within the device's limits. Its parts keep the variant where they can."""
-        parts = fit(problem, variant, self.profile)
+        _require_bindings(problem, self.profile)
+        parts = () if isinstance(variant, Spelled) else fit(problem, variant, self.profile)
         launches = []
         for i, step in enumerate(parts or variant.build(problem, self.profile)):
             if isinstance(step, Launch):

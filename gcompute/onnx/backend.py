@@ -39,16 +39,18 @@ class Backend(base.Backend):
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> bool:
         try:
-            Network(load(model))
+            network = Network(load(model))
         except UnsupportedError:
             return False
-        return True
+        return not network.unsupported(network.outputs)
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str | Device = "CPU", **options: Any) -> BackendRep:
         """`device` may also be a Device, or a name such as "vulkan:0". `dtype` is the one option."""
         default = isinstance(device, str) and device.upper().startswith("CPU")
-        return BackendRep(Model(model, None if default else device, options.get("dtype")))
+        prepared = Model(model, None if default else device, options.get("dtype"))
+        prepared.require()
+        return BackendRep(prepared)
 
     @classmethod
     def run_node(

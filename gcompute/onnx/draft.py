@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,22 +12,27 @@ import numpy as np
 
 from gcompute.core import dtypes
 from gcompute.core.dtypes import name_of
+from gcompute.core.errors import UnsupportedError
 from gcompute.core.expressions import op
 from gcompute.core.storage import Storage
 from gcompute.core.views import View, channel_order
-from gcompute.ir.graph import Graph
-from gcompute.ir.layers import reduction, wide
+from gcompute.ir.graph import Assumption, Graph
+from gcompute.ir.layers import wide
 from gcompute.ir.layers.wide import Wide
+from gcompute.ir.problems.base import storages_read
 from gcompute.ir.problems.convolution import Convolution
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant
-from gcompute.passes.fusion import storages_read
+from gcompute.onnx.inputs import Input
+from gcompute.onnx.pauses import Found, Pause
+from gcompute.onnx.values import Ragged, exactly, map_views, sizes_in, views_in
 from gcompute.passes.precision import Storing
 from gcompute.runtime.compile import Options, Port, compile
 from gcompute.runtime.device import Device
 from gcompute.runtime.pipelines import Progress
 from gcompute.runtime.program import Program
 from gcompute.runtime.scratch import Scratch
+from gcompute.runtime.tensor import Tensor
 
 if TYPE_CHECKING:
     from gcompute.onnx.tracing import Tracer
@@ -58,26 +64,70 @@ class Alarms(NamedTuple):
 
     out_of_range: set[str]
     faults: list[str]
+    unruly: frozenset[str] = frozenset()  # values that were planned on a wrong assumption
 
 
 class Draft:
-    def __init__(self, settings: Settings, sources: Mapping[str, Any], names: tuple[str, ...]) -> None:
+    """Of the whole model, or from `after` a pause, and up to the next if there is one."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        sources: Mapping[str, Any],
+        names: tuple[str, ...],
+        after: Pause | None = None,
+        found: Found = (),
+    ) -> None:
         self.settings, self.network, self.graph = settings, settings.tracer.network, Graph()
+        self.graph.known_bounds |= after.bounds if after else {}
         inputs = {name: self._unpacked(name, source) for name, source in sources.items()}
-        self.values = settings.tracer.trace(self.graph, inputs, names)
-        self.graph.label = ()
+        earlier = after.values_after(found) if after else {}
+        layers = after.left if after else settings.tracer.schedule(names)
+        traced, self.wait, self._left = settings.tracer.trace(self.graph, earlier | inputs, layers)
+        self.values: Mapping[str, Any] = ChainMap(traced, settings.tracer.constants)
+        self.graph.label, self._wanted, self._inputs = (), names, inputs
+        self.shapes = {name: getattr(value, "shape", ()) for name, value in traced.items()}
+        self._held = {tensor.view.storage: tensor for tensor in after.tensors} if after else {}
+        self._uploaded = {view.storage for source in sources.values() for view in views_in(source)}
+        self._given = {*self._held, *(view.storage for view in inputs.values() if isinstance(view, View))}
         self._names: dict[Storage, str] = {}
-        for name, value in self.values.items():
-            if isinstance(value, View) and name not in inputs:
-                self._names.setdefault(value.storage, name)
-        self._given = {view.storage for view in inputs.values() if isinstance(view, View)}
-        outputs = [self.values[name] for name in self.network.outputs if name in self.values]
-        self._outputs = {value.storage for value in outputs if isinstance(value, View)}
+        for name, value in traced.items():
+            data = value.data if isinstance(value, Ragged) else value
+            if isinstance(data, View) and data.storage not in self._given:
+                self._names.setdefault(data.storage, name)
+        self._outputs = {view.storage for name in self.network.outputs for view in views_in(traced.get(name))}
+
+    def wait_for_sizes(self) -> None:
+        """If the sizes of the results depend on data, end with a pause that finds them."""
+        results = [] if self.wait else [self.values[name] for name in self._wanted]
+        if any(sizes_in(results)):
+            self.wait = exactly(*results)
+
+    def pause(self, device: Device) -> Pause:
+        """Leave in tensors whatever the rest of the model reads."""
+        assert self.wait
+        moved: dict[Storage, Storage] = {}
+        tensors: dict[Storage, Tensor] = {}
+
+        def kept(view: View) -> View:
+            storage = view.storage
+            if not view.is_constant and not storage.counting and storage not in moved:
+                whole = View(storage, (storage.size,), (1,))
+                if storage in self._uploaded:
+                    whole = self.graph.copy(whole, View.dense(whole.shape, storage.dtype))
+                moved[storage] = whole.storage
+                tensors[whole.storage] = self._held.get(storage) or Tensor(device, whole)
+            return view.on(moved.get(storage, storage))
+
+        read = dict.fromkeys((*self._wanted, *(name for layer in self._left for name in layer.inputs)))
+        values = {name: map_views(self.values[name], kept) for name in read if name in self.shapes}
+        self._outputs |= tensors.keys()
+        bounds = {storage: known for storage in tensors if (known := self.graph.known_bounds.get(storage))}
+        return Pause(self.wait, self._left, values, [*tensors.values()], bounds)
 
     def _narrow_inputs(self) -> None:
         """Let an input that only convolutions read be stored in 16 bits, so that they can use matrices."""
-        for name in self.network.inputs:
-            view = self.values[name]
+        for name, view in self._inputs.items():
             if isinstance(view, View) and any(step.out.storage is view.storage for step in self.graph.steps):
                 readers = [step for step in self.graph.steps if view.storage in storages_read(step)]
                 if all(isinstance(step, Convolution) and step.x.storage is view.storage for step in readers):
@@ -85,9 +135,9 @@ class Draft:
 
     def _unpacked(self, name: str, source: View | Wide | np.ndarray) -> Any:
         """The input with its channels innermost, in a dtype that holds whatever the model may do to it."""
-        spec = self.network.inputs[name]
         if not isinstance(source, View):
             return source
+        spec = self.network.inputs.get(name) or Input(source.dtype, None, False, False)
         dtype = dtypes.working_dtype(spec.dtype)
         if source.dtype == (spec.dtype if dtypes.is_integer(spec.dtype) else self.settings.stored_as(name)):
             dtype = source.dtype
@@ -95,16 +145,22 @@ class Draft:
             self._require_fit(name, spec.dtype, source)
         fresh = View.new(source.shape, dtype, channel_order(source.rank, spec.channels_last))
         as_it_is = source.dtype == dtype and source.on(fresh.storage) == fresh
-        return source if as_it_is else self.graph.copy(source, fresh)
+        unpacked = source if as_it_is else self.graph.copy(source, fresh)
+        if dtypes.is_integer(spec.dtype):
+            (low, high), (least, most) = dtypes.limits_of(spec.dtype), dtypes.limits_of(source.dtype)
+            self.graph.bounded(unpacked, max(low, least), min(high, most))
+        return unpacked
 
     def _require_fit(self, name: str, dtype: np.dtype, source: View) -> None:
-        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        if np.iinfo(source.dtype).min < low or np.iinfo(source.dtype).max > high:
-            wrong = op("if_equal", source, op("clip", source, int(low), int(high)), 0, 1)
-            reduction.forbid(self.graph, wrong, f"input {name!r} holds a value that does not fit {dtype.name}")
+        (low, high), (least, most) = dtypes.limits_of(dtype), dtypes.limits_of(source.dtype)
+        if least < low or most > high:
+            wrong = op("xor", source, op("clip", source, max(low, least), min(high, most)))
+            self.graph.forbid(wrong, f"input {name!r} holds a value that does not fit {dtype.name}")
 
     def in_32_bits(self, name: str) -> View:
         value = self.values[name]
+        if isinstance(value, list | None):
+            raise UnsupportedError(f"{name!r} is a sequence or an optional, not a tensor; Model.run can give it")
         value = self.settings.tracer.on_device(name, value) if isinstance(value, np.ndarray) else value
         message = f"{name!r} holds an integer that does not fit int32, as a tensor's must; Model.run gives all its bits"
         return wide.narrowed(self.graph, value, message)
@@ -156,9 +212,12 @@ class Draft:
         return program, partial(_alarms, meanings)
 
 
-def _alarms(meanings: Sequence[tuple[bool, str]], raised: np.ndarray) -> Alarms:
+def _alarms(meanings: Sequence[tuple[bool, Any]], raised: np.ndarray) -> Alarms:
     found = [meanings[i] for i in np.flatnonzero(raised).tolist()]
-    return Alarms({text for is_fault, text in found if not is_fault}, [text for is_fault, text in found if is_fault])
+    faults = [meaning for is_fault, meaning in found if is_fault]
+    # What follows a wrong assumption is spoiled, so only the first is believed.
+    unruly = frozenset([fault.name for fault in faults[:1] if isinstance(fault, Assumption)])
+    return Alarms({name for is_fault, name in found if not is_fault}, [] if unruly else faults[:1], unruly)
 
 
 def operators_of(network: Any, values: Iterable[str]) -> str:

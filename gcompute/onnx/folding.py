@@ -22,11 +22,19 @@ from gcompute.core.views import View, check_size
 from gcompute.ir.graph import Graph
 from gcompute.ir.layer_graph import Layer
 from gcompute.onnx.loading import version_of
-from gcompute.onnx.operators.shapes import checked_indices
+from gcompute.onnx.operators.shapes import arange, checked_indices
 from gcompute.onnx.registry import OLDEST_OPSET, OPERATORS, Node
 
 MEASURING = ("Shape", "Size")  # need only the shape of their input
-_VIEWING = ("Expand", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
+# What may be done on the host to a value that decides a shape. Anything heavier belongs on the device.
+SHAPE_ARITHMETIC = frozenset(
+    (
+        *("Abs", "Add", "Cast", "Ceil", "Concat", "ConstantOfShape", "Div", "Equal", "Expand", "Floor", "Gather"),
+        *("Identity", "Max", "Min", "Mod", "Mul", "Neg", "Range", "ReduceProd", "Reshape", "Round", "Slice", "Split"),
+        *("Squeeze", "Sub", "Transpose", "Unsqueeze", "Where", "And", "Or", "Not", "Greater", "Less", "CastLike"),
+    )
+)
+_VIEWING = ("Expand", "Flatten", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
 
 
 def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -40,7 +48,8 @@ def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 _BROADCASTING: dict[str, Callable[..., Any]] = {
     **{"Abs": np.abs, "Ceil": np.ceil, "Floor": np.floor, "Neg": np.negative, "Not": np.logical_not, "Sqrt": np.sqrt},
     **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": _divide, "Where": np.where},
-    **{"Equal": np.equal, "Greater": np.greater, "Less": np.less},
+    **{"Equal": np.equal, "Greater": np.greater, "Less": np.less, "And": np.logical_and, "Or": np.logical_or},
+    **{"GreaterOrEqual": np.greater_equal, "LessOrEqual": np.less_equal, "Identity": np.asarray},
     "Max": lambda *arrays: fold_left(np.maximum, arrays),
     "Min": lambda *arrays: fold_left(np.minimum, arrays),
 }
@@ -48,32 +57,32 @@ _BROADCASTING: dict[str, Callable[..., Any]] = {
 
 def can_fold(layer: Layer) -> bool:
     random = layer.op.startswith("Random") or layer.op in ("Bernoulli", "Multinomial")
-    nested = any(isinstance(value, onnx.GraphProto) for value in layer.attributes.values())
-    return "::" not in layer.op and not random and not nested
+    of_sequences = "Sequence" in layer.op or "Optional" in layer.op
+    return "::" not in layer.op and not random and not layer.bodies and not of_sequences
 
 
-def fold(layer: Layer, inputs: list[Any], opset: int) -> list[np.ndarray]:
+def fold(layer: Layer, inputs: list[Any]) -> list[np.ndarray]:
     if layer.op in MEASURING:
         shape = np.array(inputs[0].shape, np.int64)
         part = shape[layer.attributes.get("start") : layer.attributes.get("end")]
         return [part if layer.op == "Shape" else np.array(shape.prod())]
     plain = all(array is None or _is_plain(array.dtype) for array in inputs)
-    results = _in_numpy(layer, inputs, opset) if plain and opset >= OLDEST_OPSET else None
-    return _in_onnx_runtime(layer, inputs, opset) if results is None else [np.asarray(result) for result in results]
+    results = _in_numpy(layer, inputs) if plain and layer.opset >= OLDEST_OPSET else None
+    return _in_onnx_runtime(layer, inputs) if results is None else [np.asarray(result) for result in results]
 
 
 def _limit(shape: Iterable[Any]) -> None:
     check_size([math.prod(map(int, shape))])
 
 
-def _in_numpy(layer: Layer, inputs: list[Any], opset: int) -> list[Any] | None:
+def _in_numpy(layer: Layer, inputs: list[Any]) -> list[Any] | None:
     op, given = layer.op, layer.attributes
     if op in _BROADCASTING:
         _limit(common_shape(*(array.shape for array in inputs)))
         with np.errstate(all="ignore"):
             return [_BROADCASTING[op](*inputs)]
     if op in _VIEWING:
-        node = Node(Graph(), opset, layer, inputs, {}, lambda name, array: View.constant(array))
+        node = Node(Graph(), layer, inputs, {}, lambda name, array: View.constant(array))
         made = OPERATORS[op].translate(node)
         views: Any = made if isinstance(made, list) else [made]
         _limit(views[0].shape)
@@ -81,6 +90,9 @@ def _in_numpy(layer: Layer, inputs: list[Any], opset: int) -> list[Any] | None:
     if op == "Cast" and _is_plain(target := helper.tensor_dtype_to_np_dtype(given["to"])):
         with np.errstate(all="ignore"):
             return [inputs[0].astype(target)]
+    if op == "CastLike":
+        with np.errstate(all="ignore"):
+            return [inputs[0].astype(inputs[1].dtype)]
     if op == "Concat":
         _limit([sum(array.size for array in inputs)])
         return [np.concatenate(inputs, given["axis"])]
@@ -92,12 +104,7 @@ def _in_numpy(layer: Layer, inputs: list[Any], opset: int) -> list[Any] | None:
         _limit(inputs[0])
         value = numpy_helper.to_array(given["value"]) if "value" in given else np.float32(0)
         return [np.broadcast_to(np.reshape(value, ()), inputs[0].tolist())]
-    if op == "Range" and inputs[2].item():
-        start, stop, step = (array.item() for array in inputs)
-        count = max(math.ceil((stop - start) / step), 0)
-        _limit([count])
-        return [(start + step * np.arange(count)).astype(inputs[0].dtype)]
-    return None
+    return [arange(*inputs)] if op == "Range" else None
 
 
 @cache
@@ -105,8 +112,8 @@ def _is_plain(dtype: np.dtype) -> bool:
     return (dtype.kind in "biuf" and not dtype.name.startswith("float8")) or dtype.name == "bfloat16"
 
 
-def _in_onnx_runtime(layer: Layer, inputs: list[Any], opset: int) -> list[np.ndarray]:
-    runtime = require("onnxruntime", "onnx")
+def _in_onnx_runtime(layer: Layer, inputs: list[Any]) -> list[np.ndarray]:
+    runtime, opset = require("onnxruntime", "onnx"), min(layer.opset, onnx.defs.onnx_opset_version())
     given = {name: array for name, array in zip(layer.inputs, inputs, strict=True) if name}
     node = helper.make_node(layer.op, layer.inputs, layer.outputs)
     node.attribute.extend(helper.make_attribute(key, value) for key, value in layer.attributes.items() if value != [])

@@ -88,6 +88,9 @@ class _Work:
         device, tensors = self.model.device, [value for value in self.given.values() if isinstance(value, Tensor)]
         sources = {name: value.view if isinstance(value, Tensor) else value for name, value in self.given.items()}
         draft = Draft(self.model.runner.settings, sources, self.names)
+        draft.wait_for_sizes()
+        if draft.wait:
+            raise UnsupportedError(f"Infer never waits, but the host must read {draft.wait} in mid-run; use Model.run")
         for name in self.names:
             value = draft.in_32_bits(name)
             if name not in self.outputs:
@@ -124,6 +127,10 @@ class _Guard(Doubt):
                 self.reason = (
                     f"the model's value {min(self._alarms.out_of_range)!r} left float16's range in a run that cannot "
                     "be repeated, as its inputs have changed since; it is kept in float32 from now on, so run again"
+                )
+            elif self._alarms.unruly:
+                self.reason = (
+                    f"the sizes that meet in {min(self._alarms.unruly)!r} differ, which only Model.run can plan for"
                 )
             elif self._alarms.faults:
                 self.reason = self._alarms.faults[0]

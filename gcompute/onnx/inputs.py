@@ -32,6 +32,11 @@ class Input:
     static: bool  # its values, such as axes or pads, are part of the plan
     channels_last: bool
 
+    @staticmethod
+    def like(array: np.ndarray) -> Input:
+        """For what the CPU has computed. float64 stays on the host, where it keeps its digits."""
+        return Input(array.dtype, None, array.dtype == np.float64, False)
+
 
 class Feed(NamedTuple):
     """All that a plan knows of an input."""
@@ -88,7 +93,9 @@ def accepted(name: str, spec: Input, value: Any, device: Device) -> Given:
     array = dtypes.convert(array, spec.dtype, f"input {name!r}")
     if array.dtype == bool:
         return array.view(UINT8)
-    return array if name_of(array.dtype) in _AS_THEY_ARE or not wide.fits_int32(array) else array.astype(INT32)
+    if name_of(array.dtype) in _AS_THEY_ARE:
+        return array
+    return array.astype(dtypes.held_in(array.dtype) if wide.fits_int32(array) else INT64)
 
 
 @lru_cache(maxsize=256)

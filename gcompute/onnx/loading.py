@@ -26,21 +26,32 @@ class Loaded(NamedTuple):
     weights: dict[str, np.ndarray]  # the initializers, and the tensors of Constant nodes
 
 
-def load(source: str | os.PathLike[str] | onnx.ModelProto) -> Loaded:
-    if isinstance(source, onnx.ModelProto):
-        model, name, path = source, "the model", None
-    elif isinstance(source, str | os.PathLike):
-        name, path = os.fspath(source), Path(source)
-        try:
-            model = wire.outline(path)
-        except DecodeError as error:
-            raise ValueError(f"{name} is not an ONNX model, or is cut short ({error})") from error
-    else:
-        raise TypeError(f"model must be a path or an onnx.ModelProto; got {type(source).__name__}")
+Source = str | os.PathLike[str] | bytes | onnx.ModelProto  # or PyTorch's ONNXProgram
+
+
+def _opened(source: Source) -> tuple[onnx.ModelProto, Path | None]:
+    if isinstance(source, str | os.PathLike):
+        return wire.outline(Path(source)), Path(source)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return onnx.load_model_from_string(bytes(source)), None
+    if isinstance(model := getattr(source, "model_proto", source), onnx.ModelProto):
+        return model, None
+    kinds = "a path, bytes, an onnx.ModelProto or an ONNXProgram"
+    raise TypeError(f"model must be {kinds}; got {type(source).__name__}. For a PyTorch module, use Model.from_torch")
+
+
+def load(source: Source | Loaded) -> Loaded:
+    if isinstance(source, Loaded):
+        return source
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the model"
+    try:
+        model, path = _opened(source)
+    except DecodeError as error:
+        raise ValueError(f"{name} is not an ONNX model, or is cut short ({error})") from error
     if not model.graph.output or not model.opset_import:
         raise ValueError(f"{name} is not an ONNX model, or is cut short (it has no outputs or no opset)")
     try:
-        weights = dict(_weights(model.graph, path))
+        weights = dict(constants_of(model.graph, path))
         light = _without_weights(model, weights, path)
         _check(light)
         if light.functions:
@@ -52,19 +63,24 @@ def load(source: str | os.PathLike[str] | onnx.ModelProto) -> Loaded:
         raise ValueError(f"{name} is not a valid ONNX model: {error}") from error
 
 
-def _constant_of(node: onnx.NodeProto) -> onnx.AttributeProto | None:
-    is_constant = node.op_type == "Constant" and not node.domain and len(node.attribute) == len(node.output) == 1
-    return node.attribute[0] if is_constant and node.attribute[0].name in ("value", "sparse_value") else None
+def is_constant(node: onnx.NodeProto) -> bool:
+    return node.op_type == "Constant" and not node.domain and len(node.attribute) == len(node.output) == 1
 
 
-def _weights(graph: onnx.GraphProto, path: Path | None) -> Iterator[tuple[str, np.ndarray]]:
+def constants_of(graph: onnx.GraphProto, path: Path | None) -> Iterator[tuple[str, np.ndarray]]:
     for tensor in graph.initializer:
         yield tensor.name, _array(tensor, path)
     for sparse in graph.sparse_initializer:
         yield sparse.values.name, _dense(sparse, path)
-    for node in graph.node:
-        if given := _constant_of(node):
-            yield node.output[0], _array(given.t, path) if given.name == "value" else _dense(given.sparse_tensor, path)
+    for node in filter(is_constant, graph.node):
+        yield node.output[0], _constant(node.attribute[0], path)
+
+
+def _constant(given: onnx.AttributeProto, path: Path | None) -> np.ndarray:
+    if given.name in ("value", "sparse_value"):
+        return _array(given.t, path) if given.name == "value" else _dense(given.sparse_tensor, path)
+    dtype = np.float32 if "float" in given.name else np.int64 if "int" in given.name else object
+    return np.array(helper.get_attribute_value(given), dtype)
 
 
 def _dense(sparse: onnx.SparseTensorProto, path: Path | None) -> np.ndarray:
@@ -99,7 +115,7 @@ def _array(tensor: onnx.TensorProto, path: Path | None) -> np.ndarray:
 def _weights_file(location: str, path: Path | None) -> Path:
     """Links are followed, as caches of models are made of them. A location that names another folder is not."""
     if path is None:
-        raise ValueError(f"its weights are in {location!r}; pass the model's path instead of a ModelProto")
+        raise ValueError(f"its weights are in {location!r}; pass the model's path instead")
     if location == wire.OWN_FILE:
         return path
     plain = os.path.normpath(location)
@@ -119,7 +135,7 @@ def _names_read(node: onnx.NodeProto) -> Iterator[str]:
         yield from (value.name for value in attribute.g.output)
 
 
-def _in_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
+def in_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
     """As they stand, but for those that come before what they read."""
     made_by = {name: i for i, node in enumerate(nodes) for name in node.output if name}
     needs = [{made_by[name] for name in _names_read(node) if name in made_by} for node in nodes]
@@ -142,7 +158,7 @@ def _without_weights(model: onnx.ModelProto, weights: dict[str, np.ndarray], pat
     for name, array in weights.items():
         inputs.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape))
     small = [numpy_helper.from_array(array, name) for name, array in weights.items() if array.size <= _SMALL]
-    nodes = _in_order([node for node in graph.node if not _constant_of(node)])
+    nodes = in_order([node for node in graph.node if not is_constant(node)])
     light = helper.make_model(
         helper.make_graph(nodes, graph.name or "model", inputs, graph.output, small),
         ir_version=min(model.ir_version, onnx.IR_VERSION),
@@ -153,10 +169,16 @@ def _without_weights(model: onnx.ModelProto, weights: dict[str, np.ndarray], pat
     for named in (*light.opset_import, *light.graph.node):
         if named.domain == "ai.onnx":
             named.domain = ""
-    for attribute in (attribute for node in light.graph.node for attribute in node.attribute):
-        if attribute.t.data_location == onnx.TensorProto.EXTERNAL:
-            attribute.t.CopyFrom(numpy_helper.from_array(_array(attribute.t, path)))
+    for tensor in _tensors_in(light.graph):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            tensor.CopyFrom(numpy_helper.from_array(_array(tensor, path), tensor.name))
     return light
+
+
+def _tensors_in(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from graph.initializer
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        yield from _tensors_in(attribute.g) if attribute.HasField("g") else [attribute.t]
 
 
 def opset_of(model: onnx.ModelProto) -> int:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import itertools
-import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from gcompute.core import dtypes
 from gcompute.core.checks import integer
 from gcompute.core.dtypes import FLOATS
 from gcompute.core.errors import require
+from gcompute.core.user_code import Definition, definitions_of
 from gcompute.ir.layer_graph import needed_for
 from gcompute.onnx.draft import Settings
 from gcompute.onnx.inputs import Given, Input, Inputs, accepted, by_name
@@ -23,17 +23,24 @@ from gcompute.onnx.slots import Slot
 from gcompute.runtime.device import Device
 from gcompute.runtime.doubts import Doubt, verify
 from gcompute.runtime.pipelines import Progress
+from gcompute.runtime.program import Stage
 from gcompute.runtime.tensor import Tensor
 from gcompute.runtime.tuning import tune_stages
 
 if TYPE_CHECKING:
-    import onnx
-
-    from gcompute.onnx.loading import Loaded
+    from gcompute.onnx.loading import Loaded, Source
     from gcompute.onnx.network import Network
 
 Outputs = dict[str, np.ndarray]
 _IN_FLIGHT = 3  # items of a `map`: one going up, one at work and one coming down
+
+
+class _Recipe(NamedTuple):
+    loaded: Loaded
+    dtype: np.dtype | None
+    fast_math: bool
+    fallback: bool
+    definitions: Mapping[str, Definition]
 
 
 class Model:
@@ -41,16 +48,20 @@ class Model:
 
     `device` is a Device, a name such as "vulkan:0", or None for the default. `dtype` is what inner values are
     stored in; left out, it is the file's. `fast_math` allows Winograd. Plans are kept until they hold `plan_bytes`
-    of memory besides the weights. `progress(done, total)` is called as shaders are compiled.
+    of memory besides the weights. `progress(done, total)` is called as shaders are compiled. With `fallback`, nodes
+    that the device cannot run go to ONNX Runtime on the CPU. `operators` gives the user's own kernels for operators,
+    by names such as "my.domain::Blur".
     """
 
     def __init__(
         self,
-        model: str | os.PathLike[str] | onnx.ModelProto,
+        model: Source | Loaded,
         device: Device | str | None = None,
         dtype: Any = None,
         *,
         fast_math: bool = False,
+        fallback: bool = False,
+        operators: Mapping[str, type] | None = None,
         plan_bytes: int = 1 << 30,
         progress: Progress | None = None,
     ) -> None:
@@ -61,17 +72,33 @@ class Model:
             raise TypeError(f"device must be a Device, a name such as 'vulkan:0', or None; got {device!r}")
         self._plan_bytes = integer("plan_bytes", plan_bytes, 1)
         stored = None if dtype is None else dtypes.as_dtype(dtype, FLOATS)
-        self._set_up(load(model), stored, bool(fast_math), progress)
+        self._recipe = _Recipe(load(model), stored, bool(fast_math), bool(fallback), definitions_of(operators or {}))
+        self._set_up(progress)
         opened = device if isinstance(device, Device) else Device.named(device)
         self._runner: Runner | None = Runner(self._settings, opened, self._plan_bytes)
         self._address = opened.info
 
-    def _set_up(self, loaded: Loaded, dtype: np.dtype | None, fast_math: bool, progress: Progress | None) -> None:
+    @classmethod
+    def from_torch(
+        cls, module: Any, *example_inputs: Any, device: Device | str | None = None, dtype: Any = None, **options: Any
+    ) -> Model:
+        """Export a PyTorch module as it runs in eval mode, and load it.
+
+        `dynamic_shapes` goes to `torch.onnx.export`, and other options to Model.
+        """
+        from gcompute.onnx.pytorch import exported
+
+        return cls(exported(module, example_inputs, options.pop("dynamic_shapes", None)), device, dtype, **options)
+
+    def _set_up(self, progress: Progress | None) -> None:
         from gcompute.onnx.network import Network
         from gcompute.onnx.tracing import Tracer
 
-        self.network: Network = Network(loaded)
-        self._settings = Settings(Tracer(self.network), dtype, fast_math, progress)
+        loaded, dtype, fast_math, fallback, definitions = self._recipe
+        self.network: Network = Network(loaded, definitions)
+        if not fallback:
+            self.network.require_something()
+        self._settings = Settings(Tracer(self.network, fallback), dtype, fast_math, progress)
         self._outputs = tuple(self.network.outputs)
 
     @property
@@ -93,6 +120,16 @@ class Model:
     @property
     def outputs(self) -> list[str]:
         return list(self._outputs)
+
+    @property
+    def on_cpu(self) -> list[str]:
+        """The nodes that `fallback` gives to the CPU. One that is refused for its shapes joins at its first run."""
+        fallback = self._settings.tracer.fallback
+        return [str(layer) for layer in fallback.layers] if fallback else []
+
+    def require(self, outputs: Iterable[str] | None = None) -> None:
+        """Raise now what the first run would, if some nodes that these outputs need are not supported."""
+        self._settings.tracer.schedule(self._names(outputs))
 
     @property
     def is_classifier(self) -> bool:
@@ -123,7 +160,10 @@ class Model:
             doubts = [doubt for value in given.values() if isinstance(value, Tensor) for doubt in value.doubts]
             slot = runner.start(runner.request(given, names, to_host=True, to_tensors=False), given)
             runner.device.backend.flush()
-        return Pending(runner, slot, doubts)
+            pending = Pending(runner, slot, doubts)
+            if slot.plan.pause:  # the next run would overwrite what it has left on the device
+                pending.result()
+        return pending
 
     def map(self, items: Iterable[Inputs], outputs: Iterable[str] | None = None) -> Iterator[Outputs]:
         """Each item's outputs, in order. It reads a few items ahead, so that the host and the device overlap."""
@@ -148,7 +188,7 @@ class Model:
         with runner.device.backend.active():
             _settle(given)
             slot = runner.start(runner.request(given, names, to_host=False, to_tensors=True), given)
-            if slot.plan.program.alarms:
+            if slot.plan.program.alarms or slot.plan.pause:
                 return runner.finish(slot)[0]
             runner.release(slot)
             return slot.plan
@@ -158,12 +198,17 @@ class Model:
 
         Returns the seconds of each variant, by layer.
         """
+        with self.device.backend.active():
+            seconds = tune_stages(self.device, self.stages(inputs, outputs), self._settings.options())
+            self.runner.forget_plans()
+        return seconds
+
+    def stages(self, inputs: Inputs, outputs: Iterable[str] | None = None) -> Sequence[Stage]:
+        """Run it, and give the work that the device did."""
         runner, (given, names) = self.runner, self.arguments(inputs, outputs)
         with runner.device.backend.active():
-            plan = runner.finish(runner.start(runner.request(given, names, to_host=True, to_tensors=False), given))[0]
-            seconds = tune_stages(runner.device, plan.program.stages, self._settings.options())
-            runner.forget_plans()
-        return seconds
+            request = runner.request(given, names, to_host=True, to_tensors=False)
+            return runner.finish(runner.start(request, given))[0].stages
 
     def arguments(self, inputs: Inputs, outputs: Iterable[str] | None) -> tuple[dict[str, Given], tuple[str, ...]]:
         """The checked inputs by name, and the names of the outputs."""
@@ -182,14 +227,13 @@ class Model:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy opens a device of its own, like this one, when it first runs."""
-        settings = self._settings
-        kept = {"_plan_bytes": self._plan_bytes, "_address": self._address, "_runner": None}
-        return kept | {"source": (self.network.loaded, settings.dtype, settings.fast_math, settings.out_of_range)}
+        kept = {name: vars(self)[name] for name in ("_plan_bytes", "_address", "_recipe")}
+        return kept | {"_runner": None, "out_of_range": self._settings.out_of_range}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        loaded, dtype, fast_math, out_of_range = state.pop("source")
+        out_of_range = state.pop("out_of_range")
         vars(self).update(state)
-        self._set_up(loaded, dtype, fast_math, None)
+        self._set_up(None)
         self._settings.out_of_range |= out_of_range
 
 

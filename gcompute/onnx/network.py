@@ -1,74 +1,63 @@
-"""An ONNX model as layers, checked for what the library cannot run."""
+"""An ONNX model as layers: its inputs, what of it the host works out, and what the library cannot run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 import onnx
-from onnx import helper
 
-from gcompute.core.dtypes import FLOATS, name_of
+from gcompute.core import dtypes
+from gcompute.core.dtypes import name_of
 from gcompute.core.errors import UnsupportedError
+from gcompute.core.user_code import Definition
 from gcompute.core.views import channel_order, check_size
-from gcompute.ir.layer_graph import Layer, needed_for
+from gcompute.ir.layer_graph import Layer, needed_for, with_inner
 from gcompute.onnx import folding
 from gcompute.onnx.inputs import Input
 from gcompute.onnx.loading import Loaded, opset_of, version_of
 from gcompute.onnx.operators import OPERATORS
+from gcompute.onnx.operators.user import as_operator
+from gcompute.onnx.reading import Reading
+from gcompute.onnx.refusals import in_words, refuse
 from gcompute.onnx.registry import EVERYTHING, NEWEST_OPSET, OLDEST_OPSET
-
-# What may be done on the host to an input that decides a shape. Anything heavier belongs on the device.
-_SHAPE_ARITHMETIC = frozenset(
-    (
-        *("Abs", "Add", "Cast", "Ceil", "Concat", "ConstantOfShape", "Div", "Equal", "Expand", "Floor", "Gather"),
-        *("Identity", "Max", "Min", "Mod", "Mul", "Neg", "Range", "ReduceProd", "Reshape", "Round", "Slice", "Split"),
-        *("Squeeze", "Sub", "Transpose", "Unsqueeze", "Where"),
-    )
-)
-
-
-def refuse(reasons: Sequence[str]) -> None:
-    if reasons:
-        raise UnsupportedError("the model has parts that are not supported:" + "".join(f"\n  {r}" for r in reasons))
-
-
-def _layer(node: onnx.NodeProto) -> Layer:
-    values = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-    attributes = {name: v.decode(errors="replace") if isinstance(v, bytes) else v for name, v in values.items()}
-    op = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
-    return Layer(op, tuple(node.input), tuple(node.output), attributes, node.name)
 
 
 class Network:
-    def __init__(self, loaded: Loaded) -> None:
-        self.loaded, self.weights, graph = loaded, loaded.weights, loaded.model.graph
+    def __init__(self, loaded: Loaded, own: Mapping[str, Definition] | None = None) -> None:
+        self.own = {name: as_operator(definition) for name, definition in (own or {}).items()}
+        self.operators = OPERATORS | self.own
+        self.loaded, graph = loaded, loaded.model.graph
         self.opset = opset_of(loaded.model)
         if self.opset > onnx.defs.onnx_opset_version():
-            refuse([f"opset {self.opset} is newer than the installed onnx package knows; upgrade that"])
-        self.layers = [_layer(node) for node in graph.node]
+            raise UnsupportedError(f"opset {self.opset} is newer than the installed onnx package knows; upgrade that")
+        reading = Reading(loaded, self.operators)
+        self.layers, self.weights, self.dtypes, self.nodes = (
+            reading.layers,
+            reading.weights,
+            reading.dtypes,
+            reading.nodes,
+        )
         self.outputs = list(dict.fromkeys(value.name for value in graph.output))
-        self.producers = {name: layer for layer in self.layers for name in layer.outputs if name}
-        typed = [v for v in (*graph.value_info, *graph.input, *graph.output) if v.type.tensor_type.elem_type]
-        self.dtypes = {v.name: helper.tensor_dtype_to_np_dtype(v.type.tensor_type.elem_type) for v in typed}
+        self._every = list(with_inner(self.layers))
+        self.producers = {name: layer for layer in self._every for name in layer.outputs if name}
 
         fed = [value for value in graph.input if value.name not in self.weights]
         deciding = self._deciding_shapes()
         static = {value.name for value in fed if value.name in deciding and self._may_be_static(value.name)}
         self.on_host = self._known_on_host(static, deciding)
-        reasons = [
-            f"input {value.name!r}: its type must be a tensor of {', '.join(EVERYTHING)}"
-            for value in fed
-            if value.name not in static and self._dtype_name(value.name) not in EVERYTHING
-        ]
-        for layer in needed_for(self.layers, self.outputs):
-            if not self.folds(layer) and (faults := self.faults(layer)):
-                reasons.append(f"{layer}: {faults}")
-        refuse(reasons)
+        self._edges = {*self.outputs, *(value.name for value in fed)} - static
+        # Only the CPU can work on these, so they stay there.
+        static |= {name for layer in self._every for name in self._doubles_at_edges(layer)}
         self.inputs = {value.name: self._input(value, value.name in static) for value in fed}
 
     def _dtype_name(self, name: str) -> str:
         return name_of(self.dtypes[name]) if name in self.dtypes else ""
 
     def _input(self, value: onnx.ValueInfoProto, static: bool) -> Input:
-        tensor = value.type.tensor_type
+        tensor, kind = value.type.tensor_type, self._dtype_name(value.name)
+        if not tensor.elem_type or kind not in EVERYTHING:
+            held = in_words(kind) if tensor.elem_type else f"a {value.type.WhichOneof('value')}".removesuffix("_type")
+            raise UnsupportedError(
+                f"input {value.name!r} must be a tensor of real numbers or truth values; it is {held}"
+            )
         shape = tuple(
             d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or "?"
             for d in tensor.shape.dim
@@ -80,44 +69,65 @@ class Network:
     def _deciding_shapes(self) -> set[str]:
         """The values that operators need at planning time, and those that they are computed from."""
         deciding: set[str] = set()
-        for layer in reversed(self.layers):
-            if layer.op in _SHAPE_ARITHMETIC and deciding.intersection(layer.outputs):
+        for layer in reversed(self._every):
+            if layer.op in folding.SHAPE_ARITHMETIC and deciding.intersection(layer.outputs):
                 deciding.update(layer.inputs)
             deciding.update(_static_slots(layer))
         return deciding
 
     def _may_be_static(self, name: str) -> bool:
         """Integers may decide shapes; floats only as a parameter itself, such as Resize's scales."""
-        users = (layer for layer in self.layers if name in layer.inputs)
-        return self._dtype_name(name) not in FLOATS or all(name in _static_slots(layer) for layer in users)
+        users = (layer for layer in self._every if name in layer.inputs and not layer.bodies)
+        is_integer = name in self.dtypes and dtypes.is_integer(self.dtypes[name])
+        return is_integer or all(name in _static_slots(layer) for layer in users)
 
     def _known_on_host(self, static: set[str], deciding: set[str]) -> set[str]:
+        """But for shapes that turn out to depend on data, and what is computed from them."""
         constant, varying = {"", *self.weights}, set(static)
-        for layer in filter(folding.can_fold, self.layers):
+        for layer in self._every:
+            if not folding.can_fold(layer) or layer.op in self.own or self._unpacks_weights(layer):
+                continue
             if layer.op in folding.MEASURING or constant.issuperset(layer.inputs):
                 constant.update(layer.outputs)
-            elif layer.op in _SHAPE_ARITHMETIC and deciding.intersection(layer.outputs):
+            elif layer.op in folding.SHAPE_ARITHMETIC and deciding.intersection(layer.outputs):
                 varying.update(layer.outputs if all(n in constant or n in varying for n in layer.inputs) else ())
         return constant | varying
 
+    def _unpacks_weights(self, layer: Layer) -> bool:
+        """Quantised weights stay small on the device, so they are not dequantised ahead. A bias is."""
+        if layer.op != "DequantizeLinear" or self._dtype_name(layer.inputs[0]) == "int32":
+            return False
+        return layer.inputs[0] not in self.weights or self.weights[layer.inputs[0]].ndim > 1
+
     def folds(self, layer: Layer) -> bool:
         return self.on_host.issuperset(layer.outputs)
+
+    def unsupported(self, names: Iterable[str]) -> dict[Layer, str]:
+        """The layers that these values need and the device cannot run, and why."""
+        needed = with_inner(needed_for(self.layers, names))
+        return {layer: faults for layer in needed if not self.folds(layer) and (faults := self.faults(layer))}
+
+    def require_something(self) -> None:
+        """Refuse a model of which no part can be asked for."""
+        faults = self.unsupported(self.outputs)
+        lost: set[str] = set()
+        for layer in needed_for(self.layers, self.outputs) if faults else ():
+            if lost.intersection(layer.inputs) or any(inner in faults for inner in with_inner([layer])):
+                lost.update(layer.outputs)
+            elif not self.folds(layer):
+                return
+        refuse(faults)
 
     def faults(self, layer: Layer) -> str:
         """Why the device cannot run a layer; empty if it can."""
         return "; ".join(dict.fromkeys(self._faults(layer)))
 
     def _faults(self, layer: Layer) -> Iterator[str]:
-        if layer.op not in OPERATORS:
+        if layer.op not in self.operators:
             yield "the operator is not supported"
             return
-        operator, version = OPERATORS[layer.op], version_of(layer.op, self.opset)
-        if version is None and layer.op != "LayerNormalization":  # which ONNX Runtime has in every opset
-            yield f"opset {self.opset} does not have it"
-        elif version and version > NEWEST_OPSET:
-            yield f"its version {version} is newer than opset {NEWEST_OPSET}"
-        elif self.opset < OLDEST_OPSET and version != version_of(layer.op, OLDEST_OPSET):
-            yield f"its version {version} is older than opset {OLDEST_OPSET}'s; onnx.version_converter can update it"
+        operator = self.operators[layer.op]
+        yield from () if layer.op in self.own else _version_faults(layer)
         for name, value in layer.attributes.items():
             if name not in operator.attributes:
                 yield f"attribute {name} is not supported"
@@ -125,11 +135,33 @@ class Network:
                 yield f"{name}={value!r} is not supported"
         if operator.outputs and any(layer.outputs[operator.outputs :]):
             yield f"only its first {'output is' if operator.outputs == 1 else 'outputs are'} supported"
-        for i, name in enumerate(layer.inputs):
-            if i in operator.static and name not in self.on_host:
-                yield f"its input {name!r} must be a constant, a shape or an integer input, not computed on the device"
-            elif i not in operator.static and self._dtype_name(name) not in ("", *operator.types):
-                yield f"{self._dtype_name(name)} inputs are not supported"
+        for i, name in enumerate(() if layer.bodies else layer.inputs):
+            if i not in operator.static and self._dtype_name(name) not in ("", *operator.types):
+                yield f"{in_words(self._dtype_name(name))} inputs are not supported"
+        for name in layer.outputs:
+            if self._dtype_name(name) not in ("", *EVERYTHING):
+                yield f"{in_words(self._dtype_name(name))} results are not supported"
+        if self._doubles_at_edges(layer):
+            yield "the device computes in float32, so a model's float64 inputs and outputs must pass through a Cast"
+
+    def _doubles_at_edges(self, layer: Layer) -> list[str]:
+        names = () if layer.op in ("Cast", "CastLike", *folding.MEASURING) else (*layer.inputs, *layer.outputs)
+        return [name for name in names if name in self._edges and self._dtype_name(name) == "float64"]
+
+
+def _version_faults(layer: Layer) -> Iterator[str]:
+    if "::" in layer.op or layer.opset > onnx.defs.onnx_opset_version():
+        return
+    version = version_of(layer.op, layer.opset)
+    if version is None and layer.op not in ("LayerNormalization", "SimplifiedLayerNormalization"):  # ONNX Runtime's too
+        yield f"opset {layer.opset} does not have it"
+    elif version and version > NEWEST_OPSET:
+        yield f"its version {version} is newer than opset {NEWEST_OPSET}"
+    elif (layer.opset < OLDEST_OPSET and version != version_of(layer.op, OLDEST_OPSET)) or (layer.op, version) == (
+        "Scan",
+        8,
+    ):
+        yield f"its version {version} is older than is supported; onnx.version_converter can update it"
 
 
 def _static_slots(layer: Layer) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,9 +16,13 @@ from gcompute.ir.layers.wide import Wide
 from gcompute.ir.problems.base import values_of
 from gcompute.onnx.draft import Draft, Settings, operators_of
 from gcompute.onnx.inputs import Feed
+from gcompute.onnx.pauses import Found, Pause
+from gcompute.onnx.values import Ragged, Sizes, views_in
+from gcompute.onnx.varying import sizes
 from gcompute.passes import memory
 from gcompute.runtime.compile import Held, Port
 from gcompute.runtime.device import Device
+from gcompute.runtime.program import Stage
 from gcompute.runtime.tensor import Tensor
 
 _BYTES_A_COMMAND = 16 << 10  # about what the host and the driver keep for each
@@ -39,13 +43,16 @@ class Request(NamedTuple):
     names: tuple[str, ...]
     to_host: bool  # the outputs are copied to the host
     to_tensors: bool  # and they are left in tensors
+    after: Pause | None = None  # the plan goes on from there
+    found: Found = ()
 
 
 class Download(NamedTuple):
-    """An output as it reaches the host: one dense array, or the two halves of 64-bit integers."""
+    """A value as it reaches the host: one dense array, or the two halves of 64-bit integers."""
 
     parts: tuple[View, ...]
     dtype: np.dtype
+    lengths: tuple[View | None, ...] = ()  # of its axes, if some are shorter than their room
 
 
 class Plan:
@@ -59,42 +66,71 @@ class Plan:
         tensor_for: Callable[[str, View], Tensor],
         surveying: bool = False,
     ) -> None:
-        self.request, self._network = request, settings.tracer.network
-        self.input_names = list(self._network.inputs)
-        sources = dict(zip(self.input_names, (feed.source() for feed in request.feeds), strict=True))
-        draft = Draft(settings, sources, request.names)
-        self.constants = {name: v for name in request.names if isinstance(v := draft.values[name], np.ndarray)}
-        computed = [name for name in request.names if name not in self.constants]
-        self.uploads = {
-            name: s.low if isinstance(s, Wide) else s for name, s in sources.items() if isinstance(s, View | Wide)
-        }
-        self.downloads = {name: self._download(draft, name) for name in computed if request.to_host}
+        self.request, self._network, after = request, settings.tracer.network, request.after
+        named = request.found if after else zip(self._network.inputs, request.feeds, strict=True)
+        self.feeds = {name: feed for name, feed in named if isinstance(feed, Feed)}
+        sources = {name: feed.source() for name, feed in self.feeds.items()}
+        self.uploads = {name: views[0] for name, source in sources.items() if (views := views_in(source))}
+        draft = Draft(settings, sources, request.names, after, request.found)
+        if request.to_tensors:
+            draft.wait_for_sizes()
+        self.pause = draft.pause(device) if draft.wait else None
 
+        results = {} if self.pause else {name: draft.values[name] for name in request.names}
+        self.constants = {name: value for name, value in results.items() if isinstance(value, np.ndarray)}
+        read: dict[Any, Any] = results if request.to_host else {}
+        if draft.wait:
+            read = {size: size.view for size in draft.wait.sizes} | {
+                name: draft.values[name] for name in draft.wait.names
+            }
+        self.downloaded: list[View] = []
+        # An array, a Download, None, or a list of these.
+        self.downloads = {key: self._download(draft, key, value) for key, value in read.items()}
         held: dict[str, View] = {}
-        for name in computed if request.to_tensors else ():
-            if not (request.to_host and isinstance(draft.values[name], Wide)):
+        for name, value in results.items() if request.to_tensors else ():
+            if not isinstance(value, np.ndarray) and not (request.to_host and isinstance(value, Wide)):
                 held[name] = self._own_view(draft, name, held.values())
-        outputs: list[Port] = [Held(view, partial(tensor_for, name)) for name, view in held.items()]
-        outputs += [part for download in self.downloads.values() for part in download.parts]
-        before = settings.scratch.allocated_bytes
-        self.program, self.read_alarms = draft.compile(device, [*self.uploads.values()], outputs, surveying)
 
-        self.tensors = dict(zip(held, self.program.writes, strict=True))
-        self._shapes = {name: value.shape for name, value in draft.values.items()}
-        held_bytes = sum(tensor.block.nbytes for tensor in self.tensors.values())
+        earlier, later = (pause.tensors if pause else [] for pause in (after, self.pause))
+        outputs: list[Port] = [Held(view, partial(tensor_for, name)) for name, view in held.items()]
+        before = settings.scratch.allocated_bytes
+        inputs: list[Port] = [*self.uploads.values(), *earlier]
+        self.program, self.read_alarms = draft.compile(device, inputs, [*outputs, *later, *self.downloaded], surveying)
+        self.tensors = dict(zip(held, self.program.writes, strict=False))
+        self.stages: tuple[Stage, ...] = (*(after.stages if after else ()), *self.program.stages)
+        self._shapes = {**after.shapes, **draft.shapes} if after else draft.shapes
+        if self.pause:
+            self.pause.stages, self.pause.shapes = self.stages, self._shapes
+
+        held_bytes = sum(tensor.block.nbytes for tensor in set(self.program.writes) - set(earlier))
         self.activation_bytes = self.program.scratch_bytes + held_bytes
         commands = sum(len(stage.commands) for stage in self.program.stages)
         self.own_bytes = settings.scratch.allocated_bytes - before + held_bytes + commands * _BYTES_A_COMMAND
         self.own_bytes += sum(block.nbytes for block in self.program.homes.values())  # for staging
 
-    def _download(self, draft: Draft, name: str) -> Download:
-        value = draft.values[name]
-        assert not isinstance(value, np.ndarray)
+    def _download(self, draft: Draft, name: Any, value: Any) -> Any:
+        graph = draft.graph
+        if isinstance(value, list):
+            return [self._download(draft, name, item) for item in value]
+        if isinstance(value, np.ndarray | None):
+            return value
+        if isinstance(value, Sizes):
+            value = sizes.on_device(graph, value)
+        if isinstance(value, Ragged):
+            lengths = tuple(graph.dense(size.view, INT32) if size else None for size in value.lengths)
+            self.downloaded += filter(None, lengths)
+            return self._download(draft, name, value.data)._replace(lengths=lengths)
+        dtype = self._network.dtypes.get(name) or (INT64 if isinstance(value, Wide) else ex.computed_in(value))
         if isinstance(value, Wide):
-            return Download(tuple(draft.graph.dense(half, INT32) for half in value), INT64)
-        dtype = self._network.dtypes.get(name, ex.computed_in(value))
-        on_device = dtype if name_of(dtype) in DTYPES else ex.computed_in(value)
-        return Download((draft.add_output(name, draft.graph.dense(value, on_device)),), dtype)
+            parts = tuple(graph.dense(half, INT32) for half in value)
+        else:
+            parts = (
+                draft.add_output(
+                    name, graph.dense(value, dtype if name_of(dtype) in DTYPES else ex.computed_in(value))
+                ),
+            )
+        self.downloaded += parts
+        return Download(parts, dtype)
 
     @staticmethod
     def _own_view(draft: Draft, name: str, taken: Iterable[View]) -> View:
@@ -110,10 +146,10 @@ class Plan:
     @cached_property
     def layers(self) -> list[FusedLayer]:
         layers = []
-        for stage in self.program.stages:
+        for stage in self.stages:
             if values := values_of(stage.steps):
                 operators = operators_of(self._network, values)
-                layers.append(FusedLayer(values[-1], operators, self._shapes[values[-1]], stage.variant))
+                layers.append(FusedLayer(values[-1], operators, self._shapes.get(values[-1], ()), stage.variant))
         return layers
 
     @property

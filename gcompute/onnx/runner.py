@@ -51,7 +51,7 @@ class Runner:
             plan = Plan(self.settings, self.device, request, partial(self._tensor, request))
             entry = self._plans[request] = _Entry(plan, [])
             self._former = []
-            for name in set(request.names) - set(plan.tensors) if request.to_tensors else ():
+            for name in set(request.names) - set(plan.tensors) if request.to_tensors and not plan.pause else ():
                 self._expire(_tensor_key(request, name))
         return entry
 
@@ -87,16 +87,31 @@ class Runner:
             entry.idle.append(slot)
 
     def finish(self, slot: Slot) -> tuple[Plan, dict[str, np.ndarray]]:
-        """If a value left float16's range, plan again with that in float32, and repeat the run."""
-        while isinstance(outcome := slot.finish(), Alarms):
+        """If a run shows that its plan does not suit its values, plan again, and repeat it."""
+        while True:
+            plan, outcome = self._through_pauses(slot)
+            if not isinstance(outcome, Alarms):
+                self.release(slot)
+                return plan, outcome
             request, given = slot.plan.request, slot.inputs()
-            if not outcome.out_of_range:
-                self._spoil(slot.plan, outcome.faults[0])
+            if outcome.unruly:
+                self.settings.tracer.unruly |= outcome.unruly
+                self.forget_plans()
+            elif outcome.out_of_range:
+                self.widen(outcome.out_of_range, request, given)
+            else:
+                self._spoil(plan, outcome.faults[0])
                 raise ValueError(outcome.faults[0])
-            self.widen(outcome.out_of_range, request, given)
             slot = self.start(request, given)
-        self.release(slot)
-        return slot.plan, outcome
+
+    def _through_pauses(self, first: Slot) -> tuple[Plan, dict[str, np.ndarray] | Alarms]:
+        plan, outcome = first.plan, first.finish()
+        while plan.pause and not isinstance(outcome, Alarms):
+            found, given = plan.pause.answer(outcome, self.settings.tracer.fallback, self.device)
+            slot = self.start(plan.request._replace(after=plan.pause, found=found), given)
+            plan, outcome = slot.plan, slot.finish()
+            self.release(slot)
+        return plan, outcome
 
     def _spoil(self, plan: Plan, reason: str) -> None:
         for tensor in plan.tensors.values():

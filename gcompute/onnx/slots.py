@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Mapping
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from gcompute.core.views import View
 from gcompute.kernels import guard
 from gcompute.onnx.draft import Alarms
 from gcompute.onnx.inputs import Given
-from gcompute.onnx.plan import Plan
+from gcompute.onnx.plan import Download, Plan
 from gcompute.passes.precision import FLAG_PITCH
 from gcompute.runtime.program import Program, Stage
 from gcompute.runtime.tensor import Tensor
@@ -33,15 +34,14 @@ class Slot:
         self._inputs: dict[str, Block] = {}
         self._snapshots: dict[str, weakref.WeakKeyDictionary[Tensor, Recording]] = {}
         uploads, downloads = [], []
-        feeds = dict(zip(plan.input_names, plan.request.feeds, strict=True))
         for name, view in plan.uploads.items():
             nbytes = view.storage.size * view.dtype.itemsize
             if nbytes:
-                self._inputs[name] = backend.allocate(nbytes, staging=not feeds[name].layout).part(0, nbytes)
+                self._inputs[name] = backend.allocate(nbytes, staging=not plan.feeds[name].layout).part(0, nbytes)
                 self._snapshots[name] = weakref.WeakKeyDictionary()
                 uploads.append(Copy(self._inputs[name], program.homes[view.storage]))
 
-        parts = [part for download in plan.downloads.values() for part in download.parts]
+        parts = plan.downloaded
         sources = [program.homes[part.storage] for part in parts] + [program.alarms] * bool(program.alarms)
         starts = list(accumulate((round_up(block.nbytes, 64) for block in sources if block), initial=0))
         self._starts = dict(zip(parts, starts, strict=False))
@@ -74,7 +74,7 @@ class Slot:
                     packing.transfer(target, value)
         self.fence = self._program.enqueue(*copies)
 
-    def finish(self) -> dict[str, np.ndarray] | Alarms:
+    def finish(self) -> dict[Any, Any] | Alarms:
         """Wait for the run. Returns its outputs, unless its guard has found something."""
         self._backend.wait(self.fence)
         self.fence, plan = 0, self.plan
@@ -83,23 +83,29 @@ class Slot:
                 raised = guard.raised(memory[self._alarms].view(INT32).reshape(-1, FLAG_PITCH))
                 if np.count_nonzero(raised):
                     return plan.read_alarms(raised)
-            if not plan.request.to_host:
-                return {}
-            return {name: self._output(name, memory) for name in plan.request.names}
+            return {key: self._output(download, memory) for key, download in plan.downloads.items()}
 
-    def _output(self, name: str, memory: np.ndarray) -> np.ndarray:
-        if name in self.plan.constants:
-            return self.plan.constants[name].copy()
-        parts, dtype = self.plan.downloads[name]
-        arrays = [np.ndarray(part.shape, part.dtype, memory, self._starts[part]) for part in parts]
+    def _output(self, download: Any, memory: np.ndarray) -> Any:
+        if isinstance(download, list):
+            return [self._output(item, memory) for item in download]
+        if not isinstance(download, Download):
+            return download if download is None else download.copy()
+
+        def read(part: View) -> np.ndarray:
+            return np.ndarray(part.shape, part.dtype, memory, self._starts[part])
+
+        arrays = [read(part) for part in download.parts]
+        if download.lengths:
+            filled = tuple(slice(length and int(read(length))) for length in download.lengths)
+            arrays = [array[filled] for array in arrays]
         if len(arrays) == 1:
-            return arrays[0].astype(dtype)
-        return np.asarray(arrays[1].astype(INT64) << 32 | arrays[0].view(np.uint32))
+            return arrays[0].astype(download.dtype)
+        return np.asarray(arrays[1].astype(INT64) << 32 | arrays[0].view(np.uint32)).astype(download.dtype)
 
     def inputs(self) -> dict[str, Given]:
         """What the last run was given, whatever the caller has done to that since."""
         found: dict[str, Given] = {}
-        for name, feed in zip(self.plan.input_names, self.plan.request.feeds, strict=True):
+        for name, feed in self.plan.feeds.items():
             source = feed.source()
             if isinstance(source, np.ndarray):
                 found[name] = source

@@ -34,7 +34,7 @@ def outline(path: Path) -> onnx.ModelProto:
 
 
 def _without_weights(data: mmap.mmap, start: int, stop: int, route: Route) -> bytes:
-    fields, kept = list(_fields(data, start, stop)), []
+    fields, kept, reference = list(_fields(data, start, stop)), [], b""
     for number, first, body, end in fields:
         inner = route.get(number)
         if number not in route or end - body < _LARGE:
@@ -43,10 +43,10 @@ def _without_weights(data: mmap.mmap, start: int, stop: int, route: Route) -> by
             message = _without_weights(data, body, end, inner)
             kept += [_varint(number << 3 | _DELIMITED), _varint(len(message)), message]
         elif sum(other[0] in route for other in fields) == 1:
-            kept.append(_reference(body, end - body))
+            reference = _reference(body, end - body)
         else:  # floats that were written in several pieces
             kept.append(data[first:end])
-    return b"".join(kept)
+    return b"".join([*kept, reference])  # last, to override a location that the file spells out
 
 
 def _fields(data: mmap.mmap, at: int, stop: int) -> Iterator[tuple[int, int, int, int]]:

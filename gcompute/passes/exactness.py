@@ -9,10 +9,11 @@ from functools import partial
 from gcompute.core import expressions as ex
 from gcompute.core.storage import Storage
 from gcompute.core.views import View
+from gcompute.ir.problems.attention import Attention
 from gcompute.ir.problems.base import Problem
 from gcompute.ir.problems.ruled import Sliding
 
-_TRUNCATING = ("to_int", "int64_low", "int64_high")
+_TRUNCATING = ("to_int", "int64_low", "int64_high", "floor", "ceil")
 _SNAPPING = {name: f"whole_{name}" for name in ("div", "sqrt", "reciprocal", "pow")}
 
 
@@ -34,7 +35,8 @@ def truncated(steps: Sequence[Problem]) -> set[Problem]:
 
 def passed_through(step: Problem) -> Sequence[View]:
     """The operands whose values can reach the result without being weighted and summed."""
-    return ex.views(step.tail) if isinstance(step, Sliding) and step.w else step.reads
+    weighted = isinstance(step, Attention) or (isinstance(step, Sliding) and step.w)
+    return ex.views(step.tail) if weighted else step.reads
 
 
 def with_whole_numbers(steps: Sequence[Problem]) -> list[Problem]:

@@ -1,16 +1,16 @@
 """Passes that remove steps: dead ones, and elementwise ones that a producer can do."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from gcompute.core import expressions as ex
 from gcompute.core.expressions import Expr, Op
-from gcompute.core.geometry import inverse
 from gcompute.core.storage import Storage
-from gcompute.core.views import View, padded_layout
-from gcompute.ir.problems.base import Problem
+from gcompute.core.views import View, in_coordinates_of, padded_layout
+from gcompute.ir.problems.base import Problem, live, storages_read
 from gcompute.ir.problems.custom import Custom
 from gcompute.ir.problems.elementwise import Map
+from gcompute.passes.attention import with_attention
 from gcompute.passes.scales import with_scale_folded
 
 _MOST_OPERATIONS = 40  # in one fused expression, which a kernel may repeat for every output of its block
@@ -18,21 +18,9 @@ _MOST_OPERATIONS = 40  # in one fused expression, which a kernel may repeat for 
 
 def optimise(steps: Sequence[Problem], kept: Collection[Storage]) -> list[Problem]:
     """The same results in the `kept` storages, in fewer steps, each on as few axes as it can be."""
-    fused = [with_scale_folded(step).simplified() for step in _Fuser(live(steps, kept), kept).run()]
-    return [step.but(tail=ex.spelled_out(step.tail)) for step in fused]
-
-
-def storages_read(step: Problem) -> set[Storage]:
-    return {view.storage for view in step.reads}
-
-
-def live(steps: Sequence[Problem], kept: Collection[Storage]) -> list[Problem]:
-    needed, found = set(kept), []
-    for step in reversed(steps):
-        if any(view.storage in needed for view in step.writes):
-            needed |= storages_read(step)
-            found.append(step)
-    return found[::-1]
+    fused = [with_scale_folded(step) for step in _Fuser(live(steps, kept), kept).run()]
+    opened = [step.but(tail=ex.spelled_out(step.tail)) for step in fused]
+    return [step.simplified() for step in with_attention(opened, kept)]
 
 
 class _Fuser:
@@ -52,8 +40,8 @@ class _Fuser:
         for position in list(self.steps):
             while isinstance(self.steps.get(position), Map) and self._absorb_one(position):
                 pass
-            if position in self.steps:
-                self.writers[self.steps[position].out.storage].append(position)
+            for view in self.steps[position].writes if position in self.steps else ():
+                self.writers[view.storage].append(position)
         return list(self.steps.values())
 
     def _private_inputs(self, position: int) -> list[Storage]:
@@ -113,32 +101,29 @@ def _merged(producer: Problem, consumer: Problem) -> Problem | None:
         return None
     if _too_long(producer.tail, consumer.tail):
         return None
-    moved = _in_coordinates_of(producer.out, read, (consumer.out, *ex.views(consumer.tail)))
+    moved = in_coordinates_of(producer.out, read, (consumer.out, *ex.views(consumer.tail)))
     if not moved or moved[read] != producer.out:
         return None
     out = moved[consumer.out]
     if not out.is_packed or not _owns_padding(out, consumer.out):
-        return None
+        return _inlined(producer, consumer, read) if isinstance(producer, Map) else None
     tail = ex.map_views(consumer.tail, lambda view: producer.tail if view == read else moved[view])
     return producer.but(out=out, tail=tail, label=producer.label + consumer.label)
+
+
+def _inlined(producer: Map, consumer: Problem, read: View) -> Problem | None:
+    """The consumer with an elementwise producer in its expression, for when the two lie differently in memory."""
+    moved = in_coordinates_of(read, producer.out, (producer.out, *ex.views(producer.tail)))
+    if not moved or moved[producer.out] != read:
+        return None
+    tail = ex.substitute(consumer.tail, {read: ex.map_views(producer.tail, moved.__getitem__)})
+    return consumer.but(tail=tail, label=producer.label + consumer.label)
 
 
 def _too_long(*tails: Expr) -> bool:
     if sum([tail.weight for tail in tails if isinstance(tail, Op)]) <= _MOST_OPERATIONS:
         return False
     return sum(len(ex.operations(ex.spelled_out(tail))) for tail in tails) > _MOST_OPERATIONS
-
-
-def _in_coordinates_of(written: View, read: View, views: Iterable[View]) -> dict[View, View] | None:
-    """Views that have `read`'s axes, given `written`'s instead: both are put in the order of memory on the way."""
-    read_order, written_order = read.order, written.order
-    shape, back = written.permute(written_order).shape, inverse(written_order)
-    moved = {}
-    for view in views:
-        if not (reshaped := view.permute(read_order).try_reshape(shape)):
-            return None
-        moved[view] = reshaped.permute(back)
-    return moved
 
 
 def _owns_padding(new: View, old: View) -> bool:

@@ -14,6 +14,8 @@ from gcompute.core.storage import Storage, Watch
 from gcompute.core.views import View
 from gcompute.ir.problems.base import Problem
 from gcompute.ir.problems.reduction import Reduction
+from gcompute.ir.problems.routine import Routine
+from gcompute.ir.problems.rows import Rows
 from gcompute.ir.problems.ruled import Sliding
 from gcompute.passes import exactness
 
@@ -71,6 +73,10 @@ def _delicate_operands(step: Problem) -> Iterator[View]:
                 yield from node.views
             if node.name in ("mul", "div") and _gain(node) > _MOST_GAIN:
                 yield from node.views
+    if isinstance(step, Rows):
+        yield step.x
+    if isinstance(step, Routine):
+        yield from (view for name, view in step.operands.items() if name not in step.whole)  # coordinates
     if isinstance(step, Sliding) and step.w and step.w.is_constant and peak_of(step.w) > _MOST_GAIN:
         yield step.x  # it could make much of a channel that is too small for float16
 

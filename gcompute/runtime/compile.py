@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
@@ -12,7 +13,8 @@ from gcompute.backends.commands import Binding, Block, Command, Copy
 from gcompute.core import expressions as ex
 from gcompute.core.checks import one_of
 from gcompute.core.dtypes import FLOAT16, INT32
-from gcompute.core.errors import UnsupportedError
+from gcompute.core.errors import GComputeError, UnsupportedError
+from gcompute.core.geometry import MAX_ELEMENTS
 from gcompute.core.storage import Storage
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
@@ -23,7 +25,7 @@ from gcompute.kernels.launch import Launch
 from gcompute.kernels.lowering import Chooser
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant
-from gcompute.passes import exactness, grouping, memory, precision
+from gcompute.passes import bands, exactness, grouping, memory, precision
 from gcompute.passes.fusion import optimise
 from gcompute.passes.precision import Storing
 from gcompute.runtime import tuned
@@ -32,6 +34,9 @@ from gcompute.runtime.pipelines import Progress
 from gcompute.runtime.program import Program, Stage
 from gcompute.runtime.scratch import Scratch
 from gcompute.runtime.tensor import Tensor
+
+# A larger value is computed in bands. That can repeat work, so a GPU that has tiles, and the memory, does it later.
+_MOST_WHOLE_BYTES = {False: 256 << 20, True: memory.ARENA_BYTES}
 
 
 class Held(NamedTuple):
@@ -88,7 +93,8 @@ def compile(
         variants, launches = _lowered(steps, chooser, options)
         every = [launch for group in launches for launch in group]
         scratch_bytes = homes.place(every, options.scratch)
-        dispatches = iter(device.pipelines.dispatches(every, list(map(homes.bindings, every)), options.progress))
+        with _blaming_user_code(every):
+            dispatches = iter(device.pipelines.dispatches(every, list(map(homes.bindings, every)), options.progress))
         commands = [[next(dispatches) for _ in group] for group in launches]
     return Program(
         device,
@@ -102,12 +108,29 @@ def compile(
     )
 
 
+@contextmanager
+def _blaming_user_code(launches: Sequence[Launch]) -> Iterator[None]:
+    try:
+        yield
+    except GComputeError as error:
+        sources = dict.fromkeys(source for launch in launches for source in launch.user_sources)
+        if complaints := [complaint for source in sources for complaint in source.complaints(str(error))]:
+            raise ValueError("\n".join(["your GLSL does not compile:", *complaints[:3]])) from None
+        raise
+
+
 def _view(port: Port) -> View:
     return port if isinstance(port, View) else port.view
 
 
 def prepared(steps: Sequence[Problem], kept: Collection[Storage], profile: Profile) -> list[Problem]:
     """Steps in the form that the device's variants expect."""
+    steps = bands.banded(steps, kept, _MOST_WHOLE_BYTES[profile.tiles])
+    for step in (step for step in steps if step.out.storage.size > MAX_ELEMENTS):
+        raise UnsupportedError(
+            f"{repr(step.label[-1]) if step.label else 'a value'} is too large: it is needed all at once, "
+            f"and a tensor holds at most {MAX_ELEMENTS:,} elements"
+        )
     if profile.flushes_halves:
         steps = [precision.with_normal_weights(step) for step in steps]
     return grouping.grouped(steps, kept) if profile.tiles else list(steps)

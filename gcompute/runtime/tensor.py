@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from gcompute.backends.commands import Block
 from gcompute.core import dtypes, packing
-from gcompute.core.geometry import Shape
-from gcompute.core.views import View
+from gcompute.core.geometry import MAX_ELEMENTS, Shape
+from gcompute.core.views import View, check_size
 
 if TYPE_CHECKING:
     from gcompute.runtime.device import Device
@@ -23,6 +23,8 @@ class Tensor:
     def __init__(self, device: Device, view: View, channels_last: bool = False, block: Block | None = None) -> None:
         self.device, self.channels_last, self.view = device, channels_last, view
         self.doubts: frozenset[Doubt] = frozenset()  # what must turn out well for its contents to be right
+        if view.storage.size > MAX_ELEMENTS:
+            check_size(view.shape, view.order)
         with device.backend.active():
             self.block = block or device.backend.allocate(view.storage.nbytes)
 
@@ -71,6 +73,15 @@ class Tensor:
         if copy is False:
             raise ValueError("a tensor's contents cannot be read without a copy")
         return self.numpy().astype(dtype or self.dtype, copy=False)
+
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        """A copy on the host. bfloat16 comes as float32, which holds it exactly and which every consumer knows."""
+        if copy is False:
+            raise BufferError("a tensor's contents cannot be read without a copy")
+        return dtypes.portable(self.numpy()).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return np.empty(0).__dlpack_device__()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Tensor belongs to its device and cannot be pickled or copied; use its numpy()")

@@ -30,6 +30,4 @@ vec4 op_int64_to_float(ivec4 low_word, ivec4 high_word) {
 }
 % endif
 
-% if "compare" in ops
-ivec4 op_compare(ivec4 a, ivec4 b) { return ivec4(greaterThan(a, b)) - ivec4(lessThan(a, b)); }
-% endif
+

@@ -17,7 +17,11 @@ ivec4 from_uint8(uint word) { return ivec4(uvec4(word) >> uvec4(0, 8, 16, 24) & 
 uint to_uint8(ivec4 v) { return in_bytes(clamp(v, 0, 255)); }
 % endif
 
-% for name, operand in operands.items()
+% for name, operand in operands.items() if operand.mode == "words"
+layout(std430, binding = {{ operand.binding }}) restrict buffer {{ name }}_buffer { {{ operand.type | scalar }} {{ name }}_data[]; };
+% endfor
+
+% for name, operand in operands.items() if operand.mode != "words"
 % set type, dtype = operand.type, operand.dtype
 % set size = 1 if "int8" in dtype else 2 if "16" in dtype else 4
 % set vectors = {1: "uint", 2: "uvec2", 4: "uvec4"}

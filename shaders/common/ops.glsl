@@ -1,4 +1,4 @@
-{# Elementwise operations: op_<name> for each Op of gcompute/expressions.py. A shader gets only those it uses.
+{# Elementwise operations: op_<name> for each Op of gcompute/core/expressions.py. A shader gets only those it uses.
 
    GLSL promises nothing about NaN in comparisons, min or max, nor about sqrt, log and pow outside their
    domains, so those cases are decided here, from the bits. #}
@@ -45,14 +45,14 @@ uvec2 to_bfloat16(vec4 v) { return in_pairs(mix(shift_rounding(floatBitsToUint(v
 vec4 from_bfloat16(uvec2 words) { return uintBitsToFloat((words.xxyy << uvec4(16, 0, 16, 0)) & 0xFFFF0000u); }
 % endif
 
-{% macro define(name, arguments="x", types=["vec4"]) %}
+{% macro define(name, arguments="x", types=["vec4"], gives="") %}
 % if name in ops or "whole_" ~ name in ops
 % for T in types
-{{ T }} op_{{ name }}({{ T }} {{ arguments.split() | join(", " ~ T ~ " ") }}) { {{ caller() | replace("VEC", T) }} }
+{{ gives or T }} op_{{ name }}({{ T }} {{ arguments.split() | join(", " ~ T ~ " ") }}) { {{ caller() | replace("VEC", T) }} }
 % endfor
 % endif
 {% endmacro %}
-% set both = ["vec4", "ivec4"]
+% set both, ints = ["vec4", "ivec4"], ["ivec4"]
 
 {% call define("add", "a b", both) %}return a + b;{% endcall %}
 {% call define("sub", "a b", both) %}return a - b;{% endcall %}
@@ -83,7 +83,7 @@ vec4 from_bfloat16(uvec2 words) { return uintBitsToFloat((words.xxyy << uvec4(16
 {% call define("hardsigmoid", "x alpha beta") %}return keep_nan(x, clamp(alpha * x + beta, 0.0, 1.0));{% endcall %}
 {% call define("hardswish") %}return x * clamp(x * (1.0 / 6.0) + 0.5, 0.0, 1.0);{% endcall %}
 
-% if ops | select("in", ["exp", "log", "log1p", "pow", "whole_pow", "sigmoid", "silu", "tanh", "elu", "softplus", "mish", "erf", "gelu", "gelu_tanh"]) | list
+% if ops | select("in", ["exp", "log", "log1p", "pow", "whole_pow", "sigmoid", "silu", "tanh", "elu", "softplus", "mish", "erf", "gelu", "gelu_tanh", "expm1", "sinh", "cosh", "asinh", "acosh", "atanh"]) | list
 vec4 exponential(vec4 x) {
     return mix(mix(exp(x), ZERO, lessThan(x, vec4(-87.3))), INFINITY, greaterThan(x, vec4(88.72)));
 }
@@ -118,6 +118,7 @@ vec4 erf_tail(vec4 x) {
 % endif
 
 {% call define("exp") %}return keep_nan(x, exponential(x));{% endcall %}
+{% call define("expm1") %}return keep_nan(x, expm1(x));{% endcall %}
 {% call define("log") %}return keep_nan(x, logarithm(x));{% endcall %}
 {% call define("log1p") %}
     return keep_nan(x, mix(logarithm(1.0 + x), log1p(x), lessThan(abs(x), vec4(0.125))));
@@ -200,6 +201,18 @@ ivec4 op_scale_saturating(ivec4 x, ivec4 scale, ivec4 offset) {
 % endif
 
 % include "common/int64.glsl"
+% include "common/logic.glsl"
+% include "common/trigonometry.glsl"
+
+% for name, definition, T in user_ops
+{{ T | scalar }} each_{{ name }}({% for input in definition.inputs %}{{ ", " if not loop.first }}{{ T | scalar }} {{ input }}{% endfor %}) { return {{ T | scalar }}(
+{{ definition.source.numbered }}
+); }
+% set arguments = names("argument", range(definition.inputs | length))
+{{ T }} op_{{ name }}({{ T }} {{ arguments | join(", " ~ T ~ " ") }}) {
+    return {{ T }}({% for lane in "xyzw" %}{{ ", " if not loop.first }}each_{{ name }}({{ arguments | join("." ~ lane ~ ", ") }}.{{ lane }}){% endfor %});
+}
+% endfor
 
 % if "to_byte" in ops
 // 0 to 1 as the int8 that has the bits of 0 to 255.

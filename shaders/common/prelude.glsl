@@ -115,7 +115,12 @@ void main() {
     % if not item_is_group
     item = item * {{ group }} + int(gl_LocalInvocationID.x);
     % endif
+    % if groups_repeat
+    for (; item < items; item += int(gl_NumWorkGroups.x * gl_NumWorkGroups.y)) {
+        barrier();  // the last item is done with the shared memory
+    % else
     if (item < items) {
+    % endif
         work(item);
         % for name in watches
         flag_{{ name }}();

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from itertools import product
+from typing import Any
 
 from gcompute.core import expressions as ex
 from gcompute.core.expressions import result_of
 from gcompute.core.geometry import Shape, Slide, common_shape, slid_shape
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
-from gcompute.ir.problems.convolution import Convolution
+from gcompute.ir.problems.convolution import ByteConvolution, Convolution
 from gcompute.ir.problems.elementwise import Map
 from gcompute.ir.problems.ruled import Sliding
 from gcompute.ir.problems.window import Window
@@ -24,13 +25,20 @@ def _check(x: View, w: View, groups: int, channels: int) -> None:
         )
 
 
-def _plan(graph: Graph, x: View, w: View, size: Shape) -> tuple[Sliding, View]:
+def _product(zero: View | int | None, **fields: Any) -> Convolution:
+    if zero is None:
+        return Convolution(**fields)
+    return ByteConvolution(**fields, zero=zero if isinstance(zero, int) else zero.broadcast(fields["out"].shape))
+
+
+def _plan(graph: Graph, x: View, w: View, size: Shape, zero: View | int | None = None) -> tuple[Sliding, View]:
     """For weights (G, K/G, C/G, *window): a problem whose axes are (group, batch, *spatial, channel), with no
     windows yet, and its output as (N, *spatial, G, K/G)."""
     groups, filters, channels, *window = w.shape
     batch, result = x.shape[0], result_of(x)
     rules = (None,) * x.rank
     if channels == 1 and (groups > 1 or filters == 1):
+        x = x if zero is None else graph.map(ex.op("sub", x, zero))
         w = graph.reshape(w.move(0, -1).move(0, -1), (*window, groups * filters))
         w = (w if w.is_constant else graph.packed(w)).broadcast((1, batch, *w.shape))
         x = graph.packed(x.move(1, -1))
@@ -41,7 +49,7 @@ def _plan(graph: Graph, x: View, w: View, size: Shape) -> tuple[Sliding, View]:
     w = (w if w.is_constant else graph.packed(w)).resplit(0, groups, 1).broadcast((groups, batch, *w.shape[1:]))
     x = graph.packed(x.move(1, -1).resplit(-1, groups, channels)).move(-2, 0)
     out = View.new((batch, *size, groups, filters), ex.computed_in(x))
-    return Convolution(out=out.move(-2, 0), tail=result, x=x, w=w, rules=(*rules, Mixed())), out
+    return _product(zero, out=out.move(-2, 0), tail=result, x=x, w=w, rules=(*rules, Mixed())), out
 
 
 def _channels_first(graph: Graph, grouped: View) -> View:
@@ -49,11 +57,19 @@ def _channels_first(graph: Graph, grouped: View) -> View:
     return (grouped.try_reshape(shape) or graph.reshape_slowly(grouped, shape)).move(-1, 1)
 
 
-def conv(graph: Graph, x: View, w: View, slides: Sequence[Slide], groups: int, bias: View | None = None) -> View:
-    """Weights are (K, C/groups, *window)."""
+def conv(
+    graph: Graph,
+    x: View,
+    w: View,
+    slides: Sequence[Slide],
+    groups: int,
+    bias: View | None = None,
+    zero: View | int | None = None,
+) -> View:
+    """Weights are (K, C/groups, *window). With a `zero` point for x, x is bytes and the weights are constant int8."""
     _check(x, w, groups, groups * w.shape[1])
     size = slid_shape(x.shape[2:], slides)
-    problem, out = _plan(graph, x, w.resplit(0, groups, w.shape[0] // groups), size)
+    problem, out = _plan(graph, x, w.resplit(0, groups, w.shape[0] // groups), size, zero)
     tail = problem.tail
     if bias:
         if bias.shape != w.shape[:1]:
@@ -91,10 +107,16 @@ def conv_transpose(graph: Graph, x: View, w: View, slides: Sequence[Slide], grou
     return _channels_first(graph, out)
 
 
-def matmul(graph: Graph, a: View, b: View) -> View:
-    """`numpy.matmul`."""
+def _lies_in_columns(x: View) -> bool:
+    return x.rank > 1 and not x.is_constant and not x.is_packed and x.move(-1, -2).is_packed
+
+
+def matmul(graph: Graph, a: View, b: View, zero: View | int | None = None) -> View:
+    """`numpy.matmul`. With a `zero` point for a, or one for each of its rows, a is bytes and b is constant int8."""
     if not a.rank or not b.rank or a.shape[-1] != b.shape[-min(b.rank, 2)]:
         raise ValueError(f"shapes {a.shape} and {b.shape} cannot be multiplied as matrices")
+    if _lies_in_columns(a) and _lies_in_columns(b):
+        return matmul(graph, b.move(-1, -2), a.move(-1, -2)).move(-1, -2)
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()
     a, b = a if rows else a.reshape((1, *a.shape)), b if columns else b.reshape((*b.shape, 1))
     try:
@@ -105,5 +127,5 @@ def matmul(graph: Graph, a: View, b: View) -> View:
     x = graph.packed(a).broadcast((*leading, a.shape[-1]))
     w = (b if b.is_constant else graph.packed(b)).resplit(-2, 1, b.shape[-2]).broadcast((*leading, *b.shape[-2:]))
     out = View.new((*leading, b.shape[-1]), ex.computed_in(a))
-    graph.add(Convolution(out=out, tail=result_of(a), x=x, w=w, rules=(*[None] * len(leading), Mixed())))
+    graph.add(_product(zero, out=out, tail=result_of(a), x=x, w=w, rules=(*[None] * len(leading), Mixed())))
     return out.reshape((*stack, *rows, *columns))

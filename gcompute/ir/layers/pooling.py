@@ -7,12 +7,15 @@ from functools import reduce as fold
 import numpy as np
 
 from gcompute.core import expressions as ex
+from gcompute.core.dtypes import INT32
 from gcompute.core.expressions import Expr, op, result_of
 from gcompute.core.geometry import Slide, slid_shape
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
+from gcompute.ir.layers import indexing
 from gcompute.ir.layers.reduction import reduce
 from gcompute.ir.problems.window import Window
+from gcompute.ir.rules import Table
 
 KINDS = ("max", "average", "lp")
 
@@ -62,3 +65,25 @@ def pool(
     counts = [_counts(slide, n, m, count_padding) for slide, n, m in zip(slides, inputs, size, strict=True)]
     divisor = fold(np.multiply.outer, counts).astype(np.float32)
     return graph.map(op("div", total, View.constant(divisor) if np.ptp(divisor) else float(divisor.flat[0])))
+
+
+def places(graph: Graph, x: View, maxima: View, slides: Sequence[Slide], column_major: bool = False) -> View:
+    """Where in the flattened x each window first has its maximum."""
+    tables, shape = {}, list(x.shape[:2])
+    for axis, slide in enumerate(slides, 2):
+        starts = np.arange(maxima.shape[axis])[:, None] * slide.stride - slide.before
+        index = (starts + np.arange(slide.window) * slide.dilation).reshape(-1, 1)
+        tables[axis] = Table(np.where((index >= 0) & (index < x.shape[axis]), index, -1))
+        shape += maxima.shape[axis], slide.window
+    numbers = graph.copy(View.counter(x.shape), View.new(x.shape, INT32, x.order))
+    values, numbers = (graph.gather(view, tables, x.size * (view is numbers)).reshape(shape) for view in (x, numbers))
+    taps = range(3, len(shape), 2)
+    best = maxima.reshape([1 if axis in taps else n for axis, n in enumerate(shape)])
+    found = reduce(graph, op("if_equal", values, best, numbers, x.size), "min", taps).reshape(maxima.shape)
+    if column_major:
+        area = math.prod(x.shape[2:])
+        turned = View.counter(
+            x.shape, (x.shape[1] * area, area, *(math.prod(x.shape[2:axis]) for axis in range(2, x.rank)))
+        )
+        found = indexing.take(graph, graph.dense(graph.map(op("add", turned, 0)), INT32).reshape((x.size,)), [found])
+    return graph.bounded(found, 0, x.size - 1)

@@ -11,7 +11,7 @@ from gcompute.ir.graph import Graph, broadcast
 from gcompute.ir.problems.reduction import Reduction
 
 OPS = ("sum", "mean", "max", "min", "prod", "argmax", "argmin")
-_COMBINE = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
+COMBINE = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 
 
 def _pass(graph: Graph, source: Expr, shape: Shape, combine: str, across: bool = False) -> View:
@@ -53,45 +53,32 @@ def _fold(graph: Graph, source: Expr, axes: Sequence[int], combine: str) -> View
     return graph.map(source).reshape(shape).permute(inverse(order))
 
 
-def forbid(graph: Graph, wrong: Expr, message: str) -> None:
-    """Make it a fault of the run if any element of an integer expression is above 0."""
-    worst = reduce(graph, wrong, "max", range(broadcast(wrong)[1].rank))
-    graph.faults[graph.map(op("to_float", op("max", worst.reshape(()), 0))).storage] = message
-
-
 def reduce(graph: Graph, x: Expr, name: str, axes: Sequence[int], last: bool = False) -> View:
     """One of OPS. Indices count in C order over the reduced axes; a tie goes to the first, or the `last`."""
     shape = broadcast(x)[1].shape
     sizes = tuple(n if a in axes else 1 for a, n in enumerate(shape))
     if name == "mean":
         return graph.map(op("div", _fold(graph, ex.as_float(x), axes, "add"), float(math.prod(sizes))))
-    if name in _COMBINE:
-        return _fold(graph, x, axes, _COMBINE[name])
+    if name in COMBINE:
+        return _fold(graph, x, axes, COMBINE[name])
     extreme = _fold(graph, x, axes, name.removeprefix("arg"))
     candidates = op("if_equal", x, extreme, View.counter(sizes), 0 if last else math.prod(sizes) - 1)
     return _fold(graph, candidates, axes, "max" if last else "min")
 
 
-def _shifted(graph: Graph, x: View, axes: Sequence[int]) -> tuple[Expr, View]:
+def shifted(graph: Graph, x: View, axes: Sequence[int]) -> tuple[Expr, View]:
     """x less its maximum, and that maximum."""
     top = graph.map(op("finite_or", reduce(graph, x, "max", axes), 0.0))
     return op("sub", x, top), top
 
 
-def _log_total(graph: Graph, shifted: Expr, axes: Sequence[int]) -> View:
-    """log(sum(exp(shifted))). The maxima are counted apart, as their 1 would swamp a sum of tiny terms."""
-    tie = op("is_zero", shifted)
-    rest = reduce(graph, op("mul", op("exp", shifted), op("sub", 1.0, tie)), "sum", axes)
+def log_total(graph: Graph, below: Expr, axes: Sequence[int]) -> View:
+    """log(sum(exp(below))). The maxima are counted apart, as their 1 would swamp a sum of tiny terms."""
+    tie = op("is_zero", below)
+    rest = reduce(graph, op("mul", op("exp", below), op("sub", 1.0, tie)), "sum", axes)
     return graph.map(op("log1p", op("add", op("sub", reduce(graph, tie, "sum", axes), 1.0), rest)))
 
 
-def softmax(graph: Graph, x: View, axes: Sequence[int], log: bool = False) -> View:
-    shifted, _ = _shifted(graph, x, axes)
-    if log:
-        return graph.map(op("sub", shifted, _log_total(graph, shifted, axes)))
-    return graph.map(op("div", op("exp", shifted), reduce(graph, op("exp", shifted), "sum", axes)))
-
-
 def log_sum_exp(graph: Graph, x: View, axes: Sequence[int]) -> View:
-    shifted, top = _shifted(graph, x, axes)
-    return graph.map(op("add", _log_total(graph, shifted, axes), top))
+    below, top = shifted(graph, x, axes)
+    return graph.map(op("add", log_total(graph, below, axes), top))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, ClassVar, Self
@@ -89,9 +89,13 @@ class Problem:
         inputs = {name: ex.map_views(value, change) for name, value in self.inputs.items()}
         return self.but(out=change(self.out), tail=ex.map_views(self.tail, change), **inputs)
 
+    def relocated(self, change: Callable[[View], View]) -> Self:
+        """`map_views`, but also of those whose axes have nothing to do with the result's."""
+        return self.map_views(change)
+
     def on_storages(self, moved: Mapping[Storage, Storage]) -> Self:
         """With some storages swapped for others of the same layout."""
-        return self.map_views(lambda view: view.on(moved[view.storage]) if view.storage in moved else view)
+        return self.relocated(lambda view: view.on(moved[view.storage]) if view.storage in moved else view)
 
     def reading(self, old: View, new: View) -> Self:
         """With one operand swapped for another of its shape."""
@@ -172,3 +176,17 @@ def main_step(steps: Sequence[Problem]) -> Problem:
 def values_of(steps: Sequence[Problem]) -> tuple[str, ...]:
     """The model's values that the steps compute, in order and once each."""
     return tuple(dict.fromkeys(value for step in steps for value in step.label))
+
+
+def storages_read(step: Problem) -> set[Storage]:
+    return {view.storage for view in step.reads}
+
+
+def live(steps: Sequence[Problem], kept: Collection[Storage]) -> list[Problem]:
+    """The steps that the `kept` storages depend on."""
+    needed, found = set(kept), []
+    for step in reversed(steps):
+        if any(view.storage in needed for view in step.writes):
+            needed |= storages_read(step)
+            found.append(step)
+    return found[::-1]

@@ -79,3 +79,16 @@ class Convolution(Sliding):
             out = partials.slice(0, whole, None).resplit(0)
             steps.append(self._some_terms(whole * length, self.terms).but(out=out, tail=self.result))
         return [*steps, Reduction(out=self.out, tail=self.tail, source=partials.move(0, -2), combine="add")]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ByteConvolution(Convolution):
+    """Of `x - zero`, where x is bytes, with constant int8 weights. `zero` may vary along the leading axes only."""
+
+    INPUTS: ClassVar[tuple[str, ...]] = ("x", "w", "zero")
+
+    zero: View | int
+
+    def part(self, axis: int, start: int, stop: int) -> Self:
+        zero = ex.map_views(self.zero, lambda view: view.slice(axis, start, stop))
+        return super().part(axis, start, stop).but(zero=zero)

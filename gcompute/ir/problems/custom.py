@@ -1,10 +1,13 @@
 """Work that comes with a shader of its own."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from gcompute.core.expressions import Expr, Result
+from gcompute.core.geometry import Shape
+from gcompute.core.storage import Storage
+from gcompute.core.user_code import Kernel
 from gcompute.core.views import View
 from gcompute.ir.problems.base import Problem
 
@@ -28,3 +31,16 @@ class Custom(Problem):
 
     def simplified(self) -> Problem:
         return self
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class UserKernel(Custom):
+    """`operands` and `numbers` are the kernel's inputs, and what it writes is of 32 bits."""
+
+    launches: Callable[[Any], Iterable[Any]] = tuple  # its variant makes them
+    kernel: Kernel
+    numbers: Mapping[str, int | float]
+    grid: Shape
+
+    def on_storages(self, moved: Mapping[Storage, Storage]) -> Self:
+        return self.but(operands=tuple(view.on(moved.get(view.storage, view.storage)) for view in self.operands))

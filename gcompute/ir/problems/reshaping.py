@@ -1,14 +1,13 @@
 """The reshapes that strides cannot express."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import name_of
 from gcompute.core.expressions import Result
-from gcompute.core.storage import Storage
 from gcompute.core.views import View
 from gcompute.ir.problems.base import Problem
 from gcompute.ir.problems.elementwise import Map
@@ -35,8 +34,8 @@ class Reshaping(Problem):
     def signature(self) -> str:
         return f"Reshaping {self.x.shape} {self.out.shape} {name_of(self.x.dtype)}"
 
-    def on_storages(self, moved: Mapping[Storage, Storage]) -> Self:
-        return super().on_storages(moved).but(x=self.x.on(moved.get(self.x.storage, self.x.storage)))
+    def relocated(self, change: Callable[[View], View]) -> Self:
+        return self.map_views(change).but(x=change(self.x))
 
     def reading(self, old: View, new: View) -> Self:
         return self.but(x=new) if old == self.x else super().reading(old, new)

@@ -1,123 +1,114 @@
-"""Activations, arithmetic and casts."""
+"""Activations and arithmetic."""
 
 import math
 from functools import partial
 from functools import reduce as fold_left
 from typing import Any
 
-from onnx import TensorProto, helper
-
-from gcompute.core import expressions as ex
-from gcompute.core.activations import Activation, Clip, Elu, HardSigmoid, LeakyRelu, activate
-from gcompute.core.dtypes import FLOATS, INT32
-from gcompute.core.errors import UnsupportedError
+from gcompute.core.activations import Activation, Elu, HardSigmoid, LeakyRelu, activate
+from gcompute.core.dtypes import FLOAT32, is_integer
 from gcompute.core.expressions import Expr, op
-from gcompute.core.geometry import common_shape
 from gcompute.core.views import View
-from gcompute.ir.layers import wide
-from gcompute.ir.layers.wide import Wide
-from gcompute.onnx.registry import EVERYTHING, NUMBERS, Node, operator
+from gcompute.ir.layers import typed, wide
+from gcompute.ir.layers.wide import Data, Wide
+from gcompute.onnx.registry import NUMBERS, REALS, Node, operator
+
+pointwise = partial(operator, pointwise=True)
 
 
 def _activate(activation: Activation, node: Node) -> Expr:
     return activate(node.view(), activation)
 
 
-for _name in ("Sigmoid", "Tanh", "HardSwish", "Mish", "Softplus", "Erf", "Sqrt", "Exp", "Log", "Reciprocal"):
-    operator(_name)(partial(_activate, _name.lower()))
-for _name in ("Relu", "Abs", "Neg"):
-    operator(_name, types=NUMBERS)(partial(_activate, _name.lower()))
-operator("LeakyRelu", "alpha")(lambda node: _activate(LeakyRelu(node.get("alpha", 0.01)), node))
-operator("Elu", "alpha")(lambda node: _activate(Elu(node.get("alpha", 1.0)), node))
+def _unary(name: str, node: Node) -> Expr:
+    return op(name, node.view())
 
 
-@operator("HardSigmoid", "alpha beta")
+for _name in (
+    *("Sigmoid", "Tanh", "HardSwish", "Mish", "Softplus", "Erf", "Sqrt", "Exp", "Expm1", "Log", "Log1p", "Reciprocal"),
+    *("Floor", "Ceil", "Round", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"),
+):
+    pointwise(_name)(partial(_unary, _name.lower()))
+pointwise("LeakyRelu", "alpha")(lambda node: _activate(LeakyRelu(node.get("alpha", 0.01)), node))
+pointwise("Elu", "alpha")(lambda node: _activate(Elu(node.get("alpha", 1.0)), node))
+
+
+@pointwise("Selu", "alpha gamma")
+def _selu(node: Node) -> Expr:
+    return op("mul", _activate(Elu(node.get("alpha", 1.6732632)), node), node.get("gamma", 1.050701))
+
+
+@pointwise("HardSigmoid", "alpha beta")
 def _hard_sigmoid(node: Node) -> Expr:
     return _activate(HardSigmoid(node.get("alpha", 0.2), node.get("beta", 0.5)), node)
 
 
-@operator("Gelu", approximate=("none", "tanh"))
+@pointwise("Gelu", approximate=("none", "tanh"))
 def _gelu(node: Node) -> Expr:
     return _activate("gelu_tanh" if node.get("approximate") == "tanh" else "gelu", node)
 
 
-def _has_wide(node: Node) -> bool:
-    return node.input_dtype in ("int64", "") and any(isinstance(node.value(i), Wide) for i in range(len(node.inputs)))
+def _signed(name: str, node: Node) -> Expr | Data:
+    graph, x, dtype = node.graph, node.value(), node.dtype()
+    if not is_integer(dtype):
+        return op("sign", node.view()) if name == "sign" else _activate(name, node)
+    if name == "relu":
+        return typed.combined(graph, "max", x, 0, dtype)
+    if name == "sign":
+        above, below = typed.compared(graph, "less", 0, x, dtype), typed.compared(graph, "less", x, 0, dtype)
+        return graph.bounded(op("sub", above, below), -1, 1)
+    negated = typed.combined(graph, "sub", 0, x, dtype)
+    return negated if name == "neg" else typed.where(graph, typed.compared(graph, "less", x, 0, dtype), negated, x)
 
 
-@operator("Clip", "min max", types=EVERYTHING)
-def _clip(node: Node) -> Expr | Wide:
-    if _has_wide(node):
-        x: Any = node.value()
-        for name, index in (("max", 1), ("min", 2)):
-            if (bound := node.value(index)) is not None:
-                x = wide.extreme(node.graph, name, x, bound)
-        return x
-    whole = _activate(Clip(node.get("min", -math.inf), node.get("max", math.inf)), node)
-    assert isinstance(whole, ex.Op)
-    bounds = (whole.args[i] if (term := node.term(i)) is None else term for i in (1, 2))
-    return op("clip", whole.args[0], *bounds)
+for _name in ("Relu", "Abs", "Neg", "Sign"):
+    pointwise(_name, types=NUMBERS)(partial(_signed, _name.lower()))
 
 
-def _terms(node: Node) -> list[Expr]:
-    """The inputs, broadcast together. At least one stays a view, to carry the shape."""
-    shape = common_shape(*[value.shape for value in node.inputs if value is not None])
-    terms = [term for i in range(len(node.inputs)) if (term := node.term(i)) is not None]
-    if not any(isinstance(term, View) for term in terms):
-        terms[0] = node.view()
-    return [term.broadcast(shape) if isinstance(term, View) else term for term in terms]
+@pointwise("Clip", "min max", types=NUMBERS)
+def _clip(node: Node) -> Expr | Data:
+    x: Any = node.value()
+    bounds: list[Any] = [None if node.given(i) is None else node.term(i) for i in (1, 2)]
+    if not is_integer(node.dtype()):
+        defaults = node.get("min", -math.inf), node.get("max", math.inf)
+        return op(
+            "clip", x, *(default if bound is None else bound for bound, default in zip(bounds, defaults, strict=True))
+        )
+    for name, bound in zip(("max", "min"), bounds, strict=True):
+        x = x if bound is None else typed.combined(node.graph, name, x, bound, node.dtype())
+    return x
 
 
-def _extreme(name: str, node: Node) -> Expr | Wide:
-    if not _has_wide(node):
-        return _combine(name, node)
-    values: list[Any] = [node.value(i) for i in range(len(node.inputs))]
-    return fold_left(partial(wide.extreme, node.graph, name), values)
+def combine(name: str, node: Node) -> Data:
+    """One step for each input; fusion joins as many as suit a kernel."""
+    first, *others = node.terms()
+    if len(others) > 1 and not isinstance(first, View | Wide):
+        first = node.value()
+    return fold_left(lambda a, b: typed.combined(node.graph, name, a, b, node.dtype()), others, first)
 
 
-def _combine(name: str, node: Node) -> Expr:
-    total, *others = _terms(node)
-    for term in others:  # one step each; fusion joins as many as suit a kernel
-        total = op(name, node.graph.map(total) if ex.views(total) else total, term)
-    return total
+for _name in ("Add", "Sub", "Mul", "Div", "Min", "Max"):
+    pointwise(_name, types=NUMBERS)(partial(combine, _name.lower()))
+pointwise("Sum")(partial(combine, "add"))
+pointwise("Mean")(lambda node: op("div", combine("add", node), float(len(node.inputs))))  # type: ignore[arg-type]
+pointwise("PRelu", types=(*REALS, "int32"))(partial(combine, "leaky_relu"))
+pointwise("Mod", types=NUMBERS, fmod=(0, 1))(lambda node: combine("fmod" if node.get("fmod") else "mod", node))
 
 
-for _name in ("Add", "Sub", "Mul", "Div"):
-    operator(_name, types=NUMBERS)(partial(_combine, _name.lower()))
-for _name in ("Min", "Max"):
-    operator(_name, types=EVERYTHING)(partial(_extreme, _name.lower()))
-operator("Sum")(partial(_combine, "add"))
-operator("PRelu")(partial(_combine, "leaky_relu"))
+def _as_float(node: Node, term: Any, index: int) -> Any:
+    return typed.cast(node.graph, term, node.dtype(index), FLOAT32) if isinstance(term, View | Wide) else float(term)
 
 
-@operator("Pow", types=(*FLOATS, "int32", "int64"), note="The base must be a float")
-def _pow(node: Node) -> Expr:
-    base, exponent = _terms(node)
-    if ex.is_integer(base):
-        raise UnsupportedError("its base is an integer")
-    return op("square", base) if exponent == 2 else op("pow", base, _as_float(exponent))
-
-
-def _as_float(term: Expr) -> Expr:
-    return float(term) if isinstance(term, int) else ex.as_float(term)
-
-
-_TARGETS = TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.INT32, TensorProto.INT64
-
-
-# `saturate` and `round_mode` only concern 8-bit floats, which `to` rules out.
-@operator(
-    "Cast", "saturate round_mode", types=EVERYTHING, note="To float32, float16, bfloat16, int32 or int64", to=_TARGETS
-)
-def _cast(node: Node) -> Expr | Wide:
-    x, target = node.value(), helper.tensor_dtype_to_np_dtype(node.get("to")).name
-    assert x is not None
-    if target in FLOATS:
-        result = wide.to_float(x) if isinstance(x, Wide) else ex.as_float(x)
-        return result if target in ("float32", node.input_dtype) else op(f"round_{target}", result)
-    if isinstance(x, Wide):
-        return x if target == "int64" else x.low
-    if ex.is_integer(x):
-        # In 32 bits, so that what follows is not held to a byte's range.
-        return x if x.dtype == INT32 else node.graph.copy(x, View.new(x.shape, INT32, x.order))
-    return wide.from_float(node.graph, x) if target == "int64" else op("to_int", x)
+@pointwise("Pow", types=NUMBERS)
+def _pow(node: Node) -> Expr | Data:
+    graph, (base, exponent), dtype = node.graph, node.terms(), node.dtype()
+    if is_integer(dtype) and is_integer(node.dtype(1)):
+        base = base if isinstance(base, View | Wide) else node.value()
+        return typed.power(
+            graph, base, exponent if isinstance(exponent, int) else wide.saturated(graph, exponent), dtype
+        )
+    if is_integer(node.dtype(1)):
+        exponent = _as_float(node, exponent, 1)
+    if is_integer(dtype):
+        return typed.cast(graph, graph.map(op("pow", _as_float(node, base, 0), exponent)), FLOAT32, dtype)
+    return op("square", base) if exponent == 2 else op("pow", base, exponent)

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from gcompute.core.dtypes import FLOATS
 from gcompute.core.expressions import Expr
-from gcompute.onnx.operators import shapes, windows
+from gcompute.core.geometry import axis_indices
+from gcompute.ir.layers import rows
+from gcompute.onnx.operators import quantisation, shapes, windows
 from gcompute.onnx.registry import Node, Operator
 
 
@@ -24,4 +25,24 @@ def _padded_conv(node: Node) -> Expr:
     return windows.convolve(conv, widths[2:])
 
 
-PATTERN_OPERATORS = {"PaddedConv": Operator(_padded_conv, {}, (3, 4, 5), FLOATS, 1, "", moves=False)}
+def _normalise(node: Node) -> Expr:
+    axes = axis_indices(node.get("axes"), node.view().rank, "axes")
+    return rows.normalised(node.graph, node.view(), axes, node.get("kind"), node.get("epsilon", 0.0))
+
+
+def _of_integers(node: Node) -> Expr:
+    x, w = (
+        quantisation.dequantising(replace(node, layer=node.get(name), inputs=node.inputs[first : first + 3]))
+        for name, first in (("x", 0), ("w", 3))
+    )
+    product = replace(node, layer=node.layer.parts[0], inputs=[None, None, node.given(6)])
+    if product.layer.op == "Conv":
+        return quantisation.real_conv(product, x, w, product.optional(2))
+    return windows.with_factors(product, quantisation.real_product(product, x, w))
+
+
+PATTERN_OPERATORS = {
+    "PaddedConv": Operator(_padded_conv, {}, static=(3, 4, 5)),
+    "Normalise": Operator(_normalise, {}),
+    "OfIntegers": Operator(_of_integers, {}),
+}

@@ -5,15 +5,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from gcompute.core.checks import integer
-from gcompute.core.dtypes import FLOATS
+from gcompute.core.dtypes import is_integer
 from gcompute.core.expressions import Expr, op
-from gcompute.core.geometry import axis_indices
+from gcompute.core.geometry import Shape, axis_index, axis_indices
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
-from gcompute.ir.layers import normalisation, reduction, wide
+from gcompute.ir.layers import normalisation, reduction, rows, scans, typed, wide
 from gcompute.ir.layers.normalisation import affine, per_channel
-from gcompute.ir.layers.wide import Wide
-from gcompute.onnx.registry import EVERYTHING, NUMBERS, Node, operator
+from gcompute.ir.layers.wide import Data, Wide
+from gcompute.onnx.registry import EVERYTHING, NUMBERS, REALS, Node, operator
+from gcompute.onnx.values import map_views
 
 Reducer = Callable[[Graph, View, Sequence[int]], Expr]
 
@@ -22,27 +23,47 @@ def _of(name: str, before: str = "") -> Reducer:
     return lambda graph, x, axes: reduction.reduce(graph, op(before, x) if before else x, name, axes)
 
 
-def _kept(node: Node, result: Expr, axes: Sequence[int]) -> View:
-    view = node.graph.map(result)
-    return view if node.get("keepdims", 1) else view.reshape([n for a, n in enumerate(view.shape) if a not in axes])
+def _kept(node: Node, result: Expr | Wide, axes: Sequence[int]) -> Data:
+    data = result if isinstance(result, Wide) else node.graph.map(result)
+    shape = data.shape if node.get("keepdims", 1) else [n for a, n in enumerate(data.shape) if a not in axes]
+    return map_views(data, lambda view: view.reshape(shape))
 
 
-def _reduce(function: Reducer, node: Node) -> Expr:
-    x, given = node.view(), node.get("axes", [], 1)
-    axes = axis_indices(given if given != [] or node.get("noop_with_empty_axes") else None, x.rank, "axes")
-    return _kept(node, function(node.graph, x, axes), axes)
+def reduced_axes(node: Node) -> Shape:
+    given, rank = node.get("axes", [], 1), len(node.inputs[0].shape)
+    return axis_indices(given if given != [] or node.get("noop_with_empty_axes") else None, rank, "axes")
+
+
+def _of_integers(node: Node, axes: Sequence[int]) -> Data:
+    graph, x, dtype, name = node.graph, node.value(), node.dtype(), node.layer.op.removeprefix("Reduce").lower()
+    if name == "l1":
+        x = (
+            typed.combined(graph, "max", x, typed.combined(graph, "sub", 0, x, dtype), dtype)
+            if dtype.kind == "i"
+            else x
+        )
+    elif name == "sumsquare":
+        x = typed.combined(graph, "mul", x, x, dtype)
+    total = scans.integer_total(graph, x, axes, name if name in reduction.COMBINE else "sum", dtype)
+    return typed.combined(graph, "div", total, math.prod(x.shape[a] for a in axes), dtype) if name == "mean" else total
+
+
+def _reduce(function: Reducer, node: Node) -> Data:
+    axes = reduced_axes(node)
+    result = _of_integers(node, axes) if is_integer(node.dtype()) else function(node.graph, node.view(), axes)
+    return _kept(node, result, axes)
 
 
 _REDUCTIONS: dict[str, tuple[Reducer, tuple[str, ...]]] = {
     "Sum": (_of("sum"), NUMBERS),
-    "Mean": (_of("mean"), FLOATS),
-    "Max": (_of("max"), NUMBERS),
-    "Min": (_of("min"), NUMBERS),
+    "Mean": (_of("mean"), NUMBERS),
+    "Max": (_of("max"), (*NUMBERS, "bool")),
+    "Min": (_of("min"), (*NUMBERS, "bool")),
     "Prod": (_of("prod"), NUMBERS),
     "L1": (_of("sum", "abs"), NUMBERS),
     "SumSquare": (_of("sum", "square"), NUMBERS),
-    "L2": (lambda *arguments: op("sqrt", _of("sum", "square")(*arguments)), FLOATS),
-    "LogSumExp": (reduction.log_sum_exp, FLOATS),
+    "L2": (lambda *arguments: op("sqrt", _of("sum", "square")(*arguments)), REALS),
+    "LogSumExp": (reduction.log_sum_exp, REALS),
 }
 for _name, (_function, _types) in _REDUCTIONS.items():
     operator(f"Reduce{_name}", "axes keepdims noop_with_empty_axes", static=(1,), types=_types)(
@@ -50,15 +71,46 @@ for _name, (_function, _types) in _REDUCTIONS.items():
     )
 
 
-def _locate(name: str, node: Node) -> Expr:
-    x, axes = node.value(), [node.axis(0)]
-    terms = wide.ranked(node.graph, x, name.removeprefix("arg"), axes) if isinstance(x, Wide) else node.view()
-    return _kept(node, reduction.reduce(node.graph, terms, name, axes, bool(node.get("select_last_index"))), axes)
+def _cumulative(combine: str, node: Node) -> Data:
+    x = node.value()
+    axis = axis_index(node.number("", None, 1), len(x.shape))
+    turn = partial(View.slice, axis=axis, start=None, stop=None, step=-1 if node.get("reverse") else 1)
+    totals = scans.cumulative(node.graph, map_views(x, turn), axis, combine, node.dtype(), bool(node.get("exclusive")))
+    return map_views(totals, turn)
+
+
+for _name, _combine in (("CumSum", "add"), ("CumProd", "mul")):
+    operator(_name, "exclusive reverse", static=(1,), types=NUMBERS)(partial(_cumulative, _combine))
+
+
+def _locate(name: str, node: Node) -> Data:
+    graph, axes = node.graph, [node.axis(0)]
+    x = typed.in_signed_order(graph, node.value(), node.dtype())
+    terms = wide.ranked(graph, x, name.removeprefix("arg"), axes) if isinstance(x, Wide) else x
+    found = reduction.reduce(graph, terms, name, axes, bool(node.get("select_last_index")))
+    return _kept(node, graph.bounded(found, 0, x.shape[axes[0]] - 1), axes)
+
+
+def _row_axes(node: Node) -> Sequence[int]:
+    return [node.axis(-1)] if node.opset >= 13 else range(node.axis(1), node.view().rank)
 
 
 def _softmax(log: bool, node: Node) -> Expr:
-    axes = [node.axis(-1)] if node.opset >= 13 else range(node.axis(1), node.view().rank)
-    return reduction.softmax(node.graph, node.view(), axes, log)
+    return rows.normalised(node.graph, node.view(), _row_axes(node), "log_softmax" if log else "softmax")
+
+
+@operator("Hardmax", "axis")
+def _hardmax(node: Node) -> Expr:
+    x, axes = node.view(), _row_axes(node)
+    numbers = View.counter(tuple(n if a in axes else 1 for a, n in enumerate(x.shape)))
+    return op("to_float", op("equal", reduction.reduce(node.graph, x, "argmax", axes), numbers))
+
+
+@operator("LpNormalization", "axis", p=(1, 2))
+def _lp_normalization(node: Node) -> Expr:
+    x = node.view()
+    norm = _REDUCTIONS[f"L{node.get('p', 2)}"][0](node.graph, x, [node.axis(-1)])
+    return op("where", op("equal", norm, 0.0), 0.0, op("div", x, norm))
 
 
 for _name in ("ArgMax", "ArgMin"):
@@ -75,8 +127,8 @@ def _batch_norm(node: Node) -> Expr:
     if node.get("spatial", 1):
         return normalisation.batch_norm(graph, x, scale, bias, mean, variance, epsilon)
     # Opset 7 can have statistics for each element of a sample.
-    rows = graph.reshape(x, (x.shape[0], math.prod(x.shape[1:])))
-    return graph.reshape(normalisation.batch_norm(graph, rows, scale, bias, mean, variance, epsilon), x.shape)
+    flat = graph.reshape(x, (x.shape[0], math.prod(x.shape[1:])))
+    return graph.reshape(normalisation.batch_norm(graph, flat, scale, bias, mean, variance, epsilon), x.shape)
 
 
 def _scaled(node: Node, x: View) -> Expr:
@@ -101,11 +153,21 @@ def _group_norm(node: Node) -> Expr:
 
 @operator("LayerNormalization", "axis epsilon", outputs=3, stash_type=(1,))
 def _layer_norm(node: Node) -> list[Expr]:
+    graph, x, epsilon = node.graph, node.view(), node.get("epsilon", 1e-5)
+    axes = range(node.axis(-1), x.rank)
+    statistics = normalisation.standardise(graph, x, axes, epsilon)[1:] if any(node.layer.outputs[1:]) else ()
+    return [affine(rows.normalised(graph, x, axes, "layer", epsilon), node.view(1), node.optional(2)), *statistics]
+
+
+@operator("SimplifiedLayerNormalization", "axis epsilon stash_type")
+@operator("RMSNormalization", "axis epsilon stash_type")
+def _rms_norm(node: Node) -> Expr:
     x = node.view()
-    result, *statistics = normalisation.standardise(
-        node.graph, x, range(node.axis(-1), x.rank), node.get("epsilon", 1e-5)
+    return op(
+        "mul",
+        rows.normalised(node.graph, x, range(node.axis(-1), x.rank), "rms", node.get("epsilon", 1e-5)),
+        node.view(1),
     )
-    return [affine(result, node.view(1), node.optional(2)), *statistics]
 
 
 @operator("LRN", "alpha beta bias size")

@@ -5,26 +5,30 @@ from functools import partial
 from itertools import accumulate, pairwise
 
 import numpy as np
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
+from gcompute.core import expressions as ex
 from gcompute.core import geometry
 from gcompute.core.checks import integer, integers
 from gcompute.core.dtypes import FLOAT32, INT32
 from gcompute.core.errors import UnsupportedError
-from gcompute.core.expressions import Expr
+from gcompute.core.expressions import Expr, op
 from gcompute.core.geometry import Shape, axis_indices, ceil_div, common_shape
 from gcompute.core.views import View, check_size
+from gcompute.ir.layers import typed, wide
 from gcompute.ir.layers.borders import pad
-from gcompute.ir.layers.wide import Wide
-from gcompute.ir.rules import Table
-from gcompute.onnx.registry import EVERYTHING, Node, on_device, operator
+from gcompute.ir.layers.wide import Data, Wide
+from gcompute.onnx.registry import EVERYTHING, Node, operator
+from gcompute.onnx.values import map_views
 
 moving = partial(operator, types=EVERYTHING, moves=True)
-moving("Identity")(Node.view)
+# These are folded, unless a size depends on data.
+for _name in ("Shape", "Size"):
+    operator(_name, "start end", types=EVERYTHING)(Node.value)
 
 
 # `ratio` and `seed` only concern training.
-@operator("Dropout", "ratio seed", static=(1, 2), outputs=2, note="Inference only")
+@operator("Dropout", "ratio seed", static=(1, 2), outputs=2, pointwise=True, note="Inference only")
 def _dropout(node: Node) -> list[Expr]:
     if node.get("training_mode", False, 2) and node.get("ratio", 0.5, 1):
         raise UnsupportedError("it is in training mode")
@@ -35,11 +39,48 @@ def _dropout(node: Node) -> list[Expr]:
 @operator("ConstantOfShape", "value", static=(0,), types=EVERYTHING)
 def _constant_of_shape(node: Node) -> Expr | Wide:
     value = np.float32(0) if node.get("value") is None else numpy_helper.to_array(node.get("value"))
-    shape, constant = integers("shape", node.get("shape", index=0), 0), on_device(np.reshape(value, ()))
+    shape, constant = integers("shape", node.get("shape", index=0), 0), wide.constant(np.reshape(value, ()))
     check_size(shape)
-    return (
-        Wide(*(half.broadcast(shape) for half in constant)) if isinstance(constant, Wide) else constant.broadcast(shape)
-    )
+    return map_views(constant, lambda view: view.broadcast(shape))
+
+
+def arange(start: np.ndarray, stop: np.ndarray, step: np.ndarray) -> np.ndarray:
+    first, last, gap = start.item(), stop.item(), step.item()
+    if not gap:
+        raise ValueError("its step is 0")
+    count = max(-int((first - last) // gap) if isinstance(gap, int) else math.ceil((last - first) / gap), 0)
+    check_size([count])
+    return (first + gap * np.arange(count)).astype(start.dtype)
+
+
+operator("Range", "stash_type", static=(0, 1, 2))(lambda node: arange(*node.inputs))
+
+
+@operator("EyeLike", "dtype k", types=EVERYTHING)
+def _eye_like(node: Node) -> Data:
+    rows, columns = node.inputs[0].shape
+    ones = node.graph.bounded(op("equal", View.counter((rows, columns), (-1, 1)), node.get("k", 0)), 0, 1)
+    dtype = helper.tensor_dtype_to_np_dtype(node.get("dtype")) if node.get("dtype") else node.dtype()
+    return typed.cast(node.graph, ones, INT32, dtype)
+
+
+@moving("Trilu", "upper", static=(1,))
+def _trilu(node: Node) -> Expr:
+    x = node.view()
+    rows, columns = x.shape[-2:]
+    pair = min(max(node.number("", 0, 1), -rows), columns), View.counter((rows, columns), (-1, 1))
+    return op("where", op("less_equal", *pair[:: 1 if node.get("upper", 1) else -1]), x, 0 if ex.is_integer(x) else 0.0)
+
+
+@moving("Tile", static=(1,))
+def _tile(node: Node) -> Expr:
+    x, repeats = node.view(), integers("repeats", node.get("repeats", index=1), 0)
+    if len(repeats) != x.rank:
+        raise ValueError(f"repeats {repeats} do not fit shape {x.shape}")
+    shape = [n * times for n, times in zip(x.shape, repeats, strict=True)]
+    check_size(shape)
+    apart = x.reshape([m for n in x.shape for m in (1, n)])
+    return node.graph.reshape(apart.broadcast([m for pair in zip(repeats, x.shape, strict=True) for m in pair]), shape)
 
 
 @moving("Reshape", "allowzero", static=(1,))
@@ -73,9 +114,9 @@ def _unsqueeze(node: Node) -> Expr:
 
 
 def permutation(node: Node) -> Shape:
-    x = node.view()
-    order = axis_indices(node.get("perm", range(x.rank)[::-1]), x.rank, "perm")
-    if len(order) != x.rank:
+    x = node.inputs[0]
+    order = axis_indices(node.get("perm", range(len(x.shape))[::-1]), len(x.shape), "perm")
+    if len(order) != len(x.shape):
         raise ValueError(f"perm {order} does not fit shape {x.shape}")
     return order
 
@@ -92,7 +133,8 @@ def _expand(node: Node) -> Expr:
 
 @moving("Concat", "axis")
 def _concat(node: Node) -> Expr:
-    return node.graph.concat([node.view(i) for i in range(len(node.inputs))], node.axis(0))
+    parts = [node.view(i) for i in range(len(node.inputs))]
+    return parts[0] if len(parts) == 1 else node.graph.concat(parts, node.axis(0))
 
 
 @moving("Split", "axis split num_outputs", static=(1,), outputs=None)
@@ -119,18 +161,6 @@ def checked_indices(index: np.ndarray, n: int) -> np.ndarray:
     if index.size and not -n <= index.min() <= index.max() < n:
         raise ValueError(f"indices {index.min()} to {index.max()} do not all fit an axis of {n}")
     return index
-
-
-@moving("Gather", "axis", static=(1,))
-def _gather(node: Node) -> Expr:
-    x, axis = node.view(), node.axis(0)
-    n = x.shape[axis]
-    index = checked_indices(np.asarray(node.inputs[1]), n)
-    flat = index.reshape(-1, 1) % max(n, 1)
-    picked = (
-        x.slice(axis, flat.item(), flat.item() + 1) if flat.size == 1 else node.graph.gather(x, {axis: Table(flat)})
-    )
-    return picked.resplit(axis, *index.shape)
 
 
 def pad_widths(node: Node) -> list[tuple[int, int]]:

@@ -1,13 +1,16 @@
 """Patterns of layers that are better done as one. Each file has a `matches` that maps old layers to new ones."""
 
-from gcompute.ir.layer_graph import LayerGraph
-from gcompute.passes.patterns import chain, log_sum_exp, padded_conv
+from collections.abc import Collection
 
-PATTERNS = log_sum_exp, padded_conv, chain
+from gcompute.ir.layer_graph import Layer, LayerGraph
+from gcompute.passes.patterns import chain, first_detections, log_sum_exp, normalisations, padded_conv, quantised
+
+PATTERNS = log_sum_exp, normalisations, quantised, padded_conv, first_detections, chain
 
 
-def rewritten(graph: LayerGraph) -> LayerGraph:
+def rewritten(graph: LayerGraph, apart: Collection[Layer] = ()) -> LayerGraph:
+    """The layers that are `apart` join no pattern."""
     for pattern in PATTERNS:
-        if changes := dict(pattern.matches(graph)):
+        if changes := {old: new for old, new in pattern.matches(graph) if not any(part in apart for part in new.parts)}:
             graph = graph.replaced(changes)
     return graph

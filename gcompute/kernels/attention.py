@@ -1,0 +1,88 @@
+"""Attention kernels."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from gcompute.core import expressions as ex
+from gcompute.core.geometry import Shape, ceil_div
+from gcompute.ir.layers.attention import in_passes
+from gcompute.ir.problems.attention import Attention
+from gcompute.kernels.fitting import LONGEST_LOOP
+from gcompute.kernels.launch import Launch, Shared
+from gcompute.kernels.profile import Profile
+from gcompute.kernels.spelled import Spelled
+from gcompute.kernels.variant import Variant, texels
+
+
+@dataclass(frozen=True)
+class Streaming(Variant):
+    """A `team` of invocations takes a `block` of queries through all the keys. One of the two is 1."""
+
+    block: int
+    team: int = 1
+
+    @property
+    def name(self) -> str:
+        return f"stream_team_{self.team}" if self.team > 1 else f"stream_{self.block}"
+
+    @staticmethod
+    def _held(profile: Profile) -> int:
+        """The most texels of a query, and of its result, that an invocation keeps. Small GPUs have few registers."""
+        return 16 if not profile.few_registers else 8 if profile.registers > 64 else 2
+
+    def _depth(self, problem: Attention, profile: Profile) -> int:
+        depth = ceil_div(problem.q.shape[-1], 4)
+        return depth if depth <= self._held(profile) else 0
+
+    def _turns(self, problem: Attention, profile: Profile) -> int:
+        inner = 1 if self._depth(problem, profile) else ceil_div(problem.q.shape[-1], 4) + 1
+        return ceil_div(problem.keys, 4 * self.team) * inner
+
+    def blocks(self, problem: Attention, profile: Profile) -> Shape:
+        *heads, queries, _ = problem.out.shape
+        return *heads, ceil_div(texels(problem.out), self._held(profile)), ceil_div(queries, self.block)
+
+    def refusal(self, problem: Attention, profile: Profile) -> str | None:
+        masks = [view for view in ex.views(problem.score) if not view.storage.counting]
+        if 4 + len(masks) > profile.limits.storage_buffers:
+            return "it needs more storage buffers than the device has"
+        if 4 * problem.keys * max(problem.k.shape[-1], problem.v.shape[-1], 4) > profile.binding_room // 2:
+            return "a head's keys do not fit one binding"
+        return "it has too many keys" if self._turns(problem, profile) > LONGEST_LOOP else None
+
+    def suits(self, problem: Attention, profile: Profile) -> bool:
+        return self.block == 1 or profile.on_cpu
+
+    def build(self, problem: Attention, profile: Profile) -> list[Launch]:
+        group, blocks = profile.heavy_group if self.team == 1 else 512 // self.team, self.blocks(problem, profile)
+        launch = Launch("attention.comp", problem, profile, group, block=self.block, team=self.team)
+        launch.constants |= {"depth": self._depth(problem, profile), "ragged": bool(problem.q.shape[-1] % 4)}
+        launch.constants |= {"columns": ceil_div(texels(problem.out), blocks[-2]), "zero_if": problem.zero_if}
+        for name in "qkv":
+            launch.expression(name, getattr(problem, name), problem.outer)
+        launch.expression("score", problem.score, problem.outer, "vec4")
+        launch.ops |= {"exp", "finite_or"}
+        launch.finish(problem)
+        launch.space("block_size", blocks)
+        launch.parameters |= {"blocks": math.prod(blocks), "queries": problem.out.shape[-2], "keys": problem.keys}
+        launch.parameters["terms"], launch.turns = problem.q.shape[-1], self._turns(problem, profile)
+        if self.team == 1:
+            return [launch.grid([math.prod(blocks)])]
+        launch.shared = [Shared("partial", "vec4", self.team * (group + 1))]
+        return [launch.grid([ceil_div(math.prod(blocks), group // self.team)], item_is_group=True)]
+
+
+_APART = Spelled(lambda graph, a: in_passes(graph, a.q, a.k, a.v, a.score, a.zero_if)[0])
+_ALONE, _TEAMS = Streaming(1), (Streaming(1, 8), Streaming(1, 16))
+VARIANTS = Streaming(4), _ALONE, *_TEAMS, _APART
+
+
+def default(problem: Attention, profile: Profile, allowed: Collection[Variant]) -> Variant:
+    """A CPU gains most from using each load for several queries, and a GPU from having enough invocations."""
+    queries = math.prod(_ALONE.blocks(problem, profile))
+    wanted = [Streaming(4) if profile.on_cpu and problem.out.shape[-2] >= 4 else _ALONE, *_TEAMS]
+    if not profile.on_cpu:
+        needed = min(profile.busy_threads // queries, problem.keys // 8)
+        wanted = [variant for variant in wanted if variant.team >= needed] or wanted[-1:]
+    return next((variant for variant in wanted if variant in allowed), _APART)

@@ -1,0 +1,60 @@
+"""A run that the host has to look into before it can go on: for a size, a branch, or a layer that runs on the CPU.
+
+Such a model is a tree of plans. Each goes on from where another paused, for what the host found there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from gcompute.core.geometry import Shape
+from gcompute.core.storage import Storage
+from gcompute.ir.layer_graph import Layer
+from gcompute.onnx.inputs import Feed, Given, Input, accepted
+from gcompute.onnx.values import Size, Wait, knowing
+from gcompute.runtime.device import Device
+from gcompute.runtime.program import Stage
+from gcompute.runtime.tensor import Tensor
+
+if TYPE_CHECKING:
+    from gcompute.onnx.fallback import Fallback
+
+Found = tuple[tuple[Any, Any], ...]  # each Size with its number, and each name with its Feed
+_LEAST_ROOM = 32  # that a size is rounded up to
+
+
+@dataclass(eq=False)
+class Pause:
+    wait: Wait
+    left: tuple[Layer, ...]
+    values: dict[str, Any]  # that those read
+    tensors: list[Tensor]  # which hold them
+    bounds: dict[Storage, tuple[int, int]]
+    # Of all the plans so far.
+    stages: tuple[Stage, ...] = ()
+    shapes: Mapping[str, Shape] = field(default_factory=dict)
+
+    def answer(
+        self, read: Mapping[Hashable, Any], fallback: Fallback | None, device: Device
+    ) -> tuple[Found, dict[str, Given]]:
+        """From what was read back: what decides the next plan, and the arrays that go up to it."""
+        wait = self.wait
+        if wait.on_cpu and fallback:
+            results = fallback.run(wait.on_cpu, {name: read[name] for name in wait.names})
+            specs = {name: Input.like(array) for name, array in results.items()}
+            given = {name: accepted(name, specs[name], array, device) for name, array in results.items()}
+            return tuple((name, Feed.of(value, specs[name].static)) for name, value in given.items()), given
+        numbers = {size: int(read[size]) for size in wait.sizes}
+        if wait.roughly:
+            numbers = {size: min(max(1 << (n - 1).bit_length(), _LEAST_ROOM), size.most) for size, n in numbers.items()}
+        return (*numbers.items(), *((name, Feed.of(read[name], static=True)) for name in wait.names)), {}
+
+    def values_after(self, found: Found) -> dict[str, Any]:
+        sizes = {
+            size: replace(size, most=n, fitted=True) if self.wait.roughly else n
+            for size, n in found
+            if isinstance(size, Size)
+        }
+        return {name: knowing(value, sizes) for name, value in self.values.items()}

@@ -1,0 +1,28 @@
+"""Operators on values whose sizes depend on data. Where no rule here serves, the host reads the sizes and plans on."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from gcompute.onnx.registry import Node, Operator
+from gcompute.onnx.values import Ragged, Sizes, exactly
+from gcompute.onnx.varying import indexing, shapes, sizes
+from gcompute.onnx.varying.rules import RULES, Use, pointwise
+
+__all__ = ["indexing", "results", "shapes"]
+
+
+def results(node: Node, operator: Operator, translate: Callable[[Node], list[Any]]) -> list[Any]:
+    if (found := sizes.evaluated(node)) is not None:
+        return found
+    inputs = [
+        sizes.on_device(node.graph, value) if isinstance(value, Sizes) and i not in operator.static else value
+        for i, value in enumerate(node.inputs)
+    ]
+    node = replace(node, inputs=inputs)
+    if not any(isinstance(value, Ragged | Sizes | list) for value in inputs):
+        return translate(node)
+    rule = pointwise if operator.pointwise else RULES.get(node.layer.op)
+    if rule is None:
+        raise exactly(*inputs)
+    return rule(Use(node, translate))

@@ -1,0 +1,119 @@
+{# softmax(score(q . k)) times v, with no matrix of scores: keys come four at a time, and the running sums are scaled
+   down whenever a larger score turns up. An invocation keeps `block` queries and `columns` texels of their results.
+   The members of a `team` take the keys in turn, and add up their sums at the end.
+   A query's `depth` texels stay in registers; if it is 0 there are too many, and they are read in a loop. #}
+% import "common/macros.glsl" as m
+% include "common/prelude.glsl"
+% set heads = m.leading("c", outer - 1)
+
+{# Texel d of a query or a key. The lanes past the last term may hold anything. #}
+{% macro texel(operand, row, d) -%}
+{% set value = "%s(%s%s, %s)" % (operand, heads, row, d) -%}
+{{ "mix(ZERO, %s, lessThan(4 * %s + LANES, ivec4(terms)))" % (value, d) if ragged else value }}
+{%- endmacro %}
+
+{% macro products(d) %}
+% for j in range(4)
+{
+    vec4 key = {{ texel("k", "keys_now." ~ "xyzw"[j], d) }};
+    % for p in range(block)
+    dots{{ p }}[{{ j }}] += key * {{ "q%d_%d" % (p, d) if depth else texel("q", "query%d" % p, d) }};
+    % endfor
+}
+% endfor
+{% endmacro %}
+
+vec4 divided(vec4 sum, float total) {
+    % if zero_if
+    if (total == 0.0{{ " || is_nan(vec4(total)).x" if zero_if == "nan" }}) return ZERO;
+    % endif
+    return total == 0.0 ? NAN : sum / total;
+}
+
+// What a sum that was made under one largest score is worth under another.
+float faded(float old, float top) { return op_exp(vec4(old) - op_finite_or(vec4(top), ZERO)).x; }
+
+void work(int item) {
+    % if team > 1
+    int thread = int(gl_LocalInvocationID.x), member = thread % {{ team }}, wanted = item * {{ group // team }} + thread / {{ team }};
+    % else
+    int member = 0, wanted = item;
+    % endif
+    {{ m.unravel("min(wanted, blocks - 1)", "block_size", names("c", range(outer - 1)) + ["column", "row"]) }}
+    % for p in range(block)
+    int query{{ p }} = min(row * {{ block }} + {{ p }}, queries - 1);
+    float top{{ p }} = -INFINITY.x, total{{ p }} = 0.0;
+    % for d in range(depth)
+    vec4 q{{ p }}_{{ d }} = {{ texel("q", "query%d" % p, d) }};
+    % endfor
+    % for c in range(columns)
+    vec4 sum{{ p }}_{{ c }} = ZERO;
+    % endfor
+    % endfor
+
+    for (int turn = member; 4 * turn < keys; turn += {{ team }}) {
+        ivec4 keys_now = min(4 * turn + LANES, keys - 1);
+        % for p in range(block)
+        mat4 dots{{ p }} = mat4(0.0);
+        % endfor
+        % for d in range(depth)
+        {{ products(d) }}
+        % else
+        for (int d = 0; 4 * d < terms; d++) {
+            {{ products("d") }}
+        }
+        % endfor
+
+        % for p in range(block)
+        vec4 share{{ p }} = score({{ heads }}query{{ p }}, turn, vec4(1.0) * dots{{ p }});
+        share{{ p }} = mix(-INFINITY, share{{ p }}, lessThan(4 * turn + LANES, ivec4(keys)));
+        float before{{ p }} = top{{ p }};
+        top{{ p }} = max(top{{ p }}, max(max(share{{ p }}.x, share{{ p }}.y), max(share{{ p }}.z, share{{ p }}.w)));
+        float fade{{ p }} = faded(before{{ p }}, top{{ p }});
+        share{{ p }} = op_exp(share{{ p }} - op_finite_or(vec4(top{{ p }}), ZERO));
+        total{{ p }} = total{{ p }} * fade{{ p }} + dot(share{{ p }}, vec4(1.0));
+        % endfor
+        % for c in range(columns)
+        {
+            int t = min(column * {{ columns }} + {{ c }}, LAST_UNIT);
+            mat4 values = mat4({% for lane in "xyzw" %}v({{ heads }}keys_now.{{ lane }}, t){{ ", " if not loop.last }}{% endfor %});
+            % for p in range(block)
+            sum{{ p }}_{{ c }} = sum{{ p }}_{{ c }} * fade{{ p }} + values * share{{ p }};
+            % endfor
+        }
+        % endfor
+    }
+
+    % if team > 1
+    partial[thread] = vec4(top0, total0, 0.0, 0.0);
+    memoryBarrierShared();
+    barrier();
+    int first = thread - member;
+    float top = top0, total = 0.0;
+    for (int other = 0; other < {{ team }}; other++) top = max(top, partial[first + other].x);
+    for (int other = 0; other < {{ team }}; other++) total += partial[first + other].y * faded(partial[first + other].x, top);
+    float fade = faded(top0, top);
+    // In each round, a member adds up one texel.
+    % for start in range(0, columns, team)
+    barrier();
+    % for c in range(start, [start + team, columns] | min)
+    partial[{{ (c - start) * (group + 1) }} + thread] = sum0_{{ c }} * fade;
+    % endfor
+    memoryBarrierShared();
+    barrier();
+    {
+        vec4 sum = ZERO;
+        int own = min(member, {{ columns - start - 1 }}), t = column * {{ columns }} + {{ start }} + own;
+        for (int other = 0; other < {{ team }}; other++) sum += partial[own * {{ group + 1 }} + first + other];
+        finish(wanted < blocks && own == member && t <= LAST_UNIT, {{ heads }}query0, min(t, LAST_UNIT), divided(sum, total));
+    }
+    % endfor
+    % else
+    % for p in range(block)
+    % for c in range(columns)
+    finish(row * {{ block }} + {{ p }} < queries && column * {{ columns }} + {{ c }} <= LAST_UNIT,
+        {{ heads }}query{{ p }}, min(column * {{ columns }} + {{ c }}, LAST_UNIT), divided(sum{{ p }}_{{ c }}, total{{ p }}));
+    % endfor
+    % endfor
+    % endif
+}

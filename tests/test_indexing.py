@@ -1,0 +1,117 @@
+"""Indices on the device, sorting and sampling, against ONNX Runtime."""
+
+import numpy as np
+import pytest
+
+from gcompute import Model
+from tests.harness import values
+from tests.models import agrees, model, steps
+
+RNG = np.random.default_rng
+
+
+def indices(shape, n):
+    return RNG(n).integers(-n, n, shape)
+
+
+@pytest.mark.parametrize(
+    ("node", "shape", "index"),
+    [
+        ("Gather<axis = 0>", (300, 12), indices((2, 9), 300)),
+        ("Gather<axis = 1>", (2, 9, 5, 7), indices((6,), 9)),
+        ("Gather<axis = 3>", (2, 6, 5, 40), indices((), 40)),
+        ("GatherElements<axis = 1>", (3, 50, 11), indices((2, 70, 11), 50)),
+        ("GatherND<batch_dims = 1>", (3, 20, 21, 5), indices((3, 4, 2), 20)),
+    ],
+)
+def test_gathers(any_device, node, shape, index):
+    proto = model(f"(float[] x, int64[] i) => (float[] y) {{ a = Neg(x)  y = {node}(a, i) }}")
+    agrees(proto, any_device, {"x": values(shape), "i": index}, tolerance=0)
+
+
+@pytest.mark.parametrize("reduction", ["none", "add", "mul", "max"])
+def test_scatters_with_repeated_indices(any_device, reduction):
+    text = f"""(float[] x, int64[] i, float[] u, int64[] j, float[] v) => (float[] y, float[] z) {{
+        y = ScatterElements<axis = 1, reduction = "{reduction}">(x, i, u)
+        z = ScatterND<reduction = "{reduction}">(x, j, v) }}"""
+    i, j = indices((3, 9, 2), 5), np.array([[2], [0], [-1], [2]])
+    agrees(
+        model(text),
+        any_device,
+        {"x": values((3, 5, 90)), "i": i, "u": values(i.shape), "j": j, "v": values((4, 5, 90))},
+    )
+
+
+@pytest.mark.parametrize(
+    "node", ["Gather(x, i)", "GatherElements(x, i)", "GatherND(x, i)", "ScatterND(x, i, x)", "ScatterElements(x, i, x)"]
+)
+@pytest.mark.parametrize("wrong", [3, -4, 2**32 + 1, -(2**31)])
+def test_an_index_out_of_range_is_an_error(plain_device, node, wrong):
+    loaded, x = (
+        Model(model(f"(float[3, 1] x, int64[3, 1] i) => (float[] y) {{ y = {node} }}"), plain_device),
+        values((3, 1)),
+    )
+    with pytest.raises(ValueError, match="'y' was given an index outside an axis of 3"):
+        loaded.run({"x": x, "i": [[0], [wrong], [2]]})
+    assert (loaded.run({"x": x, "i": [[0], [1], [-1]]})["y"].ravel() == x.ravel()).all()
+    plain_device.guards.check()
+
+
+def test_token_ids_are_data(plain_device, plans):
+    before, table = plain_device.allocated_bytes, values((3000, 64))
+    proto = model("(int64[1, 12] ids) => (float[] y) { y = Gather(table, ids) }", table=table)
+    loaded = agrees(proto, plain_device, *(RNG(seed).integers(3000, size=(1, 12)) for seed in range(5)), tolerance=0)
+    assert len(plans) == 1 and loaded.device.allocated_bytes - before < 1.1 * table.nbytes
+
+
+@pytest.mark.parametrize(("n", "k", "largest"), [(1000, 37, 1), (333, 333, 0), (5, 1, 1), (1, 1, 0)])
+def test_top_k_is_stable(plain_device, n, k, largest):
+    text = f"(float[] x) => (float[] y, int64[] i) {{ y, i = TopK<axis = 1, largest = {largest}>(x, k) }}"
+    agrees(model(text, k=np.array([k])), plain_device, (values((2, n, 3)) * 9).round(), tolerance=0)
+
+
+@pytest.mark.parametrize(("most", "centred"), [(2**63 - 1, 0), (40, 1), (600, 0)])
+def test_non_max_suppression_over_several_blocks(device, most, centred):
+    text = f"""(float[] boxes, float[] scores) => (int64[] y) {{
+        y = NonMaxSuppression<center_point_box = {centred}>(boxes, scores, most, overlap, least) }}"""
+    corners, sizes = RNG(0).uniform(0, 100, (2, 1500, 2)), RNG(1).uniform(2, 12, (2, 1500, 2))
+    boxes = np.concatenate([corners, sizes if centred else corners - sizes], -1).astype(np.float32)
+    proto = model(text, most=np.array([most]), overlap=np.float32([0.3]), least=np.float32([-1]))
+    agrees(proto, device, *({"boxes": boxes, "scores": values((2, 2, 1500)) - shift} for shift in (0, 3, 9)))
+
+
+def test_long_running_sums_are_exact(any_device):
+    text = "(int64[] x) => (int64[] y, int64[] total) { y = CumSum<exclusive = 1>(x, axis)  total = ReduceSum(x) }"
+    agrees(model(text, axis=np.array(0)), any_device, indices((70,), 2**31), indices((9,), 2**50))
+    text = "(bool[] x) => (int64[] y, int64[] at) { a = Cast<to = 7>(x)  y = CumSum(a, axis)  at = NonZero(x) }"
+    agrees(model(text, axis=np.array(-1)), any_device, values((2, 700)) > 0)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize(("padding", "corners"), [("zeros", 0), ("border", 1), ("reflection", 0), ("reflection", 1)])
+def test_grid_sample(plain_device, mode, padding, corners):
+    text = f"""(float[] x, float[] grid) => (float[] y) {{
+        y = GridSample<mode = "{mode}", padding_mode = "{padding}", align_corners = {corners}>(x, grid) }}"""
+    grid = values((2, 5, 6, 2)) if mode != "cubic" else np.tanh(values((2, 5, 6, 2)))
+    agrees(model(text, 20), plain_device, {"x": values((2, 6, 7, 9)), "grid": grid})
+
+
+def test_deformable_convolution(any_device):
+    text = """(float[] x, float[] moves, float[] mask) => (float[] y) {
+        y = DeformConv<group = 2, offset_group = 2, strides = [2, 1], pads = [1, 0, 1, 1]>(x, w, moves, b, mask) }"""
+    inputs = {"x": values((2, 12, 7, 6)), "moves": 2 * values((2, 24, 4, 6)), "mask": values((2, 12, 4, 6))}
+    agrees(model(text, 19, w=(4, 6, 3, 2), b=(4,)), any_device, inputs)
+
+
+def test_pooling_indices_unpool(device):
+    text = """(float[] x) => (int64[] i, float[] y) {
+        a, i = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)
+        y = MaxUnpool<kernel_shape = [2, 2], strides = [2, 2]>(a, i) }"""
+    agrees(model(text), device, values((2, 5, 6, 8)).round(), tolerance=0)
+
+
+def test_indices_that_are_known_to_fit_are_not_checked(plain_device):
+    text = """(float[8, 9] x) => (float[] y) { i = ArgMax<axis = 1>(x)  half = Div(i, two)
+        y = GatherElements<axis = 1>(x, half) }"""
+    loaded = agrees(model(text, two=np.array(2)), plain_device, values((8, 9)))
+    assert not any(step.out.storage.watch for step in steps(loaded, values((8, 9))))
