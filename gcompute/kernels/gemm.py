@@ -46,11 +46,11 @@ class Direct(Variant):
         return f"direct_{self.pixels}x{self.width}"
 
     def suits(self, problem: Convolution, profile: Profile) -> bool:
-        """Blocks of over eight texels are for CPUs. A GPU's compiler may never finish one."""
+        """Blocks of over four pixels are for CPUs. A GPU's compiler may never finish one."""
         size = self.pixels * self.width
         columns = self.width if problem.result is Result.INT else 1  # of weights: compilers unpack all bytes first
         held = size + self.pixels + 4 * columns  # texels of sums, of x and of weights
-        return profile.on_cpu or (size <= 8 and 16 + 4 * held <= profile.registers)
+        return profile.on_cpu or (self.pixels <= 4 and 16 + 4 * held <= profile.registers)
 
     def cost(self, problem: Convolution) -> float:
         """A software driver's time, counted in loads. Multiplying a texel by a 4x4 matrix costs about one."""

@@ -51,6 +51,8 @@ class Team(Variant):
 
     def suits(self, problem: Reduction, profile: Profile) -> bool:
         """Where a team would meet in ordinary memory, it is only for outputs too few to fill the device."""
+        if self.subgroups and profile.registers <= 64:  # Mali's compiler spells each operation out, and spills
+            return False
         return self.size == 1 or profile.true_shared_memory or _outputs(problem) < profile.busy_threads
 
     def runs_to_fill(self, problem: Reduction, profile: Profile) -> int:
@@ -122,5 +124,6 @@ def _team(problem: Reduction, profile: Profile) -> Team:
     if profile.on_cpu or steps < 16 or not Team(16).suits(problem, profile):
         return Team(1)
     if _terms_adjoin(problem):
-        return Team(128, profile.tiles and profile.limits.subgroup_size > 0) if steps >= 256 else Team(16)
+        in_subgroups = profile.tiles and profile.limits.subgroup_size > 0 and Team(128, True).suits(problem, profile)
+        return Team(128, in_subgroups) if steps >= 256 else Team(16)
     return Team(1 if _outputs(problem) >= profile.busy_threads else 16)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gcompute import Device, Model
-from gcompute.backends.commands import Binding, Dispatch
+from gcompute.backends.commands import Binding, Dispatch, Pipeline
 from gcompute.ir.problems.base import Problem
 from gcompute.kernels.launch import Launch
 from gcompute.runtime import tuning
@@ -40,7 +40,7 @@ class _Measuring(Pipelines):
     def __init__(self, device: Device, gpu: Gpu) -> None:
         super().__init__(device.backend)
         self._gpu = gpu
-        self._made: dict[Hashable, list[Dispatch]] = {}  # which keep their pipelines alive
+        self._made: dict[Hashable, Pipeline] = {}
         self.unreported: list[tuple[str, Figures, float]] = []  # each one's template, and its seconds
 
     def dispatches(
@@ -59,7 +59,7 @@ class _Measuring(Pipelines):
             glslang.spirv(source)
         with standard_error() as log:
             start = time.process_time()
-            self._made[launch.key()] = super().dispatches([launch], [bound], None)
+            self._made[launch.key()] = super().dispatches([launch], [bound], None)[0].pipeline
             seconds = time.process_time() - start
         if figures := self._gpu.compiler.figures(log.getvalue()):  # else the driver had it already
             self.unreported.append((launch.template.removesuffix(".comp"), figures, seconds))
