@@ -18,6 +18,9 @@ import torch
 import torchvision
 from torch import nn
 
+from benchmarks.respelled import for_ncnn
+from tools.zoo.detectors import ultralytics_network
+
 FOLDER = Path(__file__).parent.parent / "out" / "models"
 PRETRAINED = {
     "mobilenetv2": "mobilenetv2_100.ra_in1k",
@@ -57,6 +60,18 @@ def espcn() -> nn.Module:
     )
 
 
+class Yolo(nn.Module):
+    """YOLO11n up to its decoded boxes and class scores."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.network = ultralytics_network("yolo11n").model
+        self.network.model[-1].export, self.network.model[-1].format = True, "ncnn"
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        return self.network(image)
+
+
 SEEDED: dict[str, tuple[Callable[[], nn.Module], int]] = {
     "squeezenet": (torchvision.models.squeezenet1_1, 224),
     "shufflenetv2": (torchvision.models.shufflenet_v2_x1_0, 224),
@@ -64,6 +79,9 @@ SEEDED: dict[str, tuple[Callable[[], nn.Module], int]] = {
     "ssdlite": (Detector, 320),
     "lraspp": (Segmenter, 320),
     "espcn": (espcn, 160),
+    "vit_tiny": (lambda: timm.create_model("vit_tiny_patch16_224"), 224),
+    "swin_tiny": (lambda: timm.create_model("swin_tiny_patch4_window7_224"), 224),
+    "yolo11n": (Yolo, 640),
 }
 
 
@@ -86,7 +104,7 @@ def export(name: str, model: nn.Module, size: int) -> None:
     sample = torch.cat([image, image]) if free else image
     torch.onnx.export(model, (sample,), FOLDER / f"{name}.onnx", input_names=["image"], verbose=False, **free)
     torch.onnx.export(model, (image,), FOLDER / f"{name}.script.onnx", input_names=["image"], dynamo=False)
-    to_ncnn(torch.jit.trace(model, image), FOLDER / name, size)
+    to_ncnn(torch.jit.trace(for_ncnn(model), image, check_trace=False), FOLDER / name, size)
 
 
 def to_ncnn(traced: torch.jit.ScriptModule, stem: Path, size: int) -> None:

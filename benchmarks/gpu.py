@@ -3,7 +3,6 @@
 It needs no network: the models are made on the spot, with seeded random weights, and kept in out/models/race.
 """
 
-import copy
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +17,7 @@ import torch
 
 from benchmarks import cases, ceilings, cudnn, export, peer
 from benchmarks.common import MODELS, best_peer, picture, show
+from benchmarks.respelled import for_ncnn
 from gcompute import Activate, DepthwiseConv3x3, Device, FillBorder, Infer, Model, Pool, Reduce, reference
 from gcompute.core.timing import race
 
@@ -66,28 +66,6 @@ def _memory_bound(device: Device) -> list[Any]:
     return [device.info.backend, copy, *shares]
 
 
-class _Attention(torch.nn.Module):
-    """timm's, without the move of the batch axis that ncnn's converter cannot follow."""
-
-    def __init__(self, original: Any) -> None:
-        super().__init__()
-        self.qkv, self.proj, self.heads = original.qkv, original.proj, original.num_heads
-
-    def forward(self, x: torch.Tensor, **_: object) -> torch.Tensor:
-        batch, tokens, width = x.shape
-        q, k, v = (part.reshape(batch, tokens, self.heads, -1).transpose(1, 2) for part in self.qkv(x).chunk(3, -1))
-        mixed = torch.nn.functional.scaled_dot_product_attention(q, k, v)
-        return self.proj(mixed.transpose(1, 2).reshape(batch, tokens, width))
-
-
-def _for_ncnn(model: torch.nn.Module) -> torch.nn.Module:
-    model = copy.deepcopy(model)
-    for name, module in list(model.named_modules()):
-        if isinstance(module, timm.layers.Attention):
-            model.set_submodule(name, _Attention(module))
-    return model
-
-
 def _made(name: str, converters: ThreadPoolExecutor) -> tuple[torch.nn.Module, Any]:
     """The network with its batch norms folded, which all contenders get; and its conversion for ncnn, under way."""
     options = {"zero_init_last": False} if name.startswith("resnet") else {}
@@ -98,7 +76,7 @@ def _made(name: str, converters: ThreadPoolExecutor) -> tuple[torch.nn.Module, A
         return folded, converters.submit(bool)
     batch = {"image": {0: "batch"}}
     torch.onnx.export(folded, (image,), f"{stem}.onnx", input_names=["image"], dynamic_axes=batch, dynamo=False)
-    return folded, converters.submit(export.to_ncnn, torch.jit.trace(_for_ncnn(folded), image), stem, 224)
+    return folded, converters.submit(export.to_ncnn, torch.jit.trace(for_ncnn(folded), image), stem, 224)
 
 
 def _ours(model: Model, images: np.ndarray, expected: np.ndarray, dtype: str) -> dict[str, Callable[[], object]]:

@@ -25,6 +25,9 @@ NETWORKS = [
     ("ssdlite", 320, 320),
     ("lraspp", 320, 320),
     ("espcn", 160, 160),
+    ("vit_tiny", 224, 224),
+    ("swin_tiny", 224, 224),
+    ("yolo11n", 640, 640),
 ]
 _LIMITS = {"float32": 1e-3, "float16": peer.RIGHT}
 

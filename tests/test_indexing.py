@@ -115,3 +115,9 @@ def test_indices_that_are_known_to_fit_are_not_checked(plain_device):
         y = GatherElements<axis = 1>(x, half) }"""
     loaded = agrees(model(text, two=np.array(2)), plain_device, values((8, 9)))
     assert not any(step.out.storage.watch for step in steps(loaded, values((8, 9))))
+
+
+def test_parts_of_a_concat_that_lie_where_they_did_in_their_sources(plain_device):
+    text = """(float[2] x) => (float[] y) {
+        a = Neg(x)  b = Exp(x)  p = Gather(a, second)  q = Gather(b, second)  y = Concat<axis = 0>(p, q) }"""
+    agrees(model(text, second=np.array([1])), plain_device, values((2,)))

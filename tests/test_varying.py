@@ -152,7 +152,8 @@ def test_a_loop_over_detections_fills_a_sequence(plain_device):
 
 def test_a_scan_backward_along_another_axis(plain_device):
     text = """(float[3] start, float[3, 5] x) => (float[] last, float[] every) {
-        last, every = Scan<num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1], scan_output_axes = [-1],
+        last, every = Scan<num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
+            scan_output_axes = [-1],
             body = turn (float[3] s, float[3] item) => (float[3] t, float[3] shown) { t = Add(s, item)
             shown = Mul(t, s) }>(start, x) }"""
     agrees(model(text), plain_device, {"start": values((3,)), "x": values((3, 5))})

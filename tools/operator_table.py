@@ -1,6 +1,7 @@
 """Writes docs/operators.md from the code."""
 
 from pathlib import Path
+from typing import Any
 
 import onnx
 
@@ -36,7 +37,9 @@ def _types(names: tuple[str, ...]) -> str:
 
 
 def _by_definition() -> str:
-    schemas = [schema for schema in onnx.defs.get_all_schemas() if not schema.domain and schema.name not in OPERATORS]
+    schemas: list[Any] = [
+        schema for schema in onnx.defs.get_all_schemas() if not schema.domain and schema.name not in OPERATORS
+    ]
     defined = [
         s.name for s in schemas if (s.has_function or s.has_context_dependent_function) and s.name != "Bernoulli"
     ]

@@ -110,8 +110,9 @@ class Tracer:
                     values, Wait(names=tuple(dict.fromkeys(filter(None, layer.inputs))), on_cpu=layer), tuple(left)
                 )
             except (ValueError, TypeError) as error:
-                shapes = {name: getattr(values[name], "shape", ()) for name in self.network.inputs if name in values}
-                raise ValueError(f"{layer} fails for inputs of shapes {shapes}: {error}") from error
+                shapes = {name: getattr(inputs[name], "shape", ()) for name in self.network.inputs if name in inputs}
+                given = f" for inputs of shapes {shapes}" if shapes else ""
+                raise ValueError(f"{layer} fails{given}: {error}") from error
         refuse(faults)
         return Trace(values)
 

@@ -85,6 +85,8 @@ class _Fuser:
         out = step.out
         if step.tail != out.on(storage) or not out.storage.size == storage.size == padded_layout(out.shape)[1]:
             return False
+        if out.offset or out.storage in self.writers:  # a short concat's parts share a texel
+            return False
         if any(isinstance(self.steps[writer], Custom) for writer in self.writers[storage]):
             return False
         for writer in self.writers[storage]:

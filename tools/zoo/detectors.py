@@ -44,7 +44,7 @@ def _ssdlite(path: Path) -> Sequence[Any]:
     return by_script(model, path, photo(320))
 
 
-def _rcnn(make: Any, path: Path) -> Sequence[Any]:
+def rcnn(make: Any, path: Path) -> Sequence[Any]:
     model = calibrated(make(weights_backbone=None, num_classes=10, min_size=256, max_size=384), list(photos(256)))
     return by_script(model, path, photo(256, 320))
 
@@ -66,7 +66,7 @@ EXPORTS: dict[str, Export] = {
     "yolov8n": partial(by_ultralytics, "yolov8n"),
     "rtdetr": partial(by_ultralytics, "rtdetr-l", size=320),
     "ssdlite": _ssdlite,
-    "faster_rcnn": partial(_rcnn, detection.fasterrcnn_resnet50_fpn),
+    "faster_rcnn": partial(rcnn, detection.fasterrcnn_resnet50_fpn),
     "detr": partial(_detr, by_dynamo),
     "detr_script": partial(_detr, by_script),
 }

@@ -7,9 +7,9 @@ import warnings
 import numpy as np
 import torch
 
-from tools.zoo import FOLDER, detectors, networks, quantised
+from tools.zoo import FOLDER, detectors, networks, others, quantised
 
-EXPORTS = detectors.EXPORTS | networks.EXPORTS | quantised.EXPORTS
+EXPORTS = detectors.EXPORTS | networks.EXPORTS | quantised.EXPORTS | others.EXPORTS
 
 
 def main() -> int:
