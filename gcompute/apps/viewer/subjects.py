@@ -12,7 +12,7 @@ from gcompute.apps import clues
 from gcompute.apps.findings.interpreter import Asked, Interpreter
 from gcompute.apps.findings.kinds import Findings
 from gcompute.apps.framing import Framing, Size
-from gcompute.apps.preprocessing import Preprocessing
+from gcompute.apps.preprocessing import Arrays, Preprocessing
 from gcompute.apps.showcase import Settings, Showcase
 from gcompute.apps.viewer.attention import Attention, sites_of
 from gcompute.apps.viewer.patches import Grids, Tokens
@@ -22,6 +22,7 @@ from gcompute.runtime.device import Device
 from gcompute.runtime.tensor import Tensor
 
 _LARGEST = 640  # pixels a side, where neither the model nor the user sets a size: every layer stays in memory
+_SELECTING = "Compress", "NonMaxSuppression", "NonZero", "Unique"
 _DRAWN = 900  # pixels a side of the picture that findings are drawn on
 
 
@@ -66,6 +67,15 @@ def _bounded(picture: Image.Image) -> Image.Image:
     return picture.resize(_scaled(picture.size, _LARGEST)) if max(picture.size) > _LARGEST else picture
 
 
+def _sized_by_data(model: Model) -> set[str]:
+    """The values from a detector's choice of boxes on."""
+    found: set[str] = set()
+    for layer in model.network.layers:
+        if layer.op in _SELECTING or found.intersection(layer.inputs):
+            found.update(filter(None, layer.outputs))
+    return found
+
+
 class BuiltIn:
     name = "built-in network"
 
@@ -95,7 +105,8 @@ class Onnx:
     def __init__(self, path: Path, options: Mapping[str, Any], preprocessing: Preprocessing) -> None:
         self.name, self._preprocessing = path.name, preprocessing
         self.model = Model(path, **options)
-        self._sites = sites_of(self.model)
+        self._counted = _sized_by_data(self.model)
+        self._sites = [site for site in sites_of(self.model) if self._counted.isdisjoint(site.needs)]
         self._multiplies = any(layer.op in ("Attention", "Einsum", "MatMul") for layer in self.model.network.layers)
         self._interpreter: Interpreter | None = None
         self._names: list[str] = []
@@ -108,7 +119,7 @@ class Onnx:
         feeder = self._interpreter.feeder
         inputs, seen, framing = feeder(_bounded(picture) if feeder.follows_picture else picture)
         if not self._names:
-            self._names = list(dict.fromkeys([*(layer.name for layer in model.compute(inputs).layers), *model.outputs]))
+            self._names = self._worth_showing(inputs)
         wanted = [*self._names, *(name for site in self._sites for name in site.needs)]
         plan = model.compute(inputs, wanted)
         if plan is not self._plan:
@@ -120,13 +131,22 @@ class Onnx:
             if layer.attention:
                 layer.attention.forget()
 
-        outputs = {name: plan.read(name) for name in model.outputs}
+        has_all = self._counted.isdisjoint(model.outputs)
+        outputs = {name: plan.read(name) for name in model.outputs} if has_all else model.run(inputs)
         framing = framing.for_source(_scaled(picture.size, _DRAWN))
         try:
             found = self._interpreter.read(outputs, framing)
         except ValueError:  # the labels may be another model's
             found = Interpreter(model, self._preprocessing, replace(asked, labels=None)).read(outputs, framing)
         return Outcome(picture, seen, framing, self._layers, found)
+
+    def _worth_showing(self, inputs: Arrays) -> list[str]:
+        """The fused layers and the outputs, up to where the sizes would change, and the plan too, with every frame."""
+        model, counted = self.model, self._counted
+        values = set(model.values) - counted
+        last = [name for layer in model.network.layers if counted.intersection(layer.outputs) for name in layer.inputs]
+        ends = [*(name for name in model.outputs if name not in counted), *(name for name in last if name in values)]
+        return list(dict.fromkeys([*(layer.name for layer in model.compute(inputs, ends).layers), *ends]))
 
     def _describe(self, plan: Plan, times: list[float], size: tuple[int, int]) -> list[ShownLayer]:
         layers: dict[str, ShownLayer] = {}
