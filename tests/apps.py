@@ -45,6 +45,28 @@ def mean_colour(path, padding=0):
     save_model(path, text, up=up, down=up.swapaxes(0, 1).copy(), **{"eye": eye} if padding else {})
 
 
+def bright_spots(path):
+    """A detector in torchvision's form, with a box for each bright pixel of the top row."""
+    text = """(float[1, 3, 4, 4] x) => (float[N, 4] boxes, float[N] scores, int64[N] labels)
+        <int64[3] start = {0, 0, 0}, int64[3] end = {1, 1, 1}, int64[1] flat = {-1}, float half = {0.5}> {
+        positive = Relu(x)  top = Slice(positive, start, end)  row = Reshape(top, flat)
+        bright = Greater(row, half)  where = NonZero(bright)  labels = Reshape(where, flat)
+        scores = Gather(row, labels)  boxes = Gather(corners, labels) }"""
+    save_model(path, text, corners=np.float32([[x, 0, x + 1, 1] for x in range(4)]))
+
+
+def spotted(count):
+    picture = Image.new("RGB", (4, 4))
+    picture.paste("white", (0, 0, count, 1))
+    return picture
+
+
+def spotted_album(folder, counts):
+    os.mkdir(folder)
+    for number, count in enumerate(counts):
+        spotted(count).save(f"{folder}/{number}.png")
+
+
 def colour(number):
     return number % 256, number // 256, 7
 

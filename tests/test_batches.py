@@ -95,6 +95,27 @@ def test_a_video_of_the_results_is_whole_after_a_stop(command, stop_after):
     assert reds == pytest.approx(range(0, 200, 20), abs=8)
 
 
+def test_each_picture_may_have_another_count_of_boxes(command):
+    apps.bright_spots("net.onnx")
+    apps.spotted_album("spots", (2, 0, 1))
+    command(RUN.format("spots") + " -o r.csv -o r.npz")
+    found = [(row["file"][6], row["right"]) for row in rows("r.csv")]
+    assert found == [("0", "1.0"), ("0", "2.0"), ("1", ""), ("2", "1.0")]
+    assert np.load("r.npz")["labels"].tolist() == [0, 1, 0] and np.load("r.npz")["boxes_input"].tolist() == [0, 0, 2]
+
+
+def test_the_cpu_runs_nodes_only_when_asked_and_says_so(command):
+    text = """(float[1, 3, 4, 4] x) => (float[1, 3] y) { mean = GlobalAveragePool(x)  large = Add(mean, nine)
+        same = com.microsoft.FastGelu(large)  small = Sub(same, nine)  y = Flatten(small) }"""
+    apps.save_model("net.onnx", text, nine=np.float32(9))
+    refusal = command(RUN.format("album"), status=2)
+    assert refusal.count("FastGelu") == 1 and "--fallback" in refusal
+    assert command(RUN.format("album") + " --fallback -o r.npy").count("On the CPU: 1 com.microsoft::FastGelu.") == 1
+    assert numbers_in(np.load("r.npy")) == list(range(12))
+    assert "On the CPU" in command("run net.onnx album/0001.png --fallback")
+    command("view net.onnx album --fallback --export sheets")
+
+
 def test_folders_as_people_have_them(command):
     apps.album("album/more/deeper", 1)
     os.rename("album/0000.png", "album/LOUD.PNG")

@@ -10,10 +10,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from gcompute import DeviceInfo
 from gcompute.apps.batches import claims
 from gcompute.apps.batches.placement import ON_LOOPBACK
+from gcompute.apps.ray_data import Predictor, Preprocessing
 from tests import apps
 
 command = apps.command
@@ -71,6 +73,21 @@ def test_each_claim_takes_another_of_the_best_devices_until_it_is_given_up(tmp_p
     assert [name for name, _ in held] == ["vulkan:1", "vulkan:2", "vulkan:1"]
     held[1][1].release()
     assert claims.claim(None)[0] == "vulkan:2"
+
+
+def test_the_predictor_gives_each_row_its_outputs(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", os.fspath(tmp_path))
+    apps.bright_spots(path := tmp_path / "net.onnx")
+    pixels = np.stack([np.asarray(apps.spotted(count)) for count in (1, 3)])
+    batch = Predictor(path, "photo", Preprocessing(mean=[0], std=[1]))({"id": np.array([7, 8]), "photo": pixels})
+    assert list(batch) == ["id", "boxes", "scores", "labels"]
+    assert [labels.tolist() for labels in batch["labels"]] == [[0], [0, 1, 2]]
+
+    apps.save_model(path, "(float[N, 2] a, float[1, 2] b) => (float[N, 2] sum) { sum = Add(a, b) }")
+    rows = np.float32([[1, 2], [3, 4]])
+    assert Predictor(path)({"a": rows, "b": 10 * rows})["sum"].tolist() == [[11, 22], [33, 44]]
+    with pytest.raises(ValueError, match="no column 'b'"):
+        Predictor(path)({"a": rows})
 
 
 def test_an_address_that_ray_data_cannot_use(tmp_path, monkeypatch, command):

@@ -10,11 +10,12 @@ import onnx
 import pytest
 from PIL import Image
 
-from gcompute import reference
+from gcompute import Device, Model, reference
 from gcompute.apps.cli import main
 from gcompute.apps.findings.kinds import colour_of
 from gcompute.apps.pictures import generated_picture
 from gcompute.apps.preprocessing import Preprocessing
+from gcompute.apps.viewer.attention import Attention, sites_of
 from gcompute.apps.viewer.maps import colours
 from gcompute.apps.viewer.names import Names
 from gcompute.apps.viewer.patches import Grids
@@ -267,7 +268,9 @@ def transformer(attention, opset):
     return tokens, powers / powers.sum(2, keepdims=True)
 
 
-@pytest.mark.parametrize(("attention", "opset"), [(SPELLED_OUT, 18)], ids=["softmax"])
+@pytest.mark.parametrize(
+    ("attention", "opset"), [(SPELLED_OUT, 18), ("mixed = Attention(q, k, k)", 23)], ids=["softmax", "node"]
+)
 def test_tokens_lie_on_their_patches_and_attention_follows_the_cursor(folder, window, attention, opset):
     tokens, weights = transformer(attention, opset)
     app = App(window, "vit.onnx", "still.png")
@@ -331,6 +334,33 @@ def test_boxes_are_drawn_on_the_input(folder):
     assert main(["view", "boxes.onnx", "still.png", "--export", "sheets"]) == 0
     drawn = Image.open("sheets/000-result.png")
     assert drawn.getpixel((drawn.width // 4, 3 * drawn.height // 4)) == colour_of(2)
+
+
+def test_a_changing_count_of_boxes_keeps_the_layers(folder):
+    apps.bright_spots("spots.onnx")
+    apps.spotted_album("album", (2, 0, 3))
+    session = Session(Device(), PLAIN)
+    session.open([Path("spots.onnx"), Path("album")])
+    layers, counts = session.outcome.layers, []
+    for _ in range(3):
+        counts.append(len(session.outcome.findings.scores))
+        session.step(1)
+    assert counts == [2, 0, 3] and session.outcome.layers is layers
+
+
+@pytest.mark.parametrize("attributes", ["is_causal = 1, scale = 0.3", "softcap = 1.5"])
+def test_attention_maps_follow_the_nodes_options(attributes):
+    """With one-hot values, the node's output is its weights. Its four heads share two heads of keys."""
+    text = f"""(float[1, 5, 12] q, float[1, 5, 6] k, float[1, 5, 10] v, float[5, 5] mask) => (float[1, 5, 20] y)
+        {{ y = Attention<q_num_heads = 4, kv_num_heads = 2, {attributes}>(q, k, v, mask) }}"""
+    shapes = {"q": (1, 5, 12), "k": (1, 5, 6), "mask": (5, 5)}
+    inputs = {name: values(shape).astype(np.float32) for name, shape in shapes.items()}
+    (weights,) = models.runtime(
+        proto := models.model(text, 23), inputs | {"v": np.tile(np.eye(5, dtype="f"), (1, 1, 2))}
+    )
+    (site,) = sites_of(Model(proto))
+    maps = Attention.at(site, shapes, Grids([(1, 1, 2, 2)], (8, 8)), inputs.get).maps((1, 0))
+    assert reference.matches(maps.reshape(4, 4), weights[0, 3].reshape(4, 5)[:, 1:])
 
 
 def test_long_names_keep_what_tells_them_apart():

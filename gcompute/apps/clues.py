@@ -1,6 +1,7 @@
 """What a model's file shows of the pictures that it takes, and of what it gives."""
 
 import ast
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -78,6 +79,11 @@ def trained_size(model: Model) -> tuple[int, int] | None:
         height, width = ast.literal_eval(ultralytics(model)["imgsz"])
         return int(height), int(width)
     return None
+
+
+def fallback_note(model: Model) -> str:
+    counts = Counter(node.split()[0] for node in model.on_cpu)
+    return f"On the CPU: {', '.join(f'{count} {op}' for op, count in counts.items())}." if counts else ""
 
 
 def ending(model: Model, output: str) -> str:

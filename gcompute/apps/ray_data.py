@@ -38,6 +38,7 @@ class Predictor:
     ) -> None:
         name, self._lock = claim(device)
         self.model = Model(model, name, **options)
+        self.model.require()
         self._columns = [pictures] if pictures else list(self.model.inputs)
         self._feeder = Feeder(self.model, preprocessing or Preprocessing()) if pictures else None
         self._batched = clues.batched_outputs(self.model)

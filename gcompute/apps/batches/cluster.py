@@ -22,21 +22,6 @@ _FILES_A_TASK, _BYTES_A_BLOCK, _READERS = 32, 32 << 20, 4
 _ATTEMPTS = 3  # in a row that finish nothing
 
 
-def whole_model(path: str) -> Any:
-    """The ModelProto with its weights inside, wherever the file keeps them."""
-    onnx = require("onnx", "onnx")
-    from gcompute.onnx.loading import load
-
-    model, weights = load(path)
-    fed = [value for value in model.graph.input if value.name not in weights]
-    for name in ("input", "initializer"):
-        model.graph.ClearField(name)
-    model.graph.input.extend(fed)
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in weights.items())
-    model.ir_version = max(model.ir_version, 4)
-    return model
-
-
 def _rows(things: Iterable[object]) -> Batch:
     """Ray Data moves columns; these rows are pickles."""
     return {"row": np.array([pickle.dumps(thing) for thing in things], object)}

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from PIL import Image
 
+from gcompute.apps import clues
 from gcompute.apps.arrays import ARRAY_SUFFIXES, decode_arrays, write_npz
 from gcompute.apps.batches.inputs import Item, suffix_of
 from gcompute.apps.batches.overlap import THREADS, ahead, threads
@@ -83,6 +84,7 @@ _Flight = tuple[list[_Work], Pending | None]
 
 class Worker:
     def __init__(self, model: Model, job: Job) -> None:
+        model.require()
         self._model, self._job = model, job
         self._interpreter = Interpreter(model, job.preprocessing, job.asked)
 
@@ -162,6 +164,7 @@ class Worker:
         result, outputs, wants = work.result, work.data, self._job.wants
         if result.error:
             return result
+        result.notes += (clues.fallback_note(self._model),)
         if "arrays" in wants:
             result.arrays = outputs
         if wants == {"arrays"}:

@@ -21,7 +21,9 @@ def guarded(command: Callable[[], int]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or flushing at exit fails again
         return 141
     except USER_ERRORS as error:
-        print("error:", "\n".join(map(printable, explain(error).splitlines())), file=sys.stderr)
+        lines = explain(error).splitlines()
+        lines += ["On the command line, give --fallback."] * any("fallback=True" in line for line in lines)
+        print("error:", "\n".join(map(printable, lines)), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

@@ -14,6 +14,7 @@ from gcompute.apps.batches.placement import connected
 from gcompute.apps.batches.worker import Job, Result, Results, Worker
 from gcompute.apps.cli import options as shared
 from gcompute.apps.cli.progress import Bars, bars
+from gcompute.core.errors import require
 from gcompute.core.tables import printable
 
 
@@ -64,7 +65,10 @@ def _runner(options: Namespace, job: Job, shown: Bars, undo: ExitStack) -> Calla
         _say(str(model.device.info))
         return lambda todos: Worker(model, job).results(items_of(todos))
 
-    source = cluster.whole_model(options.model)
+    require("onnx", "onnx")
+    from gcompute.onnx.loading import load
+
+    source = load(options.model)
     undo.enter_context(connected(options.ray))
     return lambda todos: cluster.results(source, shared.model_options(options), job, todos, _say)
 

@@ -45,6 +45,7 @@ def fraction(text: str) -> float:
 def add_model_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--device", help="such as gles or vulkan:0; default: GCOMPUTE_DEVICE, or the best")
     parser.add_argument("--dtype", choices=FLOATS, help="what inner values are stored in; default: the file's")
+    parser.add_argument("--fallback", action="store_true", help="run unsupported nodes on the CPU, by ONNX Runtime")
     group = parser.add_argument_group("outputs")
     group.add_argument("--task", choices=TASKS, help="how to read them; default: by their shapes")
     group.add_argument("--labels", help="a text file with one class name a line")
@@ -78,8 +79,10 @@ def asked(options: Namespace) -> Asked:
 
 
 def model_options(options: Namespace) -> dict[str, Any]:
-    return {"device": options.device, "dtype": options.dtype}
+    return {"device": options.device, "dtype": options.dtype, "fallback": options.fallback}
 
 
 def model(options: Namespace, progress: Progress) -> Model:
-    return Model(options.model, **model_options(options), progress=progress)
+    loaded = Model(options.model, **model_options(options), progress=progress)
+    loaded.require()
+    return loaded

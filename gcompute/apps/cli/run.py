@@ -7,6 +7,7 @@ from argparse import ArgumentParser, Namespace
 import numpy as np
 from PIL import Image
 
+from gcompute.apps import clues
 from gcompute.apps.arrays import ARRAY_SUFFIXES, decode_arrays, write_npz
 from gcompute.apps.batches.destinations import FORMATS, is_folder
 from gcompute.apps.batches.inputs import is_video, suffix_of
@@ -147,6 +148,8 @@ def main(options: Namespace) -> int:
         for path in options.output:
             _save(path, outputs, found, picture)
         print(*(printable(describe(name, array)) for name, array in outputs.items()), sep="\n")
+        if note := clues.fallback_note(model):
+            print(printable(note), file=sys.stderr)
         if found:
             _show(found, interpreter, outputs)
         if not options.inputs:

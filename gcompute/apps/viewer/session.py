@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gcompute.apps.batches.inputs import is_video, list_files
+from gcompute.apps.clues import fallback_note
 from gcompute.apps.findings.interpreter import Asked
 from gcompute.apps.preprocessing import Preprocessing
 from gcompute.apps.scores import read_labels
@@ -109,6 +110,8 @@ class Session:
         if models:
             self.colour_map, self.enlarged, self.showing_result = SEQUENTIAL[0], False, self.outcome.has_result
         self.playing, self.message = self.playing or bool(pictures), ""
+        if models and isinstance(subject, Onnx):
+            self.message, self.failed = fallback_note(subject.model), False
 
     def close(self) -> None:
         self.source.close()

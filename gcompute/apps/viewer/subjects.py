@@ -105,6 +105,7 @@ class Onnx:
     def __init__(self, path: Path, options: Mapping[str, Any], preprocessing: Preprocessing) -> None:
         self.name, self._preprocessing = path.name, preprocessing
         self.model = Model(path, **options)
+        self.model.require()
         self._counted = _sized_by_data(self.model)
         self._sites = [site for site in sites_of(self.model) if self._counted.isdisjoint(site.needs)]
         self._multiplies = any(layer.op in ("Attention", "Einsum", "MatMul") for layer in self.model.network.layers)
