@@ -1,7 +1,8 @@
 {# softmax(score(q . k)) times v, with no matrix of scores: keys come four at a time, and the running sums are scaled
    down whenever a larger score turns up. An invocation keeps `block` queries and `columns` texels of their results.
    The members of a `team` take the keys in turn, and add up their sums at the end.
-   A query's `depth` texels stay in registers; if it is 0 there are too many, and they are read in a loop. #}
+   A query's `depth` texels stay in registers; if it is 0 there are too many, and they are read in a loop.
+   Products summed `by_lane` take fewer instructions, and four times the registers. #}
 % import "common/macros.glsl" as m
 % include "common/prelude.glsl"
 % set heads = m.leading("c", outer - 1)
@@ -17,7 +18,8 @@
 {
     vec4 key = {{ texel("k", "keys_now." ~ "xyzw"[j], d) }};
     % for p in range(block)
-    dots{{ p }}[{{ j }}] += key * {{ "q%d_%d" % (p, d) if depth else texel("q", "query%d" % p, d) }};
+    % set query = "q%d_%d" % (p, d) if depth else texel("q", "query%d" % p, d)
+    dots{{ p }}[{{ j }}] += {{ ("key * %s" if by_lane else "dot(key, %s)") % query }};
     % endfor
 }
 % endfor
@@ -54,7 +56,7 @@ void work(int item) {
     for (int turn = member; 4 * turn < keys; turn += {{ team }}) {
         ivec4 keys_now = min(4 * turn + LANES, keys - 1);
         % for p in range(block)
-        mat4 dots{{ p }} = mat4(0.0);
+        {{ "mat4" if by_lane else "vec4" }} dots{{ p }} = {{ "mat4(0.0)" if by_lane else "ZERO" }};
         % endfor
         % for d in range(depth)
         {{ products(d) }}
@@ -65,7 +67,7 @@ void work(int item) {
         % endfor
 
         % for p in range(block)
-        vec4 share{{ p }} = score({{ heads }}query{{ p }}, turn, vec4(1.0) * dots{{ p }});
+        vec4 share{{ p }} = score({{ heads }}query{{ p }}, turn, {{ "vec4(1.0) * " if by_lane }}dots{{ p }});
         share{{ p }} = mix(-INFINITY, share{{ p }}, lessThan(4 * turn + LANES, ivec4(keys)));
         float before{{ p }} = top{{ p }};
         top{{ p }} = max(top{{ p }}, max(max(share{{ p }}.x, share{{ p }}.y), max(share{{ p }}.z, share{{ p }}.w)));

@@ -93,6 +93,10 @@ def test_the_kernels_of_a_phone(posing, name):
     check(gpu, Conv, x, values((24, 48, 3, 3), "float16"), variants=default_only)
     check(gpu, gc.DepthwiseConv3x3, x, values((48, 3, 3), "float16"), stride=2, variants=default_only)
     check(gpu, gc.Reduce, x, "mean", 1, variants=lambda names: ["tree_16", "tree_128"])
+    check(gpu, gc.Softmax, values((5, 1100)), variants=default_only)
+    inputs = {name: values((1, 3, 70, 22), seed=seed) for seed, name in enumerate("qkv")}
+    proto = model("(float[] q, float[] k, float[] v) => (float[] y) { y = Attention(q, k, v) }", 23)
+    assert reference.matches(Model(proto, gpu).run(inputs)["y"], runtime(proto, inputs)[0])
 
 
 def widest_access(function):

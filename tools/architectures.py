@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import ArrayLike
 from onnx import TensorProto, helper, numpy_helper
 
 
@@ -21,13 +22,13 @@ class _Builder:
 
     def constant(self, *shape: int) -> str:
         value = numpy_helper.from_array(np.array([0.01], np.float32))
-        return self.add("ConstantOfShape", self._sizes(shape), value=value)
+        return self.add("ConstantOfShape", self.array(np.array(shape, np.int64)), value=value)
 
-    def _sizes(self, shape: Sequence[int]) -> str:
-        return self.add("Constant", value=numpy_helper.from_array(np.array(shape)))
+    def array(self, values: ArrayLike) -> str:
+        return self.add("Constant", value=numpy_helper.from_array(np.asarray(values)))
 
     def reshape(self, x: str, *shape: int) -> str:
-        return self.add("Reshape", x, self._sizes(shape))
+        return self.add("Reshape", x, self.array(shape))
 
     def conv(self, x: str, filters: int, window: int = 1, stride: int = 1, groups: int = 1, then: str = "") -> str:
         w = self.constant(filters, self.channels[x] // groups, window, window)
@@ -99,6 +100,25 @@ def vit_tiny() -> onnx.ModelProto:
         x = net.add("Add", x, linear(y, width, width))
         x = net.add("Add", x, linear(net.add("Gelu", linear(norm(x), width, 4 * width)), 4 * width, width))
     return net.classifier(net.add("Transpose", norm(x), perm=[0, 2, 1], channels=width))
+
+
+def quantised_blocks() -> onnx.ModelProto:
+    """A convolution of each usual kind, in bytes."""
+    net = _Builder()
+    scale, zero, no_zero = net.constant(), net.array(np.uint8(3)), net.array(np.int8(0))
+    x, channels = net.add("QuantizeLinear", "image", scale, zero), 3
+    for filters, window, stride, groups in (
+        (64, 7, 2, 1),
+        (64, 3, 1, 64),
+        (128, 3, 2, 1),
+        (256, 1, 1, 1),
+        (256, 3, 8, 1),
+    ):
+        w = net.array(np.ones((filters, channels // groups, window, window), np.int8))
+        operands = x, scale, zero, w, net.constant(filters), no_zero, scale, zero, net.array(np.ones(filters, np.int32))
+        x = net.add("QLinearConv", *operands, strides=[stride] * 2, pads=[window // 2] * 4, group=groups)
+        channels = filters
+    return net.classifier(net.add("DequantizeLinear", x, scale, zero, channels=channels))
 
 
 def resnet50() -> onnx.ModelProto:

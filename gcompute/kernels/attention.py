@@ -59,6 +59,7 @@ class Streaming(Variant):
         launch = Launch("attention.comp", problem, profile, group, block=self.block, team=self.team)
         launch.constants |= {"depth": self._depth(problem, profile), "ragged": bool(problem.q.shape[-1] % 4)}
         launch.constants |= {"columns": ceil_div(texels(problem.out), blocks[-2]), "zero_if": problem.zero_if}
+        launch.constants["by_lane"] = profile.registers > 64
         for name in "qkv":
             launch.expression(name, getattr(problem, name), problem.outer)
         launch.expression("score", problem.score, problem.outer, "vec4")

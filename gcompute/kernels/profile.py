@@ -11,7 +11,8 @@ from gcompute.backends.info import DeviceInfo, Limits
 from gcompute.kernels.chip import Chip
 
 # VideoCore and Midgard have 64 on paper. But the one then halves its threads, and the other allots them in fours.
-_REGISTERS = {"videocore": 48, "midgard": 48, "mali": 64, "intel": 128}
+# Adreno has 192, but its loads take several for their addresses.
+_REGISTERS = {"videocore": 48, "midgard": 48, "mali": 64, "adreno": 112, "intel": 128}
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,7 +43,9 @@ class Bytes(Variant):
         return f"bytes_{self.pixels}x{self.width}"
 
     def suits(self, problem: ByteConvolution, profile: Profile) -> bool:
-        return Direct(self.pixels, self.width).suits(problem, profile)
+        if profile.few_registers:
+            return Direct(self.pixels, self.width).suits(problem, profile)
+        return profile.on_cpu or self in _HARDWARE
 
     def layout(self, problem: ByteConvolution, profile: Profile) -> WeightLayout:
         return Columns(self.width) if profile.on_cpu else Rows()

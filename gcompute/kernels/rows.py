@@ -23,6 +23,11 @@ def _rows(problem: Rows) -> Shape:
     return problem.x.shape[:-2] if problem.across else (*problem.x.shape[:-2], texels(problem.out))
 
 
+def _team_group(profile: Profile) -> int:
+    """On Midgard, a group of over 64 that meets at barriers has half the registers."""
+    return 128 if profile.registers >= 64 else 64
+
+
 @dataclass(frozen=True)
 class Team(Variant):
     """`size` invocations share each row."""
@@ -40,8 +45,12 @@ class Team(Variant):
         spans = [4 * ((rows - 1) * abs(view.strides[-2]) + 4 + channels) for view in (problem.out, problem.x)]
         return "a row does not fit one binding" if max(spans) > profile.binding_room else None
 
+    def suits(self, problem: Rows, profile: Profile) -> bool:
+        return self.size <= _team_group(profile)
+
     def build(self, problem: Rows, profile: Profile) -> list[Launch]:
-        group, rows = profile.heavy_group if self.size == 1 else 128, math.prod(_rows(problem))
+        group = profile.heavy_group if self.size == 1 else max(self.size, _team_group(profile))
+        rows = math.prod(_rows(problem))
         launch = Launch("rows.comp", problem, profile, group, team=self.size, kind=problem.kind, across=problem.across)
         launch.ops |= (
             {"add", "max", "finite_or", "is_zero", "exp", "log1p"} if "softmax" in problem.kind else {"add", "sqrt"}
@@ -67,5 +76,6 @@ VARIANTS = Team(1), Team(16), Team(128), _APART
 def default(problem: Rows, profile: Profile, allowed: Collection[Variant]) -> Variant:
     steps = math.prod(_row(problem))
     neighbours_adjoin = not problem.across and math.prod(_rows(problem)) >= profile.busy_threads
-    least = 1 if profile.on_cpu or steps < 16 or neighbours_adjoin else 16 if steps < 256 else 128
+    team = 128 if steps >= 256 and Team(128).suits(problem, profile) else 16
+    least = 1 if profile.on_cpu or steps < 16 or neighbours_adjoin else team
     return next((Team(size) for size in (1, 16, 128) if size >= least and Team(size) in allowed), _APART)

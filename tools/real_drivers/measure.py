@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -11,18 +11,22 @@ import numpy as np
 
 from gcompute import Device, Model
 from gcompute.backends.commands import Binding, Dispatch, Pipeline
+from gcompute.ir.problems.attention import Attention
 from gcompute.ir.problems.base import Problem
+from gcompute.ir.problems.convolution import ByteConvolution
+from gcompute.ir.problems.rows import Rows
 from gcompute.kernels.launch import Launch
 from gcompute.runtime import tuning
 from gcompute.runtime.compile import Options
 from gcompute.runtime.pipelines import Pipelines, Progress
 from gcompute.runtime.program import Program
-from tools import architectures, typical
+from tools import architectures, described, typical
 from tools.real_drivers.capture import standard_error
 from tools.real_drivers.gpus import GPUS, Figures, Gpu
 
-_NETWORKS = "efficientnet_b0", "resnet50", "vit_tiny"
+_NETWORKS = "efficientnet_b0", "resnet50", "vit_tiny", "quantised_blocks"
 _TUNED = "3x3", "medium 1x1", "depthwise", "5x5 depthwise", "pool", "border", "sum over HW"
+_TUNED_STEPS = ("vit_tiny", Attention), ("vit_tiny", Rows), ("quantised_blocks", ByteConvolution)
 
 
 class Measured(NamedTuple):
@@ -100,15 +104,21 @@ class _Bench:
             Model(getattr(architectures, name)(), self.device, dtype).run(np.zeros((1, 3, 224, 224), np.float32))
             self._report(f"{name}, {dtype}")
 
+    def _tuned(self, dtype: str) -> Iterator[tuple[str, Problem]]:
+        for name in _TUNED:
+            yield f"{name}, {dtype}", typical.problems(name, dtype)[0]
+        for network, kind in _TUNED_STEPS:
+            steps = described.planned(getattr(architectures, network)(), dtype, self.device.info)
+            yield f"{kind.__name__}, {dtype}", next(step for step, _, _ in steps if isinstance(step, kind))
+
     def tuning(self) -> None:
         """Every variant that `tune()` would time."""
-        for name, dtype in product(_TUNED, ("float32", "float16")):
-            problem = typical.problems(name, dtype)[0]
+        for name, problem in (*self._tuned("float32"), *self._tuned("float16")):
             program = self._run(problem)
-            self._report(f"{name}, {dtype}, {program.stages[0].variant}")
+            self._report(f"{name}, {program.stages[0].variant}")
             for variant in tuning.contenders(program, fast_math=True):
                 self._run(problem, variant)
-                self._report(f"{name}, {dtype}, {variant}", default=False)
+                self._report(f"{name}, {variant}", default=False)
 
 
 PARTS = {"layers": _Bench.layers, "networks": _Bench.networks, "tuning": _Bench.tuning}
