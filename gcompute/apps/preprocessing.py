@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from gcompute.apps import clues
-from gcompute.apps.findings.tasks import task_of
+from gcompute.apps.findings.tasks import planes_of, task_of
 from gcompute.apps.framing import Framing, Size
 from gcompute.core.views import check_size
 from gcompute.onnx.model import Model
@@ -84,26 +84,36 @@ class Feeder:
         self._batch = self._sizes["n"] if isinstance(self._sizes["n"], int) else 1
         self._can_share = "n" in self.layout and clues.batched_outputs(model) == set(model.outputs)
 
-        declared, notes = clues.declared_forms(model), clues.ultralytics(model)
-        task = task or task_of(model, declared)
+        task = task or task_of(model, clues.declared_forms(model))
+        self.settings = wanted
+        self._settle_framing(model, task)
+        self.assumption = self._settle_scale(model, task)
+        self.mean, self.std = self.settings.statistics(self.channels)
+
+    def _settle_framing(self, model: Model, task: str) -> None:
+        wanted, notes = self.settings, clues.ultralytics(model)
         self._bars = wanted.crop is None and task == "detect" and bool(notes) and not clues.is_rt_detr(notes)
-        crop = 0.875 * (model.is_classifier and task in ("classify", "values")) if wanted.crop is None else wanted.crop
+        classifies = model.is_classifier and task in ("classify", "values")
+        crop = 0.875 * classifies if wanted.crop is None else wanted.crop
         is_free = not all(isinstance(self._sizes[axis], int) for axis in "hw")
         size = wanted.size or (clues.trained_size(model) if is_free else None)
         self.settings = replace(wanted, crop=crop, size=size)
         self.follows_picture = is_free and not size and not crop  # whether the input's size is the picture's own
+        self._framing((1, 1))  # which refuses a size that does not suit
 
-        self.assumption = ""  # what neither the options nor the model settle
-        if not (self.takes_bytes or wanted.mean or wanted.std):
-            white = clues.pixel_range(model)
-            plain = self.channels == 1 or (task == "picture" and any(3 in f.shape[1::2] for f in declared.values()))
-            if white or plain:
-                self.settings = replace(self.settings, mean=[0], std=[1 / (white or 1)])
-            if not white:
-                given = "from 0 to 1" if plain else "normalised with ImageNet's mean and deviation"
-                self.assumption = f"Pixels are {given}; if the model was trained otherwise, give --mean and --std."
-        self.mean, self.std = self.settings.statistics(self.channels)
-        self._framing((1, 1))
+    def _settle_scale(self, model: Model, task: str) -> str:
+        """Returns what has to be assumed, as neither the options nor the model settle it."""
+        if self.takes_bytes or self.settings.mean or self.settings.std:
+            return ""
+        if white := clues.pixel_range(model):
+            self.settings = replace(self.settings, mean=[0], std=[1 / white])
+            return ""
+        advice = "if the model was trained otherwise, give --mean and --std."
+        made = planes_of(model, clues.declared_forms(model), None) if task == "picture" else None
+        if self.channels == 1 or (made and made.channels == 3):
+            self.settings = replace(self.settings, mean=[0], std=[1])
+            return f"Pixels are from 0 to 1; {advice}"
+        return f"Pixels are normalised with ImageNet's mean and deviation; {advice}"
 
     def _framing(self, source: Size) -> Framing:
         return self.settings.framing(source, self._sizes["h"], self._sizes["w"], self._bars)
@@ -123,11 +133,12 @@ class Feeder:
 
     def room(self, wanted: int | None) -> int:
         """How many pictures may share a run: a fixed batch's size, or as many as are wanted."""
-        if not self._can_share or isinstance(self._sizes["n"], int):
-            if wanted not in (None, room := self._batch if self._can_share else 1):
-                raise ValueError(f"the model takes {room} picture{'s' * (room > 1)} a run; got --batch {wanted}")
-            return room
-        return wanted or 1
+        if self._can_share and not isinstance(self._sizes["n"], int):
+            return wanted or 1
+        room = self._batch if self._can_share else 1
+        if wanted not in (None, room):
+            raise ValueError(f"the model takes {room} picture{'s' * (room > 1)} a run; got --batch {wanted}")
+        return room
 
     def joined(self, several: Sequence[Arrays], wanted: int | None) -> Arrays:
         """The last is repeated to fill the room, so that every run has one shape."""

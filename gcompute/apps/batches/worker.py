@@ -17,6 +17,7 @@ from gcompute.apps.arrays import ARRAY_SUFFIXES, decode_arrays, write_npz
 from gcompute.apps.batches.inputs import Item, suffix_of
 from gcompute.apps.batches.overlap import THREADS, ahead, threads
 from gcompute.apps.findings.interpreter import Asked, Interpreter
+from gcompute.apps.findings.kinds import Findings
 from gcompute.apps.framing import Framing
 from gcompute.apps.pictures import decode_picture
 from gcompute.apps.preprocessing import Preprocessing
@@ -72,11 +73,10 @@ class _Work:
         return open(self.result.path, "rb") if self.data is None else io.BytesIO(self.data)
 
     def fail(self, error: Exception) -> None:
-        result, message = self.result, explain(error)
-        result.error, self.data = (
-            message if os.path.basename(result.path) in message else f"{result.name}: {message}",
-            None,
-        )
+        message = explain(error)
+        names_the_file = os.path.basename(self.result.path) in message
+        self.result.error = message if names_the_file else f"{self.result.name}: {message}"
+        self.data = None
 
 
 _Flight = tuple[list[_Work], Pending | None]
@@ -176,14 +176,24 @@ class Worker:
         if "record" in wants:
             result.record = json.dumps(found.record())
         if "file" in wants:
-            drawn, file = work.picture and found.picture(work.picture), io.BytesIO()
-            drawn.save(file, "PNG", compress_level=1) if drawn else write_npz(file, outputs)
-            result.file, result.suffix = file.getvalue(), ".png" if drawn else ".npz"
+            result.file, result.suffix = _as_file(found, work.picture, outputs)
         if "marked" in wants:
-            if not (work.picture and found.has_look):
-                raise ValueError(
-                    "a video as --output needs pictures, and a model that gives a picture, a mask or boxes"
-                )
-            found.overlay(work.picture).save(file := io.BytesIO(), "JPEG", quality=95, subsampling=0)
-            result.marked = file.getvalue()
+            result.marked = _as_frame(found, work.picture)
         return result
+
+
+def _as_file(found: Findings, picture: Image.Image | None, outputs: dict[str, np.ndarray]) -> tuple[bytes, str]:
+    file = io.BytesIO()
+    if picture and (drawn := found.picture(picture)):
+        drawn.save(file, "PNG", compress_level=1)
+        return file.getvalue(), ".png"
+    write_npz(file, outputs)
+    return file.getvalue(), ".npz"
+
+
+def _as_frame(found: Findings, picture: Image.Image | None) -> bytes:
+    if not (picture and found.has_look):
+        raise ValueError("a video as --output needs pictures, and a model that gives a picture, a mask or boxes")
+    file = io.BytesIO()
+    found.overlay(picture).save(file, "JPEG", quality=95, subsampling=0)
+    return file.getvalue()
