@@ -45,7 +45,7 @@ class _Tally:
     def __str__(self) -> str:
         seconds = time.perf_counter() - self._start
         skipped = f"; {self.failed} skipped" * bool(self.failed)
-        return f"{self.done} done in {seconds:.1f} s, {self.done / seconds:.1f} a second{skipped}."
+        return f"{self.done} done in {seconds:.1f} s, {self.done / seconds:.4g} a second{skipped}."
 
 
 def _listing(options: Namespace) -> Listing:
