@@ -9,6 +9,8 @@ from gcompute.backends import BACKENDS, parse_device, preference
 SUITES = {
     "layers": "layers.run",
     "networks": "networks.run",
+    "models": "models.run",
+    "batches": "batches.run",
     "scaling": "networks.scaling",
     "errors": "networks.float16_errors",
     "startup": "startup.run",
@@ -33,7 +35,6 @@ def main() -> None:
     parser.add_argument("--batch", type=int, action="append", help="for gpu and variants; default: 1 and 32")
     parser.add_argument("--json", default="out/variants.json", help="where variants writes (%(default)s)")
     options = parser.parse_args()
-    # Before any driver, as PyTorch's copy of LLVM must not meet Mesa's half-way through loading.
     module, function = SUITES[options.suite].split(".")
     suite = getattr(importlib.import_module(f"benchmarks.{module}"), function)
 

@@ -32,7 +32,7 @@ NETWORKS = [
 _LIMITS = {"float32": 1e-3, "float16": peer.RIGHT}
 
 
-def native(path: str) -> onnxruntime.InferenceSession:
+def native(path: str | bytes) -> onnxruntime.InferenceSession:
     settings = onnxruntime.SessionOptions()
     settings.add_session_config_entry("session.force_spinning_stop", "1")  # or it takes cores from the others
     return onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])

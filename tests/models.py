@@ -33,17 +33,22 @@ def runtime(proto, inputs, names=None):
     return onnxruntime.InferenceSession(copy.SerializeToString()).run(names, inputs)
 
 
+def compare(loaded, session, inputs, tolerance):
+    for (name, found), expected in zip(loaded.run(inputs).items(), session.run(None, inputs), strict=True):
+        assert (found.shape, found.dtype) == (expected.shape, expected.dtype), name
+        if expected.dtype.kind in "biu":
+            np.testing.assert_array_equal(found, expected, name)
+        else:
+            assert reference.error(found, expected) <= tolerance, name
+
+
 def agrees(proto, device, *feeds, tolerance=1e-5, **options):
     """Check a model against ONNX Runtime on each of some inputs. Integers must be equal. Returns the model."""
     loaded, session = Model(proto, device, **options), plain_session(onnxruntime, proto)
     for inputs in feeds:
-        inputs = inputs if isinstance(inputs, dict) else dict.fromkeys(loaded.inputs, inputs)
-        for (name, found), expected in zip(loaded.run(inputs).items(), session.run(None, inputs), strict=True):
-            assert (found.shape, found.dtype) == (expected.shape, expected.dtype), name
-            if expected.dtype.kind in "biu":
-                np.testing.assert_array_equal(found, expected, name)
-            else:
-                assert reference.error(found, expected) <= tolerance, name
+        compare(
+            loaded, session, inputs if isinstance(inputs, dict) else dict.fromkeys(loaded.inputs, inputs), tolerance
+        )
     device.guards.check()
     return loaded
 

@@ -189,7 +189,13 @@ def reshape(d):
     return gc.Reshape, x, [(*sizes[:cut], math.prod(sizes[cut : cut + 2]), *sizes[cut + 2 :])], {}
 
 
+def cast(d):
+    x = d.tensor([*EVERY_DTYPE, "uint8"])
+    return gc.Cast, x, [d.form.choice(["float32", "float16", "int8", "uint8", "int32"])], {"scale": 2, "offset": -3}
+
+
 KINDS = [
+    cast,
     conv,
     depthwise,
     conv_transpose,

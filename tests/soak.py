@@ -1,13 +1,15 @@
-"""Random problems over functions, variants, dtypes and back ends, for a long time: python -m tests.soak"""
+"""Random problems for functions and operators, on every kind of device, for a long time: python -m tests.soak"""
 
 import argparse
 import gc
+import math
 import sys
+import time
 import traceback
 from pathlib import Path
 from random import Random
 
-from tests import harness, problems
+from tests import harness, model_problems, problems
 
 _GROWTH = 1.15  # how far the process's size in the second half may exceed its peak in the first
 
@@ -21,31 +23,42 @@ def main():
     parser.add_argument("--problems", type=int, default=100_000)
     parser.add_argument("--sizes", type=int, default=100, help="problems in a row that differ only in size and values")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only", choices=("functions", "models"))
+    parser.add_argument("--minutes", type=float, default=math.inf, help="stop early after so long")
     arguments = parser.parse_args()
     devices = {
         name: harness.open_device(name) for name in harness.setups("", "minimum", "tiny", "integrated", "discrete")
     }
-    failures, memory = 0, []
+    failures, memory, checker = 0, [], model_problems.Checker()
+    kinds = {"functions": problems.KINDS + problems.KINDS[1:6], "models": model_problems.KINDS}
+    end = time.monotonic() + 60 * arguments.minutes
     for number in range(arguments.problems):
         form = Random(f"{arguments.seed} {number // arguments.sizes}")
         name, kind, pick = (
             form.choice(list(devices)),
-            form.choice(problems.KINDS + problems.KINDS[:5]),
+            form.choice(kinds[arguments.only or form.choice(list(kinds))]),
             form.randrange(1000),
         )
+        draw = problems.Draw(form, Random(f"{arguments.seed} size {number}"))
         try:
-            function, x, args, options = kind(problems.Draw(form, Random(f"{arguments.seed} size {number}")))
-            harness.check(
-                devices[name], function, x, *args, variants=lambda v, i=pick: v[i % max(len(v), 1) :][:1], **options
-            )
+            if kind in model_problems.KINDS:
+                checker.check(devices[name], kind, draw)
+            else:
+                function, x, args, options = kind(draw)
+                harness.check(
+                    devices[name], function, x, *args, variants=lambda v, i=pick: v[i % max(len(v), 1) :][:1], **options
+                )
         except Exception:
             failures += 1
             print(f"problem {number}, {kind.__name__} on {name}:\n{traceback.format_exc(-2)}", flush=True)
-        if (number + 1) % max(arguments.problems // 20, 1) == 0:
+        late = time.monotonic() > end
+        if (number + 1) % max(arguments.problems // 20, 1) == 0 or late:
             gc.collect()
             memory.append(resident_megabytes())
             held = sum(device.allocated_bytes for device in devices.values())
             print(f"{number + 1} problems, {failures} wrong, process {memory[-1]} MB, devices {held} bytes", flush=True)
+        if late:
+            break
     return int(failures > 0 or max(memory) > _GROWTH * max(memory[: len(memory) // 2 + 1]))
 
 

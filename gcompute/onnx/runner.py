@@ -35,6 +35,7 @@ class Runner:
         self._specs = settings.tracer.network.inputs
         self._plans: LRUCache[Request, _Entry] = LRUCache(plan_bytes, lambda e: min(e.plan.own_bytes + 1, plan_bytes))
         self._former: list[_Entry] = []
+        self.plans_made = 0
         # The tensors that `compute` has handed out, by the inputs' shapes and the outputs asked for, and by name.
         self._tensors: weakref.WeakValueDictionary[Hashable, Tensor] = weakref.WeakValueDictionary()
 
@@ -50,7 +51,7 @@ class Runner:
         if (entry := self._plans.get(request)) is None:
             plan = Plan(self.settings, self.device, request, partial(self._tensor, request))
             entry = self._plans[request] = _Entry(plan, [])
-            self._former = []
+            self._former, self.plans_made = [], self.plans_made + 1
             for name in set(request.names) - set(plan.tensors) if request.to_tensors and not plan.pause else ():
                 self._expire(_tensor_key(request, name))
         return entry
