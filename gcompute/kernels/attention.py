@@ -52,7 +52,8 @@ class Streaming(Variant):
         return "it has too many keys" if self._turns(problem, profile) > LONGEST_LOOP else None
 
     def suits(self, problem: Attention, profile: Profile) -> bool:
-        return self.block == 1 or profile.on_cpu
+        can_meet = profile.true_shared_memory or profile.registers >= 64  # adding up a team's sums spills on Midgard
+        return (self.block == 1 or profile.on_cpu) and (self.team == 1 or can_meet)
 
     def build(self, problem: Attention, profile: Profile) -> list[Launch]:
         group, blocks = profile.heavy_group if self.team == 1 else 512 // self.team, self.blocks(problem, profile)
@@ -84,6 +85,7 @@ def default(problem: Attention, profile: Profile, allowed: Collection[Variant]) 
     queries = math.prod(_ALONE.blocks(problem, profile))
     wanted = [Streaming(4) if profile.on_cpu and problem.out.shape[-2] >= 4 else _ALONE, *_TEAMS]
     if not profile.on_cpu:
+        wanted = [variant for variant in wanted if variant.suits(problem, profile)]
         needed = min(profile.busy_threads // queries, problem.keys // 8)
         wanted = [variant for variant in wanted if variant.team >= needed] or wanted[-1:]
     return next((variant for variant in wanted if variant in allowed), _APART)
