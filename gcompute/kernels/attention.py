@@ -29,7 +29,9 @@ class Streaming(Variant):
     @staticmethod
     def _held(profile: Profile) -> int:
         """The most texels of a query, and of its result, that an invocation keeps. Small GPUs have few registers."""
-        return 16 if not profile.few_registers else 8 if profile.registers > 64 else 2
+        if not profile.few_registers:
+            return 16
+        return 8 if profile.registers >= 128 else 4 if profile.registers > 64 else 2
 
     def _depth(self, problem: Attention, profile: Profile) -> int:
         depth = ceil_div(problem.q.shape[-1], 4)
