@@ -4,9 +4,9 @@ BIN := .venv/bin
 GLES := libegl1 libegl-mesa0 libgl1-mesa-dri
 VULKAN := libvulkan1 mesa-vulkan-drivers
 WINDOW := libgl1 libgles2 libx11-6 libx11-xcb1 libxcursor1 libxext6 libxi6 libxinerama1 libxrandr2
-TESTING := glslang-tools vulkan-validationlayers xvfb xdotool git
+TESTING := glslang-tools vulkan-validationlayers xvfb xdotool git gcc libc6-dev
 
-.PHONY: demo test lint view classify bench models race soak drivers kernels
+.PHONY: demo test lint view classify bench models zoo race soak drivers kernels real-drivers
 
 demo: .venv/base
 	@tools/system_packages.sh $(GLES)
@@ -36,12 +36,20 @@ bench: .venv/bench
 # PyTorch is large, so what needs it has an environment of its own.
 .venv-export/ready: pyproject.toml .venv/created
 	$(PYTHON) -m venv .venv-export
-	.venv-export/bin/pip install -q torch torchvision timm pnnx onnxscript -e '.[bench]'
+	.venv-export/bin/pip install -q torchvision timm pnnx transformers ultralytics onnxslim -e '.[bench,torch]'
 	@touch $@
 
-models: .venv-export/ready
-	.venv-export/bin/python benchmarks/export.py
-	.venv-export/bin/pip install -q --no-deps --upgrade --target out/models/ocr rapidocr-onnxruntime
+out/models/ocr: | .venv-export/ready
+	.venv-export/bin/pip install -q --no-deps --target $@ rapidocr-onnxruntime
+
+models: .venv-export/ready out/models/ocr
+	.venv-export/bin/python -m benchmarks.export
+
+zoo: .venv-export/ready out/models/ocr
+	@tools/system_packages.sh $(GLES) $(VULKAN) libgl1 libglib2.0-0
+	.venv-export/bin/python -m tools.zoo.pytorch
+	.venv-export/bin/python -m tools.zoo.export
+	.venv-export/bin/python -m tools.zoo $(ARGS)
 
 race: .venv-export/ready
 	.venv-export/bin/python -m benchmarks gpu $(ARGS)
@@ -55,8 +63,10 @@ drivers: test-packages
 kernels: .venv/dev
 	@tools/system_packages.sh $(VULKAN)
 	$(BIN)/python -m tools.described
-	tools/on_radeon.sh -m tools.amd_registers
 	tools/other_drivers.sh matrices
+
+real-drivers: .venv/dev
+	$(BIN)/python -m tools.real_drivers $(ARGS)
 
 .PHONY: test-packages
 test-packages: .venv/dev

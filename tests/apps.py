@@ -2,9 +2,11 @@
 
 import csv
 import os
+import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import av
@@ -103,7 +105,10 @@ def environment(**changes):
 
 def start(line, **changes):
     command = [sys.executable, "-m", "gcompute", *line.split()]
-    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment(**changes))
+    interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job inherits SIG_IGN
+    return subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, env=environment(**changes), preexec_fn=interruptible
+    )
 
 
 def wait_for(condition, process):

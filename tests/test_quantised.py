@@ -89,3 +89,13 @@ def test_products_with_four_bit_weights(plain_device, zeros):
         plain_device,
         values((2, 5, 90)),
     )
+
+
+def test_weights_are_dequantised_one_at_a_time(plain_device):
+    unpacking = "  ".join(f"w{i} = DequantizeLinear(q{i}, scale)" for i in range(8))
+    products = "  ".join(f"x{i + 1} = MatMul(x{i}, w{i})" for i in range(8))
+    weights = {f"q{i}": values((128, 128), "int8", seed=i) for i in range(8)}
+    proto = model(
+        f"(float[1, 128] x0) => (float[] x8) {{ {unpacking}  {products} }}", scale=np.float32(1e-3), **weights
+    )
+    assert agrees(proto, plain_device, values((1, 128))).compute(values((1, 128))).activation_bytes < 5 * 128 * 128

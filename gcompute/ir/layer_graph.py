@@ -63,6 +63,27 @@ def needed_for(layers: Sequence[Layer], names: Iterable[str]) -> list[Layer]:
     return found[::-1]
 
 
+def just_in_time(layers: Sequence[Layer], constants: Collection[str]) -> list[Layer]:
+    """With the layers that only unpack constants put off until needed, so that their results are short-lived."""
+    result: list[Layer] = []
+    waiting: dict[str, Layer] = {}
+
+    def add(layer: Layer) -> None:
+        for name in layer.inputs:
+            if name in waiting:
+                add(waiting.pop(name))
+        result.append(layer)
+
+    for layer in layers:
+        if len(layer.outputs) == 1 and all(not name or name in constants or name in waiting for name in layer.inputs):
+            waiting[layer.outputs[0]] = layer
+        else:
+            add(layer)
+    while waiting:
+        add(waiting.pop(next(iter(waiting))))
+    return result
+
+
 class LayerGraph:
     """Layers in running order, with what is known of their values. Those in `kept` are read from outside."""
 

@@ -23,4 +23,4 @@ class Spelled(Variant):
     def build(self, problem: Problem, profile: Profile) -> list[Problem]:
         graph = Graph()
         graph.write(problem.out, ex.with_result(problem.tail, self.spell(graph, problem)))
-        return optimise(graph.steps, {problem.out.storage})
+        return optimise(graph.steps, {problem.out.storage}, finds_attention=False)

@@ -18,7 +18,6 @@ from gcompute.onnx.draft import Draft, Settings, operators_of
 from gcompute.onnx.inputs import Feed
 from gcompute.onnx.pauses import Found, Pause
 from gcompute.onnx.values import Ragged, Sizes, views_in
-from gcompute.onnx.varying import sizes
 from gcompute.passes import memory
 from gcompute.runtime.compile import Held, Port
 from gcompute.runtime.device import Device
@@ -115,7 +114,7 @@ class Plan:
         if isinstance(value, np.ndarray | None):
             return value
         if isinstance(value, Sizes):
-            value = sizes.on_device(graph, value)
+            value = value.on_device(graph)
         if isinstance(value, Ragged):
             lengths = tuple(graph.dense(size.view, INT32) if size else None for size in value.lengths)
             self.downloaded += filter(None, lengths)

@@ -18,7 +18,7 @@ from gcompute.core.expressions import Expr, Op, Result
 from gcompute.core.storage import Storage
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
-from gcompute.ir.layer_graph import Body, Layer, LayerGraph, needed_for
+from gcompute.ir.layer_graph import Body, Layer, LayerGraph, just_in_time, needed_for
 from gcompute.ir.layers import wide
 from gcompute.ir.layers.wide import Data, Wide
 from gcompute.onnx import folding, varying
@@ -66,7 +66,7 @@ class Tracer:
         apart = {
             layer for layer in left if layer.op in self.network.own or (self.fallback and self.network.faults(layer))
         }
-        return patterns.rewritten(LayerGraph(left, self.constants, wanted), apart).layers
+        return just_in_time(patterns.rewritten(LayerGraph(left, self.constants, wanted), apart).layers, self.constants)
 
     def _fold_constant(self, layer: Layer) -> bool:
         known = self.constants

@@ -17,7 +17,7 @@ from gcompute.core.geometry import Shape
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
 from gcompute.ir.layer_graph import Layer
-from gcompute.ir.layers.wide import Data, Wide
+from gcompute.ir.layers.wide import HIGHEST, LOWEST, Data, Wide
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Size:
         return Size(view, *graph.bounds(view))
 
 
+Number = int | Size
 Lengths = tuple[Size | None, ...]  # None for an axis that is full
 
 
@@ -60,6 +61,14 @@ class Sizes:
     def shape(self) -> Shape:
         return self.items.shape
 
+    def on_device(self, graph: Graph) -> View:
+        limits = [limit for n in self.items.flat for limit in bounds(n)]
+        if not LOWEST <= min(limits) <= max(limits) <= HIGHEST:
+            raise exactly(self)
+        parts = [n.view if isinstance(n, Size) else View.full((), int(n)) for n in self.items.flat]
+        joined = parts[0] if len(parts) == 1 else graph.bounded(graph.stack(parts), min(limits), max(limits))
+        return joined.reshape(self.shape)
+
 
 # An array is known on the host, a list is a sequence, and None is an optional that is empty.
 Value = View | Wide | np.ndarray | Ragged | Sizes | list | None
@@ -78,6 +87,10 @@ class Wait(Exception):
         if self.on_cpu:
             return f"the inputs of {self.on_cpu}"
         return " and ".join(map(repr, self.names)) or "a size that depends on data"
+
+
+def bounds(n: Number) -> tuple[int, int]:
+    return (n.least, n.most) if isinstance(n, Size) else (n, n)
 
 
 def ragged(data: Data, lengths: Lengths) -> Ragged | Data:

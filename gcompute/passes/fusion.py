@@ -16,11 +16,11 @@ from gcompute.passes.scales import with_scale_folded
 _MOST_OPERATIONS = 40  # in one fused expression, which a kernel may repeat for every output of its block
 
 
-def optimise(steps: Sequence[Problem], kept: Collection[Storage]) -> list[Problem]:
+def optimise(steps: Sequence[Problem], kept: Collection[Storage], finds_attention: bool = True) -> list[Problem]:
     """The same results in the `kept` storages, in fewer steps, each on as few axes as it can be."""
     fused = [with_scale_folded(step) for step in _Fuser(live(steps, kept), kept).run()]
     opened = [step.but(tail=ex.spelled_out(step.tail)) for step in fused]
-    return [step.simplified() for step in with_attention(opened, kept)]
+    return [step.simplified() for step in (with_attention(opened, kept) if finds_attention else opened)]
 
 
 class _Fuser:

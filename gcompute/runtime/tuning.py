@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from gcompute.ir.graph import Graph
 from gcompute.ir.problems.base import Problem, main_step
-from gcompute.ir.problems.custom import Custom
 from gcompute.ir.problems.fused import Fused
 from gcompute.kernels import lowering
 from gcompute.kernels.variant import Variant
@@ -54,15 +53,15 @@ def tune(program: Program, build: Callable[[str], Program], fast_math: bool) -> 
 
 
 def tune_stages(device: Device, stages: Sequence[Stage], options: Options) -> dict[str, dict[str, float]]:
-    """Tune each step on its own. Returns the seconds of the variants of each named stage's main step."""
+    """Tune each step that has a choice. Returns the seconds of the variants of each named stage's main step."""
     known: dict[str, dict[str, float]] = {}
     seconds = {}
     for stage in stages:
         for step in (step for whole in stage.steps for step in _parts_first(whole)):
-            if not isinstance(step, Custom) and step.signature not in known:
+            if len(lowering.variants(step)) > 1 and step.signature not in known:
                 build = builder(device, step, options)
                 known[step.signature] = tune(build(None), build, options.fast_math)[1]
-        if stage.name:
+        if stage.name and main_step(stage.steps).signature in known:
             seconds[stage.steps[-1].label[-1]] = known[main_step(stage.steps).signature]
     return seconds
 

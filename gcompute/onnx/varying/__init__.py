@@ -16,7 +16,7 @@ def results(node: Node, operator: Operator, translate: Callable[[Node], list[Any
     if (found := sizes.evaluated(node)) is not None:
         return found
     inputs = [
-        sizes.on_device(node.graph, value) if isinstance(value, Sizes) and i not in operator.static else value
+        value.on_device(node.graph) if isinstance(value, Sizes) and i not in operator.static else value
         for i, value in enumerate(node.inputs)
     ]
     node = replace(node, inputs=inputs)

@@ -12,9 +12,9 @@ from gcompute.core.expressions import op
 from gcompute.core.geometry import with_item
 from gcompute.core.views import View
 from gcompute.ir.layers import wide
-from gcompute.onnx.values import Size, Wait, cut, map_views
+from gcompute.onnx.values import Number, Size, Wait, bounds, cut, map_views
 from gcompute.onnx.varying.rules import MOST_ROOM, Use, rule, with_lengths
-from gcompute.onnx.varying.sizes import Number, bounds, combined, term
+from gcompute.onnx.varying.sizes import combined, term
 
 
 def _checked(use: Use, index: wide.Data, valid: ex.Expr | None, size: Number, room: int) -> View:

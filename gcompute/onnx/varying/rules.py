@@ -22,8 +22,8 @@ from gcompute.ir.layers import typed, wide
 from gcompute.ir.layers.wide import Data, Term
 from gcompute.onnx.operators.reductions import reduced_axes
 from gcompute.onnx.registry import Node
-from gcompute.onnx.values import Lengths, Ragged, Size, Sizes, Wait, cut, exactly, map_views, ragged
-from gcompute.onnx.varying.sizes import Number, combined, term
+from gcompute.onnx.values import Lengths, Number, Ragged, Size, Sizes, Wait, cut, exactly, map_views, ragged
+from gcompute.onnx.varying.sizes import combined, term
 
 MOST_ROOM = 1 << 24  # elements that a result may take on the chance that its sizes are all at their most
 _FEW = 128  # items that are not worth waiting to count

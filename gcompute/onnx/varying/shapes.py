@@ -12,10 +12,10 @@ from gcompute.core.geometry import axis_indices, with_item
 from gcompute.core.views import View
 from gcompute.ir.layers import indexing, wide
 from gcompute.onnx.operators import shapes
-from gcompute.onnx.values import Size, Sizes, cut
+from gcompute.onnx.values import Number, Size, Sizes, bounds, cut
 from gcompute.onnx.varying import sizes
 from gcompute.onnx.varying.rules import Use, rule, with_lengths
-from gcompute.onnx.varying.sizes import Number, bounds, combined
+from gcompute.onnx.varying.sizes import combined
 
 
 def _room(numbers: list[Number]) -> np.ndarray:
@@ -184,7 +184,7 @@ def _concat(use: Use) -> list[Any]:
     rooms = [inputs[i].shape[axis] for i in parts]
     part = View.constant(np.repeat(np.arange(len(rooms), dtype=INT32), rooms))
     place = View.constant(np.concatenate([np.arange(room, dtype=INT32) for room in rooms]))
-    counts = sizes.on_device(graph, Sizes(np.array(extents, object)))
+    counts = Sizes(np.array(extents, object)).on_device(graph)
     numbers, count = indexing.chosen(graph, graph.map(op("less", place, indexing.take(graph, counts, [part]))))
     closed = wide.by_halves(graph, lambda half: indexing.take(graph, half, [numbers], axis), joined)
     return with_lengths([closed], with_item(lengths, axis, Size.of(graph, count)))

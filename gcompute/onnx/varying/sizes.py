@@ -16,9 +16,7 @@ from gcompute.ir.layers import typed
 from gcompute.ir.layers.wide import HIGHEST, LOWEST
 from gcompute.onnx import folding
 from gcompute.onnx.registry import Node
-from gcompute.onnx.values import Ragged, Size, Sizes, Wait, exactly, of_items
-
-Number = int | Size
+from gcompute.onnx.values import Number, Ragged, Size, Sizes, Wait, bounds, of_items
 
 # The operators that only move elements, and which of their inputs they move.
 _MOVING = {
@@ -27,10 +25,6 @@ _MOVING = {
 }
 _BINARY = ("Add", "Sub", "Mul", "Div", "Min", "Max")
 _TOTALS = {"ReduceProd": "mul", "ReduceSum": "add", "ReduceMin": "min", "ReduceMax": "max"}
-
-
-def bounds(n: Number) -> tuple[int, int]:
-    return (n.least, n.most) if isinstance(n, Size) else (n, n)
 
 
 def term(n: Number) -> View | int:
@@ -79,15 +73,6 @@ def ratio(a: Size, b: Number) -> int:
 
 def total(graph: Graph, name: str, numbers: Iterable[Number]) -> Number:
     return fold_left(partial(combined, graph, name), numbers)
-
-
-def on_device(graph: Graph, value: Sizes) -> View:
-    limits = [limit for n in value.items.flat for limit in bounds(n)]
-    if not LOWEST <= min(limits) <= max(limits) <= HIGHEST:
-        raise exactly(value)
-    parts = [n.view if isinstance(n, Size) else View.full((), int(n)) for n in value.items.flat]
-    joined = parts[0] if len(parts) == 1 else graph.bounded(graph.stack(parts), min(limits), max(limits))
-    return joined.reshape(value.shape)
 
 
 def _items(value: Any) -> np.ndarray:
