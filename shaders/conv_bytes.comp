@@ -1,6 +1,7 @@
 {# Quantised convolution: sums of (x - zero) * w in 32-bit integers, `block_pixels` x `block_texels` an invocation.
    A texel of w has a word for each of four filters, and a word has the bytes for four channels. Weights past the
-   last channel are 0. With `packed_dots`, words are multiplied whole, and the zero point is taken off at the end. #}
+   last channel are 0. With `packed_dots`, words are multiplied whole, and the zero point is taken off at the end.
+   Fewer than four channels, as a picture has, are compiled in as `lanes`. #}
 % import "common/macros.glsl" as m
 % import "common/conv.glsl" as conv with context
 % include "common/prelude.glsl"
@@ -32,7 +33,7 @@ void work(int item) {
         {{ conv.window_position("p%d_" % p) }}
         % endfor
         int w_at = w_base + column * w_skip{{ m.steps("w", "g", group_axes) }}{{ m.steps("w", "k", slid) }};
-        for (int c = 0; 4 * c < channels; c++) {
+        for (int c = 0; 4 * c < {{ "channels" if lanes == 4 else lanes }}; c++) {
             % for p in range(block_pixels)
             uint word{{ p }} = x_words(p{{ p }}_at + c);
             % if padded
@@ -52,7 +53,7 @@ void work(int item) {
                 % endfor
                 % else
                 ivec4 w0 = w << 24 >> 24, w1 = w << 16 >> 24, w2 = w << 8 >> 24, w3 = w >> 24;
-                {{ conv.accumulate(block_pixels, v) }}
+                {{ conv.accumulate(block_pixels, v, lanes) }}
                 % endif
             }
             % endfor

@@ -24,8 +24,13 @@ ivec4 alive_at(int row, int t) {
     return mix(ivec4(0), alive(row, min(t, LAST_UNIT)), lessThan(4 * t + LANES, ivec4(count)));
 }
 
+// `reach` counts the invocations up to the last that has a living box.
 void share(int row, int block, int thread, ivec4 flags) {
+    if (thread == 0) reach[0] = 0;
+    memoryBarrierShared();
+    barrier();
     living[thread] = flags & 1;
+    if ((flags & 1) != ivec4(0)) atomicMax(reach[0], thread + 1);
     % for lane in range(4)
     rivals[4 * thread + {{ lane }}] = corners(row, 4 * (block * {{ group }} + thread) + {{ lane }});
     % endfor
@@ -47,7 +52,7 @@ void work(int item) {
 
     if (current > 0 && block >= current && kept < most) {
         share(row, current - 1, thread, alive_at(row, (current - 1) * {{ group }} + thread));
-        for (int other = 0; other < {{ group }} && own != ivec4(0); other++) {
+        for (int other = 0; other < reach[0] && own != ivec4(0); other++) {
             % for lane in "xyzw"
             if (living[other].{{ lane }} != 0) own &= SPARED(4 * other + {{ loop.index0 }});
             % endfor
@@ -57,7 +62,7 @@ void work(int item) {
     if (block == current) {
         share(row, current, thread, own);
         // The whole group takes each branch together: a flag is changed only by boxes before it, ahead of a barrier.
-        for (int other = 0; other < {{ group }}; other++) {
+        for (int other = 0; other < reach[0] && kept < most; other++) {
             % for lane in "xyzw"
             if (living[other].{{ lane }} != 0) {
                 int rival = 4 * other + {{ loop.index0 }};

@@ -59,6 +59,7 @@ class Bytes(Variant):
             "block_texels": self.width,
             "packed_dots": profile.packed_dots,
         }
+        launch.constants["lanes"] = min(problem.terms, 4)
         if profile.packed_dots:
             launch.extensions.add("GL_EXT_integer_dot_product")
         bind_slides(launch, problem, problem.slides)
@@ -71,7 +72,7 @@ class Bytes(Variant):
         return [launch.grid(product_grid(problem, self.pixels, self.width))]
 
 
-_SOFTWARE = Bytes(1, 4), Bytes(4, 2), Bytes(7, 4), Bytes(7, 8)
+_SOFTWARE = Bytes(1, 4), Bytes(4, 2), Bytes(7, 4)
 _HARDWARE = Bytes(8, 2), Bytes(4, 2), Bytes(2, 1), Bytes(1, 1)  # largest first
 VARIANTS = tuple(dict.fromkeys((*_SOFTWARE, *_HARDWARE)))
 

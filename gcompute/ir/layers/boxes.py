@@ -41,7 +41,7 @@ def suppressed(
                 numbers={"count": n, "current": current, "threshold": overlap, "most": most},
                 constants={"centred": centred},
                 team=_TEAM,
-                shared=(("rivals", "vec4", 4 * _TEAM), ("living", "ivec4", _TEAM)),
+                shared=(("rivals", "vec4", 4 * _TEAM), ("living", "ivec4", _TEAM), ("reach", "int", 1)),
                 effort=16 * 4 * _TEAM,
             )
         )
