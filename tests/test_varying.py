@@ -165,3 +165,14 @@ def test_a_loop_without_end_is_refused(plain_device):
         w = Identity(v) }> }"""
     with pytest.raises(UnsupportedError, match="at most 10,000 turns"):
         Model(model(text), plain_device).run(np.ones(2))
+
+
+def test_sizes_whose_product_could_overflow(plain_device):
+    ending = "s = Concat<axis = 0>(n, n, n, n, n, n, n)  p = ReduceProd(s)  y = Cast<to = 1>(p)"
+    agrees(after_choosing(ending), plain_device, *FRAMES)
+
+
+def test_a_model_that_pauses_can_be_tuned(plain_device, own_cache):
+    loaded = Model(after_choosing(ENDINGS["top"].replace("y =", "a =") + "  y = CumSum(a, first)"), plain_device)
+    before = loaded.run(FRAMES[0])["y"]
+    assert "y" in loaded.tune(FRAMES[0]) and np.allclose(loaded.run(FRAMES[0])["y"], before)

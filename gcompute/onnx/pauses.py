@@ -5,9 +5,9 @@ Such a model is a tree of plans. Each goes on from where another paused, for wha
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gcompute.core.geometry import Shape
 from gcompute.core.storage import Storage
@@ -25,6 +25,20 @@ Found = tuple[tuple[Any, Any], ...]  # each Size with its number, and each name 
 _LEAST_ROOM = 32  # that a size is rounded up to
 
 
+class History(NamedTuple):
+    """What a plan does, and the plans before it."""
+
+    stages: Sequence[Stage]
+    shapes: Mapping[str, Shape]
+    earlier: History | None
+
+    def in_order(self) -> list[History]:
+        chain = [self]
+        while chain[-1].earlier:
+            chain.append(chain[-1].earlier)
+        return chain[::-1]
+
+
 @dataclass(eq=False)
 class Pause:
     wait: Wait
@@ -32,9 +46,7 @@ class Pause:
     values: dict[str, Any]  # that those read
     tensors: list[Tensor]  # which hold them
     bounds: dict[Storage, tuple[int, int]]
-    # Of all the plans so far.
-    stages: tuple[Stage, ...] = ()
-    shapes: Mapping[str, Shape] = field(default_factory=dict)
+    history: History | None = None
 
     def answer(
         self, read: Mapping[Hashable, Any], fallback: Fallback | None, device: Device

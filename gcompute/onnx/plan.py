@@ -16,7 +16,7 @@ from gcompute.ir.layers.wide import Wide
 from gcompute.ir.problems.base import values_of
 from gcompute.onnx.draft import Draft, Settings, operators_of
 from gcompute.onnx.inputs import Feed
-from gcompute.onnx.pauses import Found, Pause
+from gcompute.onnx.pauses import Found, History, Pause
 from gcompute.onnx.values import Ragged, Sizes, views_in
 from gcompute.passes import memory
 from gcompute.runtime.compile import Held, Port
@@ -96,10 +96,9 @@ class Plan:
         inputs: list[Port] = [*self.uploads.values(), *earlier]
         self.program, self.read_alarms = draft.compile(device, inputs, [*outputs, *later, *self.downloaded], surveying)
         self.tensors = dict(zip(held, self.program.writes, strict=False))
-        self.stages: tuple[Stage, ...] = (*(after.stages if after else ()), *self.program.stages)
-        self._shapes = {**after.shapes, **draft.shapes} if after else draft.shapes
+        self._history = History(self.program.stages, draft.shapes, after.history if after else None)
         if self.pause:
-            self.pause.stages, self.pause.shapes = self.stages, self._shapes
+            self.pause.history = self._history
 
         held_bytes = sum(tensor.block.nbytes for tensor in set(self.program.writes) - set(earlier))
         self.activation_bytes = self.program.scratch_bytes + held_bytes
@@ -142,13 +141,19 @@ class Plan:
         draft.graph.label = () if draft.is_computed(value) else (name,)
         return draft.add_copy(name, draft.graph.copy(value, fresh))
 
+    @property
+    def stages(self) -> list[Stage]:
+        """Its program's, after those of the plans that it goes on from."""
+        return [stage for part in self._history.in_order() for stage in part.stages]
+
     @cached_property
     def layers(self) -> list[FusedLayer]:
         layers = []
-        for stage in self.stages:
-            if values := values_of(stage.steps):
-                operators = operators_of(self._network, values)
-                layers.append(FusedLayer(values[-1], operators, self._shapes.get(values[-1], ()), stage.variant))
+        for stages, shapes, _ in self._history.in_order():
+            for stage in stages:
+                if values := values_of(stage.steps):
+                    operators = operators_of(self._network, values)
+                    layers.append(FusedLayer(values[-1], operators, shapes.get(values[-1], ()), stage.variant))
         return layers
 
     @property

@@ -94,7 +94,8 @@ def bounds(n: Number) -> tuple[int, int]:
 
 
 def ragged(data: Data, lengths: Lengths) -> Ragged | Data:
-    return Ragged(data, lengths) if any(lengths) and all(data.shape) else data
+    lengths = tuple(size if room else None for size, room in zip(lengths, data.shape, strict=True))
+    return Ragged(data, lengths) if any(lengths) else data
 
 
 def of_items(items: np.ndarray) -> Sizes | np.ndarray:

@@ -13,6 +13,13 @@ __all__ = ["indexing", "results", "shapes"]
 
 
 def results(node: Node, operator: Operator, translate: Callable[[Node], list[Any]]) -> list[Any]:
+    try:
+        return _by_rule(node, operator, translate)
+    except OverflowError:
+        raise exactly(*node.inputs) from None
+
+
+def _by_rule(node: Node, operator: Operator, translate: Callable[[Node], list[Any]]) -> list[Any]:
     if (found := sizes.evaluated(node)) is not None:
         return found
     inputs = [

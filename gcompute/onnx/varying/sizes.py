@@ -16,7 +16,7 @@ from gcompute.ir.layers import typed
 from gcompute.ir.layers.wide import HIGHEST, LOWEST
 from gcompute.onnx import folding
 from gcompute.onnx.registry import Node
-from gcompute.onnx.values import Number, Ragged, Size, Sizes, Wait, bounds, of_items
+from gcompute.onnx.values import Number, Ragged, Size, Sizes, bounds, of_items
 
 # The operators that only move elements, and which of their inputs they move.
 _MOVING = {
@@ -46,7 +46,7 @@ def combined(graph: Graph, name: str, a: Number, b: Number) -> Number:
     if least == most:
         return least
     if not all(LOWEST <= limit <= HIGHEST for limit in (least, most, *bounds(a), *bounds(b))):
-        raise Wait(tuple(n for n in (a, b) if isinstance(n, Size)))
+        raise OverflowError("a size could outgrow 32 bits")
     fitted = all(n.fitted for n in (a, b) if isinstance(n, Size))
     return Size(
         graph.bounded(op(name, term(a), term(b)), least, most),
