@@ -18,6 +18,9 @@ void to_int64(vec4 x, out uvec4 low, out uvec4 high) {
 ivec4 op_int64_low(vec4 x) { uvec4 low, high; to_int64(x, low, high); return ivec4(low); }
 ivec4 op_int64_high(vec4 x) { uvec4 low, high; to_int64(x, low, high); return ivec4(high); }
 
+// Both halves convert exactly, so only their sum is rounded. SwiftShader's own conversion rounds twice.
+vec4 from_unsigned(uvec4 x) { return vec4(ivec4(x >> 16)) * 65536.0 + vec4(ivec4(x & 0xFFFFu)); }
+
 // Rounded once: the top 32 bits are kept, with a last bit that says whether any below them is set.
 vec4 op_int64_to_float(ivec4 low_word, ivec4 high_word) {
     uvec4 low = uvec4(low_word), high = uvec4(high_word);
@@ -25,7 +28,7 @@ vec4 op_int64_to_float(ivec4 low_word, ivec4 high_word) {
     negate_where(negative, low, high);
     ivec4 top = max(findMSB(high), 0);
     uvec4 kept = high << (31 - top) | low >> 1 >> top | min(low << (31 - top), 1u);
-    vec4 size = mix(vec4(kept) * intBitsToFloat((top + 128) << 23), vec4(low), equal(high, uvec4(0)));
+    vec4 size = mix(from_unsigned(kept) * intBitsToFloat((top + 128) << 23), from_unsigned(low), equal(high, uvec4(0)));
     return mix(size, -size, negative);
 }
 % endif

@@ -79,7 +79,8 @@ void {{ name }}_store(int i, {{ type }} v) {
 {{ type | scalar }} {{ name }}_element(int i) {
     % if operand.access
     {{ type }} v = {{ name }}_texel(i >> 2);
-    return (i & 2) == 0 ? ((i & 1) == 0 ? v.x : v.y) : ((i & 1) == 0 ? v.z : v.w);
+    v = mix(v, v.zwzw, bvec4(i & 2));  // with ?: instead, SwiftShader takes minutes to compile a dozen of these
+    return mix(v, v.yyyy, bvec4(i & 1)).x;
     % else
     return i;
     % endif
