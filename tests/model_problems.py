@@ -58,9 +58,10 @@ def gather(p):
 
 def scatter(p):
     dtype, reduction = p.d.form.choice(["float32", "int64"]), p.d.form.choice(["none", "add", "min"])
-    x = p.array("x", p.shape(1, 3), dtype)
+    most = 9 if reduction == "none" else 6  # the others sort their indices, of which 4 KiB bindings hold 239
+    x = p.array("x", p.shape(1, 3, most), dtype)
     axis = p.d.form.randrange(x.ndim)
-    i = p.indices("i", [p.d.extent(9) if a == axis else n for a, n in enumerate(x.shape)], x.shape[axis])
+    i = p.indices("i", [p.d.extent(most) if a == axis else n for a, n in enumerate(x.shape)], x.shape[axis])
     p.array("u", i.shape, dtype)
     return p.ending(f'y = ScatterElements<axis = {axis}, reduction = "{reduction}">(x, i, u)', f"{dtype} y")
 
