@@ -1,7 +1,6 @@
 """The problems of `gcompute check`. Their sizes are those at which a GPU gets each of its default kernels."""
 
 import importlib.util
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -137,7 +136,6 @@ _WEIGHTS = {
 
 
 def _network(dtype: str, device: Device) -> Outcome:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnx
     import onnxruntime
 

@@ -1,5 +1,6 @@
 """Shapes, axes and padding. No device is needed."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -57,6 +58,11 @@ def inverse(order: Sequence[int]) -> list[int]:
 def with_item(values: tuple, index: int, value: object) -> tuple:
     index %= len(values)
     return (*values[:index], value, *values[index + 1 :])
+
+
+def c_steps(shape: Sequence[int]) -> Shape:
+    """How far apart neighbours along each axis are, when the elements are counted in C order."""
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -15,7 +15,7 @@ import numpy as np
 
 from gcompute.core.dtypes import FLOAT32, INT32
 from gcompute.core.errors import UnsupportedError
-from gcompute.core.geometry import MAX_ELEMENTS, Shape, inverse, round_up, with_item
+from gcompute.core.geometry import MAX_ELEMENTS, Shape, c_steps, inverse, round_up, with_item
 from gcompute.core.packing import transfer
 from gcompute.core.storage import Storage
 
@@ -252,7 +252,7 @@ def _strided(elements: np.ndarray, shape: Shape, strides: Shape, offset: int) ->
 
 @_remembered
 def _dense_strides(shape: Shape) -> Shape:
-    return tuple(0 if n == 1 else math.prod(shape[axis + 1 :]) for axis, n in enumerate(shape))
+    return tuple(0 if n == 1 else step for n, step in zip(shape, c_steps(shape), strict=True))
 
 
 @_remembered

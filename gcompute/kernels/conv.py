@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 
 from gcompute.ir.problems.convolution import Convolution
 from gcompute.kernels import fragments, lanes
-from gcompute.kernels.gemm import Direct, SplitSum, blocks
+from gcompute.kernels.gemm import Direct, SplitSum, blocks, largest_to_fill
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.tiles import Tiled
-from gcompute.kernels.variant import Variant, suited, texels
+from gcompute.kernels.variant import Variant, suited
 from gcompute.kernels.winograd import Winograd
 
 _SOFTWARE = Direct(1, 1), Direct(1, 4), Direct(4, 2), Direct(8, 1), Direct(14, 2), Direct(7, 4), Direct(13, 4)
@@ -32,10 +32,7 @@ def default(problem: Convolution, profile: Profile, allowed: Collection[Variant]
         return min(seconds, key=seconds.__getitem__)
     if 4 * blocks(problem, 4, 2) <= profile.busy_threads and SplitSum() in allowed:
         return SplitSum()
-    fitting = [
-        v for v in suited(_SMALL, problem, profile) if v.pixels <= problem.pixels and v.width <= texels(problem.out)
-    ]
-    return next((v for v in fitting if blocks(problem, v.pixels, v.width) >= profile.busy_threads), fitting[-1])
+    return largest_to_fill(_SMALL, problem, profile)
 
 
 def _matrices(profile: Profile) -> Sequence[Tiled]:

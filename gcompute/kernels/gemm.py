@@ -1,16 +1,18 @@
 """Convolution as an implicit matrix product: its grid, and the variants that need no shared memory."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gcompute.core.expressions import Result
+from gcompute.core.expressions import Expr, Result
 from gcompute.core.geometry import Shape, ceil_div
+from gcompute.core.views import View
 from gcompute.ir.problems.base import Problem
 from gcompute.ir.problems.convolution import Convolution
 from gcompute.kernels.chip import Work
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
-from gcompute.kernels.variant import SOFTWARE_LANES, Variant, texels
+from gcompute.kernels.variant import SOFTWARE_LANES, Variant, suited, texels
 from gcompute.kernels.weights import Columns, Rows, WeightLayout
 from gcompute.kernels.window import bind_slides
 
@@ -77,20 +79,33 @@ class Direct(Variant):
         return Columns(self.width) if profile.on_cpu and problem.w.is_constant else Rows()
 
     def build(self, problem: Convolution, profile: Profile) -> list[Launch]:
-        layout = self.layout(problem, profile)
-        w = layout.packed(problem.w, profile)
-        launch = product_launch("conv_direct.comp", problem, profile, profile.heavy_group)
-        bind_slides(launch, problem, problem.slides)
-        launch.bind_weights(w)
-        launch.finish(problem)
-        launch.parameters["w_skip"] = w.strides[-2] // 4 - self.width if isinstance(layout, Columns) else 0
-        launch.constants |= {"block_pixels": self.pixels, "block_texels": self.width}
-        masked = not problem.w.is_constant
+        w = self.layout(problem, profile).packed(problem.w, profile)
+        launch, masked = self._launch("conv_direct.comp", problem, profile, w), not problem.w.is_constant
         launch.constants |= {"masked": masked, "whole_texels": masked or problem.terms >= 4}
         launch.constants["odd_channels"] = 0 if masked else problem.terms % 4
+        return [launch]
+
+    def _launch(self, template: str, problem: Convolution, profile: Profile, w: View, **operands: Expr) -> Launch:
+        """`w` is the weights in this variant's layout."""
+        launch = product_launch(template, problem, profile, profile.heavy_group)
+        bind_slides(launch, problem, problem.slides)
+        launch.bind_weights(w)
+        for name, operand in operands.items():
+            launch.expression(name, operand, problem.outer)
+        launch.finish(problem)
+        in_columns = isinstance(self.layout(problem, profile), Columns)
+        launch.parameters["w_skip"] = w.strides[-2] // 4 - self.width if in_columns else 0
+        launch.constants |= {"block_pixels": self.pixels, "block_texels": self.width}
         launch.parameters["taps"], launch.turns = problem.taps, problem.taps * texels(problem.x)
         launch.space("window", [slide.window for slide in problem.slides.values()])
-        return [launch.grid(product_grid(problem, self.pixels, self.width))]
+        return launch.grid(product_grid(problem, self.pixels, self.width))
+
+
+def largest_to_fill(largest_first: Sequence[Direct], problem: Convolution, profile: Profile) -> Direct:
+    """The largest block that still keeps a GPU busy, or else the smallest."""
+    candidates = suited(largest_first, problem, profile)
+    fitting = [v for v in candidates if v.pixels <= problem.pixels and v.width <= texels(problem.out)]
+    return next((v for v in fitting if blocks(problem, v.pixels, v.width) >= profile.busy_threads), fitting[-1])
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,11 @@ import numpy as np
 from gcompute.core.dtypes import INT8, INT32
 from gcompute.core.geometry import ceil_div
 from gcompute.core.views import View
-from gcompute.ir.problems.convolution import ByteConvolution
-from gcompute.kernels.gemm import Direct, blocks, product_grid, product_launch
+from gcompute.ir.problems.convolution import ByteConvolution, Convolution
+from gcompute.kernels.gemm import Direct, largest_to_fill
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
-from gcompute.kernels.variant import Variant, suited, texels
-from gcompute.kernels.weights import Columns, Rows, WeightLayout
-from gcompute.kernels.window import bind_slides
+from gcompute.kernels.variant import Variant
 
 
 def _in_words(w: View) -> View:
@@ -32,44 +30,25 @@ def _in_words(w: View) -> View:
 
 
 @dataclass(frozen=True)
-class Bytes(Variant):
-    """An invocation makes `pixels` x `width` texels."""
-
-    pixels: int
-    width: int
+class Bytes(Direct):
+    """The same blocks, with four weights to a word."""
 
     @property
     def name(self) -> str:
         return f"bytes_{self.pixels}x{self.width}"
 
-    def suits(self, problem: ByteConvolution, profile: Profile) -> bool:
+    def suits(self, problem: Convolution, profile: Profile) -> bool:
         if profile.few_registers:
-            return Direct(self.pixels, self.width).suits(problem, profile)
+            return super().suits(problem, profile)
         return profile.on_cpu or self in _HARDWARE
 
-    def layout(self, problem: ByteConvolution, profile: Profile) -> WeightLayout:
-        return Columns(self.width) if profile.on_cpu else Rows()
-
-    def build(self, problem: ByteConvolution, profile: Profile) -> list[Launch]:
-        layout = self.layout(problem, profile)
-        w = layout.packed(_in_words(problem.w), profile)
-        launch = product_launch("conv_bytes.comp", problem, profile, profile.heavy_group)
-        launch.constants |= {
-            "block_pixels": self.pixels,
-            "block_texels": self.width,
-            "packed_dots": profile.packed_dots,
-        }
-        launch.constants["lanes"] = min(problem.terms, 4)
+    def build(self, problem: Convolution, profile: Profile) -> list[Launch]:
+        w = self.layout(problem, profile).packed(_in_words(problem.w), profile)
+        launch = self._launch("conv_bytes.comp", problem, profile, w, zero=problem.inputs["zero"])
+        launch.constants |= {"packed_dots": profile.packed_dots, "lanes": min(problem.terms, 4)}
         if profile.packed_dots:
             launch.extensions.add("GL_EXT_integer_dot_product")
-        bind_slides(launch, problem, problem.slides)
-        launch.bind_weights(w)
-        launch.expression("zero", problem.zero, problem.outer)
-        launch.finish(problem)
-        launch.parameters["w_skip"] = w.strides[-2] // 4 - self.width if isinstance(layout, Columns) else 0
-        launch.parameters["taps"], launch.turns = problem.taps, problem.taps * texels(problem.x)
-        launch.space("window", [slide.window for slide in problem.slides.values()])
-        return [launch.grid(product_grid(problem, self.pixels, self.width))]
+        return [launch]
 
 
 _SOFTWARE = Bytes(1, 4), Bytes(4, 2), Bytes(7, 4)
@@ -79,7 +58,5 @@ VARIANTS = tuple(dict.fromkeys((*_SOFTWARE, *_HARDWARE)))
 
 def default(problem: ByteConvolution, profile: Profile, allowed: Collection[Variant]) -> Variant:
     if profile.on_cpu:
-        return min(_SOFTWARE, key=lambda variant: Direct(variant.pixels, variant.width).cost(problem))
-    roomy = suited(_HARDWARE if profile.tiles else _HARDWARE[1:], problem, profile)
-    fitting = [v for v in roomy if v.pixels <= problem.pixels and v.width <= texels(problem.out)]
-    return next((v for v in fitting if blocks(problem, v.pixels, v.width) >= profile.busy_threads), fitting[-1])
+        return min(_SOFTWARE, key=lambda variant: variant.cost(problem))
+    return largest_to_fill(_HARDWARE if profile.tiles else _HARDWARE[1:], problem, profile)

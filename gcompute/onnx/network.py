@@ -1,5 +1,6 @@
 """An ONNX model as layers: its inputs, what of it the host works out, and what the library cannot run."""
 
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 
 import onnx
@@ -24,6 +25,7 @@ class Network:
     def __init__(self, loaded: Loaded, own: Mapping[str, Definition] | None = None) -> None:
         self.own = {name: as_operator(definition) for name, definition in (own or {}).items()}
         self.operators = OPERATORS | self.own
+        self._judged: weakref.WeakKeyDictionary[Layer, str] = weakref.WeakKeyDictionary()
         self.loaded, graph = loaded, loaded.model.graph
         self.opset = opset_of(loaded.model)
         if self.opset > onnx.defs.onnx_opset_version():
@@ -120,7 +122,9 @@ class Network:
 
     def faults(self, layer: Layer) -> str:
         """Why the device cannot run a layer; empty if it can."""
-        return "; ".join(dict.fromkeys(self._faults(layer)))
+        if layer not in self._judged:
+            self._judged[layer] = "; ".join(dict.fromkeys(self._faults(layer)))
+        return self._judged[layer]
 
     def _faults(self, layer: Layer) -> Iterator[str]:
         if layer.op not in self.operators:

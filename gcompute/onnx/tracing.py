@@ -50,7 +50,6 @@ class Tracer:
         self._schedules: LRUCache[tuple[str, ...], list[Layer]] = LRUCache(_MOST_SCHEDULES)
         self._bodies: dict[Body, list[Layer]] = {}
         self._chains: weakref.WeakKeyDictionary[Layer, tuple[Any, int]] = weakref.WeakKeyDictionary()
-        self._faults: weakref.WeakKeyDictionary[Layer, str] = weakref.WeakKeyDictionary()
 
     def schedule(self, wanted: tuple[str, ...]) -> list[Layer]:
         """The layers that are left once constants are folded and patterns matched."""
@@ -157,9 +156,7 @@ class Tracer:
         if layer.op == "Chain":
             return [graph.map(self._chained(layer, inputs[0]))]
         checked = layer.parts[0] if layer.parts else layer
-        if checked in self.network.nodes and checked not in self._faults:
-            self._faults[checked] = self.network.faults(checked)
-        if faults := self._faults.get(checked):
+        if checked in self.network.nodes and (faults := self.network.faults(checked)):
             raise UnsupportedError(faults)
         operator = self.network.operators.get(layer.op) or PATTERN_OPERATORS[layer.op]
         static = [i for i in operator.static if i < len(inputs)]

@@ -8,6 +8,7 @@ from gcompute.apps import clues
 from gcompute.apps.clues import Form
 from gcompute.apps.framing import Size
 from gcompute.apps.scores import is_scores
+from gcompute.core.geometry import ceil_div
 from gcompute.onnx.model import Model
 
 TASKS = ("classify", "detect", "segment", "picture", "values")
@@ -63,7 +64,7 @@ def head_of(model: Model, forms: Forms, size: Size | None, insist: bool = False)
     if len(form.shape) != 3 or form.is_integer or notes.get("task") in ("obb", "classify"):
         return None
     _, rows, columns = form.shape
-    cells = [sum(math.prod(-(-n // s) for n in size) for s in strides) for strides in _STRIDES] if size else []
+    cells = [sum(math.prod(ceil_div(n, s) for n in size) for s in strides) for strides in _STRIDES] if size else []
     if clues.is_rt_detr(notes):
         return Head("rows" if columns == 6 else "unsorted", (name,))
     if columns > 5 and rows in [3 * count for count in cells]:

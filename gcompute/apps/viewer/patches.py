@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gcompute.core.geometry import Shape
+from gcompute.core.geometry import Shape, ceil_div
 
 _MOST_SPECIAL = 9  # tokens that are no patch: a class token, and up to eight registers
 _PATCH_SIDES = 16, 14, 8, 32, 4, 7  # for a network that cuts its patches without a convolution
@@ -23,7 +23,9 @@ class Grids:
         """`convolved` are the shapes that its convolutions give, and `size` the input's height and width."""
         self._own = [(shape[2], shape[3]) for shape in convolved if len(shape) == 4]
         self._own = self._own or [(size[0] // side, size[1] // side) for side in _PATCH_SIDES]
-        merged = [(-(-rows // n), -(-columns // n)) for rows, columns in self._own for n in (2, 4, 8)]  # as Swin's
+        merged = [
+            (ceil_div(rows, n), ceil_div(columns, n)) for rows, columns in self._own for n in (2, 4, 8)
+        ]  # as Swin's
         self._all = [grid for grid in dict.fromkeys([*self._own, *merged, size]) if min(grid) > 1]
 
     def is_channels_last(self, shape: Shape) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import FLOAT32, INT32
 from gcompute.core.expressions import Expr, op
-from gcompute.core.geometry import Shape, inverse
+from gcompute.core.geometry import Shape, c_steps, inverse
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph, broadcast
 from gcompute.ir.layers import scans, wide
@@ -116,10 +116,7 @@ def unravelled(graph: Graph, numbers: View, shape: Shape) -> View:
     """(len(shape), n) coordinates of n numbers that count in C order."""
     if len(shape) == 1:
         return numbers.spread(1, 2)
-    sizes, steps = (
-        View.constant(np.array(v, INT32).reshape(-1, 1))
-        for v in (shape, [math.prod(shape[a + 1 :]) for a in range(len(shape))])
-    )
+    sizes, steps = (View.constant(np.array(v, INT32).reshape(-1, 1)) for v in (shape, c_steps(shape)))
     return graph.bounded(op("fmod", op("div", numbers, steps), sizes), 0, max(shape, default=1) - 1)
 
 

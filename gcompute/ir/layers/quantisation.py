@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import INT8, INT32, UINT8, held_in, is_integer, limits_of, name_of
 from gcompute.core.expressions import Expr, op
-from gcompute.core.geometry import Shape, Slide, round_up
+from gcompute.core.geometry import Shape, Slide, ceil_div, round_up
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph, broadcast
 from gcompute.ir.layers import convolution, reduction, typed
@@ -59,7 +59,7 @@ def dynamically_quantised(graph: Graph, x: View) -> tuple[View, View, View]:
 
 def per_block(graph: Graph, values: View, axis: int, block: int, size: int) -> View:
     """Each value repeated for the elements of its block."""
-    if values.shape[axis] != -(-size // block):
+    if values.shape[axis] != ceil_div(size, block):
         raise ValueError(f"{values.shape[axis]} scales or zero points do not fit {size} elements in blocks of {block}")
     return graph.gather(values, {axis: Table((np.arange(size, dtype=INT32) // block)[:, None])})
 
@@ -100,6 +100,11 @@ def _summed(
     return graph.map(op("sub", sums, op("mul", product(source, ones, zero=x.zero), offset)))
 
 
+def for_results(of_filters: Any) -> Any:
+    """A filter's scale or zero point, shaped for a convolution's results rather than its weights."""
+    return of_filters.at(-1, 0) if isinstance(of_filters, View) and of_filters.rank else of_filters
+
+
 def conv(graph: Graph, x: Quantised, w: Quantised, slides: Sequence[Slide], groups: int) -> View:
     """The int32 sums. x has one zero point, and the weights one, or one for each filter."""
     filters, *rest = w.integers.shape
@@ -108,7 +113,7 @@ def conv(graph: Graph, x: Quantised, w: Quantised, slides: Sequence[Slide], grou
     def product(a: View, b: View, zero: View | int | None) -> View:
         return convolution.conv(graph, a, b, slides, groups, zero=zero)
 
-    return _summed(graph, x, w, product, lambda zero: zero.at(-1, 0) if zero.rank else zero, ones)
+    return _summed(graph, x, w, product, for_results, ones)
 
 
 def matmul(graph: Graph, a: Quantised, b: Quantised) -> View:

@@ -52,10 +52,8 @@ def doubling(graph: Graph, x: Data, axis: int, step: Callable[[Data, Data, int],
     return x
 
 
-def _bounds_of_total(graph: Graph, x: Data, combine: str, count: int, dtype: np.dtype) -> tuple[int, int] | None:
+def _bounds_of_total(graph: Graph, x: View, combine: str, count: int, dtype: np.dtype) -> tuple[int, int] | None:
     """None if 32 bits may not be enough."""
-    if isinstance(x, Wide):
-        return None
     low, high = graph.bounds(x)
     if combine == "add":
         low, high = min(low * count, 0), max(high * count, 0)

@@ -11,6 +11,7 @@ import numpy as np
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import INT32, INT64, SMALL_FLOATS, SMALL_INTEGERS, held_in, is_integer, limits_of, name_of
 from gcompute.core.expressions import Expr, op
+from gcompute.core.geometry import ceil_div
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
 from gcompute.ir.layers import wide
@@ -30,7 +31,7 @@ def bounds_after(name: str, a: Bounds, b: Bounds) -> Bounds | None:
         corners = [exact[name](x, y) for x, y in product(a, b)]  # type: ignore[operator]
         return min(corners), max(corners)
     if name == "div" and b[0] > 0:
-        return -(-a[0] // b[0]) if a[0] < 0 else a[0] // b[1], max(a[1], 0) // b[0]
+        return ceil_div(a[0], b[0]) if a[0] < 0 else a[0] // b[1], max(a[1], 0) // b[0]
     if name == "div":
         return -max(map(abs, a)), max(map(abs, a))
     if name in ("mod", "fmod"):

@@ -10,6 +10,7 @@ from gcompute.core.expressions import Expr, Result
 from gcompute.core.geometry import round_up
 from gcompute.core.views import View
 from gcompute.ir.problems.base import Problem, carried
+from gcompute.ir.problems.indirect import Indirect
 
 
 def _in_two(flat: View) -> tuple[View, View]:
@@ -18,26 +19,17 @@ def _in_two(flat: View) -> tuple[View, View]:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Lookup(Problem):
+class Lookup(Indirect):
     """out = the elements of x's storage at `positions`, or their sum over the taps, times `weights`.
 
     Those two are (*leading, taps, C). x is a flat part of its storage; a position outside it reads 0.
     """
 
-    INPUTS: ClassVar[tuple[str, ...]] = ("positions", "weights")  # x's axis has nothing to do with out's
+    INPUTS: ClassVar[tuple[str, ...]] = ("positions", "weights")
 
-    x: View
     positions: Expr
     weights: View | None = None
     whole_texels: bool = False  # each four positions along C are one texel of x
-
-    @property
-    def reads(self) -> list[View]:
-        return [self.x, *super().reads]
-
-    @property
-    def result(self) -> Result:
-        return ex.result_of(self.x)
 
     @property
     def turns(self) -> int:
@@ -57,9 +49,9 @@ class Lookup(Problem):
 
     def relocated(self, change: Callable[[View], View]) -> Self:
         """Positions count from the start of the storage, so they move with x."""
-        x, problem = change(self.x), self.map_views(change)
-        shift = x.offset - self.x.offset
-        return problem.but(x=x, positions=ex.op("add", problem.positions, shift) if shift else problem.positions)
+        moved = super().relocated(change)
+        shift = moved.x.offset - self.x.offset
+        return moved.but(positions=ex.op("add", moved.positions, shift)) if shift else moved
 
     def part(self, axis: int, start: int, stop: int) -> Self:
         cut = partial(View.slice, axis=axis, start=start, stop=stop)

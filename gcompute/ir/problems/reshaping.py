@@ -1,41 +1,29 @@
 """The reshapes that strides cannot express."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import name_of
-from gcompute.core.expressions import Result
 from gcompute.core.views import View
 from gcompute.ir.problems.base import Problem
 from gcompute.ir.problems.elementwise import Map
+from gcompute.ir.problems.indirect import Indirect
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Reshaping(Problem):
+class Reshaping(Indirect):
     """out = the flattened x at `positions`, which is a counter."""
 
-    INPUTS: ClassVar[tuple[str, ...]] = ("positions",)  # x's axes have nothing to do with out's
+    INPUTS: ClassVar[tuple[str, ...]] = ("positions",)
 
-    x: View
     positions: View
-
-    @property
-    def reads(self) -> list[View]:
-        return [self.x, *super().reads]
-
-    @property
-    def result(self) -> Result:
-        return ex.result_of(self.x)
 
     @property
     def signature(self) -> str:
         return f"Reshaping {self.x.shape} {self.out.shape} {name_of(self.x.dtype)}"
-
-    def relocated(self, change: Callable[[View], View]) -> Self:
-        return self.map_views(change).but(x=change(self.x))
 
     def reading(self, old: View, new: View) -> Self:
         return self.but(x=new) if old == self.x else super().reading(old, new)

@@ -11,7 +11,7 @@ from gcompute.core import expressions as ex
 from gcompute.core.checks import integer
 from gcompute.core.dtypes import INT64
 from gcompute.core.expressions import Expr, op
-from gcompute.core.geometry import Shape, axis_index, inverse, with_item
+from gcompute.core.geometry import Shape, axis_index, c_steps, inverse, with_item
 from gcompute.core.views import View
 from gcompute.ir.layers import indexing, sorting, typed, wide
 from gcompute.ir.layers.wide import Data
@@ -85,10 +85,6 @@ def _gather_nd(node: Node) -> Data:
     return _taken(node, x, _tuples(node, x.shape[batch:]), batch, batch)
 
 
-def _steps(shape: Shape) -> list[int]:
-    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-
-
 def _scattered(node: Node, data: Data, targets: Expr, updates: Data) -> Data:
     graph, combine, dtype = node.graph, node.get("reduction", "none"), node.dtype()
     if combine != "mean":
@@ -113,9 +109,9 @@ def _scatter_elements(node: Node) -> Data:
     index = graph.map(_where_valid(node, _element_indices(node, axis, map_views(given, View.unbroadcast))))
     whole = [a for a, n in enumerate(x.shape) if a != axis and index.shape[a] == 1 and given.shape[a] == n]
     places = [a for a in range(index.rank) if a not in whole]
-    shape, steps = tuple(given.shape[a] for a in places), _steps(tuple(x.shape[a] for a in places))
+    shape, steps = tuple(given.shape[a] for a in places), c_steps([x.shape[a] for a in places])
     index = index.reshape([index.shape[a] for a in places])
-    others = View.counter(shape, with_item(tuple(steps), places.index(axis), 0))
+    others = View.counter(shape, with_item(steps, places.index(axis), 0))
     targets = op("where", op("less", index, 0), index, op("add", op("mul", index, steps[places.index(axis)]), others))
     data, updates = (map_views(value, partial(View.permute, axes=places + whole)) for value in (x, node.value(2)))
     return map_views(_scattered(node, data, targets, updates), partial(View.permute, axes=inverse(places + whole)))
@@ -131,7 +127,7 @@ def _scatter_nd(node: Node) -> Data:
     if updates.shape != (*leading, *x.shape[depth:]):
         raise ValueError(f"updates of shape {updates.shape} do not fit indices {node.inputs[1].shape} into {x.shape}")
     targets = (
-        indexing.offsets_of(_tuples(node, x.shape), _steps(x.shape[:depth])) if depth else View.full(tuple(leading), 0)
+        indexing.offsets_of(_tuples(node, x.shape), c_steps(x.shape[:depth])) if depth else View.full(tuple(leading), 0)
     )
     return _scattered(node, x, _where_valid(node, targets), updates)
 

@@ -13,7 +13,7 @@ from gcompute.core.checks import integer
 from gcompute.core.dtypes import FLOAT32, SMALL_INTEGERS, UINT8, is_integer, name_of
 from gcompute.core.errors import UnsupportedError
 from gcompute.core.expressions import Expr, op
-from gcompute.core.geometry import axis_index
+from gcompute.core.geometry import axis_index, ceil_div
 from gcompute.core.views import View
 from gcompute.ir.layers import convolution, quantisation
 from gcompute.ir.layers.normalisation import affine, per_channel
@@ -97,11 +97,6 @@ def _conv_sums(node: Node, x: Quantised, w: Quantised) -> View:
     return quantisation.conv(node.graph, x, w, windows.slides_of(node, x.integers, w.integers), windows.groups_of(node))
 
 
-def _for_results(scale: View | float) -> View | float:
-    """A filter's scale, shaped for a convolution's results rather than its weights."""
-    return scale.at(-1, 0) if isinstance(scale, View) and scale.rank else scale
-
-
 def real_conv(node: Node, x: Quantised, w: Quantised, bias: View | None) -> Expr:
     """In integers, unless a scale varies along what is summed."""
     graph = node.graph
@@ -109,7 +104,9 @@ def real_conv(node: Node, x: Quantised, w: Quantised, bias: View | None) -> Expr
         slides = windows.slides_of(node, x.integers, w.integers)
         return convolution.conv(graph, graph.map(x.real), graph.map(w.real), slides, windows.groups_of(node), bias)
     sums = _conv_sums(node, x, w)
-    return affine(_scaled(sums, x.scale, _for_results(w.scale)), None, bias and per_channel("the bias", bias, sums))
+    return affine(
+        _scaled(sums, x.scale, quantisation.for_results(w.scale)), None, bias and per_channel("the bias", bias, sums)
+    )
 
 
 def real_product(node: Node, a: Quantised, b: Quantised) -> Expr:
@@ -133,7 +130,7 @@ def _qlinear_conv(node: Node) -> View:
     x, w, bias = operand(node, 0, 1, 2), operand(node, 3, 4, 5, 0), node.optional(8)
     sums = _conv_sums(node, x, w)
     sums = node.graph.map(affine(sums, None, bias and per_channel("the bias", bias, sums)))
-    return _requantised(node, _scaled(sums, x.scale, _for_results(w.scale)), 6)
+    return _requantised(node, _scaled(sums, x.scale, quantisation.for_results(w.scale)), 6)
 
 
 @quantised("QLinearMatMul")
@@ -179,7 +176,7 @@ def _matmul_nbits(node: Node) -> Expr:
     if node.given(4) is not None:
         raise UnsupportedError("its g_idx input is not supported")
     columns, terms, block = (integer(name, node.get(name), 1) for name in ("N", "K", "block_size"))
-    blocks = -(-terms // block)
+    blocks = ceil_div(terms, block)
 
     def unpacked(packed: View, count: int) -> View:
         rows = graph.reshape(packed, (columns, packed.size // columns, 1))
