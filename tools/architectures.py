@@ -1,4 +1,4 @@
-"""The layers of well-known networks as ONNX models, with constant weights: for planning, not for running."""
+"""The layers of well-known networks as ONNX models, with constant weights: for planning and timing."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,9 +20,13 @@ class _Builder:
         self.channels[name] = channels or self.channels.get(inputs[0] if inputs else "", 0)
         return name
 
-    def constant(self, *shape: int) -> str:
-        value = numpy_helper.from_array(np.array([0.01], np.float32))
-        return self.add("ConstantOfShape", self.array(np.array(shape, np.int64)), value=value)
+    def constant(self, *shape: int, value: float = 0.01) -> str:
+        filling = numpy_helper.from_array(np.array([value], np.float32))
+        return self.add("ConstantOfShape", self.array(np.array(shape, np.int64)), value=filling)
+
+    def weights(self, *shape: int, terms: int) -> str:
+        """Of little gain, so that values stay within float16's range, where the weights are too."""
+        return self.constant(*shape, value=max(0.2 / terms, 2**-10))
 
     def array(self, values: ArrayLike) -> str:
         return self.add("Constant", value=numpy_helper.from_array(np.asarray(values)))
@@ -31,7 +35,8 @@ class _Builder:
         return self.add("Reshape", x, self.array(shape))
 
     def conv(self, x: str, filters: int, window: int = 1, stride: int = 1, groups: int = 1, then: str = "") -> str:
-        w = self.constant(filters, self.channels[x] // groups, window, window)
+        channels = self.channels[x] // groups
+        w = self.weights(filters, channels, window, window, terms=channels * window**2)
         placement = {"strides": [stride] * 2, "pads": [window // 2] * 4, "group": groups}
         y = self.add("Conv", x, w, self.constant(filters), channels=filters, **placement)
         if then == "silu":
@@ -76,8 +81,16 @@ def efficientnet_b0() -> onnx.ModelProto:
 
 
 def vit_tiny() -> onnx.ModelProto:
+    return _vit(width=192, heads=3)
+
+
+def vit_small() -> onnx.ModelProto:
+    return _vit(width=384, heads=6)
+
+
+def _vit(width: int, heads: int) -> onnx.ModelProto:
     """With the mean of its tokens in place of a class token."""
-    net, width, heads = _Builder(), 192, 3
+    net = _Builder()
 
     def norm(x: str) -> str:
         return net.add("LayerNormalization", x, net.constant(width), net.constant(width))
@@ -121,9 +134,23 @@ def quantised_blocks() -> onnx.ModelProto:
     return net.classifier(net.add("DequantizeLinear", x, scale, zero, channels=channels))
 
 
+def _resnet_stem(net: _Builder) -> str:
+    x = net.conv("image", 64, 7, 2, then="Relu")
+    return net.add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+
+
+def resnet18() -> onnx.ModelProto:
+    net = _Builder()
+    x = _resnet_stem(net)
+    for width, stride in ((64, 1), (64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), (512, 1)):
+        y = net.conv(net.conv(x, width, 3, stride, then="Relu"), width, 3)
+        x = net.add("Relu", net.add("Add", y, x if stride == 1 else net.conv(x, width, stride=stride)))
+    return net.classifier(x)
+
+
 def resnet50() -> onnx.ModelProto:
     net = _Builder()
-    x = net.add("MaxPool", net.conv("image", 64, 7, 2, then="Relu"), kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    x = _resnet_stem(net)
     for width, blocks, stride in ((64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2)):
         for block in range(blocks):
             y = net.conv(net.conv(x, width, then="Relu"), width, 3, 1 if block else stride, then="Relu")
