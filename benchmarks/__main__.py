@@ -2,9 +2,14 @@
 
 import argparse
 import importlib
+import os
+import shlex
+import sys
 
 import gcompute
+from benchmarks.common import RESTARTED_AS
 from gcompute.backends import BACKENDS, parse_device, preference
+from tools.real_drivers import mesa
 
 SUITES = {
     "layers": "layers.run",
@@ -22,6 +27,13 @@ SUITES = {
 }
 
 
+def _restart_on_current_mesa() -> None:
+    """An old Mesa stalls on the peers' shaders, and would flatter gcompute several times over."""
+    python, environment = mesa.python_on_software()
+    arguments = [*python, "-m", "benchmarks", *sys.argv[1:]]
+    os.execve(python[0], arguments, environment | {RESTARTED_AS: shlex.join(python)})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suite", nargs="?", choices=SUITES, default="layers")
@@ -34,11 +46,16 @@ def main() -> None:
     parser.add_argument("--chart", help="save the networks' chart here")
     parser.add_argument("--batch", type=int, action="append", help="for gpu and variants; default: 1 and 32")
     parser.add_argument("--json", default="out/variants.json", help="where variants writes (%(default)s)")
+    parser.add_argument(
+        "--system-drivers", action="store_true", help="with no GPU, use the installed drivers, not a current Mesa"
+    )
     options = parser.parse_args()
+    found = sorted(gcompute.devices(), key=preference)
+    if all(info.is_software for info in found) and not options.system_drivers and RESTARTED_AS not in os.environ:
+        _restart_on_current_mesa()
     module, function = SUITES[options.suite].split(".")
     suite = getattr(importlib.import_module(f"benchmarks.{module}"), function)
 
-    found = sorted(gcompute.devices(), key=preference)
     best = [
         (backend,)
         for backend in BACKENDS

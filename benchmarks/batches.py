@@ -5,7 +5,6 @@ import io
 import itertools
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from argparse import Namespace
@@ -18,7 +17,7 @@ import skimage.data
 from onnx import parser, save
 from PIL import Image
 
-from benchmarks.common import model_stem, show
+from benchmarks.common import PYTHON, model_stem, show
 from gcompute import Device, Model
 from gcompute.apps import cli
 from gcompute.apps.batches.overlap import threads
@@ -91,7 +90,7 @@ def _rates(device: Device, path: Path, album: Path) -> list[float]:
 def _peak_megabytes(arguments: list[str]) -> float:
     """The kernel's own mark, as the usage that it reports for a child starts from its parent's."""
     code = "import sys; from gcompute.apps import cli; sys.exit(cli.main() or print(open('/proc/self/status').read()))"
-    status = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True, check=True).stdout
+    status = subprocess.run([*PYTHON, "-c", code, *arguments], capture_output=True, text=True, check=True).stdout
     return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 

@@ -1,6 +1,9 @@
 """What the suites share."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import os
+import shlex
+import sys
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +12,8 @@ from gcompute import Device
 from gcompute.core.tables import table
 
 MODELS = Path(__file__).parent.parent / "out" / "models"
+RESTARTED_AS = "GCOMPUTE_BENCHMARK_PYTHON"  # the variable that holds the command, once they run on their own Mesa
+PYTHON = shlex.split(os.environ[RESTARTED_AS]) if RESTARTED_AS in os.environ else [sys.executable]
 
 
 def show(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -38,12 +43,6 @@ def model_stem(name: str) -> Path:
 
 def picture(height: int, width: int, batch: int = 1) -> np.ndarray:
     return np.random.default_rng(0).standard_normal((batch, 3, height, width), np.float32)
-
-
-def best_peer(times: Mapping[object, float], settings: Iterable[str]) -> tuple[str, float]:
-    return min(
-        ((setting, times[setting]) for setting in settings), key=lambda pair: pair[1], default=("none is right", np.nan)
-    )
 
 
 def ocr_model(part: str) -> Path:

@@ -1,4 +1,4 @@
-"""The race for a GPU: checks the default kernels, then whole networks against ncnn and PyTorch with cuDNN.
+"""The race for a GPU: checks the default kernels, then whole networks against ncnn, WebGPU and cuDNN.
 
 It needs no network: the models are made on the spot, with seeded random weights, and kept in out/models/race.
 """
@@ -15,8 +15,9 @@ import numpy as np
 import timm
 import torch
 
-from benchmarks import cases, ceilings, cudnn, export, peer
-from benchmarks.common import MODELS, best_peer, picture, show
+from benchmarks import cases, ceilings, export
+from benchmarks.common import MODELS, picture, show
+from benchmarks.peers import RIGHT, TOLERANCES, Runs, cudnn, fastest, ncnn, webgpu
 from benchmarks.respelled import for_ncnn
 from gcompute import Activate, DepthwiseConv3x3, Device, FillBorder, Infer, Model, Pool, Reduce, reference
 from gcompute.core.timing import race
@@ -30,7 +31,7 @@ NETWORKS = {
 }
 _FOLDER = MODELS / "race"
 _DTYPES = "float16", "float32"
-_LIMITS = {"float32": 1e-3, "float16": peer.RIGHT}
+_STREAK = 9  # runs in a row: the first pays for the GPU's switch from another contender's context
 
 
 def _check_kernels(device: Device) -> None:
@@ -79,9 +80,9 @@ def _made(name: str, converters: ThreadPoolExecutor) -> tuple[torch.nn.Module, A
     return folded, converters.submit(export.to_ncnn, torch.jit.trace(for_ncnn(folded), image), stem, 224)
 
 
-def _ours(model: Model, images: np.ndarray, expected: np.ndarray, dtype: str) -> dict[str, Callable[[], object]]:
+def _ours(model: Model, images: np.ndarray, expected: np.ndarray, dtype: str) -> Runs:
     error = reference.error(model.run(images)[model.outputs[0]][: len(expected)], expected)
-    if error > _LIMITS[dtype]:
+    if error > TOLERANCES[dtype]:
         raise SystemExit(f"a network is wrong by {error:.2g} in {dtype} on {model.device.info}")
     infer = Infer()
     infer.configure(model, model.device.tensor(images, dtype))
@@ -99,29 +100,28 @@ def _one_by_one(infer: Callable[..., object], images: np.ndarray) -> None:
 
 
 def _race(name: str, folded: torch.nn.Module, devices: list[Device], batches: Sequence[int]) -> Iterator[list[Any]]:
-    first = picture(224, 224)
+    first, path = picture(224, 224), f"{_FOLDER / name}.onnx"
     with torch.no_grad():
         expected = folded(torch.from_numpy(first)).numpy()
     with ExitStack() as cleanup:
-        right = peer.nets(_FOLDER / name, [first], expected, devices[0].info, cleanup)
+        right = ncnn.nets(_FOLDER / name, [first], expected, devices[0].info, cleanup)
         for dtype in _DTYPES:
-            models = [Model(_FOLDER / f"{name}.onnx", device, dtype) for device in devices]
+            models = [Model(path, device, dtype) for device in devices]
             nets = {setting: net for setting, net in right.items() if dtype == "float16" or setting == "fp32"}
             for images in (picture(224, 224, batch) for batch in batches):
                 torch_side = cudnn.Contender(folded, images, dtype)
-                if reference.error(torch_side.array_to_array()[:1], expected) > peer.RIGHT:
+                if reference.error(torch_side.array_to_array()[:1], expected) > RIGHT:
                     raise SystemExit(f"{cudnn.NAME} is wrong on {name} in {dtype}")
-                runs: dict[object, Callable[[], object]] = {
-                    "arrays": torch_side.array_to_array,
-                    "resident": torch_side.resident,
-                }
-                runs |= {key: partial(_one_by_one, partial(peer.infer, net), images) for key, net in nets.items()}
+                on_webgpu = webgpu.contenders(path, images, expected, allow_float16=dtype == "float16")
+                runs: Runs = {"arrays": torch_side.array_to_array, "resident": torch_side.resident, **on_webgpu}
+                runs |= {key: partial(_one_by_one, partial(ncnn.infer, net), images) for key, net in nets.items()}
                 for model in models:
                     runs |= {(model, way): run for way, run in _ours(model, images, expected, dtype).items()}
-                times = race(runs, rounds=3, seconds=1)
+                times = race(runs, rounds=3, seconds=0.5, streak=_STREAK if len(images) == 1 else 2)
+                peers = fastest(times, nets), fastest(times, on_webgpu), times["arrays"]
                 for model in models:
                     arrays, resident = times[model, "arrays"], times[model, "resident"]
-                    ratios = best_peer(times, nets)[1] / arrays, times["arrays"] / arrays, times["resident"] / resident
+                    ratios = *(seconds / arrays for seconds in peers), times["resident"] / resident
                     title = f"{name} {dtype} batch {len(images)} {model.device.info.backend}"
                     yield [title, 1e3 * arrays, 1e3 * resident, *ratios]
 
@@ -139,6 +139,7 @@ def run(devices: list[Device], options: Namespace) -> None:
         ["device", "copy GB/s", "relu", "depthwise", "pool", "border", "mean"],
         map(_memory_bound, devices),
     )
-    header = ["network", "ms, arrays", "ms, resident", "x ncnn", f"x {cudnn.NAME}, arrays", f"x {cudnn.NAME}, resident"]
+    header = ["network", "ms, arrays", "ms, resident", "x ncnn", "x WebGPU"]
+    header += [f"x {cudnn.NAME}, arrays", f"x {cudnn.NAME}, resident"]
     for name, (folded, _) in made.items():
         show(name, header, _race(name, folded, devices, options.batch or (1, 32)))

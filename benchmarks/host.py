@@ -2,7 +2,6 @@
 
 import statistics
 import subprocess
-import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from benchmarks.common import MODELS, model_stem, ocr_model, picture, show
+from benchmarks.common import MODELS, PYTHON, model_stem, ocr_model, picture, show
 from gcompute import Device, Model
 
 _LOADING = """
@@ -99,7 +98,7 @@ def _new_shapes(device: Device, dtype: str) -> list[Any]:
 
 
 def _loading(device: Device, name: str) -> list[Any]:
-    command = [sys.executable, "-c", _LOADING, f"{MODELS / name}.onnx", f"{device.info.backend}:{device.info.index}"]
+    command = [*PYTHON, "-c", _LOADING, f"{MODELS / name}.onnx", f"{device.info.backend}:{device.info.index}"]
 
     return [f"{device.info.backend}, {name}", float(subprocess.check_output(command))]
 

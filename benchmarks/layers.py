@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import cases, ceilings, peer
-from benchmarks.common import best_peer, columns, show
+from benchmarks import cases, ceilings
+from benchmarks.common import columns, show
+from benchmarks.peers import Runs, fastest, ncnn
 from gcompute import Device, reference
 from gcompute.core.timing import race
 
@@ -33,17 +34,17 @@ def _measure(case: cases.Case, devices: list[Device]) -> list[Any]:
     expected = case.call(case.plain, *case.inputs)
     ours = {device: _prepare(case, device, expected) for device in devices}
     with ExitStack() as cleanup:
-        stem = peer.one_layer(case.layer, case.parameters, case.weights, len(case.inputs), cleanup)
-        theirs = peer.contenders(stem, case.inputs, expected, devices[0].info, cleanup)
-        everyone: dict[object, Callable[[], object]] = {device: run for device, (run, _) in ours.items()}
-        times = race(everyone | dict(theirs), rounds=3, seconds=0.8)
+        stem = ncnn.one_layer(case.layer, case.parameters, case.weights, len(case.inputs), cleanup)
+        theirs = ncnn.contenders(stem, case.inputs, expected, devices[0].info, cleanup)
+        everyone: Runs = {device: run for device, (run, _) in ours.items()}
+        times = race(everyone | theirs, rounds=3, seconds=0.8)
     resident = []
     for device, (_, function) in ours.items():
         with device.profile() as report:
             for _ in range(10):
                 function.run()
         resident += list(report)
-    _, best = best_peer(times, theirs)
+    best = fastest(times, theirs)
     ratios = [best / times[device] for device in devices]
     return [
         case.name,

@@ -1,7 +1,6 @@
-"""Whole networks against ncnn, with ONNX Runtime on the CPU for scale and as the check."""
+"""Whole networks against ncnn and WebGPU, with ONNX Runtime on the CPU for scale and as the check."""
 
 from argparse import Namespace
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -12,8 +11,8 @@ import onnxruntime
 import skimage.data
 from PIL import Image
 
-from benchmarks import peer
-from benchmarks.common import best_peer, columns, model_stem, ocr_model, picture, show
+from benchmarks.common import columns, model_stem, ocr_model, picture, show
+from benchmarks.peers import TOLERANCES, Runs, fastest, ncnn, webgpu
 from gcompute import Device, Model, reference
 from gcompute.core.timing import race
 
@@ -29,7 +28,6 @@ NETWORKS = [
     ("swin_tiny", 224, 224),
     ("yolo11n", 640, 640),
 ]
-_LIMITS = {"float32": 1e-3, "float16": peer.RIGHT}
 
 
 def native(path: str | bytes) -> onnxruntime.InferenceSession:
@@ -40,7 +38,7 @@ def native(path: str | bytes) -> onnxruntime.InferenceSession:
 
 def _error(model: Model, image: np.ndarray, expected: np.ndarray, dtype: str) -> float:
     error = reference.error(model.run(image)[model.outputs[0]], expected)
-    if error > _LIMITS[dtype]:
+    if error > TOLERANCES[dtype]:
         raise SystemExit(f"a network is wrong by {error:.2g} on {model.device.info}")
     return error
 
@@ -53,13 +51,14 @@ def _measure(name: str, height: int, width: int, devices: list[Device], dtype: s
     checked = [*models, *(Model(f"{stem}.script.onnx", device, dtype) for device in devices if height == width)]
     error = max(_error(model, image, expected, dtype) for model in checked)
     with ExitStack() as cleanup:
-        theirs = peer.contenders(stem, [image], expected, devices[0].info, cleanup)
-        everyone: dict[object, Callable[[], object]] = {model: partial(model.run, image) for model in models}
+        on_ncnn = ncnn.contenders(stem, [image], expected, devices[0].info, cleanup)
+        on_webgpu = webgpu.contenders(f"{stem}.onnx", image, expected, allow_float16=True)
+        everyone: Runs = {model: partial(model.run, image) for model in models}
         everyone["native"] = partial(session.run, None, {"image": image})
-        times = race(everyone | dict(theirs), rounds=3, seconds=5)
-    _, best = best_peer(times, theirs)
+        times = race(everyone | on_ncnn | on_webgpu, rounds=3, seconds=5)
+    best, peers = fastest(times, on_ncnn | on_webgpu), (fastest(times, on_ncnn), fastest(times, on_webgpu))
     plan, ours = models[0].compute(image), [times[model] for model in models]
-    milliseconds = [1e3 * seconds for seconds in (best, *ours, times["native"])]
+    milliseconds = [1e3 * seconds for seconds in (*peers, *ours, times["native"])]
     memory = plan.activation_bytes / plan.live_bytes
     return [f"{name} {height}x{width}", *(best / seconds for seconds in ours), *milliseconds, f"{error:.0e}", memory]
 
@@ -74,10 +73,10 @@ def _chart(rows: list[list[Any]], devices: list[Device], path: str) -> None:
             positions + (i + 0.5) * height - 0.4, [row[1 + i] for row in rows], height, label=device.info.backend
         )
         axes.bar_label(bars, fmt=" %.1f", fontsize=8)
-    axes.axvline(1, color="black", linewidth=1, label="ncnn Vulkan")
+    axes.axvline(1, color="black", linewidth=1, label="the faster peer")
     axes.set_yticks(positions, [row[0] for row in rows])
     axes.invert_yaxis()
-    axes.set_xlabel("times as fast as ncnn")
+    axes.set_xlabel("times as fast as the faster of ncnn and ONNX Runtime's WebGPU provider")
     axes.set_title(str(devices[0].info), fontsize=8)
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
     figure.savefig(path, dpi=100)
@@ -89,6 +88,7 @@ def run(devices: list[Device], options: Namespace) -> None:
         "network",
         *columns(devices, "speed-up"),
         "ncnn ms",
+        "WebGPU ms",
         *columns(devices, "ms"),
         "native CPU ms",
         "error",

@@ -4,12 +4,11 @@ import compileall
 import os
 import statistics
 import subprocess
-import sys
 import tempfile
 from argparse import Namespace
 
 import gcompute
-from benchmarks.common import columns, model_stem, show
+from benchmarks.common import PYTHON, columns, model_stem, show
 from gcompute import Device
 
 _PROGRAM = """
@@ -41,7 +40,7 @@ with net.create_extractor() as extractor:
 def _time(parts: dict[str, str], device: str, cache: str) -> list[float]:
     program = f"STEM, DEVICE = {str(model_stem('mobilenetv2'))!r}, {device!r}" + _PROGRAM.format(**parts)
     environment = os.environ | {"XDG_CACHE_HOME": cache}  # the driver's shader cache lives there too
-    output = subprocess.check_output([sys.executable, "-c", program], env=environment, stderr=subprocess.DEVNULL)
+    output = subprocess.check_output([*PYTHON, "-c", program], env=environment, stderr=subprocess.DEVNULL)
     return [float(word) for word in output.split()[-2:]]
 
 

@@ -8,8 +8,13 @@ from typing import TypeVar
 Key = TypeVar("Key")
 
 
-def race(contenders: Mapping[Key, Callable[[], object]], rounds: int, seconds: float = 0) -> dict[Key, float]:
-    """Each one's median seconds, after a turn to warm up, over `rounds` or as many more as fill `seconds`."""
+def race(
+    contenders: Mapping[Key, Callable[[], object]], rounds: int, seconds: float = 0, streak: int = 1
+) -> dict[Key, float]:
+    """Each one's median seconds, after a turn to warm up, over `rounds` or as many more as fill `seconds`.
+
+    In each round, each runs `streak` times in a row.
+    """
     for run in contenders.values():
         run()
     times: dict[Key, list[float]] = {key: [] for key in contenders}
@@ -17,8 +22,9 @@ def race(contenders: Mapping[Key, Callable[[], object]], rounds: int, seconds: f
     while done < rounds or time.perf_counter() < end:
         order = list(contenders)[:: -1 if done % 2 else 1]  # so that none always follows the same one
         for key in order:
-            start = time.perf_counter()
-            contenders[key]()
-            times[key].append(time.perf_counter() - start)
+            for _ in range(streak):
+                start = time.perf_counter()
+                contenders[key]()
+                times[key].append(time.perf_counter() - start)
         done += 1
     return {key: statistics.median(values) for key, values in times.items()}

@@ -1,7 +1,7 @@
 """ncnn's Vulkan back end, NumPy array in to NumPy array out."""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -9,10 +9,10 @@ from pathlib import Path
 import ncnn
 import numpy as np
 
+from benchmarks.peers import RIGHT, Runs
 from gcompute import DeviceInfo, reference
 
 SETTINGS = {"fp32": (False, False), "fp16 storage": (True, False), "fp16 arithmetic": (True, True)}
-RIGHT = 5e-2  # of the largest output: 25 times what gcompute allows itself in float16
 
 
 def gpu_index(device: DeviceInfo) -> int:
@@ -46,7 +46,7 @@ def infer(net: ncnn.Net, inputs: Sequence[np.ndarray]) -> np.ndarray:
 
 def contenders(
     stem: Path, inputs: Sequence[np.ndarray], expected: np.ndarray, device: DeviceInfo, cleanup: ExitStack
-) -> dict[str, Callable[[], object]]:
+) -> Runs:
     return {
         setting: partial(infer, net, inputs) for setting, net in nets(stem, inputs, expected, device, cleanup).items()
     }
