@@ -5,6 +5,7 @@
    Products summed `by_lane` take fewer instructions, and four times the registers. #}
 % import "common/macros.glsl" as m
 % include "common/prelude.glsl"
+const vec4 LOWEST = vec4(-3.4028235e38);  // not infinity, which a compiler may assume away
 % set heads = m.leading("c", outer - 1)
 
 {# Texel d of a query or a key. The lanes past the last term may hold anything. #}
@@ -44,7 +45,7 @@ void work(int item) {
     {{ m.unravel("min(wanted, blocks - 1)", "block_size", names("c", range(outer - 1)) + ["column", "row"]) }}
     % for p in range(block)
     int query{{ p }} = min(row * {{ block }} + {{ p }}, queries - 1);
-    float top{{ p }} = -INFINITY.x, total{{ p }} = 0.0;
+    float top{{ p }} = LOWEST.x, total{{ p }} = 0.0;
     % for d in range(depth)
     vec4 q{{ p }}_{{ d }} = {{ texel("q", "query%d" % p, d) }};
     % endfor
@@ -55,6 +56,7 @@ void work(int item) {
 
     for (int turn = member; 4 * turn < keys; turn += {{ team }}) {
         ivec4 keys_now = min(4 * turn + LANES, keys - 1);
+        bvec4 live = lessThan(4 * turn + LANES, ivec4(keys));
         % for p in range(block)
         {{ "mat4" if by_lane else "vec4" }} dots{{ p }} = {{ "mat4(0.0)" if by_lane else "ZERO" }};
         % endfor
@@ -68,11 +70,11 @@ void work(int item) {
 
         % for p in range(block)
         vec4 share{{ p }} = score({{ heads }}query{{ p }}, turn, {{ "vec4(1.0) * " if by_lane }}dots{{ p }});
-        share{{ p }} = mix(-INFINITY, share{{ p }}, lessThan(4 * turn + LANES, ivec4(keys)));
+        share{{ p }} = mix(LOWEST, share{{ p }}, live);
         float before{{ p }} = top{{ p }};
         top{{ p }} = max(top{{ p }}, max(max(share{{ p }}.x, share{{ p }}.y), max(share{{ p }}.z, share{{ p }}.w)));
         float fade{{ p }} = faded(before{{ p }}, top{{ p }});
-        share{{ p }} = op_exp(share{{ p }} - op_finite_or(vec4(top{{ p }}), ZERO));
+        share{{ p }} = mix(ZERO, op_exp(share{{ p }} - op_finite_or(vec4(top{{ p }}), ZERO)), live);
         total{{ p }} = total{{ p }} * fade{{ p }} + dot(share{{ p }}, vec4(1.0));
         % endfor
         % for c in range(columns)

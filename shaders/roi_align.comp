@@ -2,16 +2,20 @@
 % import "common/macros.glsl" as m
 % include "common/prelude.glsl"
 
+vec2 over(vec2 a, vec2 b) { return op_exact_div(a.xyxy, b.xyxy).xy; }
+
 void work(int item) {
     {{ m.unravel("item", "grid", ["region", "row", "column", "t"]) }}
-    vec4 box = regions(region, 0) * scale - shift;
-    vec2 bin = max(box.zw - box.xy, least_size) / vec2(columns, rows), size = vec2(x_width, x_height);
+    // The last bit of a position can decide the number of samples, or whether one is inside: so each step is rounded.
+    vec4 box = rounded(rounded(regions(region, 0) * scale) - shift);
+    vec2 bin = over(max(box.zw - box.xy, least_size), vec2(columns, rows)), size = vec2(x_width, x_height);
     ivec2 samples = ratio > 0 ? ivec2(ratio) : ivec2(clamp(ceil(bin), 0.0, {{ most_samples }}.0));
     int picture = pictures(region, 0).x, count = uint(picture) < uint(x_pictures) ? samples.x * samples.y : 0;
 
+    vec2 corner = rounded(box + rounded(vec4(column, row, 0, 0) * bin.xyxy)).xy;
     vec4 total = ZERO;
     for (int i = 0; i < min(count, {{ most_samples }}); i++) {
-        vec2 at = box.xy + vec2(column, row) * bin + (vec2(i % samples.x, i / samples.x) + 0.5) * bin / vec2(samples);
+        vec2 at = corner + over((vec2(i % samples.x, i / samples.x) + 0.5) * bin, vec2(samples));
         bool inside = all(greaterThanEqual(at, vec2(-1.0))) && all(lessThanEqual(at, size));
         at = clamp(at, vec2(0.0), size - 1.0);
         ivec2 last = ivec2(x_width, x_height) - 1, low = clamp(ivec2(at), ivec2(0), last), high = min(low + 1, last);

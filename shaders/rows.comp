@@ -3,6 +3,7 @@
    A `team` of invocations shares it. #}
 % import "common/macros.glsl" as m
 % include "common/prelude.glsl"
+const vec4 LOWEST = vec4(-3.4028235e38);  // not infinity, which a compiler may assume away
 % set teams, softmax = group // team, "softmax" in kind
 
 {# Combine `value` over the team, and over the lanes if the row runs across them. #}
@@ -48,9 +49,9 @@ void work(int item) {
     % endif
     {{ m.unravel("min(wanted, rows - 1)", "row_size", names("c", range(outer - 1)) + ([] if across else ["t"])) }}
 
-    vec4 centre = {{ "-INFINITY" if softmax else "ZERO" }}, spread = ZERO;
+    vec4 centre = {{ "LOWEST" if softmax else "ZERO" }}, spread = ZERO;
     % if softmax
-    {% call sweep() %}centre = op_max(centre, mix(-INFINITY, value, live));{% endcall %}
+    {% call sweep() %}centre = op_max(centre, mix(LOWEST, value, live));{% endcall %}
     {{ meet("centre", "max") }}
     centre = op_finite_or(centre, ZERO);
     % elif kind == "layer"

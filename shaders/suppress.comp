@@ -5,11 +5,15 @@
 % import "common/macros.glsl" as m
 % include "common/prelude.glsl"
 
-// Corners are (low, low, high, high).
-int spared(vec4 a, vec4 b) {
-    vec2 both = min(a.zw, b.zw) - max(a.xy, b.xy), a_size = a.zw - a.xy, b_size = b.zw - b.xy;
-    float area = both.x * both.y, either = a_size.x * a_size.y + b_size.x * b_size.y - area;
-    return int(!(both.x > 0.0 && both.y > 0.0 && area / either > threshold));
+// Corners are (low, low, high, high). `four` has a column for each of those, and a row for each of its boxes.
+ivec4 spared(vec4 rival, mat4 four) {
+    vec4 width = min(four[2], rival.z) - max(four[0], rival.x), height = min(four[3], rival.w) - max(four[1], rival.y);
+    ivec4 meets = ivec4(greaterThan(width, ZERO)) & ivec4(greaterThan(height, ZERO));
+    if (meets == ivec4(0)) return ivec4(1);
+    vec4 areas = rounded((four[2] - four[0]) * (four[3] - four[1])), both = rounded(width * height);
+    vec4 either = rounded(areas + rounded(vec4((rival.z - rival.x) * (rival.w - rival.y)))) - both;
+    vec4 overlap = op_exact_div(both, either);
+    return 1 - (meets & ivec4(greaterThan(overlap, vec4(threshold))) & ivec4(not(is_nan(overlap))));
 }
 
 vec4 corners(int row, int index) {
@@ -29,9 +33,9 @@ void share(int row, int block, int thread, ivec4 flags) {
     if (thread == 0) reach[0] = 0;
     memoryBarrierShared();
     barrier();
-    living[thread] = flags & 1;
     if ((flags & 1) != ivec4(0)) atomicMax(reach[0], thread + 1);
     % for lane in range(4)
+    living[4 * thread + {{ lane }}] = flags[{{ lane }}] & 1;
     rivals[4 * thread + {{ lane }}] = corners(row, 4 * (block * {{ group }} + thread) + {{ lane }});
     % endfor
     memoryBarrierShared();
@@ -42,10 +46,7 @@ void work(int item) {
     {{ m.unravel("item", "grid", ["row", "block"]) }}
     int thread = int(gl_LocalInvocationID.x), t = block * {{ group }} + thread;
     ivec4 own = alive_at(row, t);
-    % for lane in range(4)
-    vec4 box{{ lane }} = corners(row, 4 * t + {{ lane }});
-    % endfor
-    #define SPARED(i) ivec4(spared(rivals[i], box0), spared(rivals[i], box1), spared(rivals[i], box2), spared(rivals[i], box3))
+    mat4 own_boxes = transpose(mat4(corners(row, 4 * t), corners(row, 4 * t + 1), corners(row, 4 * t + 2), corners(row, 4 * t + 3)));
 
     int kept = current > 0 ? alive(row, current * {{ group }} - 1).x >> 1 : 0;
     if (kept >= most && block >= current) own = ivec4(0);
@@ -54,7 +55,7 @@ void work(int item) {
         share(row, current - 1, thread, alive_at(row, (current - 1) * {{ group }} + thread));
         for (int other = 0; other < reach[0] && own != ivec4(0); other++) {
             % for lane in "xyzw"
-            if (living[other].{{ lane }} != 0) own &= SPARED(4 * other + {{ loop.index0 }});
+            if (living[4 * other + {{ loop.index0 }}] != 0) own &= spared(rivals[4 * other + {{ loop.index0 }}], own_boxes);
             % endfor
         }
         barrier();
@@ -64,11 +65,13 @@ void work(int item) {
         // The whole group takes each branch together: a flag is changed only by boxes before it, ahead of a barrier.
         for (int other = 0; other < reach[0] && kept < most; other++) {
             % for lane in "xyzw"
-            if (living[other].{{ lane }} != 0) {
+            if (living[4 * other + {{ loop.index0 }}] != 0) {
                 int rival = 4 * other + {{ loop.index0 }};
                 kept++;
-                own &= (kept < most ? SPARED(rival) : ivec4(0)) | ivec4(lessThanEqual(4 * thread + LANES, ivec4(rival)));
-                if (thread >= other) living[thread] = own;
+                own &= (kept < most ? spared(rivals[rival], own_boxes) : ivec4(0)) | ivec4(lessThanEqual(4 * thread + LANES, ivec4(rival)));
+                % for later in range(4)
+                if (4 * thread + {{ later }} > rival) living[4 * thread + {{ later }}] = own[{{ later }}];
+                % endfor
                 memoryBarrierShared();
                 barrier();
             }

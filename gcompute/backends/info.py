@@ -27,6 +27,7 @@ class Limits:
     int8_matrix_shapes: tuple[tuple[int, int, int], ...] = ()  # of int8 x int8 + int32
     half_subnormals: bool = False  # shaders can ask it to keep float16 subnormals
     integer_dots: bool = False  # shaders may use GL_EXT_integer_dot_product's dotPacked4x8EXT
+    special_values: bool = False  # shaders can ask it to respect float32's infinities, NaN and signed zeros
 
     def __post_init__(self) -> None:
         least = {"storage_buffers": 4, "invocations": 128, "shared_bytes": 16 << 10, "binding_bytes": 4096, "groups": 1}

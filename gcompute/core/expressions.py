@@ -141,13 +141,18 @@ def _rebuilt(node: Expr, done: dict[Any, Expr], may_change: Callable[[Op], bool]
     return done[node]
 
 
-def renamed(root: Expr, names: Mapping[str, str]) -> Expr:
-    """The expression with some operations swapped for others."""
+def floats_renamed(root: Expr, names: Mapping[str, str]) -> Expr:
+    """The expression with some operations on floats swapped for others."""
     done: dict[Any, Expr] = {}
     for node in operations(root):
-        done[node] = Op(names.get(node.name, node.name), tuple([done.get(arg, arg) for arg in node.args]))
+        name = node.name if node.is_integer else names.get(node.name, node.name)
+        done[node] = Op(name, tuple([done.get(arg, arg) for arg in node.args]))
     return done.get(root, root)
 
 
 def with_result(tail: Expr, value: Expr) -> Expr:
     return substitute(tail, {Result.FLOAT: value, Result.INT: value})
+
+
+def has_result(root: Expr) -> bool:
+    return isinstance(root, Result) or any(isinstance(arg, Result) for node in operations(root) for arg in node.args)

@@ -57,7 +57,7 @@ def _excess(problem: Problem, variant: Variant, profile: Profile) -> float:
     """How many times over its tightest limit a problem is."""
     bindings = _largest_binding(problem, profile.binding_room) / profile.binding_room
     loops = problem.turns / LONGEST_LOOP
-    work = (problem.flops + 4 * problem.nbytes) / profile.most_work
+    work = problem.cost / profile.most_work
     return max(bindings, loops, work, variant.excess(problem, profile))
 
 

@@ -54,7 +54,7 @@ def _does_not_fit(problem: Fused, flags: int, profile: Profile) -> str | None:
         return "it needs more storage buffers than the device has"
     too_long = any(part.turns > LONGEST_LOOP for part in problem.parts)
     too_large = max(view.storage.nbytes for view in (problem.out, *reads)) > profile.binding_room // 4
-    if too_long or too_large or problem.flops + 4 * problem.nbytes > profile.most_work:
+    if too_long or too_large or problem.cost > profile.most_work:
         return "it is too large for one dispatch"
     return None
 

@@ -24,6 +24,7 @@ from gcompute.kernels.profile import Profile
 
 _TEXEL_FORMATS = {1: "r32ui", 2: "rg32ui", 4: "rgba32ui"}  # by the bytes of an element
 _MOST_RESERVING_GROUPS = 128  # enough to fill the largest Mali
+_MOST_DISPATCHES = 4096  # in one submit, however little each does
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
@@ -60,12 +61,12 @@ class Shared(NamedTuple):
     """An array in a group's shared memory. The prelude declares it."""
 
     name: str
-    type: str  # of 16 bytes
+    type: str  # a scalar or a vector of four
     length: int
 
     @property
     def nbytes(self) -> int:
-        return 16 * self.length
+        return (16 if "vec" in self.type else 4) * self.length
 
 
 class Range(NamedTuple):
@@ -107,6 +108,7 @@ class Launch:
         self.subgroup_size = 0  # if it needs full subgroups of just that size
         self.watches: dict[str, int] = {}  # the binding of the flags of each value whose range it notes
         self.turns = 1  # of an invocation's longest loop
+        self.cost = 0  # of the problem that it solves, or helps to
         self.width = 1  # texels a unit of its result
         self.items, self.item_is_group, self.groups = 0, False, (1, 1)
 
@@ -233,6 +235,11 @@ class Launch:
         """Whether a few groups take the items in turn, since the driver may reserve shared memory for every one."""
         return self.item_is_group and not self.profile.true_shared_memory
 
+    @property
+    def share(self) -> float:
+        """Of the work that one submit may hold."""
+        return max(self.cost / self.profile.most_submitted_work, 1 / _MOST_DISPATCHES)
+
     def _codes(self) -> str:
         return "".join(["f" if isinstance(value, float) else "i" for value in self.parameters.values()])
 
@@ -275,6 +282,8 @@ class Launch:
         native_half = profile.native_half and "float16" in dtypes
         if native_half:
             extensions |= {"GL_EXT_shader_explicit_arithmetic_types_float16", "GL_EXT_spirv_intrinsics"}
+        if profile.limits.special_values:
+            extensions.add("GL_EXT_spirv_intrinsics")
         if profile.fetches and not profile.vulkan:
             extensions.add("GL_EXT_texture_buffer")
         types = ({"f": "float", "i": "int"}[code] for code in self._codes())
@@ -285,6 +294,7 @@ class Launch:
             "groups_repeat": self._groups_repeat,
             "width": self.width,
             "half_subnormals": profile.limits.half_subnormals,
+            "special_values": profile.limits.special_values,
             "vulkan": profile.vulkan,
             "hides_uniforms": profile.vulkan and profile.on_cpu,
             "extensions": sorted(extensions),

@@ -122,6 +122,7 @@ class Chooser:
         launches = []
         for i, step in enumerate(parts or variant.build(problem, self.profile)):
             if isinstance(step, Launch):
+                step.cost = problem.cost
                 launches.append(step)
             else:
                 step, inner = step.simplified(), place and (place, i)

@@ -25,7 +25,7 @@ class Profile:
     heavy_group: int  # the same, where each does much
     busy_threads: int  # about what it takes to fill the device
     most_work: int  # operations, plus four for each byte moved, in one dispatch
-    most_submitted_work: float  # the same, in one submit to the driver
+    most_submitted_work: int  # the same, in one submit to the driver
     registers: float  # of 32 bits, that an invocation can use without spilling; infinite if no variant is too large
     true_shared_memory: bool  # else it is ordinary memory, which some drivers reserve for every group of a dispatch
     cache_bytes: int  # of scratch that is worth making and using at a time
@@ -51,6 +51,9 @@ class Profile:
     def of(info: DeviceInfo, flushes_halves: bool = False) -> Profile:
         limits, cpu, discrete = info.limits, info.kind == "software", info.kind == "discrete"
         chip, tiles = Chip.of(info), discrete or (not cpu and bool(limits.matrix_shapes))
+        # About 0.2 s: at a Raspberry Pi's 2.7 GFLOP/s, or at a tenth of a discrete GPU's peak. One that does not
+        # count its cores may be the smallest.
+        most_work = {"software": 2**34, "integrated": 2**29, "discrete": (info.cores or 4) << 33}[info.kind]
         return Profile(
             identity=f"{info.name} {info.driver} {info.kind} {info.cores} {limits}",
             limits=limits,
@@ -59,10 +62,9 @@ class Profile:
             group=64,
             heavy_group=8 if cpu else 64,  # one SIMD batch, so that a few long invocations still spread over the cores
             busy_threads={"software": 64, "integrated": 1 << 11, "discrete": chip.cores << 10}[info.kind],
-            # About 0.2 s: at a Raspberry Pi's 2.7 GFLOP/s, or at a tenth of a discrete GPU's peak.
-            most_work={"software": 2**34, "integrated": 2**29, "discrete": chip.cores << 33}[info.kind],
-            # Adreno's watchdog wants a whole submit to end within 750 ms. This is 0.2 s at 10 GFLOP/s.
-            most_submitted_work=2**31 if info.kind == "integrated" else math.inf,
+            most_work=most_work,
+            # Adreno's watchdog times a whole submit, at 750 ms, and amdgpu's at 2 s. 2^31 is 0.2 s at 10 GFLOP/s.
+            most_submitted_work=max(most_work, 2**31),
             registers=_REGISTERS.get(info.family, math.inf if cpu or tiles else 128),
             true_shared_memory=info.family not in ("midgard", "mali"),
             cache_bytes=(2 if cpu else 64) << 20,

@@ -24,6 +24,7 @@ def _routine(problem: Routine, profile: Profile) -> Launch:
     for name, view in problem.operands.items():
         launch.expression(name, view, view.rank - 1)
     launch.parameters |= problem.numbers
+    launch.ops.update(problem.ops)
     launch.shared = [Shared(*array) for array in problem.shared]
     launch.finish(problem)
     return launch.grid((problem.out.shape[0], *problem.grid), item_is_group=bool(problem.team))

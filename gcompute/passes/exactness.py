@@ -1,36 +1,33 @@
-"""Makes results that should be whole numbers so, where they are about to be truncated to integers.
+"""Rounds arithmetic as IEEE 754 does wherever its last bit can decide a rounding, a comparison, a count or an index.
 
-A GPU's division and square root may be off in the last bit, and 2.9999998 would become 2.
+A GPU divides inexactly and fuses multiply-adds, so 3 could come out as 2.9999998, and be truncated to 2.
 """
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from gcompute.core import expressions as ex
+from gcompute.core.expressions import Op
 from gcompute.core.storage import Storage
 from gcompute.core.views import View
 from gcompute.ir.problems.attention import Attention
 from gcompute.ir.problems.base import Problem
+from gcompute.ir.problems.convolution import Convolution
+from gcompute.ir.problems.elementwise import Map
+from gcompute.ir.problems.routine import Routine
 from gcompute.ir.problems.ruled import Sliding
 
-_TRUNCATING = ("to_int", "int64_low", "int64_high", "floor", "ceil")
-_SNAPPING = {name: f"whole_{name}" for name in ("div", "sqrt", "reciprocal", "pow")}
+# The operations on floats whose result jumps.
+_DECIDING = {
+    *("to_int", "round_to_int", "int64_low", "int64_high", "floor", "ceil", "round", "round_small", "fmod", "mod"),
+    *("equal", "less", "less_equal", "sign", "if_equal", "sort_key"),
+}
+_EXACT = {name: f"exact_{name}" for name in ("add", "sub", "mul", "square", "div", "reciprocal", "sqrt", "pow")}
+_FEW_TERMS = 3  # a product with no more, such as coordinates times frequencies, averages no error away
 
 
-def _truncates(step: Problem) -> bool:
-    roots = (step.tail, *step.inputs.values())
-    return any(node.name in _TRUNCATING for root in roots for node in ex.operations(root))
-
-
-def truncated(steps: Sequence[Problem]) -> set[Problem]:
-    """The steps that turn floats into integers, and those that lead to them with no weights between."""
-    found: set[Problem] = set()
-    feeding: set[Storage] = set()
-    for step in reversed(steps):
-        if step.out.storage in feeding or _truncates(step):
-            found.add(step)
-            feeding |= {view.storage for view in passed_through(step)}
-    return found
+def operations_of(step: Problem) -> Iterator[Op]:
+    for root in (step.tail, *step.inputs.values()):
+        yield from ex.operations(root)
 
 
 def passed_through(step: Problem) -> Sequence[View]:
@@ -39,6 +36,34 @@ def passed_through(step: Problem) -> Sequence[View]:
     return ex.views(step.tail) if weighted else step.reads
 
 
-def with_whole_numbers(steps: Sequence[Problem]) -> list[Problem]:
-    snap, truncating = partial(ex.renamed, names=_SNAPPING), truncated(steps)
-    return [step.map_expressions(snap) if step in truncating else step for step in steps]
+def upstream(steps: Sequence[Problem], picked: Callable[[Problem], Iterable[View]]) -> set[Storage]:
+    """The storages of the operands that are `picked`, and of all that is passed through to those."""
+    found: set[Storage] = set()
+    for step in reversed(steps):
+        found.update(view.storage for view in picked(step))
+        if step.out.storage in found:
+            short = isinstance(step, Convolution) and step.taps * step.terms <= _FEW_TERMS
+            found.update(view.storage for view in (step.reads if short else passed_through(step)))
+    return found
+
+
+def _decisions(step: Problem) -> list[Op]:
+    return [node for node in operations_of(step) if node.name in _DECIDING and not ex.is_integer(node.args[0])]
+
+
+def deciding_operands(step: Problem) -> list[View]:
+    if isinstance(step, Routine):
+        return [view for name, view in step.operands.items() if name not in step.whole]  # coordinates
+    decisions = _decisions(step)
+    return [*passed_through(step), *(view for node in decisions for view in node.views)] if decisions else []
+
+
+def with_exact_arithmetic(steps: Sequence[Problem]) -> list[Problem]:
+    """An elementwise step always has it: that waits for memory anyway, and another function may round its result."""
+    deciding = upstream(steps, deciding_operands)
+    return [
+        step.map_expressions(lambda root: ex.floats_renamed(root, _EXACT))
+        if isinstance(step, Map) or step.out.storage in deciding or _decisions(step)
+        else step
+        for step in steps
+    ]

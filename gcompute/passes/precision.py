@@ -14,7 +14,6 @@ from gcompute.core.storage import Storage, Watch
 from gcompute.core.views import View
 from gcompute.ir.problems.base import Problem
 from gcompute.ir.problems.reduction import Reduction
-from gcompute.ir.problems.routine import Routine
 from gcompute.ir.problems.rows import Rows
 from gcompute.ir.problems.ruled import Sliding
 from gcompute.passes import exactness
@@ -23,7 +22,7 @@ LOWEST_PEAK, HIGHEST_PEAK = 2.0**-10, 65504.0  # of the largest magnitude in a v
 FLAG_PITCH = ALIGNMENT // INT32.itemsize  # each value's flags have a binding of their own
 _MOST_GAIN = 64  # times float16's finest step, 2^-24, this is still small beside LOWEST_PEAK
 # The arguments in which a value rounded to zero, or off by one part in a thousand, ruins the result.
-_DELICATE = {"log": 0, "sqrt": 0, "reciprocal": 0, "exp": 0, "pow": 0, "div": 1}
+_DELICATE = dict.fromkeys(("log", "sqrt", "reciprocal", "exp", "pow", "sin", "cos", "tan"), 0) | {"div": 1}
 
 
 class Storing(NamedTuple):
@@ -59,24 +58,23 @@ def peak_of(constant: View) -> float:
 
 def delicate(steps: Sequence[Problem]) -> set[Storage]:
     """Storages that must stay in float32 whatever they hold."""
-    views = [view for step in steps for view in _delicate_operands(step)]
-    views += [view for step in exactness.truncated(steps) for view in exactness.passed_through(step)]
-    return {view.storage for view in views} | _holding_integers(steps)
+    return exactness.upstream(steps, _delicate_operands) | _holding_integers(steps)
 
 
 def _delicate_operands(step: Problem) -> Iterator[View]:
-    for root in (step.tail, *step.inputs.values()):
-        for node in ex.operations(root):
-            if node.name in _DELICATE:
-                yield from ex.views(node.args[_DELICATE[node.name]])
-            elif node.name == "square" and isinstance(step, Reduction):  # a variance or a norm, which will divide them
-                yield from node.views
-            if node.name in ("mul", "div") and _gain(node) > _MOST_GAIN:
-                yield from node.views
+    yield from exactness.deciding_operands(step)
+    for node in exactness.operations_of(step):
+        if node.name in _DELICATE:
+            operand = node.args[_DELICATE[node.name]]
+            yield from ex.views(operand)
+            if ex.has_result(operand):
+                yield from exactness.passed_through(step)
+        elif node.name == "square" and isinstance(step, Reduction):  # a variance or a norm, which will divide them
+            yield from node.views
+        if node.name in ("mul", "div") and _gain(node) > _MOST_GAIN:
+            yield from node.views
     if isinstance(step, Rows):
         yield step.x
-    if isinstance(step, Routine):
-        yield from (view for name, view in step.operands.items() if name not in step.whole)  # coordinates
     if isinstance(step, Sliding) and step.w and step.w.is_constant and peak_of(step.w) > _MOST_GAIN:
         yield step.x  # it could make much of a channel that is too small for float16
 
@@ -100,8 +98,7 @@ def _holding_integers(steps: Sequence[Problem]) -> set[Storage]:
     """Floats that indices or other wide integers reach with no weights between: 16 bits would round them."""
     found: set[Storage] = set()
     for step in steps:
-        nodes = [node for root in (step.tail, *step.inputs.values()) for node in ex.operations(root)]
-        if any(map(_widens_integers, nodes)) or (
+        if any(map(_widens_integers, exactness.operations_of(step))) or (
             found and any(v.storage in found for v in exactness.passed_through(step))
         ):
             found.add(step.out.storage)

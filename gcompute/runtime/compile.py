@@ -69,7 +69,7 @@ def compile(
     with device.backend.active():
         kept = {_view(port).storage for port in outputs} | set(graph.faults)
         steps = optimise(graph.steps, kept)
-        narrowed = precision.narrowed(exactness.with_whole_numbers(steps), options.storing, graph.faults)
+        narrowed = precision.narrowed(steps, options.storing, graph.faults)
         profile = profile_for(device, narrowed.steps)
         steps = prepared(narrowed.steps, {narrowed.moved.get(storage, storage) for storage in kept}, profile)
 
@@ -125,7 +125,7 @@ def _view(port: Port) -> View:
 
 def prepared(steps: Sequence[Problem], kept: Collection[Storage], profile: Profile) -> list[Problem]:
     """Steps in the form that the device's variants expect."""
-    steps = bands.banded(steps, kept, _MOST_WHOLE_BYTES[profile.tiles])
+    steps = bands.banded(exactness.with_exact_arithmetic(steps), kept, _MOST_WHOLE_BYTES[profile.tiles])
     for step in (step for step in steps if step.out.storage.size > MAX_ELEMENTS):
         raise UnsupportedError(
             f"{repr(step.label[-1]) if step.label else 'a value'} is too large: it is needed all at once, "

@@ -46,7 +46,7 @@ class Pipelines:
         pipelines = [pipeline or made[key] for key, pipeline in zip(keys, found, strict=True)]
         self._recent.update(dict.fromkeys(pipelines))
         return [
-            Dispatch(pipeline, bound, launch.uniforms(), launch.groups)
+            Dispatch(pipeline, bound, launch.uniforms(), launch.groups, launch.share)
             for pipeline, launch, bound in zip(pipelines, launches, bindings, strict=True)
         ]
 

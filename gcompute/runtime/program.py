@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -11,7 +10,6 @@ from gcompute.backends.base import Fence
 from gcompute.backends.commands import Block, Command, Recording
 from gcompute.core.storage import Storage
 from gcompute.ir.problems.base import Problem
-from gcompute.kernels.profile import Profile
 from gcompute.runtime.doubts import Doubt
 from gcompute.runtime.profiling import Entry
 from gcompute.runtime.tensor import Tensor
@@ -28,14 +26,6 @@ class Stage:
     commands: Sequence[Command]
     steps: Sequence[Problem] = ()
     variant: str = "none"
-
-    def weighed(self, profile: Profile) -> Sequence[Command]:
-        """Its commands, each with the largest share of a submit that it may take."""
-        if profile.most_submitted_work == math.inf or not self.commands:
-            return self.commands
-        work = sum(step.flops + 4 * step.nbytes for step in self.steps)
-        each = max(min(work, profile.most_work), work / len(self.commands))  # some kinds of work cannot be cut
-        return [command._replace(share=each / profile.most_submitted_work) for command in self.commands]
 
 
 @dataclass(eq=False)
@@ -68,14 +58,10 @@ class Program:
     def recording(self) -> Recording:
         return self._recording or self.record()
 
-    def _weighed(self) -> list[Sequence[Command]]:
-        profile = Profile.of(self.device.info)
-        return [stage.weighed(profile) for stage in self.stages]
-
     def record(self) -> Recording:
         """Do now what the first run would have to."""
         with self.device.backend.active():
-            commands = [command for stage in self._weighed() for command in stage]
+            commands = [command for stage in self.stages for command in stage.commands]
             self._recording = self.device.backend.record(commands)
         return self._recording
 
@@ -102,4 +88,4 @@ class Program:
     def time(self) -> list[float]:
         """Run once; the seconds that each stage took."""
         with self.device.backend.active():
-            return self.device.backend.time(self._weighed())
+            return self.device.backend.time([stage.commands for stage in self.stages])

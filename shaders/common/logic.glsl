@@ -22,13 +22,6 @@
 {% call define("round") %}return roundEven(x);{% endcall %}
 {% call define("sign") %}return keep_nan(x, sign(x));{% endcall %}
 {% call define("sign", "x", ints) %}return sign(x);{% endcall %}
-{% call define("quantum", "x scale") %}
-    // The nearest whole x / scale. An exact tie stays one, even if the division is off in its last bit.
-    vec4 ratio = x / scale, halves = roundEven(2.0 * ratio);
-    ivec4 mantissa = (floatBitsToInt(scale) & 0x7FFFFF) | 0x800000;
-    bvec4 exact = lessThan(vec4(mantissa) * abs(halves), 16777216.0 * vec4(mantissa & -mantissa));
-    return roundEven(mix(ratio, mix(ratio, 0.5 * halves, exact), equal(halves * scale, 2.0 * x)));
-{% endcall %}
 {% call define("round_small", "x precision_ least largest overflow") %}
     // To a float type whose steps are `precision_` times a power of two that is at least `least`.
     vec4 size = min(abs(x), 2.0 * largest);

@@ -46,7 +46,7 @@ vec4 from_bfloat16(uvec2 words) { return uintBitsToFloat((words.xxyy << uvec4(16
 % endif
 
 {% macro define(name, arguments="x", types=["vec4"], gives="") %}
-% if name in ops or "whole_" ~ name in ops
+% if name in ops
 % for T in types
 {{ gives or T }} op_{{ name }}({{ T }} {{ arguments.split() | join(", " ~ T ~ " ") }}) { {{ caller() | replace("VEC", T) }} }
 % endfor
@@ -83,7 +83,7 @@ vec4 from_bfloat16(uvec2 words) { return uintBitsToFloat((words.xxyy << uvec4(16
 {% call define("hardsigmoid", "x alpha beta") %}return keep_nan(x, clamp(alpha * x + beta, 0.0, 1.0));{% endcall %}
 {% call define("hardswish") %}return x * clamp(x * (1.0 / 6.0) + 0.5, 0.0, 1.0);{% endcall %}
 
-% if ops | select("in", ["exp", "log", "log1p", "pow", "whole_pow", "sigmoid", "silu", "tanh", "elu", "softplus", "mish", "erf", "gelu", "gelu_tanh", "expm1", "sinh", "cosh", "asinh", "acosh", "atanh"]) | list
+% if ops | select("in", ["exp", "log", "log1p", "pow", "exact_pow", "sigmoid", "silu", "tanh", "elu", "softplus", "mish", "erf", "gelu", "gelu_tanh", "expm1", "sinh", "cosh", "asinh", "acosh", "atanh"]) | list
 vec4 exponential(vec4 x) {
     return mix(mix(exp(x), ZERO, lessThan(x, vec4(-87.3))), INFINITY, greaterThan(x, vec4(88.72)));
 }
@@ -139,7 +139,8 @@ vec4 erf_tail(vec4 x) {
     vec4 series = 1.1283791671 * x * (1.0 - square * (1.0 / 3.0 - square * (0.1 - square * (1.0 / 42.0))));
     return keep_nan(x, mix(with_sign(1.0 - erf_tail(x), x), series, lessThan(abs(x), vec4(0.25))));
 {% endcall %}
-{% call define("pow", "x y") %}
+% if "pow" in ops or "exact_pow" in ops
+vec4 power(vec4 x, vec4 y) {
     // Small whole powers are products, which are exact where the result is. The rest go through logarithms.
     bvec4 whole = equal(floor(y), y);
     vec4 product = vec4(1.0), square = abs(x);
@@ -157,24 +158,9 @@ vec4 erf_tail(vec4 x) {
     result = mix(result, mix(mix(NAN, size, equal(x, -INFINITY)), result, whole), lessThan(x, ZERO));
     result = mix(keep_nan(y, result), vec4(1.0), equal(floatBitsToUint(y) << 1, uvec4(0)));
     return mix(result, vec4(1.0), equal(floatBitsToUint(x), uvec4(0x3F800000u)));
-{% endcall %}
-
-{# The same operations for results that will be truncated: one that should be a whole number is. #}
-% if ops | select("in", ["whole_div", "whole_sqrt", "whole_reciprocal", "whole_pow"]) | list
-vec4 snapped(vec4 near, bvec4 is_whole) { return mix(near, roundEven(near), is_whole); }
+}
 % endif
-{% call define("whole_div", "a b") %}return snapped(a / b, equal(roundEven(a / b) * b, a));{% endcall %}
-{% call define("whole_div", "a b", ["ivec4"]) %}return op_div(a, b);{% endcall %}
-{% call define("whole_reciprocal") %}return snapped(1.0 / x, equal(roundEven(1.0 / x) * x, vec4(1.0)));{% endcall %}
-{% call define("whole_sqrt") %}
-    vec4 root = op_sqrt(x);
-    return snapped(root, equal(roundEven(root) * roundEven(root), x));
-{% endcall %}
-{% call define("whole_pow", "x y") %}
-    vec4 power = op_pow(x, y);  // only a fractional power is inexact, by up to about 2^-20
-    vec4 slack = mix(abs(power) * 2e-6, ZERO, equal(floor(y), y));
-    return snapped(power, lessThan(abs(power - roundEven(power)), slack));
-{% endcall %}
+{% call define("pow", "x y") %}return power(x, y);{% endcall %}
 
 % if "to_float" in ops
 vec4 op_to_float(ivec4 x) { return vec4(x); }
@@ -200,6 +186,9 @@ ivec4 op_scale_saturating(ivec4 x, ivec4 scale, ivec4 offset) {
 }
 % endif
 
+% if "exact_" in ops | join
+% include "common/exact.glsl"
+% endif
 % include "common/int64.glsl"
 % include "common/logic.glsl"
 % include "common/trigonometry.glsl"

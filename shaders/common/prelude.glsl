@@ -17,6 +17,10 @@ precision highp int;
 spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [{{ mode + 5 }}], {{ mode }}, 16);
 % endfor
 % endif
+% if special_values
+// SignedZeroInfNanPreserve for 32 bits. Without it, Vulkan may assume that no value is infinite or NaN.
+spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4466], 4461, 32);
+% endif
 
 layout(local_size_x = {{ group }}) in;
 

@@ -36,6 +36,7 @@ _CORE_COUNTS = {  # by extension
     "VK_AMD_shader_core_properties2": ("PhysicalDeviceShaderCoreProperties2AMD", "activeComputeUnitCount"),
     "VK_ARM_shader_core_builtins": ("PhysicalDeviceShaderCoreBuiltinsPropertiesARM", "shaderCoreCount"),
 }
+_AMD_DRIVERS = vk.VK_DRIVER_ID_AMD_PROPRIETARY, vk.VK_DRIVER_ID_AMD_OPEN_SOURCE
 Features = dict[str, list[str]]
 _HALF_FEATURES = {"PhysicalDeviceShaderFloat16Int8Features": ["shaderFloat16"]}
 _INT8_FEATURES = {"PhysicalDeviceShaderFloat16Int8Features": ["shaderInt8"]}
@@ -127,7 +128,7 @@ def _properties(handle: Any, name: str) -> Any:
     return chain[name]
 
 
-def _half_limits(handle: Any) -> dict[str, Any]:
+def _float_limits(handle: Any) -> dict[str, Any]:
     """A mode that cannot be set for 16 bits alone would change float32 arithmetic too."""
     controls, tied = (
         _properties(handle, "PhysicalDeviceFloatControlsProperties"),
@@ -138,12 +139,21 @@ def _half_limits(handle: Any) -> dict[str, Any]:
         "half_storage": bool(
             rounds and controls.shaderSignedZeroInfNanPreserveFloat16 and _has(handle, _HALF_FEATURES)
         ),
+        "special_values": bool(controls.shaderSignedZeroInfNanPreserveFloat32),
         "half_subnormals": bool(controls.shaderDenormPreserveFloat16 and controls.denormBehaviorIndependence != tied),
     }
 
 
+def _emulates_matrices(handle: Any) -> bool:
+    """AMD's own drivers list them on chips that have none. Those that do also have dot products of mixed signs."""
+    if _properties(handle, "PhysicalDeviceDriverProperties").driverID not in _AMD_DRIVERS:
+        return False
+    speeds = _properties(handle, "PhysicalDeviceShaderIntegerDotProductProperties")
+    return not speeds.integerDotProduct4x8BitPackedMixedSignednessAccelerated
+
+
 def _matrix_limits(handle: Any, extensions: Collection[str]) -> dict[str, Any]:
-    if _MATRIX_EXTENSION not in extensions or not _has(handle, _MATRIX_FEATURES):
+    if _MATRIX_EXTENSION not in extensions or not _has(handle, _MATRIX_FEATURES) or _emulates_matrices(handle):
         return {}
     name = "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
     query = vk.ffi.cast(f"PFN_{name}", vk.lib.vkGetInstanceProcAddr(_instance(), name.encode()))
@@ -204,7 +214,7 @@ def _describe(handle: Any, index: int) -> Adapter | None:
         texel_buffers=native.maxTexelBufferElements * 4 >= binding,
         subgroup_size=subgroups.subgroupSize if arithmetic else 0,
         integer_dots=knows_dots and _has(handle, _DOT_FEATURES),
-        **(_half_limits(handle) if properties.apiVersion >= vk.VK_MAKE_VERSION(1, 2, 0) else {}),
+        **(_float_limits(handle) if properties.apiVersion >= vk.VK_MAKE_VERSION(1, 2, 0) else {}),
         **(_matrix_limits(handle, extensions) if properties.apiVersion >= vk.VK_MAKE_VERSION(1, 3, 0) else {}),
     )
     version = f"Vulkan {vk.VK_VERSION_MAJOR(properties.apiVersion)}.{vk.VK_VERSION_MINOR(properties.apiVersion)}"

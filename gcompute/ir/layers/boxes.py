@@ -40,8 +40,9 @@ def suppressed(
                 grid=(blocks,),
                 numbers={"count": n, "current": current, "threshold": overlap, "most": most},
                 constants={"centred": centred},
+                ops=("exact_div",),
                 team=_TEAM,
-                shared=(("rivals", "vec4", 4 * _TEAM), ("living", "ivec4", _TEAM), ("reach", "int", 1)),
+                shared=(("rivals", "vec4", 4 * _TEAM), ("living", "int", 4 * _TEAM), ("reach", "int", 1)),
                 effort=16 * 4 * _TEAM,
             )
         )
@@ -69,7 +70,9 @@ def roi_align(
         raise UnsupportedError(too_many)
     if not ratio:
         spans = (op("sub", regions.at(1, i + 2), regions.at(1, i)) for i in range(2))
-        across, down = (op("ceil", op("mul", span, scale / n)) for span, n in zip(spans, size[::-1], strict=True))
+        across, down = (
+            op("ceil", op("div", op("mul", span, scale), float(n))) for span, n in zip(spans, size[::-1], strict=True)
+        )
         graph.forbid(
             op("and", op("less", float(MOST_SAMPLES), op("mul", across, down)), op("less_equal", 0, pictures)), too_many
         )
@@ -91,6 +94,7 @@ def roi_align(
             numbers=numbers
             | {"rows": size[0], "columns": size[1], "x_pictures": batch, "x_height": height, "x_width": width},
             constants={"average": average, "most_samples": MOST_SAMPLES},
+            ops=("exact_div",),
             effort=16 * (ratio or 4) ** 2,
         )
     )

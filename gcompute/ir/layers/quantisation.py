@@ -43,7 +43,7 @@ def quantised(
     if not is_integer(dtype):
         return graph.map(typed.rounded(op("add", op("div", x, scale), zero), dtype, saturate))
     low, high = limits_of(dtype)
-    shifted = op("add", op("quantum", x, scale), ex.as_float(zero) if isinstance(zero, View) else float(zero))
+    shifted = op("add", op("round", op("div", x, scale)), ex.as_float(zero) if isinstance(zero, View) else float(zero))
     value, like = broadcast(op("round_to_int", op("clip", shifted, float(low), float(high))))
     return graph.copy(value, View.new(like.shape, held_in(dtype), like.order))
 
@@ -53,7 +53,7 @@ def dynamically_quantised(graph: Graph, x: View) -> tuple[View, View, View]:
     low, high = (op(name, reduction.reduce(graph, x, name, range(x.rank)).reshape(()), 0.0) for name in ("min", "max"))
     span = op("sub", high, low)
     scale = graph.map(op("where", op("equal", span, 0.0), 1.0, op("div", span, 255.0)))
-    zero = graph.map(op("round_to_int", op("clip", op("quantum", op("neg", low), scale), 0.0, 255.0)))
+    zero = graph.map(op("round_to_int", op("clip", op("div", op("neg", low), scale), 0.0, 255.0)))
     return quantised(graph, x, scale, zero, UINT8), scale, zero
 
 

@@ -74,6 +74,11 @@ class Problem:
         return sum([view.unbroadcast().size * view.storage.dtype.itemsize for view in (self.out, *self.reads)])
 
     @property
+    def cost(self) -> int:
+        """What a watchdog's budget is counted in: operations, plus four for each byte moved."""
+        return self.flops + 4 * self.nbytes
+
+    @property
     def turns(self) -> int:
         """How often the loops that make one result turn, unless a variant shares them out."""
         return 0

@@ -26,6 +26,7 @@ class Routine(Problem):
     grid: Shape = ()
     numbers: Mapping[str, int | float] = field(default_factory=dict)
     constants: Mapping[str, Hashable] = field(default_factory=dict)
+    ops: tuple[str, ...] = ()  # those of shaders/common/ops.glsl that it calls
     team: int = 0  # if it is set, a point of the grid is a group of so many invocations
     shared: tuple[tuple[str, str, int], ...] = ()  # the name, type and length of each array that they share
     effort: int = 1  # operations for each result
