@@ -24,12 +24,26 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session")
-def opened():
-    """Opens each named set-up once, so that its shaders are compiled once."""
+def open_devices():
     devices = {}
-    yield lambda name: devices.get(name) or devices.setdefault(name, harness.open_device(name))
+    yield devices
     for device in devices.values():
         device.close()
+
+
+@pytest.fixture
+def opened(open_devices):
+    """Opens each named set-up once, so that its shaders are compiled once."""
+
+    def open_once(name, like_gpu=harness.ALL_LIKE_GPUS):
+        if (name, like_gpu) not in open_devices:
+            open_devices[name, like_gpu] = harness.open_device(name, like_gpu)
+        return open_devices[name, like_gpu]
+
+    yield open_once
+    for device in open_devices.values():
+        if device.guards.checker:
+            device.guards.checker.check()
 
 
 @pytest.fixture(params=harness.setups("", "minimum"))

@@ -7,6 +7,7 @@ import sys
 import textwrap
 import weakref
 import zlib
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -15,8 +16,10 @@ from gcompute import Device, Limits, reference
 from gcompute.backends import parse_device
 from gcompute.backends.commands import ALIGNMENT, Block, Dispatch
 from gcompute.core import dtypes
+from tests import gpu_like
 
 BACKENDS = os.environ.get("GCOMPUTE_TEST_DEVICES", "gles,vulkan").split(",")
+ALL_LIKE_GPUS = "GCOMPUTE_TEST_GPU_LIKE" in os.environ
 GUARD = 1024
 POISON = 0xFF  # NaN in every float dtype
 _LIMITS = {"minimum": "minimum", "tiny": Limits(binding_bytes=4096, groups=40)}
@@ -26,21 +29,24 @@ def setups(*flavours):
     return [f"{backend}-{flavour}".rstrip("-") for flavour in flavours for backend in BACKENDS]
 
 
-def open_device(name):
+def open_device(name, like_gpu=ALL_LIKE_GPUS):
     """A back end, perhaps with other limits, or taking the kernels of another class: as in vulkan-discrete."""
     address, _, flavour = name.partition("-")
-    device = Device(*parse_device(address), limits=_LIMITS.get(flavour))
+    with gpu_like.with_doubles() if like_gpu else nullcontext():
+        device = Device(*parse_device(address), limits=_LIMITS.get(flavour))
     if flavour in ("integrated", "discrete"):
         device.info = replace(device.info, kind=flavour, fast_dots=True)
-    device.guards = Guards(device)
+    elif like_gpu:
+        device.info = replace(device.info, kind="integrated")
+    device.guards = Guards(device, gpu_like.Checker(device.backend) if like_gpu else None)
     return device
 
 
 class Guards:
     """Surrounds every allocation with poison, and checks every dispatch against the device's stated limits."""
 
-    def __init__(self, device):
-        self.backend, self.limits = device.backend, device.info.limits
+    def __init__(self, device, checker=None):
+        self.backend, self.limits, self.checker = device.backend, device.info.limits, checker
         self.outer = weakref.WeakKeyDictionary()
         self.allocate_plainly, self.record_plainly = self.backend._allocate, self.backend.record
         self.backend._allocate, self.backend.record = self.allocate, self.record
@@ -77,9 +83,11 @@ class Guards:
         assert whole.offset <= block.offset and block.offset + block.nbytes <= whole.offset + whole.nbytes
         room = whole.offset + whole.nbytes + GUARD - block.offset
         last = room - block.nbytes < GUARD + ALIGNMENT
-        return block.part(0, room) if last and room <= self.limits.binding_bytes else block
+        return block.part(0, room) if last and not self.checker and room <= self.limits.binding_bytes else block
 
     def check(self):
+        if self.checker:
+            self.checker.check()
         with self.backend.active():
             for outer in list(self.outer.values()):
                 with self.backend.mapped(outer, write=False) as memory:

@@ -1,0 +1,171 @@
+"""What only a GPU would get wrong, on a software driver that has been made to behave like one.
+
+`make gpu-like` runs all the function, operator and node tests so, and every matrix variant at every maker's shapes.
+"""
+
+import numpy as np
+import pytest
+
+import gcompute as gc
+from gcompute import Model
+from gcompute.kernels import fragments, templates
+from gcompute.passes import exactness
+from tests import gpu_like, harness
+from tests.harness import check, default_only, values
+from tests.models import agrees, model
+
+VULKAN = [name for name in harness.BACKENDS if name.startswith("vulkan")]
+COUNTS = np.arange(1, 201, dtype=np.float32)
+
+
+@pytest.fixture(params=[*harness.BACKENDS, *(f"{name} like a GPU" for name in VULKAN)])
+def gpu(request, opened):
+    return opened(request.param.split()[0], like_gpu="like" in request.param)
+
+
+@pytest.fixture(params=VULKAN)
+def fresh(request, opened):
+    """One that has compiled nothing yet."""
+    with harness.open_device(f"{request.param}-discrete", like_gpu=True) as device:
+        yield device
+
+
+def plant(monkeypatch, right, wrong):
+    render = templates.render
+    monkeypatch.setattr(templates, "render", lambda *arguments: render(*arguments).replace(right, wrong))
+
+
+def test_quotients_and_roots_are_rounded_correctly(gpu):
+    a, b = np.random.default_rng(0).integers(0, 2**32, (2, 1 << 16), np.uint32).view(np.float32)
+    with np.errstate(all="ignore"):
+        subnormal = (np.abs([a, b, a / b]) < np.finfo(np.float32).tiny).any(0)
+        special = np.meshgrid(*[np.float32([0, -0.0, 1, -3, np.inf, -np.inf, np.nan])] * 2)
+        a, b = (np.concatenate([x[~subnormal], more.ravel()]) for x, more in zip((a, b), special, strict=True))
+        quotient, root = a / b, np.sqrt(a)
+    found = check(gpu, gc.Arithmetic, a, "div", b, tensors=[1], expected=quotient, variants=default_only)
+    np.testing.assert_array_equal(found, quotient)
+    np.testing.assert_array_equal(check(gpu, gc.Activate, a, "sqrt", expected=root, variants=default_only), root)
+
+
+DECISIONS = {
+    "a quotient, compared": "a = Identity(x)  b = Div(a, x)  c = GreaterOrEqual(b, one)  y = Cast<to = 6>(c)",
+    "a root, truncated": "a = Mul(x, x)  b = Sqrt(a)  y = Cast<to = 6>(b)",
+    "a multiply-add, floored": "a = Mul(x, tenth)  b = Sub(a, one)  c = Floor(b)  d = Sub(b, c)  e = Sign(d)"
+    "  y = Cast<to = 6>(e)",
+    "a mean, truncated": "a = Expand(x, rows)  b = ReduceMean(a, first)  y = Cast<to = 6>(b)",
+    "a quotient, rounded": "a = Mul(x, seven)  b = Div(a, fourteen)  c = Round(b)  y = Cast<to = 6>(c)",
+    "quotients, ranked": "a = Identity(x)  b = Div(a, x)  c = ArgMin(b)  y = Cast<to = 6>(c)",
+}
+
+
+def decides_as_onnx_runtime(device, name):
+    numbers = {"one": 1, "tenth": 0.1, "seven": 7, "fourteen": 14}
+    weights = {key: np.float32(value) for key, value in numbers.items()}
+    weights |= {"rows": np.array([41, 1]), "first": np.array([0])}
+    agrees(model(f"(float[N] x) => (int32[] y) {{ {DECISIONS[name]} }}", **weights), device, COUNTS)
+
+
+@pytest.mark.parametrize("name", DECISIONS)
+def test_the_last_bit_decides_nothing(gpu, name):
+    decides_as_onnx_runtime(gpu, name)
+
+
+@pytest.mark.parametrize("name", ["a quotient, compared", "a root, truncated", "a multiply-add, floored"])
+def test_plain_arithmetic_would_be_caught(fresh, monkeypatch, name):
+    monkeypatch.setattr(exactness, "with_exact_arithmetic", list)
+    with pytest.raises(AssertionError, match="not equal"):
+        decides_as_onnx_runtime(fresh, name)
+
+
+def test_dynamic_quantisation(gpu):
+    proto = model(
+        "(float[N] x) => (uint8[] y, float[] scale, uint8[] zero) { y, scale, zero = DynamicQuantizeLinear(x) }"
+    )
+    agrees(proto, gpu, *(np.linspace(-3, top, 256, dtype=np.float32) for top in (3, 5, 0.7)), tolerance=0)
+
+
+@pytest.mark.parametrize("mode", ["half_pixel", "output_half_pixel"])
+def test_regions_whose_bins_are_whole_pixels(gpu, mode):
+    text = f"""(float[] x, float[] regions, int64[] pictures) => (float[] y) {{ y = RoiAlign<output_height = 7,
+        output_width = 7, sampling_ratio = 0, coordinate_transformation_mode = "{mode}">(x, regions, pictures) }}"""
+    regions = np.float32([[2, 3, 2 + side, 3 + side] for side in range(7, 64, 7)])
+    agrees(model(text), gpu, {"x": values((1, 4, 64, 64)), "regions": regions, "pictures": np.zeros(9, int)})
+
+
+def suppresses_as_onnx_runtime(device):
+    """Each pair of boxes overlaps by just the threshold, or by a little more."""
+    text = "(float[] boxes, float[] scores) => (int64[] y) { y = NonMaxSuppression(boxes, scores, most, overlap) }"
+    boxes = [[0, 9 * n, n * share, 9 * n + 1] for n in range(1, 301) for share in (10, 3 + (n % 5 == 0))]
+    inputs = {"boxes": np.float32([boxes]), "scores": -np.arange(600, dtype=np.float32)[None, None]}
+    agrees(model(text, most=np.array([600]), overlap=np.float32([0.3])), device, inputs)
+
+
+def test_an_overlap_at_the_threshold_suppresses_nothing(gpu):
+    suppresses_as_onnx_runtime(gpu)
+
+
+def test_a_race_in_suppression_would_be_caught(fresh, monkeypatch):
+    plant(monkeypatch, "> rival)", ">= rival)")
+    with pytest.raises(AssertionError, match="a race at living"):
+        suppresses_as_onnx_runtime(fresh)
+
+
+def test_a_missing_barrier_would_be_caught(fresh, monkeypatch):
+    plant(monkeypatch, "\nbarrier();\ncentre =", "\ncentre =")
+    softmax = gc.Softmax()
+    softmax.configure(fresh.tensor(values((3, 100))), variant="tree_16")
+    softmax.run()
+    with pytest.raises(AssertionError, match="a race at partial"):
+        fresh.guards.check()
+
+
+def test_a_stray_read_would_be_caught(fresh, monkeypatch):
+    plant(monkeypatch, "tail0_data[i]", "tail0_data[i + 0 * int(tail0_data[i + 1].x)]")
+    with pytest.raises(AssertionError, match=r"a stray access at tail0_data\[16\]"):
+        check(fresh, gc.Activate, values((64,)), "neg", variants=default_only)
+
+
+def test_trusting_comparisons_with_nan_would_be_caught(fresh, monkeypatch):
+    plant(monkeypatch, " & ivec4(not(is_nan(a)))", "")
+    proto = model("(float[N] x) => (bool[] y) { y = Less(x, one) }", one=np.float32(1))
+    assert Model(proto, fresh).run(np.float32([np.nan, 2]))["y"].tolist() == [True, False]
+
+
+def test_kernels_that_share_memory(fresh):
+    x = values((2, 24, 9, 11))
+    check(fresh, gc.Conv, x, values((20, 24, 3, 3)), padding=1, variants=lambda names: ["tiled_32x32"])
+    check(fresh, gc.Reduce, x, "max", (2, 3), variants=lambda names: ["tree_16", "subgroup"])
+    check(fresh, gc.LayerNorm, values((3, 700)), variants=lambda names: ["tree_16"])
+
+
+def matrix_cases():
+    if not harness.ALL_LIKE_GPUS:
+        return [("NVIDIA", "int8", "matrix_32x32"), ("AMD", "bfloat16", "matrix_16x32")]
+    dtypes, names = ("float16", "bfloat16", "int8"), [variant.name for variant in fragments.VARIANTS]
+    return [(maker, dtype, name) for maker in gpu_like.matrices.MAKERS for dtype in dtypes for name in names]
+
+
+def multiplies(device, maker, dtype, name):
+    gpu_like.pose_with_matrices(device, maker)
+    for channels, filters, tensors in ((48, 40, []), (45, 37, [0])):
+        x, w, conv = values((1, channels, 5, 7), dtype), values((filters, channels, 2, 1), dtype), gc.Conv()
+        given = harness.poisoned(device, w) if tensors else w
+        try:
+            out = conv.configure(harness.poisoned(device, x), given, padding=1, variant=name)
+        except gc.UnsupportedError:
+            assert tensors and (maker, dtype) == ("Intel Alchemist", "int8"), "only its rows are under 16 bytes"
+            continue
+        conv.run()
+        device.guards.check()
+        assert gc.reference.matches(out.numpy(), gc.reference.conv(x, w, padding=1))
+
+
+@pytest.mark.parametrize(("maker", "dtype", "name"), matrix_cases())
+def test_matrices_of_a_real_shape(fresh, maker, dtype, name):
+    multiplies(fresh, maker, dtype, name)
+
+
+def test_a_wrong_matrix_layout_would_be_caught(fresh, monkeypatch):
+    plant(monkeypatch, "u, COLUMNS)", "u, ROWS)")
+    with pytest.raises(AssertionError, match="matches"):
+        multiplies(fresh, "AMD", "float16", "matrix_32x32")
