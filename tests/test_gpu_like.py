@@ -3,6 +3,8 @@
 `make gpu-like` runs all the function, operator and node tests so, and every matrix variant at every maker's shapes.
 """
 
+import re
+
 import numpy as np
 import pytest
 
@@ -161,8 +163,10 @@ def multiplies(device, maker, dtype, name):
 
 
 @pytest.mark.parametrize(("maker", "dtype", "name"), matrix_cases())
-def test_matrices_of_a_real_shape(fresh, maker, dtype, name):
+def test_matrices_of_a_real_shape(fresh, capfd, maker, dtype, name):
     multiplies(fresh, maker, dtype, name)
+    more_shared_memory = "VUID-RuntimeSpirv-Workgroup-06530"  # than lavapipe states, as those GPUs have
+    assert set(re.findall(r"Validation Error: \[ (\S+)", capfd.readouterr().out)) <= {more_shared_memory}
 
 
 def test_a_wrong_matrix_layout_would_be_caught(fresh, monkeypatch):

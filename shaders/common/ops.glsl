@@ -154,7 +154,7 @@ vec4 power(vec4 x, vec4 y) {
     size = mix(size, mix(size, product, whole), lessThan(abs(y), vec4(256.0)));
     size = mix(keep_nan(x, size), vec4(1.0), equal(floatBitsToUint(abs(x)), uvec4(0x3F800000u)));
     // A negative base keeps its sign in odd powers, and has no fractional ones unless it is infinite.
-    vec4 result = mix(size, with_sign(size, x), equal(fract(0.5 * y), vec4(0.5)));
+    vec4 result = mix(size, with_sign(size, x), bvec4(ivec4(min(abs(y), 16777216.0)) & ivec4(whole) & 1));
     result = mix(result, mix(mix(NAN, size, equal(x, -INFINITY)), result, whole), lessThan(x, ZERO));
     result = mix(keep_nan(y, result), vec4(1.0), equal(floatBitsToUint(y) << 1, uvec4(0)));
     return mix(result, vec4(1.0), equal(floatBitsToUint(x), uvec4(0x3F800000u)));
