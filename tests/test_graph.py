@@ -1,5 +1,7 @@
 """Folding, fusion and the memory plan. No device is needed."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -102,16 +104,25 @@ def test_a_concat_is_written_in_place():
     assert first.out.storage is second.out.storage and (first.out.offset, second.out.offset) == (0, 8)
 
 
+@pytest.mark.parametrize("searched", [3, 20])
 @given(st.lists(st.tuples(st.integers(1, 1 << 28), st.integers(0, 20), st.integers(1, 8)), max_size=20))
-def test_storages_alive_together_never_overlap(items):
+def test_storages_alive_together_never_overlap(searched, items):
     alive = {Storage(FLOAT32, size): range(start, start + length) for size, start, length in items}
-    places, sizes = memory.plan(alive)
+    with mock.patch.object(memory, "_MOST_SEARCHED", searched):
+        places, sizes = memory.plan(alive)
     assert all(size <= memory.ARENA_BYTES for size in sizes)
     for a, (arena, start) in places.items():
         assert start % 256 == 0 and start + a.nbytes <= sizes[arena]
         for b, other in places.items():
             if a is not b and arena == other.arena and set(alive[a]) & set(alive[b]):
                 assert start + a.nbytes <= other.offset or other.offset + b.nbytes <= start
+
+
+def test_a_long_chain_is_planned_with_a_bounded_search_and_in_little_room():
+    chain = [Storage(FLOAT32, 1024) for _ in range(5000)]
+    with mock.patch.object(memory, "_lowest_gap", wraps=memory._lowest_gap) as search:
+        assert memory.plan(memory.lifetimes([chain[i : i + 2] for i in range(4999)]))[1] == [4 * 4096]
+    assert search.call_count < 2000
 
 
 def test_a_chain_needs_room_for_two():

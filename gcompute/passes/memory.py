@@ -1,6 +1,7 @@
 """Places scratch storages so that those alive at the same time never overlap."""
 
-from collections import Counter
+import heapq
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from gcompute.core.geometry import round_up
 from gcompute.core.storage import Storage
 
 ARENA_BYTES = 1 << 30  # drivers refuse allocations not far above this; a larger storage gets an arena to itself
+_MOST_SEARCHED = 600  # storages, the largest, that get the lowest gap that fits: finding those takes quadratic time
 _GOOD_ENOUGH = 1.02  # times the least possible size
 
 
@@ -46,11 +48,29 @@ def plan(alive: dict[Storage, range]) -> tuple[dict[Storage, Place], list[int]]:
         _Item(storage, round_up(storage.nbytes, ALIGNMENT), life.start, life.stop) for storage, life in alive.items()
     ]
     largest = sorted(items, key=lambda item: -item.nbytes)
+    largest, rest = largest[:_MOST_SEARCHED], largest[_MOST_SEARCHED:]
     best, least = _place(largest), least_bytes(alive)
     for key in _OTHER_ORDERS:
         if sum(best[1]) > _GOOD_ENOUGH * least:
             best = min(best, _place(sorted(largest, key=key)), key=lambda placed: sum(placed[1]))
+    _append(rest, *best)
     return best
+
+
+def _append(items: list[_Item], places: dict[Storage, Place], sizes: list[int]) -> None:
+    """Place more at the arenas' end, in one pass. Each takes over the room of a dead one of about its size."""
+    rooms: dict[int, list[tuple[int, Place]]] = defaultdict(list)  # by size, each a heap by when it is free again
+    for item in sorted(items, key=lambda item: item.start):
+        nbytes = 1 << (item.nbytes - 1).bit_length()
+        if rooms[nbytes] and rooms[nbytes][0][0] <= item.start:
+            place = heapq.heappop(rooms[nbytes])[1]
+        else:
+            if sizes[-1] + nbytes > ARENA_BYTES:
+                sizes.append(0)
+            place = Place(len(sizes) - 1, sizes[-1])
+            sizes[-1] += nbytes
+        heapq.heappush(rooms[nbytes], (item.stop, place))
+        places[item.storage] = place
 
 
 def least_bytes(alive: dict[Storage, range]) -> int:
