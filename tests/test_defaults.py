@@ -8,12 +8,14 @@ from types import SimpleNamespace
 import pytest
 
 from gcompute import DeviceInfo, Limits
+from gcompute.backends.commands import runs_within_a_submit
 from gcompute.backends.vulkan import glslang
 from gcompute.core import dtypes
 from gcompute.core.expressions import op
+from gcompute.core.geometry import Slide
 from gcompute.core.views import View, channel_order
 from gcompute.ir.graph import Graph
-from gcompute.ir.layers import reduction
+from gcompute.ir.layers import convolution, reduction
 from gcompute.ir.problems.convolution import Convolution
 from gcompute.kernels import fragments, lowering
 from gcompute.kernels.lowering import Chooser
@@ -201,3 +203,15 @@ def test_every_variant_is_valid_spir_v(maker):
     assert names > every | {"fused_pooling", "fused_matrix_16x32", "fused_tiled_64x64"}
     assert all(glslang.is_valid(glslang.spirv(source)) for source in sources)
     assert not glslang.is_valid(glslang.spirv(min(sources))[:-4])
+
+
+def test_every_class_of_gpu_has_a_bound_on_a_submit():
+    """34 layers of 64 channels at 1080p, which would take an RX 580 several seconds."""
+    x, graph = View.new((1, 64, 1080, 1920), dtypes.FLOAT32, channel_order(4)), Graph()
+    convolution.conv(graph, x, View.full((64, 64, 3, 3), 1.0), [Slide(3, 1, 1, 1, 1)] * 2, 1)
+    problem = graph.steps[0].simplified()
+    for device, most in ((replace(AMD, cores=36), 2**39), (MINIMUM, 2**35), (MALI, 2**31)):
+        chooser = Chooser(Profile.of(device))
+        launches = chooser.lower(problem, chooser.choose(problem)) * 34
+        submits = runs_within_a_submit([launch.share for launch in launches])
+        assert 34 * problem.flops / most <= len(submits) and max(share for _, share in submits) <= 1

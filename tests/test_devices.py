@@ -10,9 +10,11 @@ import numpy as np
 import pytest
 
 import gcompute as gc
-from gcompute import Device, DeviceError
+from gcompute import Device, DeviceError, backends
+from gcompute.apps import cli
 from gcompute.backends.names import kind_of
 from tests.harness import python, values
+from tests.models import model
 
 
 def doubles(device, n=1000):
@@ -152,6 +154,16 @@ def test_a_phone_s_submits_hold_bounded_work(backend, monkeypatch):
         with device.profile() as report:
             network.run()
         assert len(report) == 10 and all(0 < entry.seconds < 60 for entry in report)
+
+
+def test_each_dispatch_is_charged_its_own_work(backend):
+    """A recurrent layer is one stage of many small dispatches."""
+    text = "(float[100, 1, 256] x) => (float[] y) { y = LSTM<hidden_size = 256>(x, w, r) }"
+    with Device(backend) as device:
+        device.info = replace(device.info, kind="integrated")
+        stages = gc.Model(model(text, w=(1, 1024, 256), r=(1, 1024, 256)), device).stages(np.ones((100, 1, 256), "f"))
+    shares = [command.share for stage in stages for command in stage.commands]
+    assert len(shares) > 200 and 0.05 < sum(shares) < 1
 
 
 def test_two_devices_and_several_threads(backend):
@@ -311,3 +323,15 @@ def test_a_lost_device_stays_lost(backend, monkeypatch):
             relu.run()
     collector.collect()
     assert doubles(Device(backend))
+
+
+def test_an_nvidia_gpu_that_has_no_driver_is_pointed_out(tmp_path, monkeypatch, capfd):
+    software = [replace(info, kind="software") for info in gc.devices()]
+    monkeypatch.setattr(backends, "_some_devices", lambda: software)
+    monkeypatch.setattr(cli.devices, "backend_devices", lambda backend: software)
+    monkeypatch.setattr(backends, "_NVIDIA_DEVICE", tmp_path / "nvidiactl")
+    assert cli.main(["devices"]) == 0 and "NVIDIA_DRIVER_CAPABILITIES" not in capfd.readouterr().out
+    (tmp_path / "nvidiactl").touch()
+    assert cli.main(["devices"]) == 0 and "NVIDIA_DRIVER_CAPABILITIES" in capfd.readouterr().out
+    with pytest.warns(RuntimeWarning, match="runs on the CPU.*graphics.*libegl1"):
+        Device().close()

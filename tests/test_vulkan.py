@@ -3,12 +3,14 @@
 import json
 import mmap
 import re
+import sys
 import textwrap
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 import vulkan as vk
 from hypothesis import given
 from hypothesis import strategies as st
@@ -225,3 +227,30 @@ def test_warm_runs_take_no_more_memory(plain_device):
     for _ in range(100):
         conv.run()
     assert resident_bytes() - before < 20 << 20
+
+
+@pytest.mark.parametrize(
+    ("driver", "mixed_dots", "emulated"),
+    [
+        ("AMD_PROPRIETARY", False, True),
+        ("AMD_OPEN_SOURCE", False, True),
+        ("AMD_PROPRIETARY", True, False),
+        ("MESA_RADV", False, False),
+    ],
+)
+def test_matrices_that_amd_s_drivers_emulate_are_not_used(monkeypatch, driver, mixed_dots, emulated):
+    said = SimpleNamespace(
+        driverID=getattr(vk, f"VK_DRIVER_ID_{driver}"),
+        integerDotProduct4x8BitPackedMixedSignednessAccelerated=mixed_dots,
+    )
+    described = sys.modules[adapters.__module__]
+    monkeypatch.setattr(described, "_properties", lambda handle, name: said)
+    assert described._emulates_matrices(None) == emulated
+
+
+def test_shaders_ask_for_infinity_and_nan_where_they_may():
+    for limits, asks in ((None, True), ("minimum", False)):
+        with gc.Device("vulkan", limits=limits) as device:
+            softmax = gc.Softmax()
+            softmax.configure(device.tensor(np.ones(8)))
+            assert ("4461, 32)" in softmax.program.stages[0].commands[0].pipeline.shader.source) == asks

@@ -4,7 +4,9 @@ import importlib
 import os
 import re
 import sys
+import warnings
 from contextlib import suppress
+from pathlib import Path
 from types import ModuleType
 
 from gcompute.backends import vulkan_loader
@@ -14,6 +16,18 @@ from gcompute.core.checks import integer, one_of
 from gcompute.core.errors import DeviceError
 
 BACKENDS = ("gles", "vulkan")
+_NVIDIA_DEVICE = Path("/dev/nvidiactl")
+
+
+def unreachable_gpu() -> str:
+    """For when no GPU was found: what to do if the machine has one of NVIDIA's all the same. Else empty."""
+    if not _NVIDIA_DEVICE.exists():
+        return ""
+    return (
+        "This machine has an NVIDIA GPU, but no Vulkan or EGL driver for it was found. In a container, start it with "
+        "NVIDIA_DRIVER_CAPABILITIES=compute,utility,graphics, and install libvulkan1 and libegl1, which its Vulkan "
+        "driver needs too."
+    )
 
 
 def _module(backend: str) -> ModuleType:
@@ -46,7 +60,7 @@ def _some_devices() -> list[DeviceInfo]:
         except DeviceError as error:
             reasons.append(str(error))
     if not found:
-        raise DeviceError("; and ".join(dict.fromkeys(reasons)))
+        raise DeviceError(f"{'; and '.join(dict.fromkeys(reasons))}\n{unreachable_gpu()}".strip())
     return found
 
 
@@ -71,4 +85,6 @@ def open_backend(backend: str | None, index: int | None) -> Backend:
     if not matching:
         raise DeviceError(f"no device has index {index}; there are: {'; '.join(map(str, found))}")
     best = min(matching, key=preference)
+    if best.is_software and index is None and (advice := unreachable_gpu()):
+        warnings.warn(f"{best.name} runs on the CPU. {advice}", RuntimeWarning, stacklevel=3)
     return _module(best.backend).open_device(best.index)

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from gcompute.backends import BACKENDS, backend_devices
+from gcompute.backends import BACKENDS, backend_devices, unreachable_gpu
 from gcompute.core.errors import DeviceError
 
 
@@ -28,4 +28,6 @@ def main(options: Namespace) -> int:
             )
     if found and all(info.is_software for info in found):
         print("No GPU was found. A software driver is for testing: native CPU inference is several times faster.")
+    if all(info.is_software for info in found) and (advice := unreachable_gpu()):
+        print(advice)
     return 0 if found else 1
