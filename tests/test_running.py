@@ -2,15 +2,17 @@
 
 import concurrent.futures
 import os
+import tracemalloc
 
 import numpy as np
 import pytest
 
 import gcompute as gc
-from gcompute import reference
+from gcompute import Model, reference
 from gcompute.core import disk_cache
 from gcompute.runtime.program import Program
 from tests.harness import values
+from tests.models import model
 
 
 def chain(device):
@@ -140,3 +142,28 @@ def test_the_cache_keeps_to_its_size_and_drops_what_was_used_least_recently(own_
             os.utime(entry, (0, entry.stat().st_mtime - 1))
         assert disk_cache.recall("section", "0")
     assert [i for i in range(20) if disk_cache.recall("section", str(i))] == [0, 16, 17, 18, 19]
+
+
+def test_plan_bytes_counts_what_is_folded_for_each_size(backend):
+    text = """(float[N] x) => (float[] y) { n = Shape(x)  square = Concat<axis = 0>(n, n)
+        ones = ConstantOfShape<value = float[1] {1}>(square)  mask = Trilu<upper = 0>(ones)  a = Mul(mask, x)
+        y = ReduceSum<keepdims = 0>(a, last) }"""
+    budget, lengths = 8 << 20, range(400, 440)
+    with gc.Device(backend) as device:
+        loaded = Model(model(text, last=np.array([1])), device, plan_bytes=budget)
+        loaded.run(np.ones(399, np.float32))
+        tracemalloc.start()
+        for n in lengths:
+            assert loaded.run(np.ones(n, np.float32))["y"].tolist() == list(range(1, n + 1))
+        on_host = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+        assert on_host + device.allocated_bytes < budget < sum(4 * n * n for n in lengths) / 2
+
+
+def test_weights_do_not_count_against_plan_bytes(plain_device, plans):
+    loaded = Model(
+        model("(float[N, 512] x) => (float[] y) { y = MatMul(x, w) }", w=(512, 512)), plain_device, plan_bytes=1 << 19
+    )
+    for rows in (1, 2, 3, 1, 2, 3):
+        loaded.run(values((rows, 512)))
+    assert len(plans) == 3

@@ -36,6 +36,11 @@ class Storage:
     def nbytes(self) -> int:
         return -(-self.size // 4) * 4 * self.dtype.itemsize
 
+    @property
+    def derivatives(self) -> list[Any]:
+        """What `derived` keeps."""
+        return list((self._derived or {}).values())
+
     def derived(self, key: Hashable, make: Callable[[], T]) -> T:
         """`make()`, once for each key. So every plan of a model meets the same folded, narrowed or packed weights."""
         if self._derived is None:

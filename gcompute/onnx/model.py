@@ -47,10 +47,10 @@ class Model:
     """An ONNX model, run wholly on a device. It is planned for each new set of input shapes at its first run.
 
     `device` is a Device, a name such as "vulkan:0", or None for the default. `dtype` is what inner values are
-    stored in; left out, it is the file's. `fast_math` allows Winograd. Plans are kept until they hold `plan_bytes`
-    of memory besides the weights. `progress(done, total)` is called as shaders are compiled. With `fallback`, nodes
-    that the device cannot run go to ONNX Runtime on the CPU. `operators` gives the user's own kernels for operators,
-    by names such as "my.domain::Blur".
+    stored in, float64 too; left out, it is the file's. `fast_math` allows Winograd. Plans are kept until they hold
+    `plan_bytes` of memory besides the weights. `progress(done, total)` is called as shaders are compiled. With
+    `fallback`, nodes that the device cannot run go to ONNX Runtime on the CPU. `operators` gives the user's own
+    kernels for operators, by names such as "my.domain::Blur".
     """
 
     def __init__(
@@ -95,7 +95,7 @@ class Model:
         from gcompute.onnx.tracing import Tracer
 
         loaded, dtype, fast_math, fallback, definitions = self._recipe
-        self.network: Network = Network(loaded, definitions)
+        self.network: Network = Network(loaded, definitions, narrows=dtype is not None)
         if not fallback:
             self.network.require_something()
         self._settings = Settings(Tracer(self.network, fallback), dtype, fast_math, progress)

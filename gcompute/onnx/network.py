@@ -12,6 +12,7 @@ from gcompute.core.user_code import Definition
 from gcompute.core.views import channel_order, check_size
 from gcompute.ir.layer_graph import Layer, needed_for, with_inner
 from gcompute.onnx import folding
+from gcompute.onnx.doubles import REFUSAL, Doubles
 from gcompute.onnx.inputs import Input
 from gcompute.onnx.loading import Loaded, opset_of, version_of
 from gcompute.onnx.operators import OPERATORS
@@ -22,7 +23,8 @@ from gcompute.onnx.registry import EVERYTHING, NEWEST_OPSET, OLDEST_OPSET
 
 
 class Network:
-    def __init__(self, loaded: Loaded, own: Mapping[str, Definition] | None = None) -> None:
+    def __init__(self, loaded: Loaded, own: Mapping[str, Definition] | None = None, narrows: bool = False) -> None:
+        """With `narrows`, the user has agreed that float64 is computed in float32."""
         self.own = {name: as_operator(definition) for name, definition in (own or {}).items()}
         self.operators = OPERATORS | self.own
         self._judged: weakref.WeakKeyDictionary[Layer, str] = weakref.WeakKeyDictionary()
@@ -45,9 +47,10 @@ class Network:
         deciding = self._deciding_shapes()
         static = {value.name for value in fed if value.name in deciding and self._may_be_static(value.name)}
         self.on_host = self._known_on_host(static, deciding)
-        self._edges = {*self.outputs, *(value.name for value in fed)} - static
-        # Only the CPU can work on these, so they stay there.
-        static |= {name for layer in self._every for name in self._doubles_at_edges(layer)}
+        edges = {*self.outputs, *(value.name for value in fed)} - static
+        self.doubles = Doubles([] if narrows else self._every, self._dtype_name, edges)
+        for_the_cpu = {name for layer in self.doubles.inexact for name in layer.inputs}
+        static |= {name for name in for_the_cpu if self._dtype_name(name) == "float64"}  # so they keep their digits
         self.inputs = {value.name: self._input(value, value.name in static) for value in fed}
 
     def _dtype_name(self, name: str) -> str:
@@ -145,12 +148,8 @@ class Network:
         for name in layer.outputs:
             if self._dtype_name(name) not in ("", *EVERYTHING):
                 yield f"{in_words(self._dtype_name(name))} results are not supported"
-        if self._doubles_at_edges(layer):
-            yield "the device computes in float32, so a model's float64 inputs and outputs must pass through a Cast"
-
-    def _doubles_at_edges(self, layer: Layer) -> list[str]:
-        names = () if layer.op in ("Cast", "CastLike", *folding.MEASURING) else (*layer.inputs, *layer.outputs)
-        return [name for name in names if name in self._edges and self._dtype_name(name) == "float64"]
+        if layer in self.doubles.inexact:
+            yield REFUSAL
 
 
 def _version_faults(layer: Layer) -> Iterator[str]:

@@ -25,6 +25,7 @@ from gcompute.runtime.program import Stage
 from gcompute.runtime.tensor import Tensor
 
 _BYTES_A_COMMAND = 16 << 10  # about what the host and the driver keep for each
+_COPIES_OF_A_CONSTANT = 3  # the device's, and the host's, which may be in 64 bits
 
 
 @dataclass(frozen=True)
@@ -102,9 +103,17 @@ class Plan:
 
         held_bytes = sum(tensor.block.nbytes for tensor in set(self.program.writes) - set(earlier))
         self.activation_bytes = self.program.scratch_bytes + held_bytes
-        commands = sum(len(stage.commands) for stage in self.program.stages)
-        self.own_bytes = settings.scratch.allocated_bytes - before + held_bytes + commands * _BYTES_A_COMMAND
-        self.own_bytes += sum(block.nbytes for block in self.program.homes.values())  # for staging
+        self.own_bytes = settings.scratch.allocated_bytes - before + held_bytes + self._constant_bytes(settings)
+        self.own_bytes += _BYTES_A_COMMAND * sum(len(stage.commands) for stage in self.program.stages)
+        self.staging_bytes = sum(block.nbytes for block in self.program.homes.values())  # of each run in flight
+
+    def _constant_bytes(self, settings: Settings) -> int:
+        """Of those that were folded or fed for this plan alone, such as a mask of its length."""
+        uploaded = set(self.program.constants) - settings.tracer.shared_constants()
+        kept = [*self.constants.items(), *(self.pause.values.items() if self.pause else ())]
+        on_host = [x.nbytes for name, x in kept if isinstance(x, np.ndarray) and name not in settings.tracer.constants]
+        fed = [len(feed.values) for feed in self.feeds.values() if feed.values]
+        return _COPIES_OF_A_CONSTANT * sum(storage.nbytes for storage in uploaded) + sum(on_host) + sum(fed)
 
     def _download(self, draft: Draft, name: Any, value: Any) -> Any:
         graph = draft.graph

@@ -25,6 +25,11 @@ _MOST_IDLE_SLOTS = 4  # of one plan
 class _Entry(NamedTuple):
     plan: Plan
     idle: list[Slot]
+    slots: int = 1  # the most that it has kept at once
+
+    @property
+    def nbytes(self) -> int:
+        return self.plan.own_bytes + self.slots * self.plan.staging_bytes
 
 
 class Runner:
@@ -33,7 +38,7 @@ class Runner:
     def __init__(self, settings: Settings, device: Device, plan_bytes: int) -> None:
         self.settings, self.device = settings, device
         self._specs = settings.tracer.network.inputs
-        self._plans: LRUCache[Request, _Entry] = LRUCache(plan_bytes, lambda e: min(e.plan.own_bytes + 1, plan_bytes))
+        self._plans: LRUCache[Request, _Entry] = LRUCache(plan_bytes, lambda e: min(e.nbytes + 1, plan_bytes))
         self._former: list[_Entry] = []
         self.plans_made = 0
         # The tensors that `compute` has handed out, by the inputs' shapes and the outputs asked for, and by name.
@@ -73,11 +78,11 @@ class Runner:
             f"the model has moved {key[-1]!r} to another tensor, as it needed a wider dtype or another layout; "
             "take the new one from compute(), or use Infer, whose tensors never move",
         )
-        for request in [request for request, (plan, _) in self._plans.items() if tensor in plan.tensors.values()]:
+        for request in [request for request, (plan, *_) in self._plans.items() if tensor in plan.tensors.values()]:
             del self._plans[request]
 
     def start(self, request: Request, given: Mapping[str, Given]) -> Slot:
-        plan, idle = self._entry(request)
+        plan, idle, _ = self._entry(request)
         slot = idle.pop() if idle else Slot(plan)
         slot.start(given)
         return slot
@@ -86,6 +91,8 @@ class Runner:
         entry = self._plans.get(slot.plan.request)
         if entry and entry.plan is slot.plan and len(entry.idle) < _MOST_IDLE_SLOTS:
             entry.idle.append(slot)
+            if len(entry.idle) > entry.slots:
+                self._plans[slot.plan.request] = entry._replace(slots=len(entry.idle))
 
     def finish(self, slot: Slot) -> tuple[Plan, dict[str, np.ndarray]]:
         """If a run shows that its plan does not suit its values, plan again, and repeat it."""

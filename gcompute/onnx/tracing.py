@@ -21,14 +21,14 @@ from gcompute.ir.graph import Graph
 from gcompute.ir.layer_graph import Body, Layer, LayerGraph, just_in_time, needed_for
 from gcompute.ir.layers import wide
 from gcompute.ir.layers.wide import Data, Wide
-from gcompute.onnx import folding, varying
+from gcompute.onnx import doubles, folding, varying
 from gcompute.onnx.fallback import Fallback
 from gcompute.onnx.network import Network
 from gcompute.onnx.operators import PATTERN_OPERATORS
 from gcompute.onnx.operators.control import Jump
 from gcompute.onnx.refusals import refuse
 from gcompute.onnx.registry import Node, Operator
-from gcompute.onnx.values import Ragged, Sizes, Value, Wait, exactly, sizes_in
+from gcompute.onnx.values import Ragged, Sizes, Value, Wait, exactly, sizes_in, views_in
 from gcompute.passes import patterns
 
 _MOST_SCHEDULES = 16
@@ -56,6 +56,8 @@ class Tracer:
         if wanted not in self._schedules:
             if not self.fallback:
                 refuse(self.network.unsupported(wanted))
+            if rounded := self.network.doubles.rounded.intersection(wanted):
+                raise UnsupportedError(f"{min(rounded)!r} cannot be asked for: {doubles.REFUSAL}")
             self._schedules[wanted] = self._rewritten(self.network.layers, wanted)
         return self._schedules[wanted]
 
@@ -65,6 +67,7 @@ class Tracer:
         apart = {
             layer for layer in left if layer.op in self.network.own or (self.fallback and self.network.faults(layer))
         }
+        apart |= self.network.doubles.touching
         return just_in_time(patterns.rewritten(LayerGraph(left, self.constants, wanted), apart).layers, self.constants)
 
     def _fold_constant(self, layer: Layer) -> bool:
@@ -86,6 +89,16 @@ class Tracer:
         if name not in self._on_device:
             self._on_device[name] = wide.constant(array)
         return self._on_device[name]
+
+    def shared_constants(self) -> set[Storage]:
+        """The storages that every plan may use: the weights, and all that has been made of them."""
+        found: set[Storage] = set()
+        left = [view.storage for data in self._on_device.values() for view in views_in(data)]
+        while left:
+            if (storage := left.pop()) not in found:
+                found.add(storage)
+                left += [made.storage for made in storage.derivatives if isinstance(made, View)]
+        return found
 
     def trace(self, graph: Graph, inputs: Mapping[str, Value], layers: Sequence[Layer]) -> Trace:
         """Add the layers' work to a graph, as far as can be done without reading anything back."""
@@ -162,6 +175,10 @@ class Tracer:
         static = [i for i in operator.static if i < len(inputs)]
         if unknown := [layer.inputs[i] for i in static if isinstance(inputs[i], View | Wide | Ragged)]:
             raise Wait(names=tuple(dict.fromkeys(unknown)))
+        if layer in self.network.doubles.touching and not operator.structural:
+            constants = [value for i, value in enumerate(inputs) if isinstance(value, np.ndarray) and i not in static]
+            if not all(map(doubles.fits_float32, constants)):
+                raise UnsupportedError(doubles.REFUSAL)
         node = Node(graph, layer, inputs, self.network.dtypes, self.on_device)
         if operator.structural and not any(isinstance(inputs[i], Sizes) for i in static):
             return _results(operator, node)

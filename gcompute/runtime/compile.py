@@ -105,6 +105,7 @@ def compile(
         watched=narrowed.watched,
         alarms=alarms and homes.of(alarms.storage).part(0, alarms.storage.nbytes),
         scratch_bytes=scratch_bytes,
+        constants={bound.storage for launch in every for bound in launch.ranges if bound.storage.load},
     )
 
 

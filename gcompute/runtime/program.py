@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -42,6 +42,7 @@ class Program:
     watched: Sequence[Storage] = ()
     alarms: Block | None = None  # for each of `watched`: the latest run's flags, or an int32 that is a sticky alarm
     scratch_bytes: int = 0
+    constants: Collection[Storage] = ()
 
     _recording: Recording | None = field(default=None, init=False)
 
