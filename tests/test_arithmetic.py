@@ -106,6 +106,13 @@ def test_every_cast_from_integers(plain_device, source):
         np.testing.assert_array_equal(result, x.astype(target), target, strict=True)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "int64"])
+@pytest.mark.parametrize("op", ["Div", "Mod"])
+def test_an_integer_divided_by_zero_is_an_error(plain_device, op, dtype):
+    with pytest.raises(ValueError, match=f"{op} 'y' divides an integer by zero"):
+        run(plain_device, f"y = {op}(a, b)", f"{dtype}[N] y", a=np.array([7, 7], dtype), b=np.array([2, 0], dtype))
+
+
 def test_an_integer_that_float64_would_hold_is_never_rounded(plain_device):
     nodes = "d = Cast<to = 11>(x)  y = Cast<to = 7>(d)"
     assert run(plain_device, nodes, "int64[] y", x=np.array([2**24, -5]))[0].tolist() == [2**24, -5]

@@ -22,7 +22,7 @@ from gcompute.passes.fusion import optimise
 from gcompute.passes.precision import Storing
 from tests import harness
 from tests.harness import check, default_only, values
-from tests.models import model, runtime
+from tests.models import agrees, model, runtime
 
 X, W = values((1, 4, 6, 6)), values((4, 4, 1, 1)) / 3
 HEAD = "(float[1, 4, 6, 6] x) => (float[] y)"
@@ -180,3 +180,36 @@ def test_a_driver_that_flushes_subnormals(flushing):
     )
     faint = values((4, 4, 3, 3)) * np.float32(4e-4)
     assert error(flushing, "a = Conv(x, w)  b = Conv(a, faint)  y = Conv(b, w)", w=W, faint=faint) < 2e-3
+
+
+FREQUENCIES = (10000 ** -np.linspace(0, 1, 16, endpoint=False)).astype(np.float32)
+EMBEDDINGS = {
+    "rotary": """p = Unsqueeze(x, first)  a = MatMul(column, p)  b = Transpose(a)  c = Concat<axis = 1>(b, b)
+        s = Sin(c)  t = Cos(c)  y = Add(s, t)""",
+    "timestep": """a = Mul(x, half)  p = Unsqueeze(a, last)  c = MatMul(p, row)  s = Sin(c)  t = Cos(c)
+        y = Concat<axis = 1>(s, t)""",
+    "gathered": """p = Unsqueeze(x, last)  a = Mul(p, row)  b = Neg(a)  c = Concat<axis = 0>(a, b)  d = Gather(c, some)
+        s = Sin(d)  t = Cos(d)  y = Add(s, t)""",
+}
+
+
+@pytest.mark.parametrize("name", EMBEDDINGS)
+def test_angles_keep_their_digits(plain_device, name):
+    numbers = {"row": FREQUENCIES[None], "column": FREQUENCIES[:, None], "half": np.float32(0.5)}
+    numbers |= {"first": np.array([0]), "last": np.array([1]), "some": np.arange(0, 8192, 7)}
+    proto = model(f"(float[N] x) => (float[] y) {{ {EMBEDDINGS[name]} }}", **numbers)
+    agrees(proto, plain_device, np.arange(4096, dtype=np.float32), tolerance=2e-3, dtype="float16")
+
+
+def test_an_exact_comparison_keeps_its_operands(plain_device):
+    text = "(float[N] x) => (bool[] y) { a = Concat<axis = 0>(x, x)  b = Gather(a, some)  y = Equal(b, missing) }"
+    proto = model(text, some=np.array([1, 0, 4]), missing=np.float32(-9999))
+    agrees(proto, plain_device, np.float32([3, -9999, -10000]), dtype="float16")
+
+
+@pytest.mark.parametrize("norm", ["LpNormalization(b)", "Div(b, length)"])
+def test_a_faint_row_is_normalised_as_in_float32(plain_device, norm):
+    text = f"""(float[2, 8] x) => (float[] y) {{ a = Concat<axis = 0>(x, x)  c = Gather(a, some)  b = Tile(c, twice)
+        length = ReduceL2(b, last)  y = {norm} }}"""
+    proto = model(text, some=np.array([3, 0]), last=np.array([1]), twice=np.array([1, 2]))
+    agrees(proto, plain_device, values((2, 8)) * np.float32([[1], [1e-7]]), tolerance=2e-3, dtype="float16")

@@ -142,3 +142,15 @@ def test_a_model_whose_weights_were_once_external(plain_device, tmp_path):
     )
     onnx.save(onnx.load(tmp_path / "a.onnx"), tmp_path / "b.onnx")
     assert (Model(tmp_path / "b.onnx", plain_device).run([0.0])["y"] == w).all()
+
+
+def test_outputs_need_no_type_and_onnx_runtime_s_domain_no_import():
+    text = """(float[2, 8] x) => (float[] y, int64[] top) {
+        q = com.microsoft.QuantizeLinear(x, scale, zero)  y = com.microsoft.DequantizeLinear(q, scale, zero)
+        top = ArgMax(y) }"""
+    proto, x = model(text, scale=np.float32(0.1), zero=np.uint8(128)), values((2, 8))
+    del proto.opset_import[1]
+    for value in proto.graph.output:
+        value.ClearField("type")
+    for found, expected in zip(Model(proto).run(x).values(), runtime(proto, {"x": x}), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)

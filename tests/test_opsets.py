@@ -8,12 +8,13 @@ import onnx
 import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 from gcompute import Model, UnsupportedError, reference
 from gcompute.onnx.folding import plain_session
 from gcompute.onnx.loading import version_of
 from gcompute.onnx.operators import OPERATORS
-from gcompute.onnx.registry import NEWEST_OPSET, OLDEST_OPSET
+from gcompute.onnx.registry import INTEGERS, NEWEST_OPSET, OLDEST_OPSET
 from tests import harness
 from tests.harness import values
 
@@ -50,6 +51,12 @@ CASES = {
         op: case(X[0], values((2, n * 3, 7)), values((2, n * 3, 3)), values((2, n * 6)), outputs=2, **BOTH_WAYS)
         for op, n in (("RNN", 1), ("GRU", 3), ("LSTM", 4))
     },
+    **{op: case(X * 2, alpha=0.7) for op in ("Celu", "ThresholdedRelu", "Softsign")},
+    **{op: case(np.array(9), periodic=0) for op in ("BlackmanWindow", "HammingWindow", "HannWindow")},
+    "CenterCropPad": case(X, np.array([3, 10]), axes=[2, 3]),
+    "MeanVarianceNormalization": case(),
+    "ReduceLogSum": case(POSITIVE, axes=[1, 3], keepdims=0),
+    "Shrink": case(X * 4, lambd=5.0, bias=1.0),
     "Acosh": case(POSITIVE + 0.5),
     "BitShift": case(WHOLE.astype(np.uint64), np.arange(7, dtype=np.uint64) * 10, direction="RIGHT"),
     "BitwiseNot": case(WHOLE),
@@ -169,8 +176,54 @@ def test_an_operator_at_every_opset(one_device, op):
     opsets = [opset for opset in range(OLDEST_OPSET, NEWEST_OPSET + 1) if version_of(op, opset)]
     # ONNX has withdrawn the other versions of these, or cannot infer their types.
     first = {"GroupNormalization": 21, "Compress": 11}.get(op, 0)
-    for opset in (n for n in opsets if n >= first and n < {"Upsample": 10, "Scatter": 11}.get(op, 99)):
+    stop = {"Upsample": 10, "Scatter": 11, "HammingWindow": 29}.get(op, 99)  # ONNX Runtime lacks its new constants
+    for opset in (n for n in opsets if first <= n < stop):
         agree(one_device, op, opset, CASES[op])
+
+
+FOR_ANY_TYPE = {
+    "Mod": case(X * 20, POSITIVE * 3, fmod=1),
+    "OneHot": case(INDEX, np.array(5), np.float32([-1, 2]), axis=1),
+    "Resize": case(roi=np.float32([]), scales=SCALES),
+}
+
+
+def retyped(op, opset, dtype):
+    """Its case, with the first input and those of the same type as another. None if ONNX has no such operator."""
+    (inputs, settings, outputs), schema = FOR_ANY_TYPE.get(op, CASES[op]), onnx.defs.get_schema(op, opset)
+    kind = schema.inputs[0].type_str
+    allowed = [name for c in schema.type_constraints if c.type_param_str == kind for name in c.allowed_type_strs]
+    if f"tensor({dtype})" not in allowed:
+        return None
+
+    def converted(array):
+        array = np.asarray(array)
+        if dtype == "float16" or array.dtype.kind != "f":
+            return array.astype(dtype)
+        whole = np.ceil(np.abs(array)) if dtype[0] == "u" or op == "Pow" else np.ceil(np.abs(array)) * np.sign(array)
+        return whole.astype(dtype)
+
+    formals = [schema.inputs[min(i, len(schema.inputs) - 1)] for i in range(len(inputs))]
+    inputs = [converted(x) if formal.type_str == kind else x for x, formal in zip(inputs, formals, strict=True)]
+    alike = {formal.name for formal in schema.inputs if formal.type_str == kind}
+    return inputs, {name: converted(value) if name in alike else value for name, value in settings.items()}, outputs
+
+
+@pytest.mark.parametrize("op", sorted(set(CASES) & set(OPERATORS) - {"Scatter", "Upsample"}))
+def test_an_operator_in_every_type(one_device, op):
+    """By ONNX Runtime or, where that has no kernel for the type, by ONNX's reference."""
+    opset = 21
+    for dtype in (name for name in ("float16", *INTEGERS, "bool") if name in OPERATORS[op].types):
+        if (op, dtype) != ("Resize", "bool") and (described := retyped(op, opset, dtype)):  # neither has that one
+            proto, feeds = build(op, opset, *described, fed=True)
+            try:
+                wanted = plain_session(onnxruntime, proto).run(None, feeds)
+            except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
+                declared = [helper.tensor_dtype_to_np_dtype(v.type.tensor_type.elem_type) for v in proto.graph.output]
+                wanted = list(map(np.asarray, ReferenceEvaluator(proto).run(None, feeds), declared))
+            for result, array in zip(Model(proto, one_device).run(feeds).values(), wanted, strict=True):
+                tolerance = reference.TOLERANCES["float16"] if array.dtype.kind == "f" else 0
+                assert result.dtype == array.dtype and reference.error(result, array) <= tolerance, dtype
 
 
 @pytest.mark.parametrize(
@@ -179,6 +232,7 @@ def test_an_operator_at_every_opset(one_device, op):
         ("BatchNormalization", 7, case(X, X[0], -X[0], X[0] / 2, POSITIVE[0], spatial=0)),
         ("Div", 13, case(np.int32([7, -7, 7, -7, 2**31 - 1]), np.int32([2, 2, -2, -2, 3]))),
         ("Pow", 15, case(np.float32([10, -2, 3]), np.array(3))),
+        ("Shrink", 9, case(np.uint8([3, 9]), lambd=5.0)),
         ("Resize", 10, case(scales=SCALES)),
         ("Upsample", 7, case(scales=np.float32([1, 1, 1.5, 2]), mode="linear")),
     ],

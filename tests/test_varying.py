@@ -1,11 +1,14 @@
 """Sizes that depend on data, branches and loops, against ONNX Runtime."""
 
+from random import Random
+
 import numpy as np
 import pytest
 
 from gcompute import Infer, Model, StaleError, UnsupportedError
 from tests.harness import values
 from tests.models import agrees, model
+from tests.varying_chains import Chain
 
 NUMBERS = {
     **{name: np.array([n]) for name, n in {"zero": 0, "one": 1, "two": 2, "four": 4, "nine": 9, "rest": -1}.items()},
@@ -63,6 +66,50 @@ def test_anything_else_is_planned_for_each_count(plain_device, plans, ending):
     made = len(plans)
     assert [outputs["y"].tolist() for outputs in loaded.map(FRAMES)] == [loaded.run(x)["y"].tolist() for x in FRAMES]
     assert len(plans) == made
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "s = Concat<axis = 0>(zero, zero)  e = Concat<axis = 0>(n, rest)  y = Slice(x, s, e)",
+        """s = Concat<axis = 0>(zero, rest)  low = Neg(nine)  e = Concat<axis = 0>(n, low)
+            a = Concat<axis = 0>(zero, one)  by = Concat<axis = 0>(one, rest)  y = Slice(x, s, e, a, by)""",
+        "s = Concat<axis = 0>(one, n, rest)  y = Reshape(rows, s)",
+    ],
+    ids=["a negative end", "a reversed axis", "a count of 0 in a shape"],
+)
+def test_the_rules_for_plain_numbers_still_hold(plain_device, ending):
+    agrees(after_choosing(ending), plain_device, *FRAMES, NOTHING)
+
+
+@pytest.mark.parametrize("first", [0, 40])
+def test_random_chains(plain_device, first):
+    for seed in range(first, first + 40):
+        Chain(Random(f"{plain_device.info.backend} {seed}")).check(plain_device)
+
+
+@pytest.mark.parametrize("op", ["Div", "Mod"])
+def test_only_a_zero_that_counts_is_a_division_by_zero(plain_device, op):
+    ending = f"a = Ceil(scores)  b = Cast<to = 7>(a)  c = {op}(nine, b)  d = {op}(nine, n)  e = Add(c, d)"
+    loaded = agrees(after_choosing(f"{ending}  y = Cast<to = 1>(e)"), plain_device, *FRAMES)
+    with pytest.raises(ValueError, match=f"{op} 'd' divides an integer by zero"):
+        loaded.run(NOTHING)
+
+
+@pytest.mark.parametrize("declared", ["float[2]", "float[]"])
+@pytest.mark.parametrize("turns", [0, 1, 3])
+def test_what_a_loop_collects_keeps_its_shape(plain_device, turns, declared):
+    text = f"""(float[2] x) => (float[] y, float[] all) {{
+        y, each = Loop(turns, go, x) <body = turn (int64 i, bool c, float[2] v) => (bool d, float[2] w, {declared} o) {{
+            d = Identity(c)  w = Add(v, x)  o = Neg(w) }}>
+        all = Concat<axis = 0>(each, each) }}"""
+    agrees(model(text, turns=np.array(turns), go=np.array(True)), plain_device, values((2,)))
+
+
+def test_branches_may_name_their_outputs_as_the_if_does(plain_device):
+    text = """(float[2] x, bool flag) => (float[] y) { y = If(flag) <
+        then_branch = a () => (float[] y) { y = Neg(x) }, else_branch = b () => (float[] y) { y = Relu(x) }> }"""
+    agrees(model(text), plain_device, *({"x": values((2,)), "flag": np.array(flag)} for flag in (True, False)))
 
 
 def test_a_count_of_one_may_broadcast(plain_device):

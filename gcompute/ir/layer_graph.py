@@ -36,6 +36,7 @@ class Body:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     layers: tuple[Layer, ...]
+    shapes: tuple[tuple[int, ...], ...] = ()  # of its outputs, with 0 for a size that the file leaves open
 
     @property
     def captured(self) -> tuple[str, ...]:
@@ -101,8 +102,9 @@ class LayerGraph:
         return layer if layer and op in (None, layer.op) else None
 
     def number(self, name: str) -> float | None:
-        """A constant's value, if it has only one."""
-        return float(self.constants[name].item()) if name in self.constants and self.constants[name].size == 1 else None
+        """A constant's value, if it has only one, and no axes that it could add to a vector."""
+        known = self.constants.get(name)
+        return float(known.item()) if known is not None and known.shape in ((), (1,)) else None
 
     def replaced(self, changes: Mapping[Layer, Layer]) -> LayerGraph:
         """With some layers swapped for others, and without those that are then unused."""

@@ -18,6 +18,7 @@ from gcompute.onnx import wire
 
 _INVALID = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, TypeError, KeyError)
 _SMALL = 64  # initializers up to this size may be shapes, which inference wants to see
+_RUNTIME_DOMAIN = "com.microsoft"  # which ONNX Runtime knows whether or not a file imports it
 _UNCHECKED = "gcompute.unchecked"  # a domain whose nodes the checker lets through
 
 
@@ -129,10 +130,11 @@ def _weights_file(location: str, path: Path | None) -> Path:
 
 def _names_read(node: onnx.NodeProto) -> Iterator[str]:
     yield from node.input
-    for attribute in node.attribute:
-        for inner in attribute.g.node:
-            yield from _names_read(inner)
-        yield from (value.name for value in attribute.g.output)
+    for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+        own = {value.name for value in (*body.input, *body.initializer)}
+        own.update(name for inner in body.node for name in inner.output)
+        read = [name for inner in body.node for name in _names_read(inner)] + [value.name for value in body.output]
+        yield from (name for name in read if name not in own)
 
 
 def in_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
@@ -169,6 +171,9 @@ def _without_weights(model: onnx.ModelProto, weights: dict[str, np.ndarray], pat
     for named in (*light.opset_import, *light.graph.node):
         if named.domain == "ai.onnx":
             named.domain = ""
+    imported = {entry.domain for entry in light.opset_import}
+    if _RUNTIME_DOMAIN not in imported:
+        light.opset_import.add(domain=_RUNTIME_DOMAIN, version=1)
     for tensor in _tensors_in(light.graph):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             tensor.CopyFrom(numpy_helper.from_array(_array(tensor, path), tensor.name))
@@ -195,6 +200,9 @@ def _check(model: onnx.ModelProto) -> None:
     """The checker is stricter than runtimes are, so it gets a copy without what only it would object to."""
     copy, opset = onnx.ModelProto(), opset_of(model)
     copy.CopyFrom(model)
+    for value in copy.graph.output:
+        if not value.type.WhichOneof("value"):
+            value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT  # any will do: it does not compare types
     for value in (*copy.graph.input, *copy.graph.output):
         if value.type.HasField("tensor_type"):
             value.type.tensor_type.shape.SetInParent()

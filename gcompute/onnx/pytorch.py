@@ -18,7 +18,9 @@ def exported(module: Any, examples: Sequence[Any], dynamic_shapes: Any) -> Any:
         raise TypeError(f"module must be a torch.nn.Module; got {type(module).__name__}")
     if not examples:
         raise TypeError("give an example of each of the module's inputs, as in Model.from_torch(module, image)")
-    inputs = tuple(torch.tensor(x) if isinstance(x, np.ndarray) else x for x in examples)
+    # Each gets a copy of its own: the exporter would take one tensor that is given twice for one input.
+    tree_map_only = require("torch.utils._pytree", "torch").tree_map_only
+    inputs = tree_map_only((np.ndarray, torch.Tensor), lambda x: torch.asarray(x, copy=True).detach(), tuple(examples))
     modes = {part: part.training for part in module.modules()}
     try:
         return torch.onnx.export(

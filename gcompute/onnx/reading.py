@@ -131,9 +131,9 @@ class Reading:
             if given in self.types and scope.names[name] not in self.types:
                 self.types[scope.names[name]] = helper.make_tensor_type_proto(_element(self.types[given]), None)
         layers = tuple(self._layers(in_order(graph.node), scope))
-        return Body(
-            tuple(scope.names[name] for name in inputs), tuple(scope.names[v.name] for v in graph.output), layers
-        )
+        outputs = tuple(scope.names[value.name] for value in graph.output)
+        shapes = tuple(tuple(dim.dim_value for dim in value.type.tensor_type.shape.dim) for value in graph.output)
+        return Body(tuple(scope.names[name] for name in inputs), outputs, layers, shapes)
 
     def _function(self, node: NodeProto, schema: Any, opset: int) -> onnx.FunctionProto | None:
         """ONNX's definition of an operator by others, if it has one."""

@@ -6,7 +6,7 @@ from torch import nn
 
 from gcompute import Conv, Device, Model, reference
 from gcompute.backends import BACKENDS
-from tools.zoo.exporting import photo
+from tools.zoo.exporting import Calling, photo
 
 
 def check(device: Device) -> None:
@@ -20,6 +20,10 @@ def check(device: Device) -> None:
     for loaded in (model, Model(program, device)):
         (found,) = loaded.run(image.clone().requires_grad_()).values()
         assert reference.matches(found, expected), "a module's result is wrong"
+
+    adding = Model.from_torch(Calling(nn.Identity(), lambda _, a, b: 2 * a + b), image, image, device=device)
+    (found,) = adding.run(dict(zip(adding.inputs, (image * 0 + 1, image * 0 + 10), strict=True))).values()
+    assert (found == 12).all(), "two inputs with one example were taken for one"
 
     layer, conv = nn.Conv2d(3, 8, 3).bfloat16(), Conv()
     x = device.tensor(image.bfloat16())

@@ -69,13 +69,14 @@ class _Turns:
         for i, (name, output, items) in enumerate(
             zip(self._names, outputs[self._carried :], self._collected, strict=False)
         ):
+            axis = sum(axes[i : i + 1])
             if items:
                 values[name] = items[::-1] if any(backward[i : i + 1]) else items
-                steps.append(
-                    Layer("ConcatFromSequence", (name,), (output,), {"axis": sum(axes[i : i + 1]), "new_axis": 1})
-                )
+                steps.append(Layer("ConcatFromSequence", (name,), (output,), {"axis": axis, "new_axis": 1}))
             else:
-                values[output] = np.empty(0, self.node.dtypes.get(output, FLOAT32))
+                shape = list(self.body.shapes[i - len(self._names)])
+                shape.insert(axis_index(axis, len(shape) + 1), 0)
+                values[output] = np.empty(shape, self.node.dtypes.get(output, FLOAT32))
         values.pop("", None)
         return Jump(values, steps)
 

@@ -5,6 +5,8 @@ from functools import partial
 from functools import reduce as fold_left
 from typing import Any
 
+import numpy as np
+
 from gcompute.core.activations import Activation, Elu, HardSigmoid, LeakyRelu, activate
 from gcompute.core.dtypes import FLOAT32, is_integer
 from gcompute.core.expressions import Expr, op
@@ -87,16 +89,34 @@ def combine(name: str, node: Node) -> Data:
     return fold_left(lambda a, b: typed.combined(node.graph, name, a, b, node.dtype()), others, first)
 
 
-for _name in ("Add", "Sub", "Mul", "Div", "Min", "Max"):
+def _divide(name: str, node: Node) -> Data:
+    given = node.given(1)
+    if is_integer(node.dtype()) and not (isinstance(given, np.ndarray) and given.all()):
+        zero = typed.compared(node.graph, "equal", node.value(1), 0, node.dtype())
+        node.graph.forbid(zero, f"{node.layer} divides an integer by zero")
+    return combine(name, node)
+
+
+for _name in ("Add", "Sub", "Mul", "Min", "Max"):
     pointwise(_name, types=NUMBERS)(partial(combine, _name.lower()))
+pointwise("Div", types=NUMBERS)(partial(_divide, "div"))
 pointwise("Sum")(partial(combine, "add"))
 pointwise("Mean")(lambda node: op("div", combine("add", node), float(len(node.inputs))))  # type: ignore[arg-type]
 pointwise("PRelu", types=(*REALS, "int32"))(partial(combine, "leaky_relu"))
-pointwise("Mod", types=NUMBERS, fmod=(0, 1))(lambda node: combine("fmod" if node.get("fmod") else "mod", node))
+pointwise("Mod", types=NUMBERS, fmod=(0, 1))(lambda node: _divide("fmod" if node.get("fmod") else "mod", node))
 
 
 def _as_float(node: Node, term: Any, index: int) -> Any:
     return typed.cast(node.graph, term, node.dtype(index), FLOAT32) if isinstance(term, View | Wide) else float(term)
+
+
+@pointwise("Shrink", "bias lambd", types=NUMBERS)
+def _shrink(node: Node) -> Data:
+    """In floats, as ONNX Runtime has it: ONNX's own definition wraps a negated `lambd` around in an unsigned type."""
+    x, bias, lambd = _as_float(node, node.value(), 0), node.get("bias", 0.0), node.get("lambd", 0.5)
+    above = op("where", op("less", lambd, x), op("sub", x, bias), 0.0)
+    shrunk = node.graph.map(op("where", op("less", x, -lambd), op("add", x, bias), above))
+    return typed.cast(node.graph, shrunk, FLOAT32, node.dtype()) if is_integer(node.dtype()) else shrunk
 
 
 @pointwise("Pow", types=NUMBERS)

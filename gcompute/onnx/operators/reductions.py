@@ -63,6 +63,7 @@ _REDUCTIONS: dict[str, tuple[Reducer, tuple[str, ...]]] = {
     "L1": (_of("sum", "abs"), NUMBERS),
     "SumSquare": (_of("sum", "square"), NUMBERS),
     "L2": (lambda *arguments: op("sqrt", _of("sum", "square")(*arguments)), REALS),
+    "LogSum": (lambda *arguments: op("log", _of("sum")(*arguments)), REALS),
     "LogSumExp": (reduction.log_sum_exp, REALS),
 }
 for _name, (_function, _types) in _REDUCTIONS.items():

@@ -29,7 +29,7 @@ def _by_rule(node: Node, operator: Operator, translate: Callable[[Node], list[An
     node = replace(node, inputs=inputs)
     if not any(isinstance(value, Ragged | Sizes | list) for value in inputs):
         return translate(node)
-    rule = pointwise if operator.pointwise else RULES.get(node.layer.op)
+    rule = RULES.get(node.layer.op, pointwise if operator.pointwise else None)
     if rule is None:
         raise exactly(*inputs)
     return rule(Use(node, translate))

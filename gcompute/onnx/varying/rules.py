@@ -147,6 +147,15 @@ def pointwise(use: Use) -> list[Any]:
     return with_lengths(use.plain(inputs), lengths)
 
 
+@rule("Div", "Mod")
+def _division(use: Use) -> list[Any]:
+    """A zero in the divisor's padding is no error."""
+    dividend, divisor = use.node.inputs
+    if isinstance(divisor, Ragged) and dtypes.is_integer(use.node.dtype()):
+        divisor = ragged(use.filled(1, 1), divisor.lengths)
+    return pointwise(replace(use, node=replace(use.node, inputs=[dividend, divisor])))
+
+
 @rule("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization", "InstanceNormalization", "GroupNormalization")
 @rule("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool")
 def _for_each_item(use: Use) -> list[Any]:

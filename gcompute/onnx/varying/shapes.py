@@ -66,6 +66,9 @@ def _reshape(use: Use) -> list[Any]:
     wanted, extents = use.numbers(1, "shape"), use.extents()
     if not use.node.get("allowzero"):
         wanted = [extents[axis] if n == 0 and axis < len(extents) else n for axis, n in enumerate(wanted)]
+        for n, length in zip(wanted, use.lengths(), strict=False):
+            if isinstance(n, Size) and not length and -1 in wanted:  # as a 0, it too would stand for the input's
+                use.assume_equal(combined(use.node.graph, "min", n, 1), 1)
     return _reshaped(use, wanted)
 
 
@@ -117,7 +120,8 @@ def _slice(use: Use) -> list[Any]:
                 raise use.give_up()
             span = combined(graph, "max", combined(graph, "sub", combined(graph, "min", extents[axis], end), start), 0)
             extents[axis] = combined(graph, "div", combined(graph, "add", span, step - 1), step)
-    return with_lengths(use.plain({2: _room(ends)} if isinstance(node.given(2), Sizes) else {}), extents)
+    furthest = np.array([bounds(end)[1] for end in ends], np.int64)
+    return with_lengths(use.plain({2: furthest} if isinstance(node.given(2), Sizes) else {}), extents)
 
 
 @rule("ConstantOfShape")

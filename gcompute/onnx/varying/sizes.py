@@ -116,6 +116,8 @@ def evaluated(node: Node) -> list[Any] | None:
         return _moved(node) if node.dtype(name == "Where") in (INT32, INT64) else None
     if name == "Cast" and node.get("to") in (TensorProto.INT32, TensorProto.INT64):
         return node.inputs
+    if name == "Div" and any(bounds(n)[0] <= 0 <= bounds(n)[1] for n in _items(node.inputs[1]).flat):
+        return None  # the operator itself checks for a zero
     if name in _BINARY:
         each = np.frompyfunc(partial(combined, graph, name.lower()), 2, 1)
         return [of_items(np.asarray(fold_left(each, map(_items, node.inputs)), object))]
