@@ -17,7 +17,7 @@ import torch
 
 from benchmarks import cases, ceilings, export
 from benchmarks.common import MODELS, picture, show
-from benchmarks.peers import RIGHT, TOLERANCES, Runs, cudnn, fastest, ncnn, webgpu
+from benchmarks.peers import RIGHT, TOLERANCES, Runs, cudnn, fastest, ncnn, tries_float16, webgpu
 from benchmarks.respelled import for_ncnn
 from gcompute import Activate, DepthwiseConv3x3, Device, FillBorder, Infer, Model, Pool, Reduce, reference
 from gcompute.core.timing import race
@@ -112,7 +112,8 @@ def _race(name: str, folded: torch.nn.Module, devices: list[Device], batches: Se
                 torch_side = cudnn.Contender(folded, images, dtype)
                 if reference.error(torch_side.array_to_array()[:1], expected) > RIGHT:
                     raise SystemExit(f"{cudnn.NAME} is wrong on {name} in {dtype}")
-                on_webgpu = webgpu.contenders(path, images, expected, allow_float16=dtype == "float16")
+                in_halves = dtype == "float16" and tries_float16(devices[0].info)
+                on_webgpu = webgpu.contenders(path, images, expected, in_halves)
                 runs: Runs = {"arrays": torch_side.array_to_array, "resident": torch_side.resident, **on_webgpu}
                 runs |= {key: partial(_one_by_one, partial(ncnn.infer, net), images) for key, net in nets.items()}
                 for model in models:

@@ -12,7 +12,7 @@ import skimage.data
 from PIL import Image
 
 from benchmarks.common import columns, model_stem, ocr_model, picture, show
-from benchmarks.peers import TOLERANCES, Runs, fastest, ncnn, webgpu
+from benchmarks.peers import TOLERANCES, Runs, fastest, ncnn, tries_float16, webgpu
 from gcompute import Device, Model, reference
 from gcompute.core.timing import race
 
@@ -52,7 +52,7 @@ def _measure(name: str, height: int, width: int, devices: list[Device], dtype: s
     error = max(_error(model, image, expected, dtype) for model in checked)
     with ExitStack() as cleanup:
         on_ncnn = ncnn.contenders(stem, [image], expected, devices[0].info, cleanup)
-        on_webgpu = webgpu.contenders(f"{stem}.onnx", image, expected, allow_float16=True)
+        on_webgpu = webgpu.contenders(f"{stem}.onnx", image, expected, tries_float16(devices[0].info))
         everyone: Runs = {model: partial(model.run, image) for model in models}
         everyone["native"] = partial(session.run, None, {"image": image})
         times = race(everyone | on_ncnn | on_webgpu, rounds=3, seconds=5)

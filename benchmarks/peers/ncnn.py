@@ -9,7 +9,7 @@ from pathlib import Path
 import ncnn
 import numpy as np
 
-from benchmarks.peers import RIGHT, Runs
+from benchmarks.peers import RIGHT, Runs, tries_float16
 from gcompute import DeviceInfo, reference
 
 SETTINGS = {"fp32": (False, False), "fp16 storage": (True, False), "fp16 arithmetic": (True, True)}
@@ -57,7 +57,7 @@ def nets(
 ) -> dict[str, ncnn.Net]:
     """In the settings that give the right result, with every layer on the device."""
     right = {}
-    for setting in SETTINGS:
+    for setting in SETTINGS if tries_float16(device) else ["fp32"]:
         net = load(stem, setting, device)
         cleanup.callback(net.clear)
         if on_cpu := {layer.type for layer in net.layers() if not layer.support_vulkan}:

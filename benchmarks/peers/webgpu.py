@@ -67,7 +67,8 @@ def _captured(model: onnx.ModelProto, images: np.ndarray, output_shape: tuple[in
 
 def contenders(path: str, images: np.ndarray, expected: np.ndarray, allow_float16: bool) -> Runs:
     """`expected` is the output for the first of the images."""
-    models, right = {"float32": onnx.load(path)}, {}
+    models = {"float32": onnx.load(path)}
+    right: Runs = {}
     if allow_float16:
         models["float16"] = convert_float_to_float16(onnx.load(path), keep_io_types=True)
     for dtype, model in models.items():

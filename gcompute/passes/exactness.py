@@ -6,7 +6,7 @@ A GPU divides inexactly and fuses multiply-adds, so 3 could come out as 2.999999
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from gcompute.core import expressions as ex
-from gcompute.core.expressions import Op
+from gcompute.core.expressions import Expr, Op
 from gcompute.core.storage import Storage
 from gcompute.core.views import View
 from gcompute.ir.problems.attention import Attention
@@ -36,6 +36,11 @@ def passed_through(step: Problem) -> Sequence[View]:
     return ex.views(step.tail) if weighted else step.reads
 
 
+def sources_of(part: Expr, step: Problem) -> Sequence[View]:
+    """The operands that reach a part of one of a step's expressions."""
+    return [*ex.views(part), *passed_through(step)] if ex.has_result(part) else ex.views(part)
+
+
 def upstream(steps: Sequence[Problem], picked: Callable[[Problem], Iterable[View]]) -> set[Storage]:
     """The storages of the operands that are `picked`, and of all that is passed through to those."""
     found: set[Storage] = set()
@@ -54,8 +59,7 @@ def _decisions(step: Problem) -> list[Op]:
 def deciding_operands(step: Problem) -> list[View]:
     if isinstance(step, Routine):
         return [view for name, view in step.operands.items() if name not in step.whole]  # coordinates
-    decisions = _decisions(step)
-    return [*passed_through(step), *(view for node in decisions for view in node.views)] if decisions else []
+    return [view for node in _decisions(step) for view in sources_of(node, step)]
 
 
 def with_exact_arithmetic(steps: Sequence[Problem]) -> list[Problem]:

@@ -65,10 +65,7 @@ def _delicate_operands(step: Problem) -> Iterator[View]:
     yield from exactness.deciding_operands(step)
     for node in exactness.operations_of(step):
         if node.name in _DELICATE:
-            operand = node.args[_DELICATE[node.name]]
-            yield from ex.views(operand)
-            if ex.has_result(operand):
-                yield from exactness.passed_through(step)
+            yield from exactness.sources_of(node.args[_DELICATE[node.name]], step)
         elif node.name == "square" and isinstance(step, Reduction):  # a variance or a norm, which will divide them
             yield from node.views
         if node.name in ("mul", "div") and _gain(node) > _MOST_GAIN:
