@@ -4,9 +4,11 @@ BIN := .venv/bin
 GLES := libegl1 libegl-mesa0 libgl1-mesa-dri
 VULKAN := libvulkan1 mesa-vulkan-drivers
 WINDOW := libgl1 libgles2 libx11-6 libx11-xcb1 libxcursor1 libxext6 libxi6 libxinerama1 libxrandr2
-TESTING := glslang-tools vulkan-validationlayers xvfb xdotool git gcc libc6-dev
+TESTING := glslang-tools spirv-tools vulkan-validationlayers xvfb xdotool git gcc libc6-dev
+LIKE_A_GPU := gpu_like gpu_kernels conv layers arithmetic integers indexing quantised transformers varying float16 \
+	pitfalls opsets onnx_nodes
 
-.PHONY: demo test lint view classify bench models zoo race soak drivers kernels real-drivers
+.PHONY: demo test lint view classify bench models zoo race soak gpu-like drivers kernels real-drivers
 
 demo: .venv/base
 	@tools/system_packages.sh $(GLES)
@@ -56,6 +58,10 @@ race: .venv-export/ready
 
 soak: test-packages
 	$(BIN)/python -m tests.soak $(ARGS)
+
+gpu-like: test-packages
+	GCOMPUTE_TEST_GPU_LIKE=1 GCOMPUTE_TEST_DEVICES=vulkan $(BIN)/python -m pytest -q -n auto -m "not large" \
+		-k "not minimum and not tiny" $(LIKE_A_GPU:%=tests/test_%.py) $(ARGS)
 
 drivers: test-packages
 	tools/other_drivers.sh $(ARGS)

@@ -4,6 +4,7 @@ import argparse
 import importlib
 import os
 import shlex
+import subprocess
 import sys
 
 import gcompute
@@ -29,7 +30,10 @@ SUITES = {
 
 def _restart_on_current_mesa() -> None:
     """An old Mesa stalls on the peers' shaders, and would flatter gcompute several times over."""
-    python, environment = mesa.python_on_software()
+    try:
+        python, environment = mesa.python_on_software()
+    except subprocess.CalledProcessError as error:
+        raise SystemExit("A current Mesa could not be unpacked, which needs Debian: try --system-drivers") from error
     arguments = [*python, "-m", "benchmarks", *sys.argv[1:]]
     os.execve(python[0], arguments, environment | {RESTARTED_AS: shlex.join(python)})
 

@@ -19,7 +19,7 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"opened", "backend"}.intersection(item.fixturenames):
+        if {"opened", "backend"}.intersection(item.fixturenames) and "like a GPU" not in item.name:
             item.add_marker("device")
 
 

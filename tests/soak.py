@@ -1,6 +1,7 @@
-"""Random problems for functions and operators, on every kind of device, for a long time: python -m tests.soak"""
+"""Random problems for functions, operators and chains of them, on every kind of device, for a long time: python -m tests.soak"""
 
 import argparse
+import ctypes
 import gc
 import math
 import sys
@@ -10,11 +11,18 @@ from pathlib import Path
 from random import Random
 
 from tests import harness, model_problems, problems
+from tests.varying_chains import Chain
 
 _GROWTH = 1.15  # how far the process's size in the second half may exceed its peak in the first
 
 
-def resident_megabytes():
+def resident_megabytes(devices):
+    """Without the caches of shaders, which are bounded but take hours to fill, and without what malloc holds back."""
+    gc.collect()
+    for device in devices:
+        device.pipelines.clear()
+        device.finish()
+    ctypes.CDLL(None).malloc_trim(0)
     return int(Path("/proc/self/statm").read_text().split()[1]) * 4096 >> 20
 
 
@@ -23,25 +31,28 @@ def main():
     parser.add_argument("--problems", type=int, default=100_000)
     parser.add_argument("--sizes", type=int, default=100, help="problems in a row that differ only in size and values")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--only", choices=("functions", "models"))
+    parser.add_argument("--only", choices=("functions", "models", "chains"))
     parser.add_argument("--minutes", type=float, default=math.inf, help="stop early after so long")
     arguments = parser.parse_args()
     devices = {
         name: harness.open_device(name) for name in harness.setups("", "minimum", "tiny", "integrated", "discrete")
     }
     failures, memory, checker = 0, [], model_problems.Checker()
-    kinds = {"functions": problems.KINDS + problems.KINDS[1:6], "models": model_problems.KINDS}
+    kinds = {"functions": problems.KINDS + problems.KINDS[1:6], "models": model_problems.KINDS, "chains": [Chain]}
+    mix = [arguments.only] if arguments.only else ["functions", "models", "chains", "chains"]
     end = time.monotonic() + 60 * arguments.minutes
     for number in range(arguments.problems):
         form = Random(f"{arguments.seed} {number // arguments.sizes}")
         name, kind, pick = (
             form.choice(list(devices)),
-            form.choice(kinds[arguments.only or form.choice(list(kinds))]),
+            form.choice(kinds[form.choice(mix)]),
             form.randrange(1000),
         )
         draw = problems.Draw(form, Random(f"{arguments.seed} size {number}"))
         try:
-            if kind in model_problems.KINDS:
+            if kind is Chain:
+                Chain(Random(f"{arguments.seed} chain {number}")).check(devices[name])
+            elif kind in model_problems.KINDS:
                 checker.check(devices[name], kind, draw)
             else:
                 function, x, args, options = kind(draw)
@@ -53,8 +64,7 @@ def main():
             print(f"problem {number}, {kind.__name__} on {name}:\n{traceback.format_exc(-2)}", flush=True)
         late = time.monotonic() > end
         if (number + 1) % max(arguments.problems // 20, 1) == 0 or late:
-            gc.collect()
-            memory.append(resident_megabytes())
+            memory.append(resident_megabytes(devices.values()))
             held = sum(device.allocated_bytes for device in devices.values())
             print(f"{number + 1} problems, {failures} wrong, process {memory[-1]} MB, devices {held} bytes", flush=True)
         if late:

@@ -26,7 +26,7 @@ def gpu(request, opened):
 
 
 @pytest.fixture(params=VULKAN)
-def fresh(request, opened):
+def fresh(request):
     """One that has compiled nothing yet."""
     with harness.open_device(f"{request.param}-discrete", like_gpu=True) as device:
         yield device
