@@ -1,5 +1,5 @@
 # Each target does its own set-up: missing system packages, then a virtual environment in .venv.
-PYTHON ?= python3
+PYTHON ?= python$(file <.python-version)
 BIN := .venv/bin
 GLES := libegl1 libegl-mesa0 libgl1-mesa-dri
 VULKAN := libvulkan1 mesa-vulkan-drivers
@@ -79,8 +79,8 @@ test-packages: .venv/dev
 	@tools/system_packages.sh $(GLES) $(VULKAN) $(WINDOW) $(TESTING)
 
 .venv/created:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gcompute needs Python 3.11 or later: set PYTHON")'
-	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || tools/system_packages.sh python3-venv
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14) and "gcompute needs Python 3.14 or later: set PYTHON")'
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || tools/system_packages.sh $(notdir $(PYTHON))-venv
 	$(PYTHON) -m venv .venv
 	@touch $@
 

@@ -1,4 +1,4 @@
-"""Random problems for functions, operators and chains of them, on every kind of device, for a long time: python -m tests.soak"""
+"""Random functions, operators and chains of them, on every kind of device, for a long time: python -m tests.soak"""
 
 import argparse
 import ctypes

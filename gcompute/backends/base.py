@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from gcompute.backends.info import DeviceInfo
 from gcompute.core.errors import DeviceError
 from gcompute.core.geometry import round_up
 
-T = TypeVar("T")
 Fence = int  # counts submits; work ends in order, so reaching one fence means reaching all before it
 _MOST_RETIRING = 256 << 20  # bytes that may wait for their fence before allocating waits too
 
@@ -72,7 +71,7 @@ class Backend(ABC):
             finally:
                 self._entered = False
 
-    def _own(self, resource: T, release: Callable[[], object], nbytes: int = 0) -> T:
+    def _own[T](self, resource: T, release: Callable[[], object], nbytes: int = 0) -> T:
         """Call `release` once the resource is dropped and the work that may use it has ended, or on closing."""
         token = object()
         self._releases[token] = release, nbytes

@@ -64,7 +64,7 @@ def as_numbers(array: ArrayLike, name: str = "array") -> np.ndarray:
     if hasattr(array, "requires_grad") and hasattr(array, "detach"):
         array = _from_torch(array)
     only_dlpack = hasattr(array, "__dlpack__") and not hasattr(array, "__array__")
-    values = np.from_dlpack(array) if only_dlpack else np.asarray(array)  # type: ignore[arg-type]
+    values = np.from_dlpack(array) if only_dlpack else np.asarray(array)  # type: ignore[call-overload]
     if values.dtype.kind not in "biuf" and values.dtype.name not in ("bfloat16", *SMALL_INTEGERS, *SMALL_FLOATS):
         raise TypeError(f"{name} must hold real numbers; got dtype {values.dtype}")
     return values

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-T = TypeVar("T")
 _MOST_DERIVED = 32  # results kept for one constant
 
 
@@ -41,7 +40,7 @@ class Storage:
         """What `derived` keeps."""
         return list((self._derived or {}).values())
 
-    def derived(self, key: Hashable, make: Callable[[], T]) -> T:
+    def derived[T](self, key: Hashable, make: Callable[[], T]) -> T:
         """`make()`, once for each key. So every plan of a model meets the same folded, narrowed or packed weights."""
         if self._derived is None:
             self._derived = {}

@@ -3,12 +3,9 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from typing import TypeVar
-
-Key = TypeVar("Key")
 
 
-def race(
+def race[Key](
     contenders: Mapping[Key, Callable[[], object]], rounds: int, seconds: float = 0, streak: int = 1
 ) -> dict[Key, float]:
     """Each one's median seconds, after a turn to warm up, over `rounds` or as many more as fill `seconds`.

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from gcompute.core.geometry import MAX_ELEMENTS, Shape, c_steps, inverse, round_
 from gcompute.core.packing import transfer
 from gcompute.core.storage import Storage
 
-T = TypeVar("T")
 _LONGEST_SIDE, _MOST_IN_BANDS = 1 << 14, 1 << 35
 _remembered = lru_cache(maxsize=4096)  # a network asks the same questions of the same few shapes
 
@@ -125,7 +124,7 @@ class View(NamedTuple):
         assert load is not None
         return lambda: _strided(load(), shape, strides, offset)
 
-    def derived(self, key: Hashable, make: Callable[[], T]) -> T:
+    def derived[T](self, key: Hashable, make: Callable[[], T]) -> T:
         """Something worked out from a constant, once for each key."""
         return self.storage.derived((self.shape, self.strides, self.offset, key), make)
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from gcompute.core.views import View
 from gcompute.ir.problems.base import Problem
@@ -12,7 +12,6 @@ from gcompute.kernels.profile import Profile
 from gcompute.kernels.weights import Rows, WeightLayout
 
 SOFTWARE_LANES = 16  # invocations that a small CPU runs at once
-V = TypeVar("V", bound="Variant")
 
 
 class Variant(ABC):
@@ -46,7 +45,7 @@ class Variant(ABC):
         """Launches, and simpler problems, that do the work in this order."""
 
 
-def suited(variants: Collection[V], problem: Problem, profile: Profile) -> Collection[V]:
+def suited[V: Variant](variants: Collection[V], problem: Problem, profile: Profile) -> Collection[V]:
     """Those that suit the device; or all, if none does."""
     return [variant for variant in variants if variant.suits(problem, profile)] or variants
 

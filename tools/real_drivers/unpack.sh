@@ -29,13 +29,14 @@ unpack_packages() {
   for package in "$root"/work/archives/*.deb; do dpkg-deb -x "$package" "$root"; done
 }
 
-# By Arm's own Python, and from wheels alone: as on a board that has no compiler.
+# By Arm's own Python, and from wheels alone: as on a board that has no compiler. Debian's is older than gcompute asks.
 install_on_arm() {
   "$python" -m pip wheel -q --no-deps --wheel-dir "$root/work" .
   local lib=$root/usr/lib/aarch64-linux-gnu pip
   pip=$("$python" -c 'import pip; print(pip.__path__[0])')
   qemu-aarch64 -cpu cortex-a72 "$lib/ld-linux-aarch64.so.1" --library-path "$lib" "$root/usr/bin/python3" "$pip" \
-    install -q --only-binary :all: --no-compile --upgrade --target "$root/site" "$(echo "$root"/work/*.whl)[vulkan,onnx]"
+    install -q --only-binary :all: --ignore-requires-python --no-compile --upgrade \
+    --target "$root/site" "$(echo "$root"/work/*.whl)[vulkan,onnx]"
 }
 
 build_intel_shim() (

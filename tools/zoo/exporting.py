@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import skimage.data
@@ -11,7 +11,6 @@ from PIL import Image
 from torch import nn
 
 Export = Callable[[Path], Sequence[Any]]
-Module = TypeVar("Module", bound=nn.Module)
 
 
 def photo(height: int, width: int | None = None, subject: str = "astronaut") -> torch.Tensor:
@@ -24,7 +23,7 @@ def photos(height: int, width: int | None = None) -> torch.Tensor:
     return torch.cat([photo(height, width, subject) for subject in ("astronaut", "chelsea", "coffee", "rocket")])
 
 
-def calibrated(model: Module, *batch: Any) -> Module:
+def calibrated[Module: nn.Module](model: Module, *batch: Any) -> Module:
     """Random weights get batch statistics fitted to some inputs, so that values stay of ordinary size."""
     model.eval()
     for module in model.modules():

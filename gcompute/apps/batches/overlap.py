@@ -5,14 +5,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
 
-T = TypeVar("T")
-R = TypeVar("R")
 THREADS = min(os.cpu_count() or 1, 16)
 
 
-def ahead(started: Iterable[T], count: int, is_ready: Callable[[T], bool] = lambda _: False) -> Iterator[T]:
+def ahead[T](started: Iterable[T], count: int, is_ready: Callable[[T], bool] = lambda _: False) -> Iterator[T]:
     """The same things, each once that many more have been started, or once it is ready."""
     waiting: deque[T] = deque()
     for thing in started:
@@ -29,7 +26,7 @@ class Threads:
     def __init__(self, pool: ThreadPoolExecutor, count: int) -> None:
         self._pool, self._count = pool, count
 
-    def map(self, function: Callable[[T], R], things: Iterable[T], promptly: bool = False) -> Iterator[R]:
+    def map[T, R](self, function: Callable[[T], R], things: Iterable[T], promptly: bool = False) -> Iterator[R]:
         """In order. Unlike the pool's own, it holds only a few things at a time.
 
         It keeps a stock of results for a reader that must not wait; or, `promptly`, gives each as soon as it can.

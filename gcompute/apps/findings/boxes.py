@@ -113,7 +113,7 @@ def _unsuppressed(corners: np.ndarray, classes: np.ndarray) -> list[int]:
     waiting = np.arange(len(corners))
     while waiting.size and len(kept) < _MOST_BOXES:
         best, rest = waiting[0], waiting[1:]
-        kept.append(best)
+        kept.append(int(best))
         sides = np.minimum(corners[rest, 2:], corners[best, 2:]) - np.maximum(corners[rest, :2], corners[best, :2])
         shared = sides.clip(0).prod(1)
         apart = shared <= _MOST_OVERLAP * (areas[rest] + areas[best] - shared)

@@ -158,7 +158,7 @@ def _concat_from_sequence(node: Node) -> Any:
         raise ValueError("the sequence is empty")
     axis = axis_index(node.get("axis"), len(items[0].shape) + stacking)
     if all(isinstance(item, np.ndarray) for item in items):
-        return (np.stack if stacking else np.concatenate)(items, axis)
+        return np.stack(items, axis) if stacking else np.concatenate(items, axis)
 
     def joined(*parts: View) -> View:
         return node.graph.concat(
