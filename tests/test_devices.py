@@ -276,6 +276,25 @@ def test_interrupts_and_exit_with_live_objects(backend):
     assert (run.stdout.strip(), run.returncode) == ("True", 0), run.stderr
 
 
+def test_an_interrupt_never_leaves_the_device_locked(backend):
+    code = """
+        import signal, sys, gcompute as gc
+        device, held = gc.Device(sys.argv[1]), 0
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for _ in range(3000):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.0001)
+                while True:
+                    with device.backend.active():
+                        pass
+            except KeyboardInterrupt:
+                pass
+            held += device.backend._lock._is_owned()
+        print(held)
+    """
+    assert python(code, backend).stdout.strip() == "0"
+
+
 def inject(device, patch, fault):
     """Make the driver's next call report a fault."""
     if device.info.backend == "gles":

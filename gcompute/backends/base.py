@@ -58,7 +58,8 @@ class Backend(ABC):
     def active(self) -> Iterator[None]:
         """Give this thread sole use of the device. Blocks may nest."""
         self.check_process()
-        with self._lock:
+        try:  # not `with`: in Python 3.14, a Ctrl-C just after that takes the lock leaves it held
+            self._lock.acquire()
             if self._unusable:
                 raise DeviceError(f"the device {self._unusable}")
             if self._entered:
@@ -70,6 +71,11 @@ class Backend(ABC):
                     yield
             finally:
                 self._entered = False
+        finally:
+            try:  # noqa: SIM105 (a Ctrl-C could come inside `suppress`)
+                self._lock.release()
+            except RuntimeError:  # it came while waiting for the lock
+                pass
 
     def _own[T](self, resource: T, release: Callable[[], object], nbytes: int = 0) -> T:
         """Call `release` once the resource is dropped and the work that may use it has ended, or on closing."""
