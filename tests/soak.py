@@ -16,7 +16,7 @@ from tests.varying_chains import Chain
 _GROWTH = 1.15  # how far the process's size in the second half may exceed its peak in the first
 
 
-def resident_megabytes(devices):
+def resident_megabytes(devices=()):
     """Without the caches of shaders, which are bounded but take hours to fill, and without what malloc holds back."""
     gc.collect()
     for device in devices:

@@ -10,7 +10,7 @@ import pytest
 from onnx.backend.test.loader import load_model_tests
 
 from gcompute import UnsupportedError, reference
-from gcompute.onnx import backend
+from gcompute.onnx import backend, doubles
 from gcompute.onnx.registry import EVERYTHING
 from tests.models import runtime
 
@@ -66,13 +66,13 @@ def assert_matches(result, expected, case):
     np.testing.assert_allclose(result.astype(float), expected.astype(float), rtol, case.atol, err_msg=case.name)
 
 
-def passes(case, device):
-    """False if it is refused. A wrong result fails the test."""
+def passes(case, device, dtype=None):
+    """False if it is refused. A wrong result fails the test. One that is in float64 inside is given consent."""
     for inputs, outputs in case.data_sets:
         try:
-            results = backend.prepare(case.model, device).run([_array(value) for value in inputs])
-        except UnsupportedError:
-            return False
+            results = backend.prepare(case.model, device, dtype=dtype).run([_array(value) for value in inputs])
+        except UnsupportedError as refusal:
+            return doubles.REFUSAL in str(refusal) and must_pass(case) and passes(case, device, "float32")
         if case.name in AS_ONNX_RUNTIME:
             feeds = {value.name: _array(array) for value, array in zip(case.model.graph.input, inputs, strict=True)}
             outputs = runtime(case.model, feeds)

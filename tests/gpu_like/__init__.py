@@ -9,10 +9,8 @@ from dataclasses import replace
 from unittest import mock
 
 import numpy as np
-import vulkan as vk
 
 from gcompute.backends.commands import Binding, Dispatch, Pipeline, Shader
-from gcompute.backends.vulkan import glslang
 from tests.gpu_like import accesses, arithmetic, matrices
 
 _MARK = "// With a GPU's arithmetic.\n"  # which also keeps these pipelines apart in the disk cache
@@ -20,6 +18,8 @@ _MARK = "// With a GPU's arithmetic.\n"  # which also keeps these pipelines apar
 
 def with_doubles():
     """A context in which devices are opened with doubles, as multiply-adds are fused in those."""
+    import vulkan as vk  # not above: some tests import the harness with the loader hidden
+
     create, features = vk.vkCreateDevice, vk.VkPhysicalDeviceFeatures(shaderFloat64=True)
 
     def created(physical, description, callbacks):
@@ -52,6 +52,8 @@ class Checker:
         return Shader(accesses.checked(source, len(shader.accesses), self.arrays) + _MARK, (*shader.accesses, "write"))
 
     def compile(self, shaders):
+        from gcompute.backends.vulkan import glslang
+
         plain = glslang.spirv
         with mock.patch.object(glslang, "spirv", lambda source: arithmetic.loosened(plain(source))):
             compiled = list(self.compile_plainly([self.rewritten(shader) for shader in shaders]))
