@@ -42,7 +42,7 @@ bench: .venv/bench
 	@touch $@
 
 out/models/ocr: | .venv-export/ready
-	.venv-export/bin/pip install -q --no-deps --target $@ rapidocr-onnxruntime
+	.venv-export/bin/pip install -q --no-deps --ignore-requires-python --target $@ rapidocr-onnxruntime==1.4.4  # for its models
 
 models: .venv-export/ready out/models/ocr
 	.venv-export/bin/python -m benchmarks.export

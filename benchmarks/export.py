@@ -4,13 +4,15 @@ The classifiers in PRETRAINED have timm's weights. The others have seeded random
 fitted to random pictures so that their values stay of ordinary size.
 """
 
+import io
 import shutil
 import subprocess
 import sys
 import tempfile
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any, cast
 
 import pnnx
 import timm
@@ -104,17 +106,26 @@ def export(name: str, model: nn.Module, size: int) -> None:
     sample = torch.cat([image, image]) if free else image
     torch.onnx.export(model, (sample,), FOLDER / f"{name}.onnx", input_names=["image"], verbose=False, **free)
     torch.onnx.export(model, (image,), FOLDER / f"{name}.script.onnx", input_names=["image"], dynamo=False)
-    to_ncnn(torch.jit.trace(for_ncnn(model), image, check_trace=False), FOLDER / name, size)
+    to_ncnn(for_converter(model, image), FOLDER / name, size)
 
 
-def to_ncnn(traced: torch.jit.ScriptModule, stem: Path, size: int) -> None:
+def for_converter(model: nn.Module, image: torch.Tensor) -> dict[str, bytes]:
+    """As ONNX from each of PyTorch's exporters: ncnn's converter fuses attention and pooling in one or the other."""
+    respelled, scripted = for_ncnn(model).eval(), io.BytesIO()
+    program: Any = torch.onnx.export(respelled, (image,), opset_version=20, verbose=False)
+    torch.onnx.export(respelled, (image,), cast(Any, scripted), opset_version=20, dynamo=False)
+    return {".script": scripted.getvalue(), "": program.model_proto.SerializeToString()}
+
+
+def to_ncnn(exports: Mapping[str, bytes], stem: Path, size: int) -> None:
     """By pnnx's own program, so that several can run at once."""
-    with tempfile.TemporaryDirectory() as scratch:
-        traced.save(Path(scratch, "net.pt"))
-        command = [pnnx.EXEC_PATH, "net.pt", f"inputshape=[1,3,{size},{size}]", "fp16=0"]
-        subprocess.run(command, cwd=scratch, check=True, capture_output=True)
-        for suffix in ("bin", "param"):
-            shutil.copy(Path(scratch, f"net.ncnn.{suffix}"), f"{stem}.{suffix}")
+    for label, exported in exports.items():
+        with tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, "net.onnx").write_bytes(exported)
+            command = [pnnx.EXEC_PATH, "net.onnx", f"inputshape=[1,3,{size},{size}]", "fp16=0"]
+            subprocess.run(command, cwd=scratch, check=True, capture_output=True)
+            for suffix in ("bin", "param"):
+                shutil.copy(Path(scratch, f"net.ncnn.{suffix}"), f"{stem}{label}.{suffix}")
 
 
 def main() -> None:

@@ -18,7 +18,6 @@ import torch
 from benchmarks import cases, ceilings, export
 from benchmarks.common import MODELS, picture, show
 from benchmarks.peers import RIGHT, TOLERANCES, Runs, cudnn, fastest, ncnn, tries_float16, webgpu
-from benchmarks.respelled import for_ncnn
 from gcompute import Activate, DepthwiseConv3x3, Device, FillBorder, Infer, Model, Pool, Reduce, reference
 from gcompute.core.timing import race
 
@@ -77,7 +76,7 @@ def _made(name: str, converters: ThreadPoolExecutor) -> tuple[torch.nn.Module, A
         return folded, converters.submit(bool)
     batch = {"image": {0: "batch"}}
     torch.onnx.export(folded, (image,), f"{stem}.onnx", input_names=["image"], dynamic_axes=batch, dynamo=False)
-    return folded, converters.submit(export.to_ncnn, torch.jit.trace(for_ncnn(folded), image), stem, 224)
+    return folded, converters.submit(export.to_ncnn, export.for_converter(folded, image), stem, 224)
 
 
 def _ours(model: Model, images: np.ndarray, expected: np.ndarray, dtype: str) -> Runs:
@@ -107,7 +106,7 @@ def _race(name: str, folded: torch.nn.Module, devices: list[Device], batches: Se
         right = ncnn.nets(_FOLDER / name, [first], expected, devices[0].info, cleanup)
         for dtype in _DTYPES:
             models = [Model(path, device, dtype) for device in devices]
-            nets = {setting: net for setting, net in right.items() if dtype == "float16" or setting == "fp32"}
+            nets = {setting: net for setting, net in right.items() if dtype == "float16" or "fp32" in setting}
             for images in (picture(224, 224, batch) for batch in batches):
                 torch_side = cudnn.Contender(folded, images, dtype)
                 if reference.error(torch_side.array_to_array()[:1], expected) > RIGHT:

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import ncnn
@@ -55,15 +56,16 @@ def contenders(
 def nets(
     stem: Path, inputs: Sequence[np.ndarray], expected: np.ndarray, device: DeviceInfo, cleanup: ExitStack
 ) -> dict[str, ncnn.Net]:
-    """In the settings that give the right result, with every layer on the device."""
+    """Each conversion of the network, in the settings that give the right result."""
     right = {}
-    for setting in SETTINGS if tries_float16(device) else ["fp32"]:
-        net = load(stem, setting, device)
+    conversions = [path.with_suffix("") for path in sorted(stem.parent.glob(f"{stem.name}.*param"))]
+    for conversion, setting in product(conversions, SETTINGS if tries_float16(device) else ["fp32"]):
+        net = load(conversion, setting, device)
         cleanup.callback(net.clear)
         if on_cpu := {layer.type for layer in net.layers() if not layer.support_vulkan}:
             print(f"ncnn runs {', '.join(on_cpu)} on the CPU")
         if reference.error(infer(net, inputs).ravel(), expected.ravel()) <= RIGHT:
-            right[setting] = net
+            right[f"{setting} {conversion.name}"] = net
     return right
 
 
