@@ -4,17 +4,20 @@
 """
 
 import re
+from itertools import product
 
 import numpy as np
 import pytest
 
 import gcompute as gc
 from gcompute import Model
-from gcompute.kernels import fragments, templates
+from gcompute.kernels import fragments, lowering, templates
+from gcompute.kernels.gemm import Direct
 from gcompute.passes import exactness
 from tests import gpu_like, harness
 from tests.harness import check, default_only, values
 from tests.models import agrees, model
+from tests.test_gpu_kernels import block
 
 VULKAN = [name for name in harness.BACKENDS if name.startswith("vulkan")]
 COUNTS = np.arange(1, 201, dtype=np.float32)
@@ -30,6 +33,15 @@ def fresh(request):
     """One that has compiled nothing yet."""
     with harness.open_device(f"{request.param}-discrete", like_gpu=True) as device:
         yield device
+
+
+@pytest.fixture
+def more_shared_memory(capfd):
+    """A GPU has more than lavapipe states, and lavapipe does too. That alone may the validation layer report."""
+    yield
+    assert set(re.findall(r"Validation Error: \[ (\S+)", capfd.readouterr().out)) <= {
+        "VUID-RuntimeSpirv-Workgroup-06530"
+    }
 
 
 def plant(monkeypatch, right, wrong):
@@ -163,10 +175,27 @@ def multiplies(device, maker, dtype, name):
 
 
 @pytest.mark.parametrize(("maker", "dtype", "name"), matrix_cases())
-def test_matrices_of_a_real_shape(fresh, capfd, maker, dtype, name):
+def test_matrices_of_a_real_shape(fresh, more_shared_memory, maker, dtype, name):
     multiplies(fresh, maker, dtype, name)
-    more_shared_memory = "VUID-RuntimeSpirv-Workgroup-06530"  # than lavapipe states, as those GPUs have
-    assert set(re.findall(r"Validation Error: \[ (\S+)", capfd.readouterr().out)) <= {more_shared_memory}
+
+
+@pytest.mark.parametrize("maker", ["NVIDIA", "AMD"] if harness.ALL_LIKE_GPUS else ["NVIDIA"])
+def test_fusions_on_matrices_of_a_real_shape(fresh, more_shared_memory, monkeypatch, maker):
+    gpu_like.pose_with_matrices(fresh, maker)
+    x, ran = values((1, 4, 7, 6)), set()
+    names = (
+        [f"fused_{variant.name}" for variant in fragments.VARIANTS] if harness.ALL_LIKE_GPUS else ["fused_matrix_32x32"]
+    )
+    for name, kind in product(names, ("depthwise and 1x1", "squeeze and excite")[: 1 + harness.ALL_LIKE_GPUS]):
+
+        def chosen(problem, profile, allowed, name=name):
+            ran.add((variant := next((v for v in allowed if v.name == name), allowed[0])).name)
+            return variant
+
+        monkeypatch.setattr(lowering.fused, "default", chosen)
+        monkeypatch.setattr(lowering.conv, "default", lambda *_: Direct(1, 1))
+        agrees(block(kind, 40), fresh, x, tolerance=2e-3, dtype="float16")
+    assert ran >= set(names)
 
 
 def test_a_wrong_matrix_layout_would_be_caught(fresh, monkeypatch):

@@ -24,6 +24,7 @@ POOLED = {"kernel_shape": [3, 2], "strides": [2, 1], "pads": [1, 0, 1, 1]}
 WHOLE, BYTES = (X.astype(float) * 2**40).astype(np.int64), values(X.shape, "uint8")
 INDEX = np.argsort(X, 2)[:, :, :3]
 BOTH_WAYS = {"hidden_size": 3, "direction": "bidirectional"}
+STEP = np.float32(0.3), np.uint8(120)
 SCALES = np.float32([1, 1, 0.6, 2.5])
 
 
@@ -56,6 +57,16 @@ CASES = {
     "CenterCropPad": case(X, np.array([3, 10]), axes=[2, 3]),
     "MeanVarianceNormalization": case(),
     "ReduceLogSum": case(POSITIVE, axes=[1, 3], keepdims=0),
+    "Attention": case(X, -X, POSITIVE, is_causal=1),
+    "ConvInteger": case(BYTES, values((3, 4, 2, 2), "uint8"), np.uint8(7), pads=[1, 0, 0, 1]),
+    "DeformConv": case(X, values((3, 4, 2, 2)), values((1, 8, 4, 6))),
+    "MatMulInteger": case(BYTES, values((7, 3), "uint8"), np.uint8(7)),
+    "MaxUnpool": case(X[:, :1, :2, :2], np.array([[[[0, 7], [9, 14]]]]), kernel_shape=[2, 2], strides=[2, 2]),
+    "QLinearConv": case(BYTES, *STEP, values((3, 4, 2, 2), "uint8"), *STEP, np.float32(90), np.uint8(9)),
+    "QLinearMatMul": case(BYTES, *STEP, values((7, 3), "uint8"), *STEP, np.float32(90), np.uint8(9)),
+    "RMSNormalization": case(X, X[0, 0], axis=2),
+    "STFT": case(X.reshape(1, -1, 1), np.array(8), POSITIVE.ravel()[:16]),
+    "TensorScatter": case(X, -X[:, :, :2], np.array([1])),
     "Shrink": case(X * 4, lambd=5.0, bias=1.0),
     "Acosh": case(POSITIVE + 0.5),
     "BitShift": case(WHOLE.astype(np.uint64), np.arange(7, dtype=np.uint64) * 10, direction="RIGHT"),
@@ -182,6 +193,9 @@ def test_an_operator_at_every_opset(one_device, op):
 
 
 FOR_ANY_TYPE = {
+    "ConvInteger": case(BYTES // 2, values((3, 4, 2, 2), "uint8") // 2, np.uint8(7)),  # ONNX Runtime's pairs saturate
+    "Attention": case(X, -X, POSITIVE.astype(np.float16), is_causal=1),
+    "RMSNormalization": case(X, X[0, 0].astype(np.float16), axis=2),
     "Mod": case(X * 20, POSITIVE * 3, fmod=1),
     "OneHot": case(INDEX, np.array(5), np.float32([-1, 2]), axis=1),
     "Resize": case(roi=np.float32([]), scales=SCALES),
@@ -212,7 +226,7 @@ def retyped(op, opset, dtype):
 @pytest.mark.parametrize("op", sorted(set(CASES) & set(OPERATORS) - {"Scatter", "Upsample"}))
 def test_an_operator_in_every_type(one_device, op):
     """By ONNX Runtime or, where that has no kernel for the type, by ONNX's reference."""
-    opset = 21
+    opset = 21 if version_of(op, 21) else 24
     for dtype in (name for name in ("float16", *INTEGERS, "bool") if name in OPERATORS[op].types):
         if (op, dtype) != ("Resize", "bool") and (described := retyped(op, opset, dtype)):  # neither has that one
             proto, feeds = build(op, opset, *described, fed=True)

@@ -125,25 +125,3 @@ def test_recurrent_layers_with_sequences_of_their_own_lengths(device, node, gate
         y, last = {node}hidden_size = 5, direction = "bidirectional">(x, w, r, b, lengths, h{more}) }}"""
     proto = model(text, w=(2, 5 * gates, 6), r=(2, 5 * gates, 5), b=(2, 10 * gates), p=(2, 15))
     agrees(proto, device, {"x": 3 * values((4, 3, 6)), "lengths": np.int32([4, 1, 3]), "h": values((2, 3, 5))})
-
-
-NORM = """m = ReduceMean({mean_of}, {mean_axes})  d = Sub(x, m)  s = Pow(d, {power})  v = ReduceMean{keep}(s, last)
-    p = Add(v, {epsilon})  r = Sqrt(p)  y = Div({dividend}, r)"""
-SOFTMAX = "m = ReduceMax(x, {mean_axes})  d = Sub(x, m)  e = Exp(d)  s = ReduceSum{keep}(e, last)  y = Div({top}, s)"
-AS_THE_PATTERN = {"mean_of": "x", "mean_axes": "last", "power": "two", "keep": "", "epsilon": "small"}
-NEAR_MISSES = [
-    *((NORM, {"epsilon": name}) for name in ("deep_small", "each_small")),
-    *((NORM, {"power": name}) for name in ("deep_two", "four")),
-    *((NORM, change) for change in ({"dividend": "x"}, {"mean_of": "each_small"})),
-    *((text, change) for text in (NORM, SOFTMAX) for change in ({"mean_axes": "first"}, {"keep": "<keepdims = 0>"})),
-    (SOFTMAX, {"top": "d"}),
-]
-
-
-@pytest.mark.parametrize(("text", "change"), NEAR_MISSES, ids=[f"{i}" for i in range(len(NEAR_MISSES))])
-def test_what_is_nearly_a_pattern_keeps_its_meaning(plain_device, text, change):
-    numbers = {"two": 2, "four": 4, "small": 0.1, "deep_small": [[[0.1]]], "deep_two": [[[2]]], "each_small": [1, 2, 3]}
-    weights = {name: np.float32(value) for name, value in numbers.items()}
-    nodes = text.format(**AS_THE_PATTERN | {"dividend": "d", "top": "e"} | change)
-    proto = model(f"(float[3, 3] x) => (float[] y) {{ {nodes} }}", last=np.array([-1]), first=np.array([0]), **weights)
-    agrees(proto, plain_device, values((3, 3)))

@@ -106,6 +106,13 @@ def test_what_a_loop_collects_keeps_its_shape(plain_device, turns, declared):
     agrees(model(text, turns=np.array(turns), go=np.array(True)), plain_device, values((2,)))
 
 
+def test_a_scan_of_nothing_keeps_its_shape(plain_device):
+    text = """(float[2] s, float[N, 2] x) => (float[] y, float[] all) {
+        y, all = Scan<num_scan_inputs = 1, scan_output_axes = [1], body = turn (float[2] v, float[2] item)
+            => (float[2] w, float[2] o) { w = Add(v, item)  o = Neg(w) }>(s, x) }"""
+    assert Model(model(text), plain_device).run({"s": values((2,)), "x": values((0, 2))})["all"].shape == (2, 0)
+
+
 def test_branches_may_name_their_outputs_as_the_if_does(plain_device):
     text = """(float[2] x, bool flag) => (float[] y) { y = If(flag) <
         then_branch = a () => (float[] y) { y = Neg(x) }, else_branch = b () => (float[] y) { y = Relu(x) }> }"""
