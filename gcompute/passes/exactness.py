@@ -19,7 +19,7 @@ from gcompute.ir.problems.ruled import Sliding
 # The operations on floats whose result jumps.
 _DECIDING = {
     *("to_int", "round_to_int", "int64_low", "int64_high", "floor", "ceil", "round", "round_small", "fmod", "mod"),
-    *("equal", "less", "less_equal", "sign", "if_equal", "sort_key"),
+    *("equal", "less", "less_equal", "sign", "if_equal", "sort_key", "exact_quantum"),
 }
 _EXACT = {name: f"exact_{name}" for name in ("add", "sub", "mul", "square", "div", "reciprocal", "sqrt", "pow")}
 _FEW_TERMS = 3  # a product with no more, such as coordinates times frequencies, averages no error away

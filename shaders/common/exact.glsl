@@ -11,7 +11,7 @@ ivec4 mantissa_of(vec4 x) { return (floatBitsToInt(x) & 0x7FFFFF) | 0x800000; }
 vec4 from_parts(ivec4 exponent, ivec4 mantissa) { return intBitsToFloat((exponent - 1 << 23) + mantissa); }
 ivec4 is_normal(ivec4 exponent) { return ivec4(lessThan(uvec4(exponent - 1), uvec4(254))); }
 
-% if "exact_div" in ops or "exact_reciprocal" in ops
+% if ops | select("in", ["exact_div", "exact_reciprocal", "exact_quantum"]) | list
 vec4 quotient(vec4 a, vec4 b) {
     ivec4 top = mantissa_of(a), bottom = mantissa_of(b), smaller = ivec4(lessThan(top, bottom));
     ivec4 exponent = exponent_of(a) - exponent_of(b) + 127 - smaller;
@@ -43,6 +43,12 @@ vec4 root(vec4 x) {
 {% call define("exact_square") %}return rounded(x * x);{% endcall %}
 {% call define("exact_div", "a b") %}return quotient(a, b);{% endcall %}
 {% call define("exact_reciprocal") %}return quotient(vec4(1.0), x);{% endcall %}
+{% call define("exact_quantum", "x scale") %}
+    // The nearest whole x / scale. Only near a tie does that need the exact quotient.
+    vec4 ratio = x / scale, to_tie = 0.5 - abs(ratio - roundEven(ratio));
+    if (any(lessThan(to_tie, abs(ratio) * 1e-6))) ratio = quotient(x, scale);
+    return roundEven(ratio);
+{% endcall %}
 {% call define("exact_sqrt") %}return root(x);{% endcall %}
 {% call define("exact_pow", "x y") %}
     // Only a fractional power is inexact, by up to about 2^-20. One that should be a whole number is made so.

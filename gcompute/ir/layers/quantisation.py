@@ -43,7 +43,7 @@ def quantised(
     if not is_integer(dtype):
         return graph.map(typed.rounded(op("add", op("div", x, scale), zero), dtype, saturate))
     low, high = limits_of(dtype)
-    shifted = op("add", op("round", op("div", x, scale)), ex.as_float(zero) if isinstance(zero, View) else float(zero))
+    shifted = op("add", op("exact_quantum", x, scale), ex.as_float(zero) if isinstance(zero, View) else float(zero))
     value, like = broadcast(op("round_to_int", op("clip", shifted, float(low), float(high))))
     return graph.copy(value, View.new(like.shape, held_in(dtype), like.order))
 
