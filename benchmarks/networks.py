@@ -77,7 +77,7 @@ def _chart(rows: list[list[Any]], devices: list[Device], path: str) -> None:
     axes.set_yticks(positions, [row[0] for row in rows])
     axes.invert_yaxis()
     axes.set_xlabel("times as fast as the faster of ncnn and ONNX Runtime's WebGPU provider")
-    axes.set_title(str(devices[0].info), fontsize=8)
+    figure.suptitle(str(devices[0].info), fontsize=8)
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
     figure.savefig(path, dpi=100)
 

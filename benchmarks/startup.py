@@ -1,4 +1,4 @@
-"""MobileNetV2 from file to first result, in a new process, with cold and with warm caches."""
+"""MobileNetV2 in float32, from file to first result, in a new process, with cold and with warm caches."""
 
 import compileall
 import os
@@ -28,7 +28,8 @@ _THEIRS = {
     "imports": "import ncnn",
     "work": """
 net = ncnn.Net()
-net.opt.use_vulkan_compute, net.opt.use_fp16_arithmetic, net.opt.num_threads = True, False, 1
+net.opt.use_vulkan_compute, net.opt.num_threads = True, 1
+net.opt.use_fp16_storage = net.opt.use_fp16_packed = net.opt.use_fp16_arithmetic = False
 net.load_param(STEM + '.param'), net.load_model(STEM + '.bin')
 with net.create_extractor() as extractor:
     extractor.input('in0', ncnn.Mat(image[0]).clone())

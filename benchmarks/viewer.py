@@ -28,8 +28,11 @@ def _measure(window: Window, session: Session, script: str) -> list[float]:
     session.enlarged = False
     x, y = glfw.get_window_pos(window.handle)
     subprocess.run(["xdotool", "mousemove", str(x + 700), str(y + 340), "keyup", *_KEYS], check=True)
-    for _ in range(80):  # let earlier events drain
-        window.turn(session, 0.01)
+    for _ in range(2000):  # let earlier events drain: ImGui takes one key a frame
+        drawn = window.frames
+        window.turn(session, 0.2)
+        if window.frames == drawn:
+            break
     with subprocess.Popen(["xdotool", *f"{script} sleep 0.01 ".split() * 400]) as events:
         frames, runs, start, cpu = window.frames, session.runs, time.perf_counter(), time.process_time()
         while (elapsed := time.perf_counter() - start) < _SECONDS:
