@@ -32,7 +32,7 @@ def with_doubles():
 def pose_with_matrices(device, maker):
     name, subgroup, half, byte = matrices.MAKERS[maker]
     shapes = {"matrix_shapes": (half,), "bfloat16_matrix_shapes": (half,), "int8_matrix_shapes": (byte,)}
-    limits = replace(device.info.limits, subgroup_size=subgroup, shared_bytes=48 << 10, **shapes)
+    limits = replace(device.info.limits, subgroup_size=subgroup, shared_bytes=64 << 10, **shapes)
     device.info = replace(device.info, name=name, kind="discrete", limits=limits)
 
 
