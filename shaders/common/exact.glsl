@@ -46,7 +46,12 @@ vec4 root(vec4 x) {
 {% call define("exact_quantum", "x scale") %}
     // The nearest whole x / scale. Only near a tie does that need the exact quotient.
     vec4 ratio = x / scale, to_tie = 0.5 - abs(ratio - roundEven(ratio));
-    if (any(lessThan(to_tie, abs(ratio) * 1e-6))) ratio = quotient(x, scale);
+    int lanes = any(lessThan(to_tie, abs(ratio) * 1e-6)) ? 4 : 0;
+    for (int lane = 0; lane < lanes; lane++) {  // one at a time, as all four would overflow a Midgard's registers
+        ratio = vec4(ratio.yzw, quotient(x.xxxx, scale.xxxx).x);
+        x = x.yzwx;
+        scale = scale.yzwx;
+    }
     return roundEven(ratio);
 {% endcall %}
 {% call define("exact_sqrt") %}return root(x);{% endcall %}
