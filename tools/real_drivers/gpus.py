@@ -49,7 +49,7 @@ class Gpu:
 
 
 GPUS = {
-    "pi-4": Gpu("gles", "v3d", "v3d", {}, _V3D, "arm64"),
+    "pi": Gpu("gles", "v3d", "v3d", {}, _V3D, "arm64"),
     "mali-t860": Gpu("gles", "panfrost", "panfrost", {"PAN_GPU_ID": "860"}, _MIDGARD, "arm64"),
     "mali-g52": Gpu("gles", "panfrost", "panfrost", {"PAN_GPU_ID": "7212"}, _BIFROST, "arm64"),
     "mali-g610": Gpu("vulkan", "panfrost", "panfrost", {"PAN_GPU_ID": "a867"}, _BIFROST, "arm64"),
