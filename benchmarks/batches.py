@@ -20,9 +20,9 @@ from PIL import Image
 from benchmarks.common import PYTHON, model_stem, show
 from gcompute import Device, Model
 from gcompute.apps import cli
-from gcompute.apps.batches.overlap import threads
-from gcompute.apps.pictures import read_picture
-from gcompute.apps.preprocessing import Feeder, Preprocessing
+from gcompute.apps.batch.overlap import threads
+from gcompute.apps.vision.pictures import read_picture
+from gcompute.apps.vision.preprocessing import Feeder, Preprocessing
 from gcompute.backends import BACKENDS
 
 _PICTURES, _ROUNDS = 1000, 3

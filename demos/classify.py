@@ -12,9 +12,9 @@ from PIL import Image
 
 from gcompute import Conv, DepthwiseConv3x3, Device, Function, Reduce, Sequence, Tensor
 from gcompute.apps.cli import guarded
-from gcompute.apps.pictures import read_picture
-from gcompute.apps.preprocessing import Preprocessing
-from gcompute.apps.scores import Reading, read_labels
+from gcompute.apps.vision.pictures import read_picture
+from gcompute.apps.vision.preprocessing import Preprocessing
+from gcompute.apps.vision.scores import Reading, read_labels
 from gcompute.core.errors import require
 from gcompute.core.tables import printable
 from gcompute.core.timing import race

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from gcompute import Device, reference
 from gcompute.apps.cli import guarded
-from gcompute.apps.pictures import generated_picture, read_picture, save_picture
 from gcompute.apps.sheets import sheet, stacked
 from gcompute.apps.showcase import Settings, Showcase
+from gcompute.apps.vision.pictures import generated_picture, read_picture, save_picture
 from gcompute.core.dtypes import FLOATS
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from gcompute import Cast, Infer, Model, Reduce, Resize, Sequence, Transpose
 from gcompute.apps.cli import guarded
-from gcompute.apps.preprocessing import IMAGENET_MEAN, IMAGENET_STD
-from gcompute.apps.scores import read_labels
-from gcompute.apps.videos import read_frames, upright
+from gcompute.apps.vision.preprocessing import IMAGENET_MEAN, IMAGENET_STD
+from gcompute.apps.vision.scores import read_labels
+from gcompute.apps.vision.videos import read_frames, upright
 from gcompute.core.tables import printable
 
 

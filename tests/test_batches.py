@@ -11,10 +11,10 @@ import pytest
 from PIL import Image
 
 from gcompute import Model
-from gcompute.apps.batches.journal import opened_journal
-from gcompute.apps.batches.keeper import Keeper
-from gcompute.apps.batches.spreadsheets import as_text
-from gcompute.apps.videos import rate_and_length, read_frames
+from gcompute.apps.batch.checkpoint import opened_journal
+from gcompute.apps.batch.spreadsheets import as_text
+from gcompute.apps.batch.writer import Keeper
+from gcompute.apps.vision.videos import rate_and_length, read_frames
 from tests import apps
 from tests.apps import PLAIN, numbers_in, rows
 from tests.harness import python

@@ -6,11 +6,11 @@ import pytest
 from PIL import Image, ImageOps
 
 from gcompute import Model
-from gcompute.apps.findings.interpreter import Asked, Interpreter
-from gcompute.apps.findings.kinds import SIDES, Boxes, Classes, Mask, Picture, Values, colour_of
-from gcompute.apps.framing import Framing
-from gcompute.apps.pictures import generated_picture
-from gcompute.apps.preprocessing import Preprocessing
+from gcompute.apps.vision.framing import Framing
+from gcompute.apps.vision.pictures import generated_picture
+from gcompute.apps.vision.pipeline import Asked, Interpreter
+from gcompute.apps.vision.preprocessing import Preprocessing
+from gcompute.apps.vision.results import SIDES, Boxes, Classes, Mask, Picture, Values, colour_of
 from tests import apps
 from tests.models import model
 

@@ -4,9 +4,9 @@ from PIL import Image
 from rich.cells import cell_len
 
 from gcompute import Model
-from gcompute.apps.pictures import read_picture
-from gcompute.apps.preprocessing import Feeder, Preprocessing
-from gcompute.apps.scores import Reading, read_labels
+from gcompute.apps.vision.pictures import read_picture
+from gcompute.apps.vision.preprocessing import Feeder, Preprocessing
+from gcompute.apps.vision.scores import Reading, read_labels
 from gcompute.core.files import file_names, replacing
 from gcompute.core.tables import printable, table
 from tests.models import model

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 from gcompute import DeviceInfo
-from gcompute.apps.batches import claims
-from gcompute.apps.batches.placement import ON_LOOPBACK
+from gcompute.apps.batch import claims
+from gcompute.apps.batch.placement import ON_LOOPBACK
 from gcompute.apps.ray_data import Predictor, Preprocessing
 from tests import apps
 

@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 from PIL import Image
 
-from gcompute.apps.pictures import generated_picture
-from gcompute.apps.videos import read_frames
+from gcompute.apps.vision.pictures import generated_picture
+from gcompute.apps.vision.videos import read_frames
 from tests import apps, models
 from tests.test_ray import private_ray
 

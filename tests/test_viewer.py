@@ -12,15 +12,15 @@ from PIL import Image
 
 from gcompute import Device, Model, reference
 from gcompute.apps.cli import main
-from gcompute.apps.findings.kinds import colour_of
-from gcompute.apps.pictures import generated_picture
-from gcompute.apps.preprocessing import Preprocessing
 from gcompute.apps.viewer.attention import Attention, sites_of
 from gcompute.apps.viewer.maps import colours
 from gcompute.apps.viewer.names import Names
 from gcompute.apps.viewer.patches import Grids
 from gcompute.apps.viewer.session import Session
 from gcompute.apps.viewer.window import Window, glfw
+from gcompute.apps.vision.pictures import generated_picture
+from gcompute.apps.vision.preprocessing import Preprocessing
+from gcompute.apps.vision.results import colour_of
 from tests import apps, models
 from tests.harness import python, values
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from gcompute.apps import clues
-from gcompute.apps.batches.claims import claim
-from gcompute.apps.batches.overlap import threads
-from gcompute.apps.batches.placement import workers
-from gcompute.apps.pictures import as_rgb
-from gcompute.apps.preprocessing import Feeder, Preprocessing
+from gcompute.apps.batch.claims import claim
+from gcompute.apps.batch.overlap import threads
+from gcompute.apps.batch.placement import workers
+from gcompute.apps.vision import signature as clues
+from gcompute.apps.vision.pictures import as_rgb
+from gcompute.apps.vision.preprocessing import Feeder, Preprocessing
 from gcompute.core.dtypes import portable
 from gcompute.onnx.model import Model
 

@@ -6,12 +6,12 @@ from argparse import Namespace
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 
-from gcompute.apps.batches import cluster
-from gcompute.apps.batches.inputs import Listing, Todo, count_items, items_of, list_files
-from gcompute.apps.batches.journal import stamp
-from gcompute.apps.batches.keeper import Keeper
-from gcompute.apps.batches.placement import connected
-from gcompute.apps.batches.worker import Job, Result, Results, Worker
+from gcompute.apps.batch import cluster
+from gcompute.apps.batch.checkpoint import stamp
+from gcompute.apps.batch.inputs import Listing, Todo, count_items, items_of, list_files
+from gcompute.apps.batch.placement import connected
+from gcompute.apps.batch.worker import Job, Result, Results, Worker
+from gcompute.apps.batch.writer import Keeper
 from gcompute.apps.cli import options as shared
 from gcompute.apps.cli.progress import Bars, bars
 from gcompute.core.errors import require

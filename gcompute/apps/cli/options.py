@@ -4,11 +4,11 @@ import math
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from typing import Any
 
-from gcompute.apps.clues import LAYOUTS
-from gcompute.apps.findings.interpreter import Asked
-from gcompute.apps.findings.tasks import TASKS
-from gcompute.apps.preprocessing import Preprocessing
-from gcompute.apps.scores import SCORES, read_labels
+from gcompute.apps.vision.pipeline import Asked
+from gcompute.apps.vision.preprocessing import Preprocessing
+from gcompute.apps.vision.presets import TASKS
+from gcompute.apps.vision.scores import SCORES, read_labels
+from gcompute.apps.vision.signature import LAYOUTS
 from gcompute.core.dtypes import FLOATS
 from gcompute.onnx.model import Model
 from gcompute.runtime.pipelines import Progress

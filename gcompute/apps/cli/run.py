@@ -7,17 +7,17 @@ from argparse import ArgumentParser, Namespace
 import numpy as np
 from PIL import Image
 
-from gcompute.apps import clues
 from gcompute.apps.arrays import ARRAY_SUFFIXES, decode_arrays, write_npz
-from gcompute.apps.batches.destinations import FORMATS, is_folder
-from gcompute.apps.batches.inputs import is_video, suffix_of
+from gcompute.apps.batch.destinations import FORMATS, is_folder
+from gcompute.apps.batch.inputs import is_video, suffix_of
 from gcompute.apps.cli import batch
 from gcompute.apps.cli import options as shared
 from gcompute.apps.cli.progress import bars
-from gcompute.apps.findings.interpreter import Interpreter
-from gcompute.apps.findings.kinds import Boxes, Classes, Findings, describe
-from gcompute.apps.framing import Framing
-from gcompute.apps.pictures import picture_suffixes, read_picture, save_picture
+from gcompute.apps.vision import signature as clues
+from gcompute.apps.vision.framing import Framing
+from gcompute.apps.vision.pictures import picture_suffixes, read_picture, save_picture
+from gcompute.apps.vision.pipeline import Interpreter
+from gcompute.apps.vision.results import Boxes, Classes, Findings, describe
 from gcompute.core import dtypes
 from gcompute.core.files import replacing
 from gcompute.core.tables import printable, table

@@ -5,10 +5,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from gcompute.apps.findings.interpreter import Asked
-from gcompute.apps.pictures import save_picture
-from gcompute.apps.preprocessing import Preprocessing
 from gcompute.apps.viewer.session import Session
+from gcompute.apps.vision.pictures import save_picture
+from gcompute.apps.vision.pipeline import Asked
+from gcompute.apps.vision.preprocessing import Preprocessing
 from gcompute.backends import parse_device
 from gcompute.core.errors import require
 from gcompute.runtime.device import Device

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gcompute.apps.scores import as_probabilities
 from gcompute.apps.viewer.patches import Grids, Tokens
+from gcompute.apps.vision.scores import as_probabilities
 from gcompute.core.geometry import Shape
 from gcompute.ir.layer_graph import Layer
 from gcompute.onnx.model import Model

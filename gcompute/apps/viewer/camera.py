@@ -7,8 +7,8 @@ from typing import Any
 
 from PIL import Image
 
-from gcompute.apps.videos import upright
 from gcompute.apps.viewer.sources import Source
+from gcompute.apps.vision.videos import upright
 from gcompute.core.errors import require
 
 _PATIENCE = 10  # seconds to wait for the first frame

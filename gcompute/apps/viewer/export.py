@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from gcompute.apps.pictures import save_picture
 from gcompute.apps.sheets import sheet
 from gcompute.apps.viewer.maps import colours
 from gcompute.apps.viewer.session import Session
+from gcompute.apps.vision.pictures import save_picture
 from gcompute.core.files import file_names
 
 

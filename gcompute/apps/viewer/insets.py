@@ -6,13 +6,13 @@ import numpy as np
 from imgui_bundle import imgui
 from PIL import Image
 
-from gcompute.apps.findings.kinds import Boxes, Mask
 from gcompute.apps.viewer import theme
 from gcompute.apps.viewer.canvas import Photo
 from gcompute.apps.viewer.grid import Point
 from gcompute.apps.viewer.maps import colours
 from gcompute.apps.viewer.session import Gaze, Session
 from gcompute.apps.viewer.stage import Stage
+from gcompute.apps.vision.results import Boxes, Mask
 from gcompute.runtime.device import Device
 
 _HEAT = 0.65  # the attention's share of the colour

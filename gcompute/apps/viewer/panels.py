@@ -8,7 +8,6 @@ from typing import Any
 
 from imgui_bundle import imgui
 
-from gcompute.apps.findings.kinds import Boxes, Classes, Mask, colour_of
 from gcompute.apps.showcase import FILTERS
 from gcompute.apps.viewer import theme
 from gcompute.apps.viewer.canvas import Canvas
@@ -17,6 +16,7 @@ from gcompute.apps.viewer.maps import DIVERGING, SEQUENTIAL
 from gcompute.apps.viewer.session import Session
 from gcompute.apps.viewer.stage import Stage
 from gcompute.apps.viewer.subjects import BuiltIn
+from gcompute.apps.vision.results import Boxes, Classes, Mask, colour_of
 from gcompute.core.dtypes import FLOATS
 from gcompute.core.geometry import BORDERS
 from gcompute.core.tables import printable

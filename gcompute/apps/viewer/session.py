@@ -11,13 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gcompute.apps.batches.inputs import is_video, list_files
-from gcompute.apps.clues import fallback_note
-from gcompute.apps.findings.interpreter import Asked
-from gcompute.apps.preprocessing import Preprocessing
-from gcompute.apps.scores import read_labels
+from gcompute.apps.batch.inputs import is_video, list_files
 from gcompute.apps.showcase import Settings
-from gcompute.apps.videos import VIDEO_SUFFIXES
 from gcompute.apps.viewer.attention import Patch
 from gcompute.apps.viewer.camera import Camera
 from gcompute.apps.viewer.grid import Point
@@ -25,6 +20,11 @@ from gcompute.apps.viewer.maps import DIVERGING, SEQUENTIAL, Maps
 from gcompute.apps.viewer.names import Names
 from gcompute.apps.viewer.sources import Generated, Pictures, Source, Video
 from gcompute.apps.viewer.subjects import BuiltIn, Onnx, Outcome
+from gcompute.apps.vision.pipeline import Asked
+from gcompute.apps.vision.preprocessing import Preprocessing
+from gcompute.apps.vision.scores import read_labels
+from gcompute.apps.vision.signature import fallback_note
+from gcompute.apps.vision.videos import VIDEO_SUFFIXES
 from gcompute.core.dtypes import portable
 from gcompute.core.errors import USER_ERRORS, explain
 from gcompute.core.files import file_names, replacing

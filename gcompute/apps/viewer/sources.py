@@ -8,8 +8,8 @@ from typing import Any
 
 from PIL import Image
 
-from gcompute.apps.pictures import generated_picture, read_picture
-from gcompute.apps.videos import rate_and_length, read_frames, upright
+from gcompute.apps.vision.pictures import generated_picture, read_picture
+from gcompute.apps.vision.videos import rate_and_length, read_frames, upright
 
 
 class Source(ABC):

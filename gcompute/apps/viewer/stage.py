@@ -5,12 +5,12 @@ from itertools import pairwise
 import numpy as np
 from imgui_bundle import imgui
 
-from gcompute.apps.pictures import save_picture
 from gcompute.apps.viewer.canvas import Canvas, Photo
 from gcompute.apps.viewer.grid import Grid, Point
 from gcompute.apps.viewer.maps import colours
 from gcompute.apps.viewer.session import Session
 from gcompute.apps.viewer.theme import ACCENT, DEAD, INVALID, packed
+from gcompute.apps.vision.pictures import save_picture
 
 _MOST_ZOOM = 512
 

@@ -8,14 +8,14 @@ from typing import Any
 
 from PIL import Image
 
-from gcompute.apps import clues
-from gcompute.apps.findings.interpreter import Asked, Interpreter
-from gcompute.apps.findings.kinds import Findings
-from gcompute.apps.framing import Framing, Size
-from gcompute.apps.preprocessing import Arrays, Preprocessing
 from gcompute.apps.showcase import Settings, Showcase
 from gcompute.apps.viewer.attention import Attention, sites_of
 from gcompute.apps.viewer.patches import Grids, Tokens
+from gcompute.apps.vision import signature as clues
+from gcompute.apps.vision.framing import Framing, Size
+from gcompute.apps.vision.pipeline import Asked, Interpreter
+from gcompute.apps.vision.preprocessing import Arrays, Preprocessing
+from gcompute.apps.vision.results import Findings
 from gcompute.onnx.model import Model
 from gcompute.onnx.plan import Plan
 from gcompute.runtime.device import Device

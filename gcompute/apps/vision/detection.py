@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gcompute.apps import clues
-from gcompute.apps.findings.kinds import Boxes, Labels
-from gcompute.apps.findings.tasks import Head
-from gcompute.apps.framing import Framing, Size
-from gcompute.apps.scores import as_probabilities, check_labels
+from gcompute.apps.vision import signature as clues
+from gcompute.apps.vision.framing import Framing, Size
+from gcompute.apps.vision.presets import Head
+from gcompute.apps.vision.results import Boxes, Labels
+from gcompute.apps.vision.scores import as_probabilities, check_labels
 from gcompute.onnx.model import Model
 
 _MOST_OVERLAP, _MOST_BOXES = 0.7, 300  # where a model leaves suppression to its user; these are Ultralytics's

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gcompute.apps.batches.inputs import Todo
-from gcompute.apps.batches.worker import Result
+from gcompute.apps.batch.inputs import Todo
+from gcompute.apps.batch.worker import Result
 from gcompute.core.dtypes import portable
 
 _STILL = -1  # the frame of what is not a video

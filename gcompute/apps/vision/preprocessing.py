@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from gcompute.apps import clues
-from gcompute.apps.findings.tasks import planes_of, task_of
-from gcompute.apps.framing import Framing, Size
+from gcompute.apps.vision import signature as clues
+from gcompute.apps.vision.framing import Framing, Size
+from gcompute.apps.vision.presets import planes_of, task_of
 from gcompute.core.views import check_size
 from gcompute.onnx.model import Model
 

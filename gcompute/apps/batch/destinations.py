@@ -14,10 +14,10 @@ from typing import IO, NamedTuple
 import numpy as np
 from PIL import Image
 
-from gcompute.apps.batches.inputs import is_video, suffix_of
-from gcompute.apps.batches.journal import Entry, Journal
-from gcompute.apps.batches.spreadsheets import as_text, rows_of
-from gcompute.apps.videos import rate_and_length, write_video
+from gcompute.apps.batch.checkpoint import Entry, Journal
+from gcompute.apps.batch.inputs import is_video, suffix_of
+from gcompute.apps.batch.spreadsheets import as_text, rows_of
+from gcompute.apps.vision.videos import rate_and_length, write_video
 from gcompute.core.files import file_names, replacing
 
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from gcompute.apps.batches.destinations import FORMATS, Folder, is_folder
-from gcompute.apps.batches.inputs import Todo, suffix_of
-from gcompute.apps.batches.journal import Journal, opened_journal
-from gcompute.apps.batches.worker import Result
+from gcompute.apps.batch.checkpoint import Journal, opened_journal
+from gcompute.apps.batch.destinations import FORMATS, Folder, is_folder
+from gcompute.apps.batch.inputs import Todo, suffix_of
+from gcompute.apps.batch.worker import Result
 from gcompute.core.files import replacing
 
 _COMMITTING = 1.0  # seconds of work that a crash may lose

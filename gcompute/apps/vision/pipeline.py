@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 from PIL import Image
 
-from gcompute.apps import clues
-from gcompute.apps.findings import tasks
-from gcompute.apps.findings.boxes import BoxReader
-from gcompute.apps.findings.kinds import Classes, Findings, Labels, Mask, Picture, Values
-from gcompute.apps.framing import Framing
-from gcompute.apps.preprocessing import Feeder, Preprocessing
-from gcompute.apps.scores import Reading, check_labels
+from gcompute.apps.vision import presets as tasks
+from gcompute.apps.vision import signature as clues
+from gcompute.apps.vision.detection import BoxReader
+from gcompute.apps.vision.framing import Framing
+from gcompute.apps.vision.preprocessing import Feeder, Preprocessing
+from gcompute.apps.vision.results import Classes, Findings, Labels, Mask, Picture, Values
+from gcompute.apps.vision.scores import Reading, check_labels
 from gcompute.onnx.model import Model
 
 Outputs = Mapping[str, np.ndarray]

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gcompute.apps.arrays import ARRAY_SUFFIXES
-from gcompute.apps.pictures import picture_suffixes
-from gcompute.apps.videos import VIDEO_SUFFIXES, rate_and_length, read_frames
+from gcompute.apps.vision.pictures import picture_suffixes
+from gcompute.apps.vision.videos import VIDEO_SUFFIXES, rate_and_length, read_frames
 from gcompute.core.errors import USER_ERRORS
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gcompute.apps.findings.kinds import SIDES
+from gcompute.apps.vision.results import SIDES
 
 _MOST_COLUMNS = 16_384  # Excel's
 _MONTH = "(jan|feb|mar(ch)?|apr(il)?|may|june?|july?|aug|sept?|oct|nov|dec)"

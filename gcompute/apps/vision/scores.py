@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gcompute.apps import clues
+from gcompute.apps.vision import signature as clues
 from gcompute.onnx.model import Model
 
 SCORES = ("softmax", "sigmoid", "raw")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from gcompute.apps.batches.claims import usable_devices
+from gcompute.apps.batch.claims import usable_devices
 from gcompute.backends.info import DeviceInfo
 from gcompute.core.errors import DeviceError, require
 

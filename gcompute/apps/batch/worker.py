@@ -12,16 +12,16 @@ from typing import Any, BinaryIO
 import numpy as np
 from PIL import Image
 
-from gcompute.apps import clues
 from gcompute.apps.arrays import ARRAY_SUFFIXES, decode_arrays, write_npz
-from gcompute.apps.batches.inputs import Item, suffix_of
-from gcompute.apps.batches.overlap import THREADS, ahead, threads
-from gcompute.apps.findings.interpreter import Asked, Interpreter
-from gcompute.apps.findings.kinds import Findings
-from gcompute.apps.framing import Framing
-from gcompute.apps.pictures import decode_picture
-from gcompute.apps.preprocessing import Preprocessing
-from gcompute.apps.videos import upright
+from gcompute.apps.batch.inputs import Item, suffix_of
+from gcompute.apps.batch.overlap import THREADS, ahead, threads
+from gcompute.apps.vision import signature as clues
+from gcompute.apps.vision.framing import Framing
+from gcompute.apps.vision.pictures import decode_picture
+from gcompute.apps.vision.pipeline import Asked, Interpreter
+from gcompute.apps.vision.preprocessing import Preprocessing
+from gcompute.apps.vision.results import Findings
+from gcompute.apps.vision.videos import upright
 from gcompute.core.errors import USER_ERRORS, DeviceError, UnsupportedError, explain
 from gcompute.onnx.model import Model, Pending
 

@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gcompute.apps import clues
-from gcompute.apps.clues import Form
-from gcompute.apps.framing import Size
-from gcompute.apps.scores import is_scores
+from gcompute.apps.vision import signature as clues
+from gcompute.apps.vision.framing import Size
+from gcompute.apps.vision.scores import is_scores
+from gcompute.apps.vision.signature import Form
 from gcompute.core.geometry import ceil_div
 from gcompute.onnx.model import Model
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from gcompute.apps.framing import Framing
-from gcompute.apps.scores import Prediction, label_of
+from gcompute.apps.vision.framing import Framing
+from gcompute.apps.vision.scores import Prediction, label_of
 from gcompute.core.dtypes import portable
 from gcompute.core.tables import printable
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from gcompute.apps.batches.claims import claim
-from gcompute.apps.batches.inputs import Item, Todo, is_video, items_of
-from gcompute.apps.batches.placement import NODE, workers
-from gcompute.apps.batches.worker import Job, Result, Results, Worker
-from gcompute.apps.videos import upright
+from gcompute.apps.batch.claims import claim
+from gcompute.apps.batch.inputs import Item, Todo, is_video, items_of
+from gcompute.apps.batch.placement import NODE, workers
+from gcompute.apps.batch.worker import Job, Result, Results, Worker
+from gcompute.apps.vision.videos import upright
 from gcompute.core.errors import USER_ERRORS, DeviceError, require
 from gcompute.onnx.model import Model
 
