@@ -21,8 +21,9 @@ from benchmarks.common import PYTHON, model_stem, show
 from gcompute import Device, Model
 from gcompute.apps import cli
 from gcompute.apps.batch.overlap import threads
+from gcompute.apps.vision.options import Postprocessing, Preprocessing
 from gcompute.apps.vision.pictures import read_picture
-from gcompute.apps.vision.preprocessing import Feeder, Preprocessing
+from gcompute.apps.vision.pipeline import Pipeline
 from gcompute.backends import BACKENDS
 
 _PICTURES, _ROUNDS = 1000, 3
@@ -59,8 +60,8 @@ def _rates(device: Device, path: Path, album: Path) -> list[float]:
     Those are timed on a part of the pictures, just before and just after each run of the command.
     """
     model, files = Model(path, device), sorted(album.iterdir())[: _PICTURES // 4]
-    feeder = Feeder(model, Preprocessing())
-    ready = [feeder(read_picture(file)).inputs for file in files[:4]]
+    prepare = Pipeline(model.network, Preprocessing(), Postprocessing()).preprocessor
+    ready = [prepare(read_picture(file)).inputs for file in files[:4]]
     model.run(ready[0])
 
     def mapping() -> None:
@@ -68,7 +69,7 @@ def _rates(device: Device, path: Path, album: Path) -> list[float]:
 
     def decoding() -> None:
         with threads() as pool:
-            deque(pool.map(lambda file: feeder(read_picture(file)), files), 0)
+            deque(pool.map(lambda file: prepare(read_picture(file)), files), 0)
 
     def command() -> None:
         with contextlib.redirect_stderr(io.StringIO()) as said:

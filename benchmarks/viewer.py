@@ -10,8 +10,8 @@ from benchmarks.common import model_stem, show
 from gcompute import Device
 from gcompute.apps.viewer.session import Session
 from gcompute.apps.viewer.window import Window, glfw
+from gcompute.apps.vision.options import Preprocessing
 from gcompute.apps.vision.pictures import generated_picture
-from gcompute.apps.vision.preprocessing import Preprocessing
 
 _SECONDS = 3
 _KEYS = "Left", "Right", "Next", "Prior"  # a script that is cut short may leave one down

@@ -13,8 +13,8 @@ from PIL import Image
 from gcompute import Conv, DepthwiseConv3x3, Device, Function, Reduce, Sequence, Tensor
 from gcompute.apps.cli import guarded
 from gcompute.apps.vision.pictures import read_picture
-from gcompute.apps.vision.preprocessing import Preprocessing
-from gcompute.apps.vision.scores import Reading, read_labels
+from gcompute.apps.vision.presets import PRESETS
+from gcompute.apps.vision.scores import read_labels, top_classes
 from gcompute.core.errors import require
 from gcompute.core.tables import printable
 from gcompute.core.timing import race
@@ -98,8 +98,9 @@ def main() -> int:
     photo = read_picture(options.photo) if options.photo else Image.fromarray(require("skimage.data", "bench").cat())
     weights = read_weights(options.weights or download(WEIGHTS, "model.safetensors"))
     labels = read_labels(options.labels) if options.labels else class_names()
-    preparing = Preprocessing(crop=0.875)
-    pixels = preparing.normalised(np.asarray(preparing.frame(photo, 224, 224))).transpose(2, 0, 1)[None]
+    preset = PRESETS["imagenet"]
+    cropped = preset.resizing.apply(photo, preset.resizing.framing(photo.size, (224, 224)))
+    pixels = ((np.asarray(cropped) / 255 - preset.mean) / preset.std).transpose(2, 0, 1)[None]
 
     with Device() as device:
         print(device.info)
@@ -110,8 +111,8 @@ def main() -> int:
                 raise ValueError(f"{options.weights} is not {WEIGHTS}: it has no {error}") from error
             seconds = race({0: network.classify}, rounds=5)[0]
             print(f"\n{dtype}, {1e3 * seconds:.1f} ms")
-            for name, probability, *_ in Reading("softmax").top_classes(network.classify(), labels):
-                print(f"  {probability:>6}  {printable(name)}")
+            for found in top_classes(network.classify(), "softmax", labels):
+                print(f"  {found.text:>6}  {printable(found.label)}")
     return 0
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from gcompute import Cast, Infer, Model, Reduce, Resize, Sequence, Transpose
 from gcompute.apps.cli import guarded
-from gcompute.apps.vision.preprocessing import IMAGENET_MEAN, IMAGENET_STD
+from gcompute.apps.vision.presets import IMAGENET_MEAN, IMAGENET_STD
 from gcompute.apps.vision.scores import read_labels
-from gcompute.apps.vision.videos import read_frames, upright
+from gcompute.apps.vision.videos import read_frames
 from gcompute.core.tables import printable
 
 
@@ -51,7 +51,7 @@ def main() -> int:
     print(model.device.info)
 
     classifier, shown, seconds = None, None, []
-    for number, frame in enumerate(map(upright, read_frames(options.video))):
+    for number, frame in enumerate(frame.picture() for frame in read_frames(options.video)):
         if classifier is None or classifier.size != frame.size:
             classifier = Classifier(model, frame.height, frame.width)
         start = time.perf_counter()

@@ -1,6 +1,7 @@
 """What the tests of the command line, the viewer and the recipes share."""
 
 import csv
+import json
 import os
 import signal
 import subprocess
@@ -15,6 +16,7 @@ import onnx
 import pytest
 from PIL import Image
 
+from gcompute.apps.batch.writer import Writer
 from gcompute.apps.cli import main
 from tests import models
 
@@ -30,6 +32,23 @@ def command(capfd):
         return output.out + output.err
 
     return run
+
+
+@pytest.fixture
+def stop_after(monkeypatch):
+    """Ctrl-C, once so many more results have been kept."""
+
+    def arm(count, add=Writer.add):
+        left = iter(range(count - 1, -(10**6), -1))
+
+        def counted(writer, result):
+            add(writer, result)
+            if next(left) == 0:
+                raise KeyboardInterrupt
+
+        monkeypatch.setattr(Writer, "add", counted)
+
+    return arm
 
 
 def save_model(path, text, **weights):
@@ -95,6 +114,10 @@ def video(path, count, rate=25):
 def rows(path):
     with open(path, newline="", encoding="utf-8-sig") as file:
         return list(csv.DictReader(file))
+
+
+def lines(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
 
 
 def environment(**changes):

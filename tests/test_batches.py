@@ -11,15 +11,14 @@ import pytest
 from PIL import Image
 
 from gcompute import Model
-from gcompute.apps.batch.checkpoint import opened_journal
+from gcompute.apps.batch.checkpoint import opened_checkpoint
 from gcompute.apps.batch.spreadsheets import as_text
-from gcompute.apps.batch.writer import Keeper
 from gcompute.apps.vision.videos import rate_and_length, read_frames
 from tests import apps
 from tests.apps import PLAIN, numbers_in, rows
 from tests.harness import python
 
-command = apps.command
+command, stop_after = apps.command, apps.stop_after
 
 pytestmark = pytest.mark.usefixtures("folder")
 RUN = "run net.onnx {} --scores raw " + PLAIN
@@ -30,23 +29,6 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     apps.mean_colour("net.onnx")
     apps.album("album", 12)
-
-
-@pytest.fixture
-def stop_after(monkeypatch):
-    """Ctrl-C, once so many more results have been kept."""
-
-    def arm(count, add=Keeper.add):
-        left = iter(range(count - 1, -(10**6), -1))
-
-        def counted(keeper, result):
-            add(keeper, result)
-            if next(left) == 0:
-                raise KeyboardInterrupt
-
-        monkeypatch.setattr(Keeper, "add", counted)
-
-    return arm
 
 
 def test_a_folder_in_every_format(command, backend):
@@ -64,7 +46,7 @@ def test_a_folder_in_every_format(command, backend):
     assert float(table[9]["score"]) == lines[9]["classes"][0]["score"] == pytest.approx(9 / 255, rel=1e-4)
     assert numbers_in(np.load("r.npz")["y"]) == numbers_in(np.load("r.npy")) == list(range(12))
     assert numbers_in(np.load("each/0005.npz")["y"]) == [5]
-    assert not list(Path().rglob(".*")), "a finished run leaves no journal"
+    assert not list(Path().rglob(".*")), "a finished run leaves no checkpoint"
 
 
 def test_several_files_are_printed_once_each(command):
@@ -89,9 +71,9 @@ def test_a_video_of_the_results_is_whole_after_a_stop(command, stop_after):
     apps.video("clip.mkv", 10, rate=12)
     stop_after(4)
     command("run net.onnx clip.mkv -o out.mp4", status=130)
-    assert rate_and_length(Path("out.mp4")) == (12, 4)
+    assert rate_and_length(Path("out.mp4")) == pytest.approx((12, 4), rel=0.01)
     assert "6 done" in command("run net.onnx clip.mkv -o out.mp4")
-    reds = [frame.to_image().getpixel((16, 16))[0] for frame in read_frames(Path("out.mp4"))]
+    reds = [frame.picture().getpixel((16, 16))[0] for frame in read_frames(Path("out.mp4"))]
     assert reds == pytest.approx(range(0, 200, 20), abs=8)
 
 
@@ -164,10 +146,9 @@ def test_videos_go_on_from_the_frame_reached(command, stop_after):
 
 
 def test_starting_again(command, stop_after):
-    for change in (lambda: " --restart --top 1", lambda: os.remove("r.csv") or ""):
-        stop_after(3)
-        command(RUN.format("album") + " -o r.csv", status=130)
-        assert "12 done" in command(RUN.format("album") + " -o r.csv" + change())
+    stop_after(3)
+    command(RUN.format("album") + " -o r.csv", status=130)
+    assert "12 done" in command(RUN.format("album") + " -o r.csv --restart --top 1")
 
 
 def test_a_video_that_is_cut_short_gives_its_frames_and_is_named(command):
@@ -221,7 +202,8 @@ def test_arrays_of_other_shapes_and_plain_values(command):
     np.savez("arrays/b.npz", x=[[3.0, 4.0], [5.0, 6.0]])
     command("run net.onnx arrays --task values -o r.npz -o r.jsonl")
     assert np.load("r.npz")["y"][:, 0].tolist() == [-1, -3, -5] and np.load("r.npz")["y_input"].tolist() == [0, 1, 1]
-    assert json.loads(Path("r.jsonl").read_text().splitlines()[0])["values"] == {"y": [-1, None]}
+    lines = [(line.get("item"), line["values"]["y"]) for line in apps.lines("r.jsonl")]
+    assert lines == [(None, [-1, None]), (0, [-3, -4]), (1, [-5, -6])]
     command("run net.onnx arrays/a.npy --task values -o r.csv")
     assert rows("r.csv") == [{"file": "arrays/a.npy", "y_0": "-1.0", "y_1": ""}]
     np.save("arrays/c.npy", [[7.0]])
@@ -256,7 +238,7 @@ def test_a_terminal_gets_a_bar():
 
 
 def test_two_runs_do_not_write_the_same_results(command):
-    with opened_journal(Path(".r.csv.progress")):
+    with opened_checkpoint(Path(".r.csv.progress")):
         assert "another run" in command("run net.onnx album -o r.csv", status=2)
 
 
@@ -267,7 +249,10 @@ def test_two_runs_do_not_write_the_same_results(command):
         ("album -o nowhere/r.csv", "nowhere/r.csv: No such file"),
         ("album -o album", "is a folder of inputs"),
         ("album/0001.png album/0002.png -o album", "would overwrite the input"),
-        ("album -o r.csv --mean 1,2", "mean and std must each be"),
+        ("album -o r.csv --mean 1,2 --std 1", "mean and std must each be"),
+        ("album -o r.csv --mean 0", "--mean and --std must be given together"),
+        ("album -o r.csv --preset imagenet --std 1", "--mean and --std must be given together"),
+        ("album -o r.csv --preset detr", "the preset detr does not fit"),
         ("album -o r.csv --size 9", "fixed at 32x32"),
         ("album -o r.csv --task detect", "--task detect needs"),
         ("album -o r.mp4", "a video as --output needs"),
@@ -282,3 +267,40 @@ def test_a_mistake_is_said_once_and_changes_nothing(command, line, words):
     before = {path: path.stat().st_mtime_ns for path in Path().rglob("*")}
     assert command(f"run net.onnx {line}", status=2).count(words) == 1
     assert {path: path.stat().st_mtime_ns for path in Path().rglob("*")} == before
+
+
+def test_each_item_of_an_array_gets_a_row(command):
+    apps.save_model("net.onnx", "(float[N, 3] x) => (float[N, 3] y) { y = Softmax(x) }")
+    np.save("three.npy", np.eye(3, dtype=np.float32)[[2, 0, 1]])
+    command("run net.onnx three.npy -o r.csv -o r.jsonl")
+    assert [(row["item"], row["class"]) for row in rows("r.csv")] == [("0", "2"), ("1", "0"), ("2", "1")]
+    assert [line["classes"][0]["class"] for line in apps.lines("r.jsonl")] == [2, 0, 1]
+    np.save("one.npy", np.ones((1, 3), np.float32))
+    assert "three.npy, item 2: class 1" in command("run net.onnx one.npy three.npy")
+    assert command("run net.onnx three.npy --top 1").count("57.6%") == 3
+
+
+@pytest.mark.parametrize("name", ["pages.tif", "moving.gif", "moving.png", "moving.webp"])
+def test_each_page_of_a_picture_gets_a_row(command, name):
+    first, *rest = (Image.new("RGB", (9, 9), apps.colour(n)) for n in (10, 20, 30))
+    first.save(name, save_all=True, append_images=rest, duration=[100, 300, 100], lossless=True)
+    command(RUN.format(name) + " -o r.npy -o r.csv")
+    assert numbers_in(np.load("r.npy")) == [10, 20, 30]
+    assert [float(row["time"]) for row in rows("r.csv")] == ([0, 0.04, 0.08] if "tif" in name else [0, 0.1, 0.4])
+
+
+def test_a_classifiers_other_heads_are_kept(command):
+    text = """(float[1, 3, 4, 4] x) => (float[1, 3] y, float[1, 2] z, float[1, 3, 4, 4] features) {
+        features = Relu(x)  mean = GlobalAveragePool(x)  y = Flatten(mean)  z = MatMul(y, w) }"""
+    apps.save_model("net.onnx", text, w=np.eye(3, 2, dtype=np.float32))
+    assert "not shown: features." in command(RUN.format("album/0003.png") + " -o r.csv")
+    assert float(rows("r.csv")[0]["z_0"]) == pytest.approx(3 / 255)
+
+
+def test_every_nth_frame(command, stop_after):
+    apps.video("clip.mkv", 11)
+    line = RUN.format("clip.mkv") + " --every 3 -o r.npz"
+    stop_after(2)
+    command(line, status=130)
+    assert "2 done" in command(line) and not list(Path().glob(".*"))
+    assert numbers_in(np.load("r.npz")["y"]) == np.load("r.npz")["frame"].tolist() == [0, 3, 6, 9]

@@ -130,7 +130,7 @@ def test_check_names_the_first_layer_that_departs(folder, command, monkeypatch):
         ("run net.onnx x.npy -o x.npy", "would overwrite the input"),
         ("run net.onnx x.npy -o nowhere/y.npy", "nowhere/y.npy: No such file"),
         ("run net.onnx x.npy -o y.txt", "--output must end in"),
-        ("run net.onnx photo.jpg --mean 1,2", "mean and std must each be 1 or 3"),
+        ("run net.onnx photo.jpg --mean 1,2 --std 1", "mean and std must each be 1 or 3"),
         ("run net.onnx --size 12000", "is too large"),
         ("run net.onnx photo.jpg --size 30000", "is too large"),
         ("run net.onnx --device cuda", "device must be gles or vulkan"),

@@ -1,12 +1,14 @@
+import av
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms, ImageOps
 from rich.cells import cell_len
 
 from gcompute import Model
+from gcompute.apps.vision.options import Postprocessing, Preprocessing
 from gcompute.apps.vision.pictures import read_picture
-from gcompute.apps.vision.preprocessing import Feeder, Preprocessing
-from gcompute.apps.vision.scores import Reading, read_labels
+from gcompute.apps.vision.pipeline import Pipeline
+from gcompute.apps.vision.scores import read_labels, top_classes
 from gcompute.core.files import file_names, replacing
 from gcompute.core.tables import printable, table
 from tests.models import model
@@ -14,8 +16,12 @@ from tests.models import model
 GREY = (np.arange(24).reshape(4, 6) * 10).astype(np.uint8)
 
 
+def pipeline(loaded, **options):
+    return Pipeline(loaded.network, Preprocessing(**options), Postprocessing())
+
+
 def fed(loaded, picture, **options):
-    return Feeder(loaded, Preprocessing(**options))(picture).inputs["x"]
+    return pipeline(loaded, **options).preprocessor(picture).inputs["x"]
 
 
 def _turned(path):
@@ -40,6 +46,42 @@ def _turned(path):
 def test_pictures_as_people_have_them(tmp_path, name, save):
     save(tmp_path / name)
     np.testing.assert_array_equal(read_picture(tmp_path / name), np.stack([GREY] * 3, -1))
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "webp"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation(tmp_path, orientation, suffix):
+    stored = Image.fromarray(GREY)
+    stored.getexif()[0x0112] = orientation
+    stored.save(path := tmp_path / f"turned.{suffix}", exif=stored.getexif(), lossless=True)
+    np.testing.assert_array_equal(np.asarray(read_picture(path))[..., 0], ImageOps.exif_transpose(stored))
+
+
+@pytest.mark.parametrize(
+    ("codec", "form"), [("png", "rgb48be"), ("png", "rgba64be"), ("tiff", "rgb48le"), ("ppm", "rgb48be")]
+)
+def test_colour_keeps_all_its_bits(tmp_path, codec, form):
+    def saved(step):
+        encoder = av.CodecContext.create(codec, "w")
+        encoder.width, encoder.height, encoder.pix_fmt = 6, 4, form
+        frame = av.VideoFrame.from_ndarray(colours.astype(np.uint16) * step, "rgb48le").reformat(format=form)
+        (path := tmp_path / f"deep.{codec}").write_bytes(bytes((encoder.encode(frame) + encoder.encode(None))[0]))
+        return path
+
+    colours = np.dstack([GREY, 255 - GREY, GREY // 2])
+    np.testing.assert_array_equal(read_picture(saved(257)), colours)
+    np.testing.assert_array_equal(read_picture(saved(16), (0, 4080)), colours)
+    with pytest.raises(ValueError, match=r"values from 0 to 4080; .* --levels"):
+        read_picture(saved(16))
+
+
+def test_a_colour_profile_is_applied(tmp_path):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = profile.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")
+    swapped = swapped.replace(*(name.encode("utf-16-be") for name in ("sRGB", "sBGR")))
+    for embedded, shown in ((swapped, (30, 20, 200)), (profile, (200, 20, 30)), (b"damaged", (200, 20, 30))):
+        Image.new("RGB", (1, 1), (200, 20, 30)).save(tmp_path / "tagged.png", icc_profile=embedded)
+        assert read_picture(tmp_path / "tagged.png").getpixel((0, 0)) == pytest.approx(shown, abs=1)
 
 
 def test_transparency_is_white(tmp_path):
@@ -104,15 +146,15 @@ def test_an_empty_label_file_is_named(tmp_path):
 )
 def test_scores_are_read_by_how_the_model_ends(ending, scores, shown, note):
     loaded = Model(model(f"(float[1, 3] x) => (float[1, 3] y) {{ {ending} }}", w=(3, 3)))
-    reading = Reading.of(loaded, "y", np.array(scores))
-    assert reading.top_classes(np.array(scores), ["a", "b", "c"], 1)[0][:2] == ("b", shown)
-    assert note in reading.note and bool(note) == bool(reading.note)
+    (found,) = pipeline(loaded).read_items({"y": np.array([scores])})
+    assert (found.ranking[0].number, found.ranking[0].text) == (1, shown)
+    assert note in found.note and bool(note) == bool(found.note)
 
 
 def test_scores_as_the_user_says():
-    assert Reading("sigmoid").top_classes(np.array([0, 4]), None)[0][:2] == ("class 1", "98.2%")
+    assert top_classes(np.array([0, 4]), "sigmoid", None)[0].text == "98.2%"
     with pytest.raises(ValueError, match="1 labels, but the model has 2"):
-        Reading("raw").top_classes(np.ones(2), ["a"])
+        top_classes(np.ones(2), "raw", ["a"])
 
 
 @pytest.mark.parametrize(
@@ -154,7 +196,7 @@ def test_a_model_that_normalises_its_own_pixels_gets_them_plain(body, number, wh
     )
     array = fed(loaded, Image.new("RGB", (6, 4), "white"))
     assert array[0, 0, 0, 0] == pytest.approx(white or (1 - 0.485) / 0.229)
-    assert ("--mean" in Feeder(loaded, Preprocessing()).assumption) == (white is None)
+    assert (f"from 0 to {white};" if white else "ImageNet's") in pipeline(loaded).preprocessor.assumption
 
 
 @pytest.mark.parametrize(

@@ -18,9 +18,9 @@ from gcompute.apps.viewer.names import Names
 from gcompute.apps.viewer.patches import Grids
 from gcompute.apps.viewer.session import Session
 from gcompute.apps.viewer.window import Window, glfw
+from gcompute.apps.vision.drawing import colour_of
+from gcompute.apps.vision.options import Preprocessing
 from gcompute.apps.vision.pictures import generated_picture
-from gcompute.apps.vision.preprocessing import Preprocessing
-from gcompute.apps.vision.results import colour_of
 from tests import apps, models
 from tests.harness import python, values
 

@@ -9,9 +9,9 @@ from PIL import Image
 from gcompute.apps.batch.claims import claim
 from gcompute.apps.batch.overlap import threads
 from gcompute.apps.batch.placement import workers
-from gcompute.apps.vision import signature as clues
+from gcompute.apps.vision.options import Postprocessing, Preprocessing
 from gcompute.apps.vision.pictures import as_rgb
-from gcompute.apps.vision.preprocessing import Feeder, Preprocessing
+from gcompute.apps.vision.pipeline import Pipeline
 from gcompute.core.dtypes import portable
 from gcompute.onnx.model import Model
 
@@ -24,8 +24,9 @@ class Predictor:
     """For `map_batches`: runs a model on each row, and gives the row its outputs in place of its inputs.
 
     A row has a column for each of the model's inputs, without the batch's axis. Or `pictures` names a column of
-    pictures as bytes, height by width by channels, which are prepared as `gcompute run` does it. Each instance takes
-    the least used device of its machine; `device` may name a back end. Other `options` are those of `Model`.
+    pictures as bytes, height by width by channels, which are prepared as `gcompute run` does it, by `preset` if the
+    file does not show its family. Each instance takes the least used device of its machine; `device` may name a back
+    end. Other `options` are those of `Model`.
     """
 
     def __init__(
@@ -34,14 +35,20 @@ class Predictor:
         pictures: str | None = None,
         preprocessing: Preprocessing | None = None,
         device: str | None = None,
+        *,
+        preset: str | None = None,
         **options: Any,
     ) -> None:
         name, self._lock = claim(device)
         self.model = Model(model, name, **options)
         self.model.require()
         self._columns = [pictures] if pictures else list(self.model.inputs)
-        self._feeder = Feeder(self.model, preprocessing or Preprocessing()) if pictures else None
-        self._batched = clues.batched_outputs(self.model)
+        preprocessing = preprocessing or Preprocessing()
+        # The outputs are not read, so a model of unknown family needs no preset if the user has said what it takes.
+        reading = Postprocessing(preset, "values" if preprocessing.mean else None)
+        pipeline = Pipeline(self.model.network, preprocessing, reading)
+        self._preprocessor = pipeline.preprocessor if pictures else None
+        self._batched, self._levels = pipeline.signature.batched, preprocessing.levels
 
     def __call__(self, batch: Batch) -> dict[str, np.ndarray]:
         if missing := [name for name in self._columns if name not in batch]:
@@ -49,15 +56,15 @@ class Predictor:
         rows: Iterator[tuple[np.ndarray, ...]] = zip(*(batch[name] for name in self._columns), strict=True)
         with threads() as pool:
             outputs = list(self.model.map(pool.map(self._inputs, rows)))
-        outputs = list(map(self._feeder.part, outputs)) if self._feeder else outputs
+        outputs = list(map(self._preprocessor.part, outputs)) if self._preprocessor else outputs
         kept = {name: column for name, column in batch.items() if name not in self._columns}
         return kept | {name: self._column(name, [each[name] for each in outputs]) for name in self.model.outputs}
 
     def _inputs(self, row: tuple[np.ndarray, ...]) -> dict[str, np.ndarray]:
-        if self._feeder:
+        if self._preprocessor:
             pixels = row[0][..., 0] if row[0].shape[2:] == (1,) else row[0]
-            picture = as_rgb(Image.fromarray(pixels), f"column {self._columns[0]!r}", self._feeder.settings.levels)
-            return self._feeder(picture).inputs
+            picture = as_rgb(Image.fromarray(pixels), f"column {self._columns[0]!r}", self._levels)
+            return self._preprocessor(picture).inputs
         given = zip(self.model.inputs.items(), map(np.asarray, row), strict=True)
         return {name: value if value.ndim == len(spec.shape or ()) else value[None] for (name, spec), value in given}
 

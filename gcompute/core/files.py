@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+MARK = "Made by gcompute"  # in the metadata of a result, to tell it from a user's own file
 _DEVICE_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)  # to Windows, whatever the suffix
 
 
@@ -27,6 +28,30 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def is_marked(path: str | os.PathLike[str]) -> bool:
+    """Formats keep their metadata near one end."""
+    with suppress(OSError), open(path, "rb") as file:
+        start = file.read(4096)
+        file.seek(max(os.fstat(file.fileno()).st_size - 4096, 0))
+        return MARK.encode() in start + file.read()
+    return False
+
+
+def identity(path: str | os.PathLike[str]) -> tuple[int, int] | None:
+    """The same for every name of one file or folder, through links or in another letter case. None if it is missing."""
+    with suppress(OSError):
+        status = os.stat(path)
+        return status.st_dev, status.st_ino
+    return None
+
+
+def refuse_overwriting(targets: Iterable[str | os.PathLike[str]], inputs: Iterable[str | os.PathLike[str]]) -> None:
+    existing = {identity(target): target for target in targets}
+    for path in inputs if existing.keys() - {None} else ():
+        if (same := identity(path)) and same in existing:
+            raise ValueError(f"{existing[same]} would overwrite the input {path}; save it under another name")
 
 
 def file_names(names: Iterable[str]) -> list[str]:

@@ -23,7 +23,7 @@ class Departure(NamedTuple):
 
 
 def _with_outputs(model: Model, names: Iterable[str]) -> onnx.ModelProto:
-    light, weights = model.network.loaded
+    light, weights, _ = model.network.loaded
     proto = onnx.ModelProto()
     proto.CopyFrom(light)
     graph, fed = proto.graph, [value for value in light.graph.input if value.name not in weights]

@@ -25,6 +25,7 @@ _UNCHECKED = "gcompute.unchecked"  # a domain whose nodes the checker lets throu
 class Loaded(NamedTuple):
     model: onnx.ModelProto  # checked, in running order, with inferred types, and without its large weights
     weights: dict[str, np.ndarray]  # the initializers, and the tensors of Constant nodes
+    files: tuple[Path, ...] = ()  # the model's own, and those that hold its initializers
 
 
 Source = str | os.PathLike[str] | bytes | onnx.ModelProto  # or PyTorch's ONNXProgram
@@ -59,7 +60,9 @@ def load(source: Source | Loaded) -> Loaded:
             from onnx import inliner
 
             light = inliner.inline_local_functions(light)
-        return Loaded(onnx.shape_inference.infer_shapes(light), weights)
+        places = {entry.value for t in model.graph.initializer for entry in t.external_data if entry.key == "location"}
+        files = (path, *(_weights_file(place, path) for place in places)) if path else ()
+        return Loaded(onnx.shape_inference.infer_shapes(light), weights, files)
     except _INVALID as error:
         raise ValueError(f"{name} is not a valid ONNX model: {error}") from error
 

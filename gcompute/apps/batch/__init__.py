@@ -1,5 +1,5 @@
-"""One model over many files.
+"""One model over any number of files.
 
-`inputs` finds and reads them, and a `worker` here, or several on a `cluster`, turn them into results. The `keeper`
-puts those in a `journal`, from which the `destinations` are written.
+`inputs` finds and reads them, and a `worker` here, or several on a `cluster`, turn them into results. The `writer`
+puts those in a `checkpoint`, from which the `destinations` are written.
 """

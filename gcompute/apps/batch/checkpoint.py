@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from gcompute.apps.batch.inputs import Todo
 from gcompute.apps.batch.worker import Result
 from gcompute.core.dtypes import portable
 
-_STILL = -1  # the frame of what is not a video
+STILL = -1  # the frame of what has none
 _SCHEMA = """
     PRAGMA locking_mode = EXCLUSIVE;
     PRAGMA synchronous = NORMAL;
@@ -26,6 +26,8 @@ _SCHEMA = """
         marked BLOB,
         PRIMARY KEY (path, frame)
     );
+    CREATE TABLE IF NOT EXISTS times (path BLOB, frame INTEGER, time REAL, PRIMARY KEY (path, frame));
+    CREATE TABLE IF NOT EXISTS written (path BLOB PRIMARY KEY, stamp TEXT, settings TEXT);
     COMMIT;
 """
 
@@ -33,12 +35,13 @@ _SCHEMA = """
 class Entry(NamedTuple):
     path: str
     frame: int | None
+    time: float | None
+    last: bool
     suffix: str
-    record: str
     forms: str  # JSON: the name, dtype and shape of each output
 
 
-def stamp(path: str) -> str:
+def stamp(path: str | Path) -> str:
     """Changes when the file does."""
     try:
         status = os.stat(path)
@@ -47,90 +50,101 @@ def stamp(path: str) -> str:
     return f"{status.st_size} {status.st_mtime_ns}"
 
 
-class Journal:
+def key(path: str) -> bytes:
+    return os.fsencode(os.path.abspath(path))
+
+
+class Checkpoint:
     def __init__(self, database: sqlite3.Connection) -> None:
-        self._database, self._folder = database, os.getcwd()
+        self.execute, self.commit = database.execute, database.commit
 
-    def _key(self, path: str) -> bytes:
-        return os.fsencode(os.path.normpath(os.path.join(self._folder, path)))
+    def _value(self, query: str, *parameters: object) -> Any:
+        return (self.execute(query, parameters).fetchone() or [None])[0]
 
-    def _place(self, item: Entry | Result) -> tuple[bytes, int]:
-        return self._key(item.path), _STILL if item.frame is None else item.frame
+    @property
+    def settings(self) -> str | None:
+        """Those that the results were made with, if there are any."""
+        return self._value("SELECT settings FROM run, results LIMIT 1")
 
-    def is_midway_through_other(self, settings: str) -> bool:
-        unfinished = "SELECT 1 FROM run, results WHERE settings != ? AND NOT ended LIMIT 1"
-        return bool(self._database.execute(unfinished, [settings]).fetchone())
+    @property
+    def has_ended(self) -> bool:
+        return bool(self._value("SELECT ended FROM run"))
 
     def begin(self, settings: str, afresh: bool) -> None:
-        if afresh or not self._database.execute("SELECT 1 FROM run WHERE settings = ?", [settings]).fetchone():
-            self._database.execute("DELETE FROM results")
-        self._database.execute("DELETE FROM run")
-        self._database.execute("INSERT INTO run VALUES (?, 0)", [settings])
+        if afresh or self.settings != settings:
+            self.execute("DELETE FROM results")
+        self.execute("DELETE FROM run")
+        self.execute("INSERT INTO run VALUES (?, 0)", [settings])
 
     def end(self) -> None:
-        self._database.execute("UPDATE run SET ended = 1")
+        self.execute("UPDATE run SET ended = 1")
 
-    def commit(self) -> None:
-        self._database.commit()
+    def note_written(self, path: str) -> None:
+        self.execute("INSERT OR REPLACE INTO written SELECT ?, ?, settings FROM run", [key(path), stamp(path)])
 
-    def is_empty(self) -> bool:
-        return not self._database.execute("SELECT 1 FROM results LIMIT 1").fetchone()
+    def written_with(self, path: str) -> str | None:
+        """The settings of the unfinished run that left this file as it is now, if one did."""
+        return self._value("SELECT settings FROM written WHERE path = ? AND stamp = ?", key(path), stamp(path))
 
     def add(self, result: Result) -> None:
-        """One statement, so that an interrupt leaves all of a result or none."""
-        arrays = {name: portable(array) for name, array in result.arrays.items()}
+        """The result itself is one statement, so that an interrupt leaves all of it or none."""
+        item, arrays = result.item, {name: portable(array) for name, array in result.arrays.items()}
         forms = json.dumps([(name, array.dtype.str, array.shape) for name, array in arrays.items()])
         data = b"".join(array.tobytes() for array in arrays.values())
-        about = *self._place(result), stamp(result.path), result.last, result.suffix
-        row = *about, result.record, forms, data, result.marked
-        self._database.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+        if item.frame is not None:
+            self.execute("INSERT OR REPLACE INTO times VALUES (?, ?, ?)", (*_place(item), item.time))
+        row = *_place(item), stamp(item.path), item.last, result.suffix, result.record, forms, data, result.marked
+        self.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def forget(self, entry: Entry) -> None:
-        self._database.execute("DELETE FROM results WHERE path = ? AND frame = ?", self._place(entry))
+        self.execute("DELETE FROM results WHERE path = ? AND frame = ?", _place(entry))
 
-    def left_of(self, paths: Iterable[str]) -> list[Todo]:
+    def left_of(self, paths: Iterable[str], every: int) -> list[Todo]:
         """What is still to do. The results of a file that has changed are dropped."""
         todos = []
         for path in paths:
-            self._database.execute("DELETE FROM results WHERE path = ? AND stamp != ?", [self._key(path), stamp(path)])
-            is_last = dict(self._database.execute("SELECT frame, last FROM results WHERE path = ?", [self._key(path)]))
-            if not (is_last.get(_STILL) or is_last.get(len(is_last) - 1)):
+            self.execute("DELETE FROM results WHERE path = ? AND stamp != ?", [key(path), stamp(path)])
+            is_last = dict(self.execute("SELECT frame, last FROM results WHERE path = ?", [key(path)]))
+            if not (is_last.get(STILL) or (is_last and is_last.get(every * (len(is_last) - 1)))):
                 todos.append(Todo(path, frozenset(is_last) or ()))
         return todos
 
     def entries(self, paths: Iterable[str]) -> Iterator[Entry]:
         """In the order of the files, however they came in."""
-        query = "SELECT frame, suffix, record, forms FROM results WHERE path = ? ORDER BY frame"
+        query = "SELECT frame, time, last, suffix, forms FROM results NATURAL LEFT JOIN times WHERE path = ?"
         for path in paths:
-            for frame, *rest in self._database.execute(query, [self._key(path)]):
-                yield Entry(path, None if frame == _STILL else frame, *rest)
+            for frame, *rest in self.execute(f"{query} ORDER BY frame", [key(path)]):
+                yield Entry(path, None if frame == STILL else frame, *rest)
 
-    def marked(self, entry: Entry) -> bytes:
-        query = "SELECT marked FROM results WHERE path = ? AND frame = ?"
-        return self._database.execute(query, self._place(entry)).fetchone()[0]
+    def read(self, entry: Entry, column: str) -> Any:
+        """Its record, data or marked picture."""
+        return self._value(f"SELECT {column} FROM results WHERE path = ? AND frame = ?", *_place(entry))
 
     def array(self, entry: Entry, name: str) -> np.ndarray:
-        query, offset = "SELECT data FROM results WHERE path = ? AND frame = ?", 0
-        (data,) = self._database.execute(query, self._place(entry)).fetchone()
+        offset = 0
         for other, dtype, shape in json.loads(entry.forms):
             if other == name:
-                return np.ndarray(shape, dtype, data, offset)
+                return np.ndarray(shape, dtype, self.read(entry, "data"), offset)
             offset += math.prod(shape) * np.dtype(dtype).itemsize
         raise KeyError(name)
 
 
+def _place(item: Any) -> tuple[bytes, int]:
+    return key(item.path), STILL if item.frame is None else item.frame
+
+
 @contextmanager
-def opened_journal(path: Path) -> Iterator[Journal]:
+def opened_checkpoint(path: Path) -> Iterator[Checkpoint]:
     """One that is left with no results is removed."""
     try:
         with closing(sqlite3.connect(path, timeout=0)) as database:
             database.executescript(_SCHEMA)
-            journal = Journal(database)
+            checkpoint = Checkpoint(database)
             try:
-                yield journal
+                yield checkpoint
             finally:
-                journal.commit()
-                if journal.is_empty():
+                checkpoint.commit()
+                if checkpoint.settings is None:
                     database.close()
                     path.unlink()
     except sqlite3.Error as error:

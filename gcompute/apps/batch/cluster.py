@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from gcompute.apps.batch.claims import claim
-from gcompute.apps.batch.inputs import Item, Todo, is_video, items_of
+from gcompute.apps.batch.inputs import Item, Todo, has_frames, items_of
 from gcompute.apps.batch.placement import NODE, workers
 from gcompute.apps.batch.worker import Job, Result, Results, Worker
-from gcompute.apps.vision.videos import upright
+from gcompute.apps.vision.videos import Frame
 from gcompute.core.errors import USER_ERRORS, DeviceError, require
 from gcompute.onnx.model import Model
 
@@ -32,18 +32,18 @@ def _things(batch: Batch) -> Iterator[Any]:
 
 
 def _with_data(item: Item, folder: Path) -> Item:
-    if item.frame is not None:
-        return item._replace(data=upright(item.data))
+    if isinstance(item.data, Frame):
+        return item._replace(data=item.data.picture())
     try:
         return item if item.data else item._replace(data=(folder / item.path).read_bytes())
     except OSError as error:
         return item._replace(data=OSError(error.errno, error.strerror, item.path))
 
 
-def _read(batch: Batch, folder: Path) -> Iterator[Batch]:
+def _read(batch: Batch, job: Job, folder: Path) -> Iterator[Batch]:
     """A video is decoded here, so that its frames can go to all the workers."""
     for todos in _things(batch):
-        for item in items_of(todos, folder):
+        for item in items_of(todos, job.every, job.preprocessing.levels, folder):
             yield _rows([_with_data(item, folder)])
 
 
@@ -76,7 +76,7 @@ def _attempt(arguments: tuple[Any, ...], todos: list[Todo], placement: dict[str,
     tasks = [{"row": pickle.dumps(todos[start : start + share])} for start in range(0, len(todos), share)]
     items = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map_batches(
         _read,
-        fn_args=[Path.cwd()],
+        fn_args=[arguments[-1], Path.cwd()],
         batch_size=None,
         compute=ray.data.TaskPoolStrategy(size=_READERS),
         num_cpus=0,
@@ -98,8 +98,8 @@ def results(source: Any, options: dict[str, Any], job: Job, todos: list[Todo], s
         try:
             with workers(options["device"], say) as placement:
                 for result in _attempt((source, options, job), todos, placement):
-                    if result.frame not in seen[result.path]:
-                        seen[result.path].add(result.frame)
+                    if result.item.frame not in seen[result.item.path]:
+                        seen[result.item.path].add(result.item.frame)
                         fruitless = 0
                         yield result
             return
@@ -110,5 +110,5 @@ def results(source: Any, options: dict[str, Any], job: Job, todos: list[Todo], s
         todos = [
             Todo(path, {*done, *(frame for frame in seen[path] if frame is not None)})
             for path, done in todos
-            if is_video(path) or not seen[path]
+            if has_frames(path) or not seen[path]
         ]

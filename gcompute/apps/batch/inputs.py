@@ -1,34 +1,38 @@
-"""The files of a batch, and the pictures in them."""
+"""The files of a run, and the pictures in them."""
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gcompute.apps.arrays import ARRAY_SUFFIXES
-from gcompute.apps.vision.pictures import picture_suffixes
+from gcompute.apps.vision.options import Levels
+from gcompute.apps.vision.pictures import page_count, picture_suffixes, read_pages
 from gcompute.apps.vision.videos import VIDEO_SUFFIXES, rate_and_length, read_frames
 from gcompute.core.errors import USER_ERRORS
+from gcompute.core.files import identity
 
 
 class Todo(NamedTuple):
     path: str
-    done: Collection[int] = ()  # the frames of a video that an earlier run has finished
+    done: Collection[int] = ()  # the frames that an earlier run has finished
 
 
 class Item(NamedTuple):
-    """A picture, a file of arrays, or a frame of a video."""
+    """A picture, a file of arrays, or a frame of a video, an animation or a TIFF."""
 
     path: str
     frame: int | None = None
+    time: float | None = None
     last: bool = True  # of its file
-    data: Any = None  # the file's bytes, a frame, or the error that reading it gave; None if it is still to be read
+    data: Any = None  # the file's bytes, a frame, a picture, or the error that reading it gave; None until it is read
 
 
 class Listing(NamedTuple):
     files: list[str]
+    covered: list[str]  # would be inputs too, but an output is them or holds them
     passed_over: Counter[str]  # by suffix, the files in folders that are no input
 
 
@@ -40,67 +44,68 @@ def is_video(path: str) -> bool:
     return suffix_of(path) in VIDEO_SUFFIXES
 
 
-def list_files(paths: Sequence[str], leaving_out: Iterable[str] = ()) -> Listing:
+def has_frames(path: str) -> bool:
+    return is_video(path) or page_count(path) > 1
+
+
+def list_files(paths: Sequence[str], outputs: Iterable[str] = ()) -> Listing:
     """Each file once. A folder stands for its pictures and videos, at any depth, or for its arrays if it has none."""
-    excluded = {os.path.realpath(path) for path in leaving_out}
-    files: dict[str, str] = {}
-    passed_over = Counter[str]()
+    taken, listing, files = set(map(identity, outputs)) - {None}, Listing([], [], Counter()), dict[str, str]()
     for path in paths:
-        found = [path]
+        found = {path: False}
         if os.path.isdir(path):
-            inside = list(_walk(path, excluded | {os.path.realpath(path)}))
-            found = [n for n in inside if suffix_of(n) in picture_suffixes() or is_video(n) or os.path.isdir(n)]
-            found = found or [name for name in inside if suffix_of(name) in ARRAY_SUFFIXES]
-            passed_over += Counter(map(suffix_of, inside)) - Counter(map(suffix_of, found))
+            inside = dict(_walk(path, {identity(path)}, lambda name: identity(name) in taken))
+            wanted = [n for n in inside if suffix_of(n) in picture_suffixes() or is_video(n) or os.path.isdir(n)]
+            found = {n: inside[n] for n in wanted or [name for name in inside if suffix_of(name) in ARRAY_SUFFIXES]}
+            listing.passed_over.update(suffix_of(name) for name in inside if name not in found and not inside[name])
             if not found:
                 raise ValueError(f"{path} holds no pictures, videos or arrays")
-        for name in found:
-            files.setdefault(os.path.abspath(name), name)
-    return Listing(list(files.values()), passed_over)
+        for name, is_covered in found.items():
+            if is_covered:
+                listing.covered.append(name)
+            else:
+                files.setdefault(os.path.abspath(name), name)
+    return listing._replace(files=list(files.values()))
 
 
-def _walk(folder: str, avoided: set[str]) -> Iterator[str]:
-    """In order of name, without hidden files. Links are followed, but to no folder twice."""
+def _walk(folder: str, seen: set[Any], is_output: Callable[[str], bool], covered: bool = False) -> Iterator[Any]:
+    """Each file that is not hidden, in order of name, and whether an output covers it. No folder is entered twice."""
     try:
         names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
     except OSError:
-        yield folder  # reading it fails in turn, which names it as a bad input
+        yield folder, covered  # reading it fails in turn, which names it as a bad input
         return
-    home = os.path.realpath(folder)
-    for name in names:
-        path = os.path.join(folder, name)
+    for path in (os.path.join(folder, name) for name in names):
         if not os.path.isdir(path):
-            if os.path.join(home, name) not in avoided:
-                yield path
-        elif (real := os.path.realpath(path)) not in avoided:
-            avoided.add(real)
-            yield from _walk(path, avoided)
+            yield path, covered or is_output(path)
+        elif identity(path) not in seen:
+            seen.add(identity(path))
+            yield from _walk(path, seen, is_output, covered or is_output(path))
 
 
-def count_items(todo: Todo) -> int:
+def count_items(todo: Todo, every: int) -> int:
     """About how many a file has left."""
-    if is_video(todo.path):
-        with suppress(*USER_ERRORS):
-            return max(rate_and_length(Path(todo.path))[1] - len(todo.done), 1)
+    with suppress(*USER_ERRORS):
+        length = rate_and_length(todo.path)[1] if is_video(todo.path) else page_count(todo.path)
+        return max(len(range(0, length, every)) - len(todo.done), 1)
     return 1
 
 
-def items_of(todos: Iterable[Todo], folder: Path = Path()) -> Iterator[Item]:
+def items_of(todos: Iterable[Todo], every: int, levels: Levels, folder: Path = Path()) -> Iterator[Item]:
     """`folder` is what the paths are relative to."""
-    for todo in todos:
-        if is_video(todo.path):
-            yield from (item for item in _frames(todo.path, folder) if item.frame not in todo.done)
-        else:
-            yield Item(todo.path)
-
-
-def _frames(path: str, folder: Path) -> Iterator[Item]:
-    held: list[Item] = []  # until it is known whether another follows
-    try:
-        for number, frame in enumerate(read_frames(folder / path)):
-            yield from held
-            held = [Item(path, number, False, frame)]
-    except USER_ERRORS as error:
-        held.append(Item(path, data=error))
-    yield from held[:-1]
-    yield held[-1]._replace(last=True)
+    for path, done in todos:
+        if not has_frames(str(folder / path)):
+            yield Item(path)
+            continue
+        file = folder / path
+        frames = ((frame.time, frame) for frame in read_frames(file)) if is_video(path) else read_pages(file, levels)
+        held: list[Item] = []  # until it is known whether another follows
+        try:
+            for number, (time, data) in enumerate(frames):
+                if number % every == 0:
+                    yield from (item for item in held if item.frame not in done)
+                    held = [Item(path, number, time, False, data)]
+        except USER_ERRORS as error:
+            held.append(Item(path, data=error))
+        held[-1] = held[-1]._replace(last=True)
+        yield from (item for item in held if item.frame not in done)

@@ -3,25 +3,25 @@
 import io
 import json
 import os
+from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, groupby, islice
-from typing import Any, BinaryIO
+from typing import Any
 
-import numpy as np
 from PIL import Image
 
-from gcompute.apps.arrays import ARRAY_SUFFIXES, decode_arrays, write_npz
+from gcompute.apps.arrays import ARRAY_SUFFIXES, read_arrays, write_npz
 from gcompute.apps.batch.inputs import Item, suffix_of
 from gcompute.apps.batch.overlap import THREADS, ahead, threads
-from gcompute.apps.vision import signature as clues
 from gcompute.apps.vision.framing import Framing
-from gcompute.apps.vision.pictures import decode_picture
-from gcompute.apps.vision.pipeline import Asked, Interpreter
-from gcompute.apps.vision.preprocessing import Preprocessing
-from gcompute.apps.vision.results import Findings
-from gcompute.apps.vision.videos import upright
+from gcompute.apps.vision.options import Postprocessing, Preprocessing
+from gcompute.apps.vision.pictures import read_picture, write_picture
+from gcompute.apps.vision.pipeline import Pipeline
+from gcompute.apps.vision.results import Drawable, Prediction, describe
+from gcompute.apps.vision.signature import Arrays
+from gcompute.apps.vision.videos import Frame
 from gcompute.core.errors import USER_ERRORS, DeviceError, UnsupportedError, explain
 from gcompute.onnx.model import Model, Pending
 
@@ -33,31 +33,32 @@ class Job:
     """What is to be made of each item."""
 
     preprocessing: Preprocessing
-    asked: Asked
-    wants: frozenset[str]  # of "summary", "record", "arrays", "file" and "marked"
+    postprocessing: Postprocessing
+    wants: frozenset[str]  # the fields of a Result from `summary` on, or "details" for a long summary
     batch: int | None = None  # how many pictures share a run, where the model leaves that open
+    every: int = 1  # of a video's frames, one in so many is taken
 
 
 @dataclass
 class Result:
-    path: str
-    frame: int | None
-    last: bool
+    item: Item  # without its data
     error: str = ""
-    notes: tuple[str, ...] = ()
-    summary: str = ""
-    record: str = ""  # JSON
-    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    summary: list[str] = field(default_factory=list)  # lines to print
+    record: str = ""  # JSON; a list if an array holds several items
+    inputs: Arrays = field(default_factory=dict)
+    arrays: Arrays = field(default_factory=dict)
+    picture: Image.Image | None = None
     file: bytes = b""
     suffix: str = ""  # of the file
-    marked: bytes = b""  # a JPEG of the picture with the findings on it, for a video
+    marked: bytes = b""  # a JPEG of the picture with the prediction on it, for a video
 
     @property
     def name(self) -> str:
-        return self.path if self.frame is None else f"{self.path}, frame {self.frame}"
+        return self.item.path + ("" if self.item.frame is None else f", frame {self.item.frame}")
 
 
-Results = Generator[Result, None, None]
+Results = Generator[Result]
 
 
 @dataclass
@@ -65,36 +66,34 @@ class _Work:
     """An item on its way through."""
 
     result: Result
-    data: Any  # the item's, then the model's inputs, the run in flight and the outputs
+    data: Any  # the item's, then the model's inputs, then its outputs
     picture: Image.Image | None = None
     framing: Framing | None = None
 
-    def opened(self) -> BinaryIO:
-        return open(self.result.path, "rb") if self.data is None else io.BytesIO(self.data)
-
     def fail(self, error: Exception) -> None:
         message = explain(error)
-        names_the_file = os.path.basename(self.result.path) in message
+        names_the_file = os.path.basename(self.result.item.path) in message
         self.result.error = message if names_the_file else f"{self.result.name}: {message}"
-        self.data = None
 
 
-_Flight = tuple[list[_Work], Pending | None]
+def fallback_note(model: Model) -> str:
+    counts = Counter(node.split()[0] for node in model.on_cpu)
+    return f"On the CPU: {', '.join(f'{count} {op}' for op, count in counts.items())}." if counts else ""
 
 
 class Worker:
     def __init__(self, model: Model, job: Job) -> None:
         model.require()
         self._model, self._job = model, job
-        self._interpreter = Interpreter(model, job.preprocessing, job.asked)
+        self._pipeline = Pipeline(model.network, job.preprocessing, job.postprocessing)
 
     def results(self, items: Iterable[Item]) -> Results:
         """In order. What is wrong with one file is its result's `error`; what would be wrong with all is raised."""
-        works = (_Work(Result(item.path, item.frame, item.last), item.data) for item in items)
+        works = (_Work(Result(item._replace(data=None)), item.data) for item in items)
         with threads(min(THREADS, 4) if self._takes_any_size() else THREADS) as pool:
-            prepared = pool.map(self._prepare, works)
-            flying = ahead(map(self._submit, self._grouped(prepared)), _IN_FLIGHT)
-            yield from pool.map(self._finish, chain.from_iterable(map(self._land, flying)), promptly=True)
+            flying = ahead(map(self._submit, self._grouped(pool.map(self._prepare, works))), _IN_FLIGHT)
+            landed = chain.from_iterable(self._land(*flight) for flight in flying)
+            yield from pool.map(self._finish, landed, promptly=True)
 
     def _takes_any_size(self) -> bool:
         """Whole photos, as floats, are too large to hold a few for each of many cores."""
@@ -102,51 +101,45 @@ class Worker:
         return not self._job.preprocessing.size and any(isinstance(n, str) for shape in shapes for n in shape[1:])
 
     def _prepare(self, work: _Work) -> _Work:
-        path = work.result.path
-        feeder = None if suffix_of(path) in ARRAY_SUFFIXES else self._interpreter.feeder
+        path, data = work.result.item.path, work.data
+        preprocessor = None if suffix_of(path) in ARRAY_SUFFIXES else self._pipeline.preprocessor
+        file = io.BytesIO(data) if isinstance(data, bytes) else path
         try:
-            if isinstance(work.data, Exception):
-                raise work.data
-            if feeder is None:
-                with work.opened() as file:
-                    work.data = decode_arrays(file, path, next(iter(self._model.inputs), ""))
-                return work
-            picture = self._picture(work)
-            work.data, _, work.framing = feeder(picture)
-            work.picture = picture if self._job.wants & {"file", "marked"} else None
-            work.result.notes = (feeder.assumption,)
+            if isinstance(data, Exception):
+                raise data
+            if preprocessor is None:
+                work.data = read_arrays(file, path, next(iter(self._model.inputs), ""))
+            else:
+                picture = data.picture() if isinstance(data, Frame) else data
+                if not isinstance(picture, Image.Image):
+                    picture = read_picture(file, self._job.preprocessing.levels, path)
+                work.data, _, work.framing = preprocessor(picture)
+                work.picture = picture if self._job.wants & {"picture", "file", "marked"} else None
+                work.result.notes += self._pipeline.notes
+            work.result.inputs = work.data if "inputs" in self._job.wants else {}
         except USER_ERRORS as error:
             work.fail(error)
         return work
 
-    def _picture(self, work: _Work) -> Image.Image:
-        if isinstance(work.data, Image.Image):
-            return work.data
-        if work.result.frame is not None:
-            return upright(work.data)
-        with work.opened() as file:
-            return decode_picture(file, work.result.path, self._job.preprocessing.levels)
-
     def _grouped(self, works: Iterable[_Work]) -> Iterator[list[_Work]]:
         """Neighbouring pictures whose inputs have one size may share a run."""
         for size, alike in groupby(works, lambda work: work.framing and work.framing.size):
-            while group := list(islice(alike, self._interpreter.feeder.room(self._job.batch) if size else 1)):
+            while group := list(islice(alike, self._pipeline.preprocessor.batch_size(self._job.batch) if size else 1)):
                 yield group
 
-    def _submit(self, group: list[_Work]) -> _Flight:
+    def _submit(self, group: list[_Work]) -> tuple[list[_Work], Pending | None]:
         first, inputs = group[0], group[0].data
         if first.framing:
-            inputs = self._interpreter.feeder.joined([work.data for work in group], self._job.batch)
+            inputs = self._pipeline.preprocessor.joined([work.data for work in group], self._job.batch)
         with self._blaming(group):
             return group, None if first.result.error else self._model.submit(inputs)
         return group, None
 
-    def _land(self, flight: _Flight) -> list[_Work]:
-        group, pending = flight
+    def _land(self, group: list[_Work], pending: Pending | None) -> list[_Work]:
         with self._blaming(group):
             outputs = pending.result() if pending else {}
-            for i, work in enumerate(group):
-                work.data = self._interpreter.feeder.part(outputs, i, self._job.batch) if work.framing else outputs
+            for i, work in enumerate(group if outputs else ()):
+                work.data = self._pipeline.preprocessor.part(outputs, i, self._job.batch) if work.framing else outputs
         return group
 
     @contextmanager
@@ -154,7 +147,7 @@ class Worker:
         try:
             yield
         except USER_ERRORS as error:
-            all_alike = group[0].framing and not self._interpreter.feeder.follows_picture
+            all_alike = group[0].framing and not self._pipeline.preprocessor.follows_picture
             if isinstance(error, DeviceError) or (all_alike and isinstance(error, UnsupportedError)):
                 raise
             for work in group:
@@ -164,36 +157,40 @@ class Worker:
         result, outputs, wants = work.result, work.data, self._job.wants
         if result.error:
             return result
-        result.notes += (clues.fallback_note(self._model),)
+        result.notes.append(fallback_note(self._model))
         if "arrays" in wants:
             result.arrays = outputs
         if wants == {"arrays"}:
             return result
-        found = self._interpreter.read(outputs, work.framing)
-        result.notes += (found.note,)
+        found = [self._pipeline.read(outputs, work.framing)] if work.framing else self._pipeline.read_items(outputs)
+        result.notes.append(found[0].note)
+        if "arrays" not in wants and (unread := [name for name in outputs if name not in found[0].read]):
+            result.notes.append(f"These outputs are not shown: {', '.join(unread)}. A .npz as --output holds them all.")
         if "summary" in wants:
-            result.summary = found.summary()
+            names = [f"{result.name}, item {i}" for i in range(len(found))] if len(found) > 1 else [result.name]
+            result.summary = [f"{name}: {each.summary()}" for name, each in zip(names, found, strict=True)]
+        if "details" in wants:
+            result.summary = [describe(name, array) for name, array in outputs.items()]
+            result.summary += [line for each in found for line in (*(f"  {line}" for line in each.lines()), "")]
         if "record" in wants:
-            result.record = json.dumps(found.record())
-        if "file" in wants:
-            result.file, result.suffix = _as_file(found, work.picture, outputs)
-        if "marked" in wants:
-            result.marked = _as_frame(found, work.picture)
+            result.record = json.dumps([each.record() for each in found] if len(found) > 1 else found[0].record())
+        self._draw(result, found[0], work.picture, outputs)
         return result
 
-
-def _as_file(found: Findings, picture: Image.Image | None, outputs: dict[str, np.ndarray]) -> tuple[bytes, str]:
-    file = io.BytesIO()
-    if picture and (drawn := found.picture(picture)):
-        drawn.save(file, "PNG", compress_level=1)
-        return file.getvalue(), ".png"
-    write_npz(file, outputs)
-    return file.getvalue(), ".npz"
-
-
-def _as_frame(found: Findings, picture: Image.Image | None) -> bytes:
-    if not (picture and found.has_look):
-        raise ValueError("a video as --output needs pictures, and a model that gives a picture, a mask or boxes")
-    file = io.BytesIO()
-    found.overlay(picture).save(file, "JPEG", quality=95, subsampling=0)
-    return file.getvalue()
+    def _draw(self, result: Result, found: Prediction, source: Image.Image | None, outputs: Arrays) -> None:
+        wants, file, frame = self._job.wants, io.BytesIO(), io.BytesIO()
+        if source and isinstance(found, Drawable):
+            drawn = found.picture(source) if wants & {"picture", "file"} else source
+            result.picture, result.suffix = drawn if "picture" in wants else None, ".png"
+            if "file" in wants:
+                write_picture(drawn, file, ".png", compress_level=1)
+            if "marked" in wants:
+                found.overlay(source).save(frame, "JPEG", quality=95, subsampling=0)
+        elif wants & {"picture", "marked"}:
+            raise ValueError(
+                "a picture or a video as --output needs pictures, and a model that gives a picture, a mask or boxes"
+            )
+        elif "file" in wants:
+            write_npz(file, outputs)
+            result.suffix = ".npz"
+        result.file, result.marked = file.getvalue(), frame.getvalue()

@@ -4,14 +4,11 @@ import math
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from typing import Any
 
-from gcompute.apps.vision.pipeline import Asked
-from gcompute.apps.vision.preprocessing import Preprocessing
-from gcompute.apps.vision.presets import TASKS
+from gcompute.apps.vision.options import Postprocessing, Preprocessing
+from gcompute.apps.vision.presets import PRESETS, TASKS
 from gcompute.apps.vision.scores import SCORES, read_labels
 from gcompute.apps.vision.signature import LAYOUTS
 from gcompute.core.dtypes import FLOATS
-from gcompute.onnx.model import Model
-from gcompute.runtime.pipelines import Progress
 
 
 def positive(text: str) -> int:
@@ -46,25 +43,25 @@ def add_model_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--device", help="such as gles or vulkan:0; default: GCOMPUTE_DEVICE, or the best")
     parser.add_argument("--dtype", choices=FLOATS, help="what inner values are stored in; default: the file's")
     parser.add_argument("--fallback", action="store_true", help="run unsupported nodes on the CPU, by ONNX Runtime")
-    group = parser.add_argument_group("outputs")
-    group.add_argument("--task", choices=TASKS, help="how to read them; default: by their shapes")
-    group.add_argument("--labels", help="a text file with one class name a line")
-    group.add_argument("--top", type=positive, default=Asked.top, help="how many classes to give (%(default)s)")
-    group.add_argument("--scores", choices=SCORES, help="how to show class scores; default: by how the model ends")
-    group.add_argument("--threshold", type=fraction, default=Asked.threshold, help="a box's least score (%(default)s)")
+    parser.add_argument(
+        "--preset", choices=PRESETS, metavar="NAME", help="the model's family, where its file does not say: %(choices)s"
+    )
+    group = parser.add_argument_group("outputs", "Each overrides its part of the preset.")
+    group.add_argument("--task", choices=TASKS, help="what to read them as")
+    group.add_argument("--labels", help="a text file with one class name a line, from class 0")
+    group.add_argument("--top", type=positive, default=Postprocessing.top, help="how many classes (%(default)s)")
+    group.add_argument("--scores", choices=SCORES, help="how to make probabilities of class scores")
+    group.add_argument("--threshold", type=fraction, help="the score that a box must exceed")
+    group.add_argument("--iou", type=fraction, help="the overlap with a better box that suppresses one")
     group.add_argument("--output-levels", type=levels, metavar="BLACK,WHITE", help="in an output that is a picture")
     group = parser.add_argument_group("pictures", "Pixels are scaled to 0..1, then (pixel - mean) / std.")
-    group.add_argument("--mean", type=numbers, help="one number or R,G,B; default: by the model, or ImageNet's")
-    group.add_argument("--std", type=numbers, help="one number or R,G,B; default: by the model, or ImageNet's")
+    group.add_argument("--mean", type=numbers, help="one number or R,G,B; needs --std")
+    group.add_argument("--std", type=numbers, help="one number or R,G,B; needs --mean")
     group.add_argument("--bgr", action="store_true", help="blue first; --mean and --std are then in that order too")
     group.add_argument("--layout", choices=LAYOUTS, help="of the model's input, where its shape does not say")
     group.add_argument("--levels", type=levels, metavar="BLACK,WHITE", help="in a picture of floats or deep integers")
     group.add_argument("--size", type=size, metavar="HxW", help="for a model that takes any size")
-    group.add_argument(
-        "--crop",
-        type=fraction,
-        help="keep this much of the centre, or 0 to stretch the whole picture; default: 0.875 for a classifier, else 0",
-    )
+    group.add_argument("--crop", type=fraction, help="keep this much of the centre, or 0 to stretch the whole picture")
 
 
 def preprocessing(options: Namespace) -> Preprocessing:
@@ -73,16 +70,11 @@ def preprocessing(options: Namespace) -> Preprocessing:
     )
 
 
-def asked(options: Namespace) -> Asked:
+def postprocessing(options: Namespace) -> Postprocessing:
     labels = read_labels(options.labels) if options.labels else None
-    return Asked(labels, options.task, options.scores, options.top, options.threshold, options.output_levels)
+    limits = options.top, options.threshold, options.iou, options.output_levels
+    return Postprocessing(options.preset, options.task, labels, options.scores, *limits)
 
 
 def model_options(options: Namespace) -> dict[str, Any]:
     return {"device": options.device, "dtype": options.dtype, "fallback": options.fallback}
-
-
-def model(options: Namespace, progress: Progress) -> Model:
-    loaded = Model(options.model, **model_options(options), progress=progress)
-    loaded.require()
-    return loaded

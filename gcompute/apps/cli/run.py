@@ -1,31 +1,26 @@
 """Run an ONNX model on pictures, folders, videos or arrays; with no input, time a random one."""
 
-import os
 import sys
+import time
 from argparse import ArgumentParser, Namespace
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from typing import Any
 
-import numpy as np
-from PIL import Image
-
-from gcompute.apps.arrays import ARRAY_SUFFIXES, decode_arrays, write_npz
-from gcompute.apps.batch.destinations import FORMATS, is_folder
-from gcompute.apps.batch.inputs import is_video, suffix_of
-from gcompute.apps.cli import batch
+from gcompute.apps.arrays import ARRAY_SUFFIXES
+from gcompute.apps.batch import cluster
+from gcompute.apps.batch.checkpoint import stamp
+from gcompute.apps.batch.inputs import Todo, count_items, items_of, suffix_of
+from gcompute.apps.batch.placement import connected
+from gcompute.apps.batch.worker import Job, Result, Results, Worker
+from gcompute.apps.batch.writer import Writer
+from gcompute.apps.cli import inspection
 from gcompute.apps.cli import options as shared
 from gcompute.apps.cli.progress import bars
-from gcompute.apps.vision import signature as clues
-from gcompute.apps.vision.framing import Framing
-from gcompute.apps.vision.pictures import picture_suffixes, read_picture, save_picture
-from gcompute.apps.vision.pipeline import Interpreter
-from gcompute.apps.vision.results import Boxes, Classes, Findings, describe
-from gcompute.core import dtypes
-from gcompute.core.files import replacing
-from gcompute.core.tables import printable, table
-from gcompute.core.timing import race
-from gcompute.core.views import channel_order, check_size
+from gcompute.apps.vision.pipeline import Pipeline
+from gcompute.core.errors import require
+from gcompute.core.tables import printable
 from gcompute.onnx.model import Model
-
-Arrays = dict[str, np.ndarray]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -43,6 +38,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--batch", type=shared.positive, help="pictures a run; default: the model's, or 1 if it takes any"
     )
+    parser.add_argument("--every", type=shared.positive, default=1, metavar="N", help="take each Nth frame of a video")
     parser.add_argument("--restart", action="store_true", help="do not go on from a run that was stopped")
     parser.add_argument(
         "--ray", nargs="?", const="", metavar="ADDRESS", help="use every device of a Ray cluster, or of this machine"
@@ -52,113 +48,109 @@ def add_arguments(parser: ArgumentParser) -> None:
     shared.add_model_arguments(parser)
 
 
-def _random_inputs(model: Model, size: tuple[int, int] | None) -> Arrays:
-    arrays, rng = {}, np.random.default_rng(0)
-    for name, spec in model.inputs.items():
-        if spec.static or spec.shape is None:
-            raise ValueError(f"input {name!r} cannot be made up at random; give a .npz file with every input")
-        height, width = size or (224, 224)
-        free = (1, height, width, 3) if spec.channels_last else (1, 3, height, width)
-        guesses = free if len(spec.shape) == 4 else (1, *[width] * len(spec.shape))
-        shape = [n if isinstance(n, int) else guess for n, guess in zip(spec.shape, guesses, strict=False)]
-        check_size(shape, channel_order(len(shape), spec.channels_last))
-        arrays[name] = (
-            rng.integers(0, 128, shape) if dtypes.is_integer(spec.dtype) else rng.standard_normal(shape)
-        ).astype(spec.dtype)
-    return arrays
+def _say(text: str) -> None:
+    print(printable(text), file=sys.stderr)
 
 
-def _read(path: str, interpreter: Interpreter) -> tuple[Arrays, Image.Image | None, Framing | None]:
-    if suffix_of(path) in ARRAY_SUFFIXES:
-        with open(path, "rb") as file:
-            return decode_arrays(file, path, next(iter(interpreter.model.inputs), "")), None, None
-    picture = read_picture(path, interpreter.feeder.settings.levels)
-    inputs, _, framing = interpreter.feeder(picture)
-    if interpreter.feeder.assumption:
-        print(interpreter.feeder.assumption, file=sys.stderr)
-    return inputs, picture, framing
+class _Tally:
+    """Tells the user of each result."""
+
+    def __init__(self) -> None:
+        self.done, self.failed, self._start = 0, 0, time.perf_counter()
+        self._notes = {""}
+
+    def add(self, result: Result) -> None:
+        for note in result.notes:
+            if note not in self._notes:
+                self._notes.add(note)
+                _say(note)
+        if result.error:
+            self.failed += 1
+            _say(f"skipped: {result.error}")
+            return
+        self.done += 1
+        for line in result.summary:
+            print(printable(line))
+
+    def __str__(self) -> str:
+        seconds = time.perf_counter() - self._start
+        skipped = f"; {self.failed} skipped" * bool(self.failed)
+        return f"{self.done} done in {seconds:.1f} s, {self.done / seconds:.4g} a second{skipped}."
 
 
-def _check_destination(path: str, options: Namespace, model: Model) -> None:
-    if suffix_of(path) not in (*ARRAY_SUFFIXES, *picture_suffixes()):
-        raise ValueError(f"--output must end in {', '.join(FORMATS)} or a picture's suffix, or be a folder; got {path}")
-    if suffix_of(path) == ".npy" and len(model.outputs) > 1:
-        raise ValueError(f"--output must end in .npz, or in .npy for a model with one output; got {path}")
-    if os.path.exists(path) and any(os.path.samefile(path, name) for name in options.inputs):
-        raise ValueError(f"--output {path} would overwrite the input")
+def _job(options: Namespace, writer: Writer, source: Any) -> Job:
+    """Options that cannot suit the model or the inputs are refused here, before any work."""
+    from gcompute.onnx.network import Network
+
+    inspects = options.profile or options.check
+    if not options.inputs and (not writer.is_lone or options.ray is not None):
+        raise ValueError("a table or folder of results, and --ray, need inputs: give pictures, videos or folders")
+    if inspects and (not writer.is_lone or options.ray is not None):
+        raise ValueError("--profile and --check take one picture or array, and no table or folder for --output")
+    wants = writer.wants | {"inputs"} if inspects else writer.wants
+    job = Job(shared.preprocessing(options), shared.postprocessing(options), wants, options.batch, options.every)
+    if any(suffix_of(path) not in ARRAY_SUFFIXES for path in writer.files):
+        pipeline = Pipeline(Network(source, {}, narrows=True), job.preprocessing, job.postprocessing)
+        pipeline.preprocessor.batch_size(job.batch)
+    return job
 
 
-def _save(path: str, outputs: Arrays, found: Findings | None, picture: Image.Image | None) -> None:
-    if suffix_of(path) in ARRAY_SUFFIXES:
-        with replacing(path) as file:
-            if suffix_of(path) == ".npy":
-                np.save(file, dtypes.portable(next(iter(outputs.values()))))
-            else:
-                write_npz(file, outputs)
-    elif found and picture and (drawn := found.picture(picture)):
-        save_picture(drawn, path)
+def _settings(options: Namespace, job: Job) -> dict[str, Any]:
+    """All that the results depend on, but for the inputs."""
+    made_by = {"model": stamp(options.model), "dtype": options.dtype, "wants": sorted(job.wants)}
+    return {name: value for name, value in asdict(job).items() if name != "batch"} | made_by
+
+
+def _results(options: Namespace, source: Any, job: Job, model: Model | None, todos: list[Todo]) -> Results:
+    if model is None:
+        yield from cluster.results(source, shared.model_options(options), job, todos, _say)
+    elif options.inputs:
+        yield from Worker(model, job).results(items_of(todos, job.every, job.preprocessing.levels))
     else:
-        raise ValueError(f"--output {path} needs a picture as input, and a model that gives a picture, a mask or boxes")
-
-
-def _show(found: Findings, interpreter: Interpreter, outputs: Arrays) -> None:
-    for each in interpreter.rows_of_scores(outputs) if isinstance(found, Classes) else [found]:
-        for i, prediction in enumerate(each.ranking()):
-            place = "  at {:.0f},{:.0f} to {:.0f},{:.0f}".format(*each.corners[i]) if isinstance(each, Boxes) else ""
-            print(f"  {prediction.text:>6}  {printable(prediction.label)}{place}")
-        print("  no boxes" if isinstance(each, Boxes) and not len(each.scores) else "")
-    if found.note:
-        print(found.note, file=sys.stderr)
-
-
-def _check(model: Model, inputs: Arrays, options: Namespace) -> int:
-    from gcompute.onnx.comparison import first_departure
-
-    departure, tolerance = first_departure(model, options.model, inputs)
-    if not departure:
-        print(f"Every layer is within {tolerance:g} of ONNX Runtime, relative to its largest value.")
-        return 0
-    print(f"The first layer that departs from ONNX Runtime by more than {tolerance:g}:")
-    print(table(("layer", "operators", "error"), [(departure.name, departure.operators, f"{departure.error:.3g}")], 2))
-    return 1
-
-
-def _is_batch(options: Namespace) -> bool:
-    several = len(options.inputs) > 1 or any(os.path.isdir(path) or is_video(path) for path in options.inputs)
-    listed = any(is_folder(path) or suffix_of(path) in FORMATS.keys() - ARRAY_SUFFIXES for path in options.output)
-    return several or listed or options.ray is not None
+        yield inspection.timed_at_random(model, options.size)
 
 
 def main(options: Namespace) -> int:
-    if _is_batch(options):
-        return batch.main(options)
-    asked = shared.asked(options)
-    with bars() as shown:
-        model = shared.model(options, shown.compiling)
-        interpreter = Interpreter(model, shared.preprocessing(options), asked)
-        for path in options.output:
-            _check_destination(path, options, model)
-        if options.inputs:
-            inputs, picture, framing = _read(options.inputs[0], interpreter)
+    require("onnx", "onnx")
+    from gcompute.onnx.loading import load
+
+    source = load(options.model)
+    writer = Writer(options.inputs, options.output, [*source.files, *filter(None, [options.labels])])
+    job, model, tally = _job(options, writer, source), None, _Tally()
+    if passed_over := writer.listing.passed_over:
+        kinds = (f"{count} {suffix or 'with no suffix'}" for suffix, count in passed_over.most_common())
+        _say(f"Passing over files of other kinds: {', '.join(kinds)}.")
+
+    with bars() as shown, ExitStack() as undo:
+        if options.ray is None:
+            model = Model(source, **shared.model_options(options), progress=shown.compiling)
+            undo.enter_context(model.device)
+            model.require()
+            print(model.device.info, file=sys.stdout if writer.is_lone else sys.stderr)
         else:
-            inputs, picture, framing = _random_inputs(model, options.size), None, None
-        print(model.device.info)
-        outputs = model.run(inputs)
-        found = interpreter.read(outputs, framing) if options.inputs else None
-        for path in options.output:
-            _save(path, outputs, found, picture)
-        print(*(printable(describe(name, array)) for name, array in outputs.items()), sep="\n")
-        if note := clues.fallback_note(model):
-            print(printable(note), file=sys.stderr)
-        if found:
-            _show(found, interpreter, outputs)
-        if not options.inputs:
-            seconds = race({0: lambda: model.run(inputs)}, rounds=5, seconds=1)[0]
-            shapes = ", ".join(str(array.shape) for array in inputs.values())
-            print(f"{1e3 * seconds:.2f} ms a run on a random {shapes}, NumPy in to NumPy out")
-        if options.profile:
-            with model.device.profile() as report:
-                for _ in range(5):
-                    model.run(inputs)
-            print(report)
-        return _check(model, inputs, options) if options.check else 0
+            undo.enter_context(connected(options.ray))
+        try:
+            with writer.keeping(_settings(options, job), options.restart, _say) as todos:
+                if len(todos) < len(writer.files) or any(todo.done for todo in todos):
+                    _say(f"Going on from an earlier run: {len(todos)} of {len(writer.files)} files are left.")
+                if not writer.is_lone:
+                    shown.expect(sum(count_items(todo, job.every) for todo in todos))
+                tally = _Tally()
+                with closing(_results(options, source, job, model, todos)) as results:
+                    for result in results:
+                        if not result.error:
+                            writer.add(result)
+                        elif writer.is_lone:
+                            raise ValueError(result.error)
+                        tally.add(result)
+                        shown.advance()
+        except KeyboardInterrupt:
+            _say(f"Stopped: {tally}" + " The same command goes on from here." * bool(options.output))
+            raise
+        if model and options.profile:
+            inspection.profile(model, result.inputs)
+        if model and options.check:
+            return inspection.check(model, result.inputs, options)
+    if not writer.is_lone:
+        _say(str(tally))
+    return int(tally.failed > 0)

@@ -20,5 +20,5 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(options: Namespace) -> int:
     from gcompute.apps.viewer import start
 
-    start(options, shared.preprocessing(options), shared.asked(options), shared.model_options(options))
+    start(options, shared.preprocessing(options), shared.postprocessing(options), shared.model_options(options))
     return 0

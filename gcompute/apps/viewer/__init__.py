@@ -6,28 +6,28 @@ from pathlib import Path
 from typing import Any
 
 from gcompute.apps.viewer.session import Session
+from gcompute.apps.vision.options import Postprocessing, Preprocessing
 from gcompute.apps.vision.pictures import save_picture
-from gcompute.apps.vision.pipeline import Asked
-from gcompute.apps.vision.preprocessing import Preprocessing
 from gcompute.backends import parse_device
 from gcompute.core.errors import require
+from gcompute.core.files import refuse_overwriting
 from gcompute.runtime.device import Device
 
 
-def start(options: Namespace, preprocessing: Preprocessing, asked: Asked, model_options: dict[str, Any]) -> None:
+def start(options: Namespace, preprocessing: Preprocessing, asked: Postprocessing, loading: dict[str, Any]) -> None:
     require("matplotlib", "viewer")
     files = [Path(name) for name in options.files]
     if options.camera is not None:
         if any(path.suffix.lower() not in (".onnx", ".txt") for path in files):
             raise ValueError("give --camera or pictures, not both")
         files.append(Path(f"/dev/video{options.camera}"))
-    device = model_options.pop("device")
+    device, labels = loading.pop("device"), [Path(options.labels)] if options.labels else []
     if options.export:
         from gcompute.apps.viewer.export import export
 
-        with closing(Session(Device.named(device), preprocessing, asked, **model_options)) as session:
+        with closing(Session(Device.named(device), preprocessing, asked, **loading)) as session:
             session.open(files)
-            export(session, Path(options.export), options.layer)
+            export(session, Path(options.export), options.layer, labels)
         return
 
     if device and parse_device(device) != ("gles", None):
@@ -38,14 +38,13 @@ def start(options: Namespace, preprocessing: Preprocessing, asked: Asked, model_
 
     with (
         Window(options.window, visible=not options.screenshot) as window,
-        closing(
-            Session(window.device, preprocessing, asked, progress=window.show_progress, **model_options)
-        ) as session,
+        closing(Session(window.device, preprocessing, asked, progress=window.show_progress, **loading)) as session,
     ):
         session.open(files)
         if options.layer:
             session.select_layer(session.find(options.layer))
         if options.screenshot:
+            refuse_overwriting([options.screenshot], [*session.files, *labels])
             save_picture(window.screenshot(session), options.screenshot)
         else:
             window.run(session)

@@ -8,7 +8,7 @@ from typing import Any
 from PIL import Image
 
 from gcompute.apps.viewer.sources import Source
-from gcompute.apps.vision.videos import upright
+from gcompute.apps.vision.videos import Frame
 from gcompute.core.errors import require
 
 _PATIENCE = 10  # seconds to wait for the first frame
@@ -43,7 +43,7 @@ class Camera(Source):
                         break
                     with suppress(self._av.InvalidDataError):  # cameras send a damaged frame now and then
                         for frame in packet.decode():
-                            self._newest = upright(frame)  # a copy: the frame may lie in the camera's own memory
+                            self._newest = Frame(0, frame).picture()  # a copy, out of the camera's own memory
                             self._started.set()
             self._fault = "it has stopped"
         except self._av.FFmpegError as error:

@@ -6,19 +6,21 @@ from gcompute.apps.sheets import sheet
 from gcompute.apps.viewer.maps import colours
 from gcompute.apps.viewer.session import Session
 from gcompute.apps.vision.pictures import save_picture
-from gcompute.core.files import file_names
+from gcompute.core.files import file_names, refuse_overwriting
 
 
-def export(session: Session, folder: Path, only: str | None) -> None:
-    layers = session.outcome.layers
+def export(session: Session, folder: Path, only: str | None, also_read: list[Path]) -> None:
+    layers, pictures = session.outcome.layers, {folder / "000-input.png": session.outcome.seen}
     wanted, stems = ([session.find(only)] if only else range(len(layers)), file_names(layer.name for layer in layers))
-    folder.mkdir(parents=True, exist_ok=True)
-    save_picture(session.outcome.seen, folder / "000-input.png")
+    sheets = {folder / f"{index + 1:03}-{stems[index]}.png": index for index in wanted}
     if session.outcome.has_result:
-        save_picture(session.outcome.result, folder / "000-result.png")
-    for index in wanted:
+        pictures[folder / "000-result.png"] = session.outcome.result
+    refuse_overwriting([*pictures, *sheets], [*session.files, *also_read])
+    folder.mkdir(parents=True, exist_ok=True)
+    for path, picture in pictures.items():
+        save_picture(picture, path)
+    for path, index in sheets.items():
         session.select_layer(index)
-        maps, layer = session.maps.tensor.numpy(), layers[index]
-        title = f"{layer.name} ({layer.operators})"
-        save_picture(sheet(title, maps, colours(session.colour_map)), folder / f"{index + 1:03}-{stems[index]}.png")
+        title = f"{layers[index].name} ({layers[index].operators})"
+        save_picture(sheet(title, session.maps.tensor.numpy(), colours(session.colour_map)), path)
     print(f"Wrote the input and {len(wanted)} sheet{'s' * (len(wanted) > 1)} to {folder}")

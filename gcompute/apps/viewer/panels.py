@@ -16,7 +16,8 @@ from gcompute.apps.viewer.maps import DIVERGING, SEQUENTIAL
 from gcompute.apps.viewer.session import Session
 from gcompute.apps.viewer.stage import Stage
 from gcompute.apps.viewer.subjects import BuiltIn
-from gcompute.apps.vision.results import Boxes, Classes, Mask, colour_of
+from gcompute.apps.vision.drawing import colour_of
+from gcompute.apps.vision.results import Boxes, Classes, Mask
 from gcompute.core.dtypes import FLOATS
 from gcompute.core.geometry import BORDERS
 from gcompute.core.tables import printable
@@ -291,14 +292,14 @@ class Panels:
                 if (new := _choice(name.capitalize(), old, options)) != old:
                     self.actions.append(partial(session.adjust, **{name: new}))
         elif (found := session.outcome.findings) and type(found) in _RANKINGS:
-            ranking = found.ranking()
+            ranking = found.ranking
             imgui.separator_text(_RANKINGS[type(found)].format(len(ranking)))
             for prediction in ranking[: session.asked.top]:
                 start, inset = imgui.get_cursor_screen_pos(), imgui.get_style().frame_padding
                 colour = [*(level / 255 for level in colour_of(prediction.number)), 0.45]
                 own = session.outcome.has_result and not (isinstance(found, Mask) and prediction.number == 0)
                 imgui.push_style_color(imgui.Col_.plot_histogram, colour if own else theme.BAR)
-                imgui.progress_bar(prediction.probability, (-1, 0), "")
+                imgui.progress_bar(0 if prediction.is_raw else prediction.score, (-1, 0), "")
                 imgui.pop_style_color()
                 text = f"{prediction.text}   {printable(prediction.label.split(',')[0])}"
                 imgui.get_window_draw_list().add_text(start + inset, imgui.get_color_u32(imgui.Col_.text), text)

@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gcompute.apps.batch.inputs import is_video, list_files
+from gcompute.apps.batch.worker import fallback_note
 from gcompute.apps.showcase import Settings
 from gcompute.apps.viewer.attention import Patch
 from gcompute.apps.viewer.camera import Camera
@@ -20,10 +22,8 @@ from gcompute.apps.viewer.maps import DIVERGING, SEQUENTIAL, Maps
 from gcompute.apps.viewer.names import Names
 from gcompute.apps.viewer.sources import Generated, Pictures, Source, Video
 from gcompute.apps.viewer.subjects import BuiltIn, Onnx, Outcome
-from gcompute.apps.vision.pipeline import Asked
-from gcompute.apps.vision.preprocessing import Preprocessing
+from gcompute.apps.vision.options import Postprocessing, Preprocessing
 from gcompute.apps.vision.scores import read_labels
-from gcompute.apps.vision.signature import fallback_note
 from gcompute.apps.vision.videos import VIDEO_SUFFIXES
 from gcompute.core.dtypes import portable
 from gcompute.core.errors import USER_ERRORS, explain
@@ -70,11 +70,11 @@ class Session:
         self,
         device: Device,
         preprocessing: Preprocessing,
-        asked: Asked | None = None,
+        asked: Postprocessing | None = None,
         **options: Any,
     ) -> None:
         """`options` are those of `Model`."""
-        self.device, self.preprocessing, self.asked = device, preprocessing, asked or Asked()
+        self.device, self.preprocessing, self.asked = device, preprocessing, asked or Postprocessing()
         self._options = options | {"device": device}
         self.subject: BuiltIn | Onnx = BuiltIn(device, Settings(dtype=options.get("dtype") or "float32"))
         self.source: Source = Generated()
@@ -99,7 +99,10 @@ class Session:
         pictures = [path for path in paths if path not in models + texts]
         if len(models) > 1:
             raise ValueError(f"give one model at a time; got {', '.join(map(str, models))}")
-        asked = replace(self.asked, labels=read_labels(texts[0])) if texts else self.asked
+        asked = self.asked
+        if models and isinstance(self.subject, Onnx):  # these were the last model's
+            asked = replace(asked, preset=None, task=None, labels=None)
+        asked = replace(asked, labels=read_labels(texts[0])) if texts else asked
         subject = Onnx(models[0], self._options, self.preprocessing) if models else self.subject
         before, source = self.source, _open_source(pictures, self.preprocessing.levels) if pictures else self.source
         try:
@@ -112,6 +115,14 @@ class Session:
         self.playing, self.message = self.playing or bool(pictures), ""
         if models and isinstance(subject, Onnx):
             self.message, self.failed = fallback_note(subject.model), False
+            for note in filter(None, subject.notes):
+                print(note, file=sys.stderr)
+
+    @property
+    def files(self) -> list[Path]:
+        """The model's and the pictures'."""
+        model = self.subject.model.network.loaded.files if isinstance(self.subject, Onnx) else ()
+        return [*model, *self.source.paths]
 
     def close(self) -> None:
         self.source.close()
@@ -127,7 +138,7 @@ class Session:
             self.frame += frames  # even if this picture is bad, so that the next step gets past it
             self._run(self.subject, self.source, self.frame, self.asked, self.layer)
 
-    def _run(self, subject: BuiltIn | Onnx, source: Source, frame: int, asked: Asked, layer: int) -> None:
+    def _run(self, subject: BuiltIn | Onnx, source: Source, frame: int, asked: Postprocessing, layer: int) -> None:
         before = self.outcome.layers if self.runs else None
         self.outcome = subject.run(source.frame(frame), asked)
         self.subject, self.source, self.frame, self.asked = subject, source, frame, asked

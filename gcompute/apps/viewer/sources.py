@@ -1,19 +1,19 @@
 """Where the viewer's pictures come from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
 
 from gcompute.apps.vision.pictures import generated_picture, read_picture
-from gcompute.apps.vision.videos import rate_and_length, read_frames, upright
+from gcompute.apps.vision.videos import Frame, rate_and_length, read_frames
 
 
 class Source(ABC):
     name: str
+    paths: Sequence[Path] = ()
     interval: float | None = None  # seconds a frame, if it plays by itself
     steps = True  # whether it has more than one picture
 
@@ -49,15 +49,15 @@ class Pictures(Source):
 
 class Video(Source):
     def __init__(self, path: Path) -> None:
-        self.path, self.name, self.interval = path, path.name, 1 / rate_and_length(path)[0]
+        self.paths, self.name, self.interval = [path], path.name, 1 / rate_and_length(path)[0]
         self._length: int | None = None  # known once the end has been seen
         self._rewind()
 
     def _rewind(self) -> None:
         self._frames, self._next = self._decode(), 0
 
-    def _decode(self) -> Iterator[Any]:
-        frames = read_frames(self.path)
+    def _decode(self) -> Iterator[Frame]:
+        frames = read_frames(self.paths[0])
         yield next(frames)
         with suppress(ValueError):  # a damaged ending just shortens the video
             yield from frames
@@ -74,7 +74,7 @@ class Video(Source):
             else:
                 self._length = self._next
                 self._rewind()
-        return upright(self._frame)
+        return self._frame.picture()
 
     def caption(self, number: int) -> str:
         return super().caption(self._wrapped(number))

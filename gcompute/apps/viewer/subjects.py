@@ -11,18 +11,17 @@ from PIL import Image
 from gcompute.apps.showcase import Settings, Showcase
 from gcompute.apps.viewer.attention import Attention, sites_of
 from gcompute.apps.viewer.patches import Grids, Tokens
-from gcompute.apps.vision import signature as clues
 from gcompute.apps.vision.framing import Framing, Size
-from gcompute.apps.vision.pipeline import Asked, Interpreter
-from gcompute.apps.vision.preprocessing import Arrays, Preprocessing
-from gcompute.apps.vision.results import Findings
+from gcompute.apps.vision.options import Postprocessing, Preprocessing
+from gcompute.apps.vision.pipeline import Pipeline
+from gcompute.apps.vision.results import Drawable, Prediction
+from gcompute.apps.vision.signature import SELECTING, Arrays
 from gcompute.onnx.model import Model
 from gcompute.onnx.plan import Plan
 from gcompute.runtime.device import Device
 from gcompute.runtime.tensor import Tensor
 
 _LARGEST = 640  # pixels a side, where neither the model nor the user sets a size: every layer stays in memory
-_SELECTING = "Compress", "NonMaxSuppression", "NonZero", "Unique"
 _DRAWN = 900  # pixels a side of the picture that findings are drawn on
 
 
@@ -46,16 +45,16 @@ class Outcome:
     seen: Image.Image  # the network's input
     framing: Framing  # of that in the picture, at the size at which it is drawn
     layers: list[ShownLayer]
-    findings: Findings | None = None
+    findings: Prediction | None = None
 
     @property
     def has_result(self) -> bool:
         """Whether the findings are something to look at."""
-        return bool(self.findings and self.findings.has_look)
+        return isinstance(self.findings, Drawable)
 
     @cached_property
     def result(self) -> Image.Image:
-        assert self.findings
+        assert isinstance(self.findings, Drawable)
         return self.findings.overlay(self.picture.resize(self.framing.source, Image.Resampling.BILINEAR))
 
 
@@ -71,7 +70,7 @@ def _sized_by_data(model: Model) -> set[str]:
     """The values from a detector's choice of boxes on."""
     found: set[str] = set()
     for layer in model.network.layers:
-        if layer.op in _SELECTING or found.intersection(layer.inputs):
+        if layer.op in SELECTING or found.intersection(layer.inputs):
             found.update(filter(None, layer.outputs))
     return found
 
@@ -83,7 +82,7 @@ class BuiltIn:
         self.device, self.settings = device, settings
         self._size: tuple[int, int] | None = None
 
-    def run(self, picture: Image.Image, asked: Asked) -> Outcome:
+    def run(self, picture: Image.Image, asked: Postprocessing) -> Outcome:
         picture = _bounded(picture)
         if picture.size == self._size:
             self._network.run(picture)
@@ -98,7 +97,7 @@ class BuiltIn:
             ]
             self._network: Showcase = network
             self._size = picture.size
-        return Outcome(picture, picture, Framing.stretched(picture.size, picture.size), self._layers)
+        return Outcome(picture, picture, Framing(*[picture.size] * 3), self._layers)
 
 
 class Onnx:
@@ -109,16 +108,16 @@ class Onnx:
         self._counted = _sized_by_data(self.model)
         self._sites = [site for site in sites_of(self.model) if self._counted.isdisjoint(site.needs)]
         self._multiplies = any(layer.op in ("Attention", "Einsum", "MatMul") for layer in self.model.network.layers)
-        self._interpreter: Interpreter | None = None
+        self._asked: Postprocessing | None = None
         self._names: list[str] = []
         self._plan: object = None
 
-    def run(self, picture: Image.Image, asked: Asked) -> Outcome:
+    def run(self, picture: Image.Image, asked: Postprocessing) -> Outcome:
         model = self.model
-        if self._interpreter is None or self._interpreter.asked != asked:
-            self._interpreter = Interpreter(model, self._preprocessing, asked)
-        feeder = self._interpreter.feeder
-        inputs, seen, framing = feeder(_bounded(picture) if feeder.follows_picture else picture)
+        if asked != self._asked:
+            self._pipeline, self._asked = Pipeline(model.network, self._preprocessing, asked), asked
+        preprocessor, self.notes = self._pipeline.preprocessor, self._pipeline.notes
+        inputs, seen, framing = preprocessor(_bounded(picture) if preprocessor.follows_picture else picture)
         if not self._names:
             self._names = self._worth_showing(inputs)
         wanted = [*self._names, *(name for site in self._sites for name in site.needs)]
@@ -134,12 +133,8 @@ class Onnx:
 
         has_all = self._counted.isdisjoint(model.outputs)
         outputs = {name: plan.read(name) for name in model.outputs} if has_all else model.run(inputs)
-        framing = framing.for_source(_scaled(picture.size, _DRAWN))
-        try:
-            found = self._interpreter.read(outputs, framing)
-        except ValueError:  # the labels may be another model's
-            found = Interpreter(model, self._preprocessing, replace(asked, labels=None)).read(outputs, framing)
-        return Outcome(picture, seen, framing, self._layers, found)
+        framing = replace(framing, source=_scaled(picture.size, _DRAWN))
+        return Outcome(picture, seen, framing, self._layers, self._pipeline.read(preprocessor.part(outputs), framing))
 
     def _worth_showing(self, inputs: Arrays) -> list[str]:
         """The fused layers and the outputs, up to where the sizes would change, and the plan too, with every frame."""
@@ -162,8 +157,8 @@ class Onnx:
         return self._with_attention([self._placed(layer, grids) for layer in layers.values()], plan, grids)
 
     def _placed(self, layer: ShownLayer, grids: Grids) -> ShownLayer:
-        shape = layer.tensor.shape
-        from_channels_last = clues.picture_input(self.model)[1].channels_last and layer.tensor.view.order[-1:] == (3,)
+        shape, spec = layer.tensor.shape, self._pipeline.signature.picture_input[1]
+        from_channels_last = spec.channels_last and layer.tensor.view.order[-1:] == (3,)
         if not self._multiplies:
             return replace(layer, channels_last=from_channels_last)
         last = grids.is_channels_last(shape) or (from_channels_last and not self._sites)

@@ -1,132 +1,209 @@
-"""Reads the outputs of the usual detectors."""
+"""The output layouts of the families of detectors: whether a model's outputs fit each, and how to read it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+import math
+from collections.abc import Callable
 
 import numpy as np
 
-from gcompute.apps.vision import signature as clues
-from gcompute.apps.vision.framing import Framing, Size
-from gcompute.apps.vision.presets import Head
-from gcompute.apps.vision.results import Boxes, Labels
-from gcompute.apps.vision.scores import as_probabilities, check_labels
-from gcompute.onnx.model import Model
+from gcompute.apps.vision.boxes import Candidates, corners_of, kept_boxes
+from gcompute.apps.vision.results import Boxes, Outputs
+from gcompute.apps.vision.scores import ENDINGS, as_probabilities, check_labels
+from gcompute.apps.vision.signature import Signature
+from gcompute.core.geometry import ceil_div
 
-_MOST_OVERLAP, _MOST_BOXES = 0.7, 300  # where a model leaves suppression to its user; these are Ultralytics's
-
-
-class _Candidates(NamedTuple):
-    corners: np.ndarray  # in the input's pixels
-    scores: np.ndarray
-    classes: np.ndarray
-    overlapping: bool = False  # several may stand for one object
-    rest: np.ndarray | None = None  # each one's further numbers, such as its mask's coefficients
-    note: str = ""
+_STRIDES = (8, 16, 32), (16, 32), (8, 16, 32, 64), (4, 8, 16, 32)  # of the grids on which YOLOs look for boxes
 
 
-@dataclass
-class BoxReader:
-    model: Model
-    labels: Labels
-    scores: str | None
-    threshold: float
-
-    def __post_init__(self) -> None:
-        self._centred_rows = clues.is_rt_detr(clues.ultralytics(self.model))
-        self._class_count = len(clues.class_names(self.model) or ())
-
-    def __call__(self, head: Head, outputs: Mapping[str, np.ndarray], framing: Framing) -> Boxes | None:
-        """None if the values show that they are not boxes after all."""
-        arrays = [outputs[name].astype(np.float32, copy=False) for name in head.names]
-        arrays = [array[0] for array in arrays] if arrays[0].ndim == 3 else arrays
-        maps = next((array.astype(np.float32, copy=False) for array in outputs.values() if array.ndim == 4), None)
-        found = self._candidates(head.kind, arrays, framing.size, 0 if maps is None else maps.shape[1])
-        if found is None:
-            return None
-        kept = np.flatnonzero((found.scores >= self.threshold) & (found.scores > 0))  # rows of zeros are padding
-        kept = kept[np.isfinite(found.corners[kept]).all(1)]
-        kept = kept[np.argsort(-found.scores[kept], kind="stable")]
-        if found.overlapping:
-            kept = kept[_unsuppressed(found.corners[kept], found.classes[kept])]
-        corners = framing.boxes_in_source(found.corners[kept])
-        masks = None if maps is None else _masks(found, kept, maps, framing.size)
-        classes = found.classes[kept].astype(int)
-        return Boxes(corners, found.scores[kept], classes, self.labels, masks, framing, found.note)
-
-    def _candidates(self, kind: str, arrays: list[np.ndarray], size: Size, coefficients: int) -> _Candidates | None:
-        table = arrays[0].T if kind == "columns" else arrays[0]
-        boxes, fractions = table[:, :4], np.tile(size, 2)
-        if kind == "lists":  # torchvision's: corners, scores and classes
-            return _Candidates(*arrays)  # type: ignore[arg-type]
-        if kind == "queries":
-            return self._queries(boxes, arrays[1], fractions)
-        if kind == "rows":  # Ultralytics's after suppression: a box, its score and its class
-            corners = _corners(boxes * fractions) if self._centred_rows else boxes
-            return (
-                None if (table[:, 5] % 1).any() else _Candidates(corners, table[:, 4], table[:, 5], rest=table[:, 6:])
-            )
-        # A centred box and a score for each class; YOLOv5's anchors have one for being an object before those.
-        first = 5 if kind == "anchors" else 4
-        last = first + self._class_count if self._class_count else table.shape[1] - coefficients
-        scores, classes = self._best(table[:, first:last])
-        if kind == "unsorted":  # RT-DETR's
-            return _Candidates(_corners(boxes * fractions), scores, classes)
-        scores = scores * table[:, 4] if kind == "anchors" else scores
-        return _Candidates(_corners(boxes), scores, classes, True, table[:, last:])
-
-    def _queries(self, boxes: np.ndarray, table: np.ndarray, fractions: np.ndarray) -> _Candidates:
-        """DETR's centred fractions with logits, or a dense detector's corners with probabilities."""
-        if boxes.size and boxes.max() > 2:
-            return _Candidates(boxes, *self._best(as_probabilities(table, self.scores or "raw")), overlapping=True)
-        # Under a softmax the last class is "nothing", which wins most queries. Under sigmoids it is like any other.
-        nothing_wins = (table.argmax(1) == table.shape[1] - 1) & (table[:, -1] > 0)
-        kind = self.scores or ("softmax" if nothing_wins.mean() > 0.1 else "sigmoid")
-        if not self.scores and table.min() >= 0 and table.max() <= 1:
-            kind = "raw"
-        scores = as_probabilities(table, kind)
-        has_nothing = kind != "sigmoid" and np.allclose(scores.sum(1), 1, atol=0.01)
-        if self.labels and len(self.labels) == scores.shape[1] and has_nothing:
-            scores[:, -1] = 0
-        elif has_nothing:
-            scores = scores[:, :-1]
-        note = "" if self.scores or kind == "raw" else f"The logits are read through a {kind}; --scores changes that."
-        return _Candidates(_corners(boxes * fractions), *self._best(scores), note=note)
-
-    def _best(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's greatest score, and its class where that is high enough to matter."""
-        check_labels(self.labels, scores.shape[1])
-        best, classes = scores.max(1), np.zeros(len(scores), int)
-        likely = best >= self.threshold
-        classes[likely] = scores[likely].argmax(1)
-        return best, classes
+def _floats(outputs: Outputs, name: str) -> np.ndarray:
+    return outputs.arrays[name].astype(np.float32, copy=False)
 
 
-def _corners(centred: np.ndarray) -> np.ndarray:
-    return np.concatenate([centred[:, :2] - centred[:, 2:] / 2, centred[:, :2] + centred[:, 2:] / 2], 1)
+def _best(scores: np.ndarray, outputs: Outputs) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's greatest score, and its class where that is high enough to matter."""
+    check_labels(outputs.options.labels, scores.shape[1])
+    best, classes = scores.max(1), np.zeros(len(scores), int)
+    likely = best > outputs.options.threshold
+    classes[likely] = scores[likely].argmax(1)
+    return best, classes
 
 
-def _unsuppressed(corners: np.ndarray, classes: np.ndarray) -> list[int]:
-    """The boxes, which come best first, that do not mostly overlap a better one of their class."""
-    areas = (corners[:, 2:] - corners[:, :2]).prod(1)
-    kept: list[int] = []
-    waiting = np.arange(len(corners))
-    while waiting.size and len(kept) < _MOST_BOXES:
-        best, rest = waiting[0], waiting[1:]
-        kept.append(int(best))
-        sides = np.minimum(corners[rest, 2:], corners[best, 2:]) - np.maximum(corners[rest, :2], corners[best, :2])
-        shared = sides.clip(0).prod(1)
-        apart = shared <= _MOST_OVERLAP * (areas[rest] + areas[best] - shared)
-        waiting = rest[apart | (classes[rest] != classes[best])]
-    return kept
+def _table_shape(signature: Signature) -> tuple[int, ...]:
+    """The rows and columns of the first output, if that is a batch of tables."""
+    shape = signature.shapes[signature.first]
+    return shape[1:] if len(shape) == 3 and not signature.is_integer(signature.first) else (0, 0)
 
 
-def _masks(found: _Candidates, kept: np.ndarray, maps: np.ndarray, size: Size) -> np.ndarray | None:
-    if found.rest is None:  # Mask R-CNN's: one for each box
-        return maps[kept, 0] > 0.5 if maps.shape[:2] == (len(found.scores), 1) else None
-    if found.rest.shape[1] != maps.shape[1]:
-        return None
-    height, width = maps.shape[2:]  # YOLO's: a mix of prototypes, within the box
-    left, top, right, bottom = (found.corners[kept] / np.tile(size, 2)).T[..., None, None]
-    x, y = (np.arange(width) + 0.5) / width, (np.arange(height)[:, None] + 0.5) / height
-    return (np.tensordot(found.rest[kept], maps[0], 1) > 0) & (left <= x) & (x < right) & (top <= y) & (y < bottom)
+def _is_grid(signature: Signature, count: int, anchors: int) -> bool:
+    """Whether YOLO could look for so many boxes in the input."""
+    if not (signature.size and count):
+        return True
+    cells = (sum(math.prod(ceil_div(n, stride) for n in signature.size) for stride in each) for each in _STRIDES)
+    return any(count == anchors * each for each in cells)
+
+
+def _prototypes(signature: Signature) -> list[str]:
+    """The output whose maps a YOLO segmenter mixes into each box's mask, if there is one."""
+    return [name for name, shape in list(signature.shapes.items())[1:2] if len(shape) == 4]
+
+
+def _mixed(outputs: Outputs, coefficients: np.ndarray) -> Callable[[int], np.ndarray]:
+    maps = _floats(outputs, _prototypes(outputs.signature)[0])[0]
+    return lambda row: np.tensordot(coefficients[row], maps, 1)
+
+
+def _extra_columns(signature: Signature, task: str) -> int:
+    if task == "pose":
+        return math.prod(signature.metadata.get("kpt_shape") or (17, 3))
+    if task == "segment":
+        return sum(signature.shapes[name][1] for name in _prototypes(signature))
+    return int(task == "obb")
+
+
+def fits_ultralytics(signature: Signature, task: str) -> bool:
+    (rows, columns), extra = _table_shape(signature), _extra_columns(signature, task)
+    is_raw = rows > 4 + extra and _is_grid(signature, columns, 1)
+    return (is_raw or columns == 6 + extra) and (task != "segment" or bool(_prototypes(signature)))
+
+
+def read_ultralytics(outputs: Outputs, task: str) -> Boxes:
+    """After suppression, rows of a box, its score and its class. Before it, columns of a centred box and all scores.
+
+    Either ends with the task's own numbers: a mask's coefficients, keypoints, or an angle.
+    """
+    signature = outputs.signature
+    table, extra, read = _floats(outputs, signature.first)[0], _extra_columns(signature, task), [signature.first]
+    if table.shape[1] == 6 + extra:
+        found = Candidates(corners_of(table) if task == "obb" else table[:, :4], table[:, 4], table[:, 5])
+    else:
+        table = table.T
+        found = Candidates(corners_of(table), *_best(table[:, 4 : table.shape[1] - extra], outputs), overlapping=True)
+    rest = table[:, table.shape[1] - extra :]
+    if task == "segment":
+        found, read = found._replace(mask=_mixed(outputs, rest)), read + _prototypes(signature)
+    elif task == "pose":
+        found = found._replace(keypoints=rest.reshape(len(rest), *signature.metadata.get("kpt_shape") or (17, 3)))
+    elif task == "obb":
+        found = found._replace(angles=rest[:, 0])
+    return kept_boxes(found, outputs, read)
+
+
+def fits_ultralytics_rt_detr(signature: Signature) -> bool:
+    return _table_shape(signature)[1] in (6, 4 + len(signature.class_names or "ab"))
+
+
+def read_ultralytics_rt_detr(outputs: Outputs) -> Boxes:
+    """Centred fractions, then a score and a class; or all the scores, in files from before it noted its `head`."""
+    signature = outputs.signature
+    table = _floats(outputs, signature.first)[0]
+    has_all = table.shape[1] != 6 or (len(signature.class_names or ()) == 2 and not signature.metadata.get("head"))
+    scores, classes = _best(table[:, 4:], outputs) if has_all else table[:, 4:].T
+    corners = corners_of(table) * np.tile(outputs.framing.size, 2)
+    return kept_boxes(Candidates(corners, scores, classes), outputs, [signature.first])
+
+
+def fits_yolov5(signature: Signature) -> bool:
+    rows, columns = _table_shape(signature)
+    return columns > 5 + _extra_columns(signature, "segment") and _is_grid(signature, rows, 3)
+
+
+def read_yolov5(outputs: Outputs) -> Boxes:
+    """Rows of a centred box, the score of its being an object, each class's score, and any mask's coefficients."""
+    signature = outputs.signature
+    table, extra = _floats(outputs, signature.first)[0], _extra_columns(signature, "segment")
+    scores, rest = np.split(table[:, 5:], [table.shape[1] - 5 - extra], 1)
+    if scores.shape[1] == 1 and outputs.options.preset == "yolov7":  # which does not train a lone class's score
+        scores = np.ones_like(scores)
+    found = Candidates(corners_of(table), *_best(scores * table[:, 4:5], outputs), overlapping=True)
+    return kept_boxes(found._replace(mask=_mixed(outputs, rest) if extra else None), outputs, signature.shapes)
+
+
+def fits_yolov7(signature: Signature) -> bool:
+    ends_in_scores = signature.ending(signature.first) in ENDINGS.keys() - {"Add"}
+    return (signature.shapes[signature.first][1:] == (7,) and not ends_in_scores) or fits_yolov5(signature)
+
+
+def read_yolov7(outputs: Outputs) -> Boxes:
+    """YOLOv5's table; or after suppression, rows of a picture's number, a box, its class and its score."""
+    table = _floats(outputs, outputs.signature.first)
+    if table.ndim == 3:
+        return read_yolov5(outputs)
+    table = table[table[:, 0] == 0]  # a larger batch holds copies of the picture
+    return kept_boxes(Candidates(table[:, 1:5], table[:, 6], table[:, 5]), outputs, [outputs.signature.first])
+
+
+def _queries(signature: Signature) -> list[str]:
+    """DETR's logits and boxes, in that order."""
+    tables = [name for name, shape in signature.shapes.items() if len(shape) == 3 and not signature.is_integer(name)]
+    pair = sorted(tables[:2], key=lambda name: ("box" in name.lower(), signature.shapes[name][2] == 4))
+    shapes = [signature.shapes[name] for name in pair]
+    return pair if len(pair) == 2 and shapes[0][:2] == shapes[1][:2] and shapes[1][2] == 4 else []
+
+
+def fits_detr(signature: Signature) -> bool:
+    return bool(_queries(signature))
+
+
+def read_detr(outputs: Outputs) -> Boxes:
+    """Under a softmax, a query has one class, and the last is "nothing". Under sigmoids it may have several."""
+    read, kind = _queries(outputs.signature), outputs.options.scores
+    logits, centred = (_floats(outputs, name)[0] for name in read)
+    scores, corners = as_probabilities(logits, kind), corners_of(centred) * np.tile(outputs.framing.size, 2)
+    if kind == "softmax":
+        check_labels(outputs.options.labels, scores.shape[1] - 1, scores.shape[1])
+        return kept_boxes(Candidates(corners, scores[:, :-1].max(1), scores[:, :-1].argmax(1)), outputs, read)
+    check_labels(outputs.options.labels, scores.shape[1])
+    rows, classes = np.divmod(np.argsort(-scores, None, kind="stable")[: len(scores)], scores.shape[1])
+    return kept_boxes(Candidates(corners[rows], scores[rows, classes], classes), outputs, read)
+
+
+def _lists(signature: Signature) -> list[str]:
+    """The outputs that list the boxes, their scores and their classes. Only the classes may be integers."""
+    for boxes, shape in signature.shapes.items():
+        lists = [name for name, other in signature.shapes.items() if other == shape[:-1] and "num" not in name]
+        lists = [name for name in lists if "anchor" not in name]  # TensorFlow also gives their indices
+        if len(shape) in (2, 3) and shape[-1] == 4 and len(lists) == 2 and not boxes.startswith("raw"):
+            lists.sort(key=lambda name: (signature.is_integer(name), "score" not in name.lower()))
+            return [boxes, *lists] if signature.is_integer(lists[1]) or "score" in lists[0].lower() else []
+    return []
+
+
+def fits_lists(signature: Signature, batched: bool = False) -> bool:
+    return any(len(signature.shapes[name]) == 3 or not batched for name in _lists(signature)[:1])
+
+
+def _background_note(outputs: Outputs) -> str:
+    labels = None if outputs.options.preset == "rt-detr" else outputs.options.labels
+    return f"Class 0 is the background, and has the first label, {labels[0]!r}." if labels else ""
+
+
+def read_torchvision(outputs: Outputs) -> Boxes:
+    """After the lists may come a mask of the input for each box, or its keypoints and their scores."""
+    read = _lists(outputs.signature)
+    boxes, scores, classes = (_floats(outputs, name).ravel() for name in read)
+    found = Candidates(boxes.reshape(-1, 4), scores, classes)
+    others = {name: _floats(outputs, name) for name in outputs.arrays if name not in read}
+    rest, count = list(others.values()), len(found.scores)
+    if [array.shape[:2] for array in rest] == [(count, 1)] and rest[0].ndim == 4:
+        found, read = found._replace(mask=lambda row: rest[0][row, 0] - 0.5), [*read, *others]
+    elif len(rest) == 2 and rest[0].shape == (*rest[1].shape, 3) and len(rest[0]) == count:
+        found, read = found._replace(keypoints=np.dstack([rest[0][..., :2], rest[1]])), [*read, *others]
+    return kept_boxes(found, outputs, read, _background_note(outputs))
+
+
+def read_rt_detr(outputs: Outputs) -> Boxes:
+    """As transformers exports it, or with the lists that its authors' own export gives."""
+    return read_torchvision(outputs) if _lists(outputs.signature) else read_detr(outputs)
+
+
+def read_tensorflow(outputs: Outputs) -> Boxes:
+    """Fractions, with y before x. Each mask spans its box."""
+    boxes, scores, classes = (_floats(outputs, name)[0] for name in _lists(outputs.signature))
+    named, size = {name.split(":")[0]: _floats(outputs, name) for name in outputs.arrays}, outputs.framing.size
+    is_listed = np.arange(len(scores)) < named.get("num_detections", np.array(np.inf)).flat[0]
+    found = Candidates(boxes[:, [1, 0, 3, 2]] * np.tile(size, 2), scores * is_listed, classes, masks_span_boxes=True)
+    if "detection_masks" in named:
+        found = found._replace(mask=lambda row: named["detection_masks"][0, row] - 0.5)
+    if "detection_keypoints" in named:
+        their_scores = [named[name][0] for name in named if name == "detection_keypoint_scores"]
+        found = found._replace(keypoints=np.dstack([named["detection_keypoints"][0, ..., ::-1] * size, *their_scores]))
+    return kept_boxes(found, outputs, outputs.arrays, _background_note(outputs))

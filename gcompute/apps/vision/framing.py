@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
+
+from gcompute.core.views import check_size
 
 Size = tuple[int, int]  # width and height
 Place = tuple[float, float]  # x and y, from 0 to 1
@@ -14,65 +17,68 @@ _BARS = 114, 114, 114  # the grey that YOLO is trained with
 
 @dataclass(frozen=True)
 class Framing:
+    """The source is resized to `scaled`, and laid on the network's input with its corner at `offset`."""
+
     source: Size
-    size: Size  # of the network's input
-    region: tuple[float, float, float, float]  # its left, top, right and bottom in the source, or beyond its edges
+    size: Size  # of the input
+    scaled: Size
+    offset: tuple[int, int] = (0, 0)
 
-    @staticmethod
-    def stretched(source: Size, size: Size) -> Framing:
-        return Framing(source, size, (0, 0, *source))
+    def to_source(self, points: np.ndarray | Sequence[Place]) -> np.ndarray:
+        """From the input's pixels. The last axis is x and y."""
+        return np.subtract(points, self.offset) * np.divide(self.source, self.scaled)
 
-    @staticmethod
-    def cropped(source: Size, size: Size, share: float) -> Framing:
-        """The most that fits, undistorted, within that share of the centre."""
-        step = share * min(source[0] / size[0], source[1] / size[1])
-        left, top = (max(whole - step * n, 0) / 2 for whole, n in zip(source, size, strict=True))
-        return Framing(source, size, (left, top, source[0] - left, source[1] - top))
-
-    @staticmethod
-    def boxed(source: Size, size: Size) -> Framing:
-        """The whole picture, undistorted, between bars of whole pixels."""
-        scale = min(size[0] / source[0], size[1] / source[1])
-        inner = np.maximum(np.round(scale * np.array(source)), 1)
-        before, step = (np.array(size) - inner) // 2, np.array(source) / inner
-        (left, top), (right, bottom) = (-before * step).tolist(), ((np.array(size) - before) * step).tolist()
-        return Framing(source, size, (left, top, right, bottom))
-
-    def for_source(self, source: Size) -> Framing:
-        """The same part of the picture at another size."""
-        left, top, right, bottom = (np.array(self.region) * np.tile(np.divide(source, self.source), 2)).tolist()
-        return Framing(source, self.size, (left, top, right, bottom))
-
-    def _source_within(self, size: Size) -> np.ndarray:
-        """The source's left, top, right and bottom, in the pixels of a map of that size which covers the input."""
-        near, far = np.reshape(self.region, (2, 2))
-        return np.concatenate([-near, self.source - near]) * np.tile(size / (far - near), 2)
-
-    def apply(self, picture: Image.Image) -> Image.Image:
-        left, top, right, bottom = self._source_within(self.size).round().astype(int).tolist()
-        if left <= 0 and top <= 0 and right >= self.size[0] and bottom >= self.size[1]:
-            box = np.clip(self.region, 0, self.source * 2).tolist()
-            return picture.resize(self.size, Image.Resampling.BICUBIC, box)
-        framed = Image.new("RGB", self.size, _BARS)
-        framed.paste(picture.resize((right - left, bottom - top), Image.Resampling.BICUBIC), (left, top))
-        return framed
-
-    def boxes_in_source(self, boxes: np.ndarray) -> np.ndarray:
-        """From rows of left, top, right and bottom in the input's pixels."""
-        near, far = np.reshape(self.region, (2, 2))
-        return (boxes * np.tile((far - near) / self.size, 2) + np.tile(near, 2)).clip(0, self.source * 2)
+    def to_input(self, points: np.ndarray | Sequence[Place]) -> np.ndarray:
+        return np.multiply(points, np.divide(self.scaled, self.source)) + self.offset
 
     def place_in_source(self, place: Place) -> Place:
-        x, y = (self.boxes_in_source(np.tile(np.multiply(place, self.size), 2))[:2] / self.source).tolist()
-        return x, y
+        return tuple((self.to_source(np.multiply(place, self.size)) / self.source).clip(0, 1).tolist())
 
     def place_in_input(self, place: Place) -> Place:
         """The nearest, if the network did not see it."""
-        near, far = self._source_within((1, 1)).reshape(2, 2)
-        x, y = (near + (far - near) * place).clip(0, 1).tolist()
-        return x, y
+        return tuple((self.to_input(np.multiply(place, self.source)) / self.size).clip(0, 1).tolist())
 
-    def map_in_source(self, picture: Image.Image) -> Image.Image:
+    def map_in_source(self, plane: Image.Image, filter: Image.Resampling = Image.Resampling.NEAREST) -> Image.Image:
         """A map that covers the input, laid over the source. What the network did not see is 0."""
-        extent = self._source_within(picture.size).tolist()
-        return picture.transform(self.source, Image.Transform.EXTENT, extent, Image.Resampling.NEAREST)
+        extent = self.to_input([(0, 0), self.source]) / self.size * plane.size
+        return plane.transform(self.source, Image.Transform.EXTENT, extent.ravel().tolist(), filter)
+
+
+@dataclass(frozen=True)
+class Resizing:
+    """How a family of models fits a picture to its input. With neither `crop` nor `letterbox`, it is stretched."""
+
+    size: Size | Callable[[Size], Size] | None = None  # where the model takes any; None is the picture's own
+    crop: float = 0  # the share of the centre to keep
+    letterbox: bool = False  # the whole picture, undistorted, between bars
+    filter: Image.Resampling = Image.Resampling.BICUBIC
+    antialias: bool = True  # as Pillow does; OpenCV does not
+
+    def framing(self, source: Size, fixed: Size) -> Framing:
+        """`fixed` is the input's size, with 0 where it is free."""
+        free = self.size(source) if callable(self.size) else self.size or source
+        size = fixed[0] or max(free[0], 1), fixed[1] or max(free[1], 1)
+        check_size((*size, 3))
+        if self.crop:
+            scale = np.max(np.floor(np.divide(size, self.crop)) / source)
+            scaled = np.floor(np.multiply(source, scale) + 1e-6)
+            offset = np.round((size - scaled) / 2)
+        elif self.letterbox:
+            scaled = np.maximum(np.round(np.multiply(source, np.divide(size, source).min())), 1)
+            offset = (size - scaled) // 2
+        else:
+            return Framing(source, size, size)
+        return Framing(source, size, (int(scaled[0]), int(scaled[1])), (int(offset[0]), int(offset[1])))
+
+    def apply(self, picture: Image.Image, framing: Framing) -> Image.Image:
+        size = framing.size if self.crop else framing.scaled
+        seen = framing.to_source([(0, 0), framing.size]).clip(0, framing.source).ravel().tolist()
+        if self.antialias:
+            resized = picture.resize(size, self.filter, seen)
+        else:
+            resized = picture.transform(size, Image.Transform.EXTENT, seen, self.filter)
+        if size == framing.size:
+            return resized
+        boxed = Image.new("RGB", framing.size, _BARS)
+        boxed.paste(resized, framing.offset)
+        return boxed

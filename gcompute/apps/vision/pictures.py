@@ -1,41 +1,109 @@
-"""Reading, saving and making pictures."""
+"""Reading pictures as a viewer shows them, and saving and making them."""
 
+import io
 import os
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache, lru_cache
+from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps, ImageSequence, PngImagePlugin
 
-from gcompute.core.files import replacing
+from gcompute.apps.vision.options import Levels
+from gcompute.core.errors import USER_ERRORS, require
+from gcompute.core.files import MARK, replacing
+
+File = str | os.PathLike[str] | IO[bytes]
+_PAGED = ".apng", ".avif", ".gif", ".png", ".tif", ".tiff", ".webp"
+_DEEP = ";16B", ";16L", ";16N", "65535"  # in the arguments of Pillow's decoder, for colour that it cuts to 8 bits
 
 
-def read_picture(path: str | os.PathLike[str], levels: tuple[float, float] | None = None) -> Image.Image:
-    """Upright 8-bit RGB. What is transparent becomes white. `levels` are black and white in a deeper picture."""
-    with open(path, "rb") as file:
-        return decode_picture(file, path, levels)
-
-
-def decode_picture(file: BinaryIO, name: object, levels: tuple[float, float] | None) -> Image.Image:
+@contextmanager
+def _opened(file: File, name: object) -> Iterator[Image.Image]:
     try:
-        picture: Image.Image = Image.open(file)
-        picture.load()
-        ImageOps.exif_transpose(picture, in_place=True)
+        with Image.open(file) as picture:
+            yield picture
     except Image.UnidentifiedImageError:
         raise ValueError(f"{name} is not a picture in a format that Pillow reads") from None
     except Exception as error:  # damaged files make Pillow's decoders raise many kinds
+        if isinstance(error, USER_ERRORS) and str(name) in str(error):
+            raise
         raise ValueError(f"{name} cannot be read as a picture: {error}") from error
+
+
+def read_picture(file: File, levels: Levels = None, name: object = None) -> Image.Image:
+    """Upright 8-bit sRGB. What is transparent becomes white. `levels` are black and white in a deeper picture."""
+    with _opened(file, name or file) as picture:
+        return _shown(picture, file, name or file, levels)
+
+
+def page_count(path: str | Path) -> int:
+    """Of an animation or a TIFF. Anything else has one, even if it cannot be read."""
+    if Path(path).suffix.lower() in _PAGED and os.path.isfile(path):
+        with suppress(*USER_ERRORS), _opened(path, path) as picture:
+            return getattr(picture, "n_frames", 1)
+    return 1
+
+
+def read_pages(path: Path, levels: Levels) -> Iterator[tuple[float, Image.Image]]:
+    """Each with its time in seconds, at 25 a second unless the file says."""
+    time = 0.0
+    with _opened(path, path) as picture:
+        for page in ImageSequence.Iterator(picture):
+            yield time, _shown(page, path, path, levels).copy()
+            time += (page.info.get("duration") or 40) / 1000
+
+
+def _shown(picture: Any, file: File, name: object, levels: Levels) -> Image.Image:
+    is_deep = picture.mode in ("RGB", "RGBA") and any(word in str(tile.args) for tile in picture.tile for word in _DEEP)
+    orientation = picture.getexif().get(ExifTags.Base.Orientation)  # which loading a TIFF applies
+    picture.load()
+    if is_deep and (levels or max(high for _, high in picture.getextrema()[:3]) < 2**6):
+        values, info = _deep_values(file, picture), picture.info
+        picture = Image.fromarray(_in_bytes(values[..., :3], name, levels))
+        if values.shape[2] == 4:
+            picture.putalpha(Image.fromarray((values[..., 3] >> 8).astype(np.uint8)))
+        picture.info["icc_profile"] = info.get("icc_profile")
+        picture.getexif()[ExifTags.Base.Orientation] = orientation
+    if picture.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+        picture = ImageOps.exif_transpose(picture)
     return as_rgb(picture, name, levels)
 
 
-def as_rgb(picture: Image.Image, name: object, levels: tuple[float, float] | None) -> Image.Image:
+def _deep_values(file: File, page: Image.Image) -> np.ndarray:
+    """All 16 bits of red, green, blue and any alpha."""
+    av, is_tiff = require("av", "video"), page.format == "TIFF"
+    data = file.getvalue() if isinstance(file, io.BytesIO) else Path(str(file)).read_bytes()
+    with av.open(io.BytesIO(data)) as container:
+        container.streams.video[0].codec_context.options = {"page": str(page.tell() + 1)} if is_tiff else {}
+        frame = next(islice(container.decode(video=0), 0 if is_tiff else page.tell(), None))
+        return frame.to_ndarray(format="rgba64le" if page.mode == "RGBA" else "rgb48le")
+
+
+def as_rgb(picture: Image.Image, name: object, levels: Levels) -> Image.Image:
+    profile = picture.info.get("icc_profile")
     if picture.mode[0] in "IF":  # Pillow would clip these to 255 rather than scale them
-        picture = _in_bytes(picture, name, levels)
+        picture = Image.fromarray(_in_bytes(np.asarray(picture), name, levels))
     if picture.has_transparency_data:
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+    if picture.mode != "RGB" and not (profile and picture.mode == "CMYK"):
+        picture = picture.convert("RGB")
+    if profile and (transform := _to_srgb(profile, picture.mode)):
+        return transform.apply(picture)
     return picture if picture.mode == "RGB" else picture.convert("RGB")
+
+
+@lru_cache(8)
+def _to_srgb(profile: bytes, mode: str) -> Any:
+    """None if there is nothing to do. Viewers ignore a profile that is damaged, or is not for these colours."""
+    with suppress(ImageCms.PyCMSError, OSError):
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if "sRGB" not in ImageCms.getProfileDescription(source):
+            return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
+    return None
 
 
 @cache
@@ -46,31 +114,34 @@ def picture_suffixes() -> frozenset[str]:
     return frozenset(suffix for suffix, kind in kinds.items() if kind in Image.OPEN and kind not in outside)
 
 
-def _in_bytes(picture: Image.Image, path: object, levels: tuple[float, float] | None) -> Image.Image:
-    grey = np.asarray(picture, np.float64)
-    if np.isnan(grey).any():
-        raise ValueError(f"{path} has pixels that are not numbers")
-    low, high = grey.min(), grey.max()
-    if levels is None and picture.mode == "F" and low >= 0 and high <= 1:
+def _in_bytes(values: np.ndarray, name: object, levels: Levels) -> np.ndarray:
+    if np.isnan(values).any():
+        raise ValueError(f"{name} has pixels that are not numbers")
+    low, high, is_float = values.min(), values.max(), values.dtype.kind == "f"
+    if levels is None and is_float and low >= 0 and high <= 1:
         levels = 0, 1
-    elif levels is None and picture.mode != "F" and low >= 0 and (2**14 <= high < 2**16 or high == 0):
+    elif levels is None and not is_float and low >= 0 and (2**14 <= high < 2**16 or high == 0):
         levels = 0, 2**16 - 1  # a lower maximum may be that of a 10-, 12- or 14-bit sensor
     if levels is None:
         raise ValueError(
-            f"{path} has values from {low:g} to {high:g}; say which are black and white, as in --levels 0,{high:g}"
+            f"{name} has values from {low:g} to {high:g}; say which are black and white, as in --levels 0,{high:g}"
         )
-    black, white = levels
-    return Image.fromarray(((grey - black) * (255 / (white - black))).clip(0, 255).round().astype(np.uint8))
+    return ((values - np.float64(levels[0])) * (255 / (levels[1] - levels[0]))).clip(0, 255).round().astype(np.uint8)
+
+
+def write_picture(picture: Image.Image, file: IO[bytes], suffix: str, **options: Any) -> None:
+    kind, about = Image.registered_extensions().get(suffix.lower()), PngImagePlugin.PngInfo()
+    if kind not in Image.SAVE:
+        raise ValueError(f"a picture's name must end in .png, .jpg or another format's extension; got {suffix!r}")
+    if picture.mode == "P" and kind not in ("BMP", "GIF", "PNG", "TIFF"):
+        picture = picture.convert("RGB")
+    about.add_text("Software", MARK)
+    picture.save(file, kind, pnginfo=about, **options)
 
 
 def save_picture(picture: Image.Image, path: str | os.PathLike[str]) -> None:
-    kind = Image.registered_extensions().get(Path(path).suffix.lower())
-    if kind not in Image.SAVE:
-        raise ValueError(f"{path} must end in .png, .jpg or another picture format's extension")
-    if picture.mode == "P" and kind not in ("BMP", "GIF", "PNG", "TIFF"):
-        picture = picture.convert("RGB")
     with replacing(path) as file:
-        picture.save(file, kind)
+        write_picture(picture, file, Path(path).suffix)
 
 
 def generated_picture(time: float = 0, size: int = 256) -> Image.Image:

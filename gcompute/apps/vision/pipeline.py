@@ -1,131 +1,114 @@
-"""Turns a model's outputs into findings."""
+"""Both ends of a model: a preset, with the user's options over it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from gcompute.apps.vision import presets as tasks
-from gcompute.apps.vision import signature as clues
-from gcompute.apps.vision.detection import BoxReader
+from gcompute.apps.vision import presets, scores
 from gcompute.apps.vision.framing import Framing
-from gcompute.apps.vision.preprocessing import Feeder, Preprocessing
-from gcompute.apps.vision.results import Classes, Findings, Labels, Mask, Picture, Values
-from gcompute.apps.vision.scores import Reading, check_labels
-from gcompute.onnx.model import Model
+from gcompute.apps.vision.options import Postprocessing, Preprocessing
+from gcompute.apps.vision.preprocessing import Preprocessor
+from gcompute.apps.vision.presets import PRESETS
+from gcompute.apps.vision.results import Outputs, Prediction, Values
+from gcompute.apps.vision.signature import Arrays, Signature
 
-Outputs = Mapping[str, np.ndarray]
-_RANGES = {"Sigmoid": (0, 1), "HardSigmoid": (0, 1), "Softmax": (0, 1), "Tanh": (-1, 1)}
-_NEEDS = {
-    "classify": "class scores",
-    "detect": "boxes",
-    "segment": "a map of classes",
-    "picture": "a map of one or three channels",
-}
+_NO_PICTURE = Framing((1, 1), (1, 1), (1, 1))
 
 
-@dataclass(frozen=True)
-class Asked:
-    """What the user has said of the outputs. None leaves it to the model."""
+class Pipeline:
+    """It needs no device, and threads may share it. A preset is chosen only once pictures are to be prepared."""
 
-    labels: Labels = None
-    task: str | None = None
-    scores: str | None = None
-    top: int = 5
-    threshold: float = 0.25  # the least score of a box
-    levels: tuple[float, float] | None = None  # black and white in an output that is a picture
+    def __init__(self, network: Any, preprocessing: Preprocessing, options: Postprocessing) -> None:
+        self.signature, self._preprocessing, self._asked = Signature.of(network), preprocessing, options
+        if options.preset not in (None, *PRESETS):
+            raise ValueError(f"the preset must be one of {', '.join(PRESETS)}; got {options.preset!r}")
+        if names := self.signature.class_names:
+            scores.check_labels(options.labels, len(names))
+        self._options = replace(options, labels=options.labels or names)
 
-
-class Interpreter:
-    """Both ends of a model. Threads may share it."""
-
-    def __init__(self, model: Model, preprocessing: Preprocessing, asked: Asked) -> None:
-        self.model, self.asked, self._preprocessing = model, asked, preprocessing
-        self._labels = asked.labels or clues.class_names(model)
-        self._boxes = BoxReader(model, self._labels, asked.scores, asked.threshold)
+    def _task(self, signature: Signature) -> str | None:
+        """Labels make a mask of what would be a picture."""
+        is_labelled_picture = self._asked.labels and presets.plain_preset(signature, None) in ("picture", "map")
+        return self._asked.task or ("segment" if is_labelled_picture else None)
 
     @cached_property
-    def feeder(self) -> Feeder:
-        declared = clues.declared_forms(self.model)
-        task = self.asked.task or tasks.task_of(self.model, declared, labelled=bool(self.asked.labels))
-        return Feeder(self.model, self._preprocessing, task)
+    def _choice(self) -> tuple[str, str]:
+        sizes = self.signature.input_axes(self._preprocessing.layout)[1]
+        size = (sizes["w"], sizes["h"]) if sizes["w"] and sizes["h"] else None
+        signature = self.signature = replace(self.signature, size=size, channels=sizes["c"])
+        if self._asked.preset is None:
+            return presets.choose(signature, self._task(signature))
+        if all(shape and all(shape[1:]) for shape in signature.shapes.values()):  # else only a run can tell
+            self._layout(self._asked.preset, signature)
+        return self._asked.preset, "option"
 
-    def read(self, outputs: Outputs, framing: Framing | None) -> Findings:
-        """With no framing, the input was an array, in which nothing has a place."""
-        forms, task = clues.forms_of(outputs), self.asked.task
-        if task is None and framing:
-            task = tasks.task_of(self.model, forms, framing.size, bool(self.asked.labels))
-        elif task is None:
-            task = "values" if tasks.head_of(self.model, forms, None) else "classify"
+    @cached_property
+    def preprocessor(self) -> Preprocessor:
+        name, grounds = self._choice
+        return Preprocessor(self.signature, PRESETS[name], self._preprocessing, grounds == "assumption")
 
-        found: Findings | None = None
-        if task == "classify":
-            found = self._classes(outputs)
-        elif task == "detect" and framing:
-            head = tasks.head_of(self.model, forms, framing.size, insist=True)
-            found = self._boxes(head, outputs, framing) if head else None
-        elif task != "values" and framing and (planes := tasks.planes_of(self.model, forms, framing.size)):
-            values = _as_planes(outputs[planes.name], planes.layout)
-            ending = clues.ending(self.model, planes.name)
-            found = self._mask(values, ending, framing) if task == "segment" else self._picture(values, ending)
+    @cached_property
+    def notes(self) -> list[str]:
+        """What was chosen and assumed for pictures."""
+        name, grounds = self._choice
+        others = [other for other in presets.fitting(self.signature, PRESETS[name].layout.task) if other != name]
+        others = [other for other in others if not PRESETS[other].recognises]  # their files would say so
+        said = {
+            "metadata": f"Using the preset {name}, by what the file says of itself.",
+            "signature": f"Using the preset {name}, the only one that the outputs fit.",
+            "assumption": f"Assuming the preset {name}"
+            + (f"; --preset also takes {', '.join(others)}." if others and not self._asked.task else "."),
+        }
+        return [said.get(grounds, ""), self.preprocessor.assumption]
 
-        shapes = [array.shape for array in outputs.values()]
-        if found is None and self.asked.task in _NEEDS:
-            raise ValueError(f"--task {task} needs a picture, and an output of {_NEEDS[task]}; the shapes are {shapes}")
-        if found is None and self.asked.labels:
-            raise ValueError(f"--labels needs an output of class scores, boxes or a mask; the shapes are {shapes}")
-        return found or Values(dict(outputs))
+    def _layout(self, name: str, signature: Signature) -> presets.Layout:
+        """The preset's, unless --task asks for another kind. It must be able to read the outputs."""
+        layout, task, of_any_size = PRESETS[name].layout, self._asked.task, replace(signature, size=None)
+        if task not in (None, layout.task):
+            if (plain := presets.plain_preset(of_any_size, task)) is None:
+                raise ValueError(f"--task {task} needs other outputs than {signature}")
+            return PRESETS[plain].layout
+        if not layout.fits(of_any_size):
+            fitting = ", ".join(presets.fitting(signature, None))
+            raise ValueError(f"the preset {name} does not fit the outputs, {signature}; these do: {fitting}")
+        return layout
 
-    def rows_of_scores(self, outputs: Outputs) -> list[Classes]:
-        """For each item of the batch. Of several outputs, it takes the one that the labels fit."""
-        names, labels = tasks.score_outputs(clues.forms_of(outputs)), self._labels
-        if not names:
-            return []
-        name = max(names, key=lambda name: len(labels or ()) in outputs[name].shape[:2])
-        array, found = outputs[name], []
-        for scores in array.reshape(-1, array.shape[min(array.ndim - 1, 1)]):
-            reading = Reading(self.asked.scores) if self.asked.scores else Reading.of(self.model, name, scores)
-            found.append(Classes(reading.top_classes(scores, labels, self.asked.top), reading.note))
-        return found
+    def read(self, arrays: Arrays, framing: Framing) -> Prediction:
+        """One picture's outputs."""
+        (name, grounds), preprocessor = self._choice, self.preprocessor
+        signature = self.signature.of_run(arrays, framing.size)
+        if grounds == "assumption" and self._asked.task != "values":  # the file may have left the shapes open
+            name, grounds = presets.choose(signature, self._task(signature))
+            if grounds != "assumption":
+                raise ValueError(f"the outputs turn out to be {signature}; give --preset {name}, or --task values")
+        preset, asked = PRESETS[name], self._options
+        defaults = {key: getattr(preset, key) for key in ("threshold", "iou", "scores", "levels")}
+        options = replace(asked, preset=name, **{k: v for k, v in defaults.items() if getattr(asked, k) is None})
 
-    def _classes(self, outputs: Outputs) -> Classes | None:
-        return next(iter(self.rows_of_scores(outputs)), None)
+        def as_pixels(planes: np.ndarray) -> np.ndarray | None:
+            return planes * preprocessor.std + preprocessor.mean if len(planes) == preprocessor.channels else None
 
-    def _mask(self, values: np.ndarray, ending: str, framing: Framing) -> Mask:
-        if len(values) > 1:
-            check_labels(self._labels, len(values))
-            return Mask(values.argmax(0), self._labels, framing)
-        if values.dtype.kind in "biu":
-            return Mask(values[0].astype(int), self._labels, framing)
-        labels = ["background", *self._labels] if len(self._labels or ()) == 1 and self._labels else self._labels
-        return Mask((values[0] > sum(_RANGES.get(ending, ())) / 2).astype(int), labels, framing)
+        outputs = Outputs(arrays, replace(signature, size=None), options, framing, as_pixels, self._preprocessing.bgr)
+        return self._checked(self._layout(name, signature).read(outputs))
 
-    def _picture(self, values: np.ndarray, ending: str) -> Picture | None:
-        if len(values) not in clues.CHANNELS:
-            return None
-        black, white, note = self._levels(values, ending)
-        levels = (values.astype(np.float32) - black) * (255 / (white - black))
-        pixels = np.nan_to_num(levels).clip(0, 255).round().astype(np.uint8)
-        pixels = pixels[::-1] if self.feeder.settings.bgr else pixels
-        bands = [Image.fromarray(plane) for plane in pixels]
-        return Picture(Image.merge("RGB", bands) if len(bands) == 3 else bands[0], note)
+    def read_items(self, arrays: Arrays) -> list[Prediction]:
+        """The outputs for an array, in which nothing has a place: scores or values, for each item of its batch."""
+        task = self._asked.task or (PRESETS[self._asked.preset].layout.task if self._asked.preset else None)
+        signature = self.signature.of_run(arrays)
+        if self._asked.task not in (None, "values") and (task != "classify" or not scores.score_outputs(signature)):
+            raise ValueError(f"--task {task} needs a picture, and outputs that suit it; they are {signature}")
+        counts = {len(array) if name in self.signature.batched else 1 for name, array in arrays.items()}
+        count, items = counts.pop() if len(counts) == 1 else 1, [arrays]
+        if count > 1:
+            items = [{name: array[i : i + 1] for name, array in arrays.items()} for i in range(count)]
+        has_one_row = all(np.ndim(x) < 2 or len(x) == 1 for x in items[0].values())
+        if not (has_one_row and (task == "classify" or (task is None and scores.is_classifier(signature)))):
+            return [self._checked(Values(item)) for item in items]
+        return [scores.read_classes(Outputs(item, signature, self._options, _NO_PICTURE)) for item in items]
 
-    def _levels(self, values: np.ndarray, ending: str) -> tuple[float | np.ndarray, float | np.ndarray, str]:
-        """Black and white in a picture-shaped output, and what was assumed for them."""
-        feeder, advice = self.feeder, "; --output-levels BLACK,WHITE changes that."
-        if known := self.asked.levels or ((0, 255) if values.dtype.kind in "iu" else _RANGES.get(ending)):
-            return known[0], known[1], ""
-        if len(values) == feeder.channels:
-            mean, std = (0, 1 / 255) if feeder.takes_bytes else (feeder.mean[:, None, None], feeder.std[:, None, None])
-            return -mean / std, (1 - mean) / std, f"The output's pixels are taken to be scaled as the input's{advice}"
-        finite = values[np.isfinite(values)]
-        low, high = (float(finite.min()), float(finite.max())) if finite.size else (0, 0)
-        return low, high if high > low else low + 1, f"Each output is stretched from black to white{advice}"
-
-
-def _as_planes(array: np.ndarray, layout: str) -> np.ndarray:
-    """(C, H, W), of the first of a batch."""
-    array = array[0] if "n" in layout else array if "c" in layout else array[None]
-    return array.transpose(2, 0, 1) if layout.endswith("c") else array
+    def _checked(self, prediction: Prediction) -> Prediction:
+        if self._asked.labels and isinstance(prediction, Values):
+            raise ValueError(f"--labels needs an output of class scores, boxes or a mask; they are {self.signature}")
+        return prediction

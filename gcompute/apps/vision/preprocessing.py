@@ -1,167 +1,108 @@
 """Pictures as a network wants them."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from gcompute.apps.vision import signature as clues
-from gcompute.apps.vision.framing import Framing, Size
-from gcompute.apps.vision.presets import planes_of, task_of
-from gcompute.core.views import check_size
-from gcompute.onnx.model import Model
-
-Arrays = dict[str, np.ndarray]
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+from gcompute.apps.vision.framing import Framing
+from gcompute.apps.vision.options import Preprocessing
+from gcompute.apps.vision.presets import Preset
+from gcompute.apps.vision.signature import TARGET_SIZES, Arrays, Signature
 
 
-@dataclass(frozen=True)
-class Preprocessing:
-    """Pixels are scaled to 0..1, then `(pixel - mean) / std`. An integer input gets them as they are."""
-
-    mean: Sequence[float] | None = None  # None: what the model shows; else ImageNet's for colour, and none for grey
-    std: Sequence[float] | None = None
-    size: tuple[int, int] | None = None  # (height, width), where the model takes any
-    crop: float | None = None  # how much of the centre to keep; 0 stretches it all; None is what the model shows
-    bgr: bool = False
-    layout: str | None = None  # of the model's input; None: what the model shows
-    levels: tuple[float, float] | None = None  # the values of black and white in a picture of floats or deep integers
-
-    def framing(self, source: Size, height: int | str, width: int | str, bars: bool = False) -> Framing:
-        """For an input of that size; a name stands for a free one."""
-        free = self.size or ((224, 224) if self.crop else source[::-1])
-        height, width = (n if isinstance(n, int) else m for n, m in zip((height, width), free, strict=True))
-        if self.size and self.size != (height, width):
-            raise ValueError(f"the model's input is fixed at {height}x{width}; got the size {self.size}")
-        check_size((height, width, 3))
-        if self.crop:
-            return Framing.cropped(source, (width, height), self.crop)
-        return (Framing.boxed if bars else Framing.stretched)(source, (width, height))
-
-    def frame(self, picture: Image.Image, height: int | str, width: int | str) -> Image.Image:
-        return self.framing(picture.size, height, width).apply(picture)
-
-    def statistics(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each channel's mean and deviation."""
-        order = -1 if self.bgr else 1
-        mean = self.mean or (IMAGENET_MEAN[::order] if channels == 3 else [0])
-        std = self.std or (IMAGENET_STD[::order] if channels == 3 else [1])
-        if not {len(mean), len(std)} <= {1, channels} or not all(std):
-            raise ValueError(f"mean and std must each be 1 or {channels} numbers, and no std 0; got {mean} and {std}")
-        return np.resize(np.array(mean, np.float32), channels), np.resize(np.array(std, np.float32), channels)
-
-    def normalised(self, pixels: np.ndarray) -> np.ndarray:
-        """From (H, W, C) bytes."""
-        mean, std = self.statistics(pixels.shape[2])
-        planes = pixels.transpose(2, 0, 1).astype(np.float32, order="C")  # NumPy is slow along an axis of three
-        planes /= 255
-        planes -= mean[:, None, None]
-        planes /= std[:, None, None]
-        return planes.transpose(1, 2, 0)
-
-
-class Fed(NamedTuple):
+class Prepared(NamedTuple):
     inputs: Arrays
     seen: Image.Image
     framing: Framing
 
 
-class Feeder:
+class Preprocessor:
     """Makes a model's inputs from pictures. Options that cannot suit the model are refused before the first."""
 
-    def __init__(self, model: Model, wanted: Preprocessing, task: str | None = None) -> None:
-        """`task` is what the model does; left out, what its declared outputs show."""
-        self._name, spec = clues.picture_input(model)
-        self._masks = {name: other for name, other in model.inputs.items() if name != self._name}
-        self.takes_bytes = spec.dtype.kind in "iu"
-        self.layout = wanted.layout or clues.layout(model)
-        self._sizes = _sizes(model, self.layout)
-        self.channels = int(self._sizes["c"])
-        self._batch = self._sizes["n"] if isinstance(self._sizes["n"], int) else 1
-        self._can_share = "n" in self.layout and clues.batched_outputs(model) == set(model.outputs)
+    def __init__(self, signature: Signature, preset: Preset, options: Preprocessing, assumed: bool) -> None:
+        """A preset that is only `assumed` gives way to what the model itself shows of its pixels."""
+        self._signature, self._preset, self._bgr = signature, preset, options.bgr
+        self._layout, sizes = signature.input_axes(options.layout)
+        self.channels, self._batch, self._fixed = sizes["c"], sizes["n"], (sizes["w"], sizes["h"])
+        self._takes_bytes = signature.picture_input[1].dtype.kind in "iu"
+        self.mean, self.std, self.assumption = self._statistics(options, assumed)
 
-        task = task or task_of(model, clues.declared_forms(model))
-        self.settings = wanted
-        self._settle_framing(model, task)
-        self.assumption = self._settle_scale(model, task)
-        self.mean, self.std = self.settings.statistics(self.channels)
+        resizing, noted = preset.resizing, signature.metadata.get("imgsz")
+        if options.crop is not None:
+            resizing = replace(resizing, crop=options.crop, letterbox=False)
+        if size := options.size or (noted if isinstance(noted, list) and len(noted) == 2 else None):
+            resizing = replace(resizing, size=(size[1], size[0]))
+        elif resizing.crop and not isinstance(resizing.size, tuple):
+            resizing = replace(resizing, size=(224, 224))
+        self._resizing = resizing
+        self.follows_picture = not all(self._fixed) and not isinstance(resizing.size, tuple)  # in its size
+        width, height = resizing.framing((1, 1), self._fixed).size
+        if options.size and tuple(options.size) != (height, width):
+            raise ValueError(f"the model's input is fixed at {height}x{width}; got the size {options.size}")
 
-    def _settle_framing(self, model: Model, task: str) -> None:
-        wanted, notes = self.settings, clues.ultralytics(model)
-        self._bars = wanted.crop is None and task == "detect" and bool(notes) and not clues.is_rt_detr(notes)
-        classifies = model.is_classifier and task in ("classify", "values")
-        crop = 0.875 * classifies if wanted.crop is None else wanted.crop
-        is_free = not all(isinstance(self._sizes[axis], int) for axis in "hw")
-        size = wanted.size or (clues.trained_size(model) if is_free else None)
-        self.settings = replace(wanted, crop=crop, size=size)
-        self.follows_picture = is_free and not size and not crop  # whether the input's size is the picture's own
-        self._framing((1, 1))  # which refuses a size that does not suit
+    def _statistics(self, options: Preprocessing, assumed: bool) -> tuple[np.ndarray, np.ndarray, str]:
+        """Each channel's mean and deviation, and what had to be assumed for them."""
+        order, assumption = -1 if options.bgr else 1, ""
+        mean, std = self._preset.mean[::order], self._preset.std[::order]
+        white = self._signature.own_white() if assumed else None
+        if white or (assumed and self.channels == 1):
+            mean, std = (0,), (1 / (white or 1),)
+        if (options.mean is None) != (options.std is None):
+            usual = "--mean {} --std {}".format(*(",".join(f"{n:g}" for n in row) for row in (mean, std)))
+            raise ValueError(f"--mean and --std must be given together; with neither, this model gets {usual}")
+        if self._takes_bytes:
+            mean, std = (0,), (1 / 255,)
+        elif options.mean is not None and options.std is not None:
+            mean, std = tuple(options.mean), tuple(options.std)
+        elif assumed:
+            scale = "normalised with ImageNet's mean and deviation" if any(mean) else f"from 0 to {white or 1}"
+            assumption = f"Pixels are {scale}; if the model was trained otherwise, give --mean and --std."
+        if not {len(mean), len(std)} <= {1, self.channels} or not all(std):
+            raise ValueError(f"mean and std must each be 1 or {self.channels} numbers, and no std 0; got {mean}, {std}")
+        shape = self.channels, 1, 1
+        return np.resize(np.array(mean, np.float32), shape), np.resize(np.array(std, np.float32), shape), assumption
 
-    def _settle_scale(self, model: Model, task: str) -> str:
-        """Returns what has to be assumed, as neither the options nor the model settle it."""
-        if self.takes_bytes or self.settings.mean or self.settings.std:
-            return ""
-        if white := clues.pixel_range(model):
-            self.settings = replace(self.settings, mean=[0], std=[1 / white])
-            return ""
-        advice = "if the model was trained otherwise, give --mean and --std."
-        made = planes_of(model, clues.declared_forms(model), None) if task == "picture" else None
-        if self.channels == 1 or (made and made.channels == 3):
-            self.settings = replace(self.settings, mean=[0], std=[1])
-            return f"Pixels are from 0 to 1; {advice}"
-        return f"Pixels are normalised with ImageNet's mean and deviation; {advice}"
+    def __call__(self, picture: Image.Image) -> Prepared:
+        framing = self._resizing.framing(picture.size, self._fixed)
+        seen = self._resizing.apply(picture, framing)
+        planes = np.atleast_3d(np.asarray(seen.convert("L") if self.channels == 1 else seen)).transpose(2, 0, 1)
+        planes = planes[::-1] if self._bgr else planes
+        if not self._takes_bytes:
+            planes = planes.astype(np.float32, order="C")  # NumPy is slow along an axis of three
+            planes /= max(planes.max(), 1) if self._preset.brightest_is_white else 255
+            planes -= self.mean
+            planes /= self.std
+        batch, inputs = self._batch or 1, {}
+        for name, spec in self._signature.network.inputs.items():
+            if name == self._signature.picture_input[0]:
+                inputs[name] = np.einsum(f"nchw->{self._layout}", np.broadcast_to(planes, (batch, *planes.shape)))
+            elif name == TARGET_SIZES:
+                inputs[name] = np.array([framing.size] * batch, spec.dtype)
+            else:
+                sizes = zip(spec.shape or (), (batch, *planes.shape[1:]), strict=True)
+                inputs[name] = np.ones([n if isinstance(n, int) else m for n, m in sizes], spec.dtype)
+        return Prepared(inputs, seen, framing)
 
-    def _framing(self, source: Size) -> Framing:
-        return self.settings.framing(source, self._sizes["h"], self._sizes["w"], self._bars)
-
-    def __call__(self, picture: Image.Image) -> Fed:
-        framing = self._framing(picture.size)
-        seen = framing.apply(picture)
-        pixels = np.atleast_3d(np.asarray(seen.convert("L") if self.channels == 1 else seen))
-        pixels = pixels[..., ::-1] if self.settings.bgr else pixels
-        pixels = pixels if self.takes_bytes else self.settings.normalised(pixels)
-        batch = self._batch
-        inputs = {self._name: np.einsum(f"nhwc->{self.layout}", np.broadcast_to(pixels, (batch, *pixels.shape)))}
-        for name, spec in self._masks.items():
-            sizes = zip(spec.shape or (), (batch, *pixels.shape[:2]), strict=True)
-            inputs[name] = np.ones([n if isinstance(n, int) else m for n, m in sizes], spec.dtype)
-        return Fed(inputs, seen, framing)
-
-    def room(self, wanted: int | None) -> int:
-        """How many pictures may share a run: a fixed batch's size, or as many as are wanted."""
-        if self._can_share and not isinstance(self._sizes["n"], int):
-            return wanted or 1
-        room = self._batch if self._can_share else 1
-        if wanted not in (None, room):
-            raise ValueError(f"the model takes {room} picture{'s' * (room > 1)} a run; got --batch {wanted}")
-        return room
+    def batch_size(self, wanted: int | None) -> int:
+        """How many pictures share a run: a fixed batch's size, or as many as are wanted."""
+        can_share = "n" in self._layout and self._signature.batched == set(self._signature.shapes)
+        size = (self._batch or wanted or 1) if can_share else 1
+        if wanted not in (None, size):
+            raise ValueError(f"the model takes {size} picture{'s' * (size > 1)} a run; got --batch {wanted}")
+        return size
 
     def joined(self, several: Sequence[Arrays], wanted: int | None) -> Arrays:
-        """The last is repeated to fill the room, so that every run has one shape."""
-        if (room := self.room(wanted)) == 1:
+        """The last is repeated to fill the batch, so that every run has one shape."""
+        if (size := self.batch_size(wanted)) == 1:
             return several[0]
-        filled = [*several, *[several[-1]] * (room - len(several))]
+        filled = [*several, *[several[-1]] * (size - len(several))]
         return {name: np.concatenate([inputs[name][:1] for inputs in filled]) for name in several[0]}
 
-    def part(self, outputs: Mapping[str, np.ndarray], index: int = 0, wanted: int | None = None) -> Arrays:
+    def part(self, outputs: Arrays, index: int = 0, wanted: int | None = None) -> Arrays:
         """One picture's outputs."""
-        rows = (max(self.room(wanted), self._batch),)
-        return {name: array[index : index + 1] if array.shape[:1] == rows else array for name, array in outputs.items()}
-
-
-def _sizes(model: Model, layout: str) -> dict[str, int | str]:
-    """The size of each of n, c, h and w."""
-    name, spec = clues.picture_input(model)
-    shape = spec.shape or ("?",) * len(layout)
-    if len(shape) != len(layout):
-        raise ValueError(f"input {name!r} has shape {shape}, which is not {layout}")
-    sizes: dict[str, int | str] = {"n": 1, "c": 1, **dict(zip(layout, shape, strict=True))}
-    if not isinstance(sizes["c"], int):
-        sizes["c"] = clues.first_filters(model) or 3
-    if sizes["c"] not in clues.CHANNELS:
-        raise ValueError(f"input {name!r} has shape {shape}, which does not take a picture")
-    return sizes
+        rows = max(self.batch_size(wanted), self._batch)
+        shared = [name for name in self._signature.batched if len(outputs[name]) == rows]
+        return outputs | {name: outputs[name][index : index + 1] for name in shared}

@@ -1,112 +1,163 @@
-"""Tells what a model does from the forms of its outputs."""
+"""Each family of models' preprocessing, output layout and defaults, and the choice among them."""
 
-import math
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
-from gcompute.apps.vision import signature as clues
-from gcompute.apps.vision.framing import Size
-from gcompute.apps.vision.scores import is_scores
-from gcompute.apps.vision.signature import Form
-from gcompute.core.geometry import ceil_div
-from gcompute.onnx.model import Model
+from PIL.Image import Resampling
+
+from gcompute.apps.vision import detection, maps, scores
+from gcompute.apps.vision.framing import Resizing, Size
+from gcompute.apps.vision.options import Levels
+from gcompute.apps.vision.results import Outputs, Prediction, Values
+from gcompute.apps.vision.signature import TARGET_SIZES, Signature
 
 TASKS = ("classify", "detect", "segment", "picture", "values")
-_STRIDES = (8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32)  # of the grids on which YOLO's variants look for boxes
-_COARSEST_MASK, _MOST_REGIONS = 8, 256  # anything coarser or deeper is a stack of features
-
-Forms = Mapping[str, Form]
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+Test = Callable[[Signature], object]
 
 
-class Head(NamedTuple):
-    """How a detector gives its boxes."""
+@dataclass(frozen=True)
+class Layout:
+    """Of a model's outputs."""
 
-    kind: str  # lists, queries, rows, columns, anchors or unsorted; `boxes.py` reads each
-    names: tuple[str, ...]
-
-
-class Planes(NamedTuple):
-    """An output that lies over the picture."""
-
-    name: str
-    layout: str
-    channels: int
+    task: str
+    fits: Test  # whether they can be read so
+    read: Callable[[Outputs], Prediction]
 
 
-def task_of(model: Model, forms: Forms, size: Size | None = None, labelled: bool = False) -> str:
-    """`size` is that of the input, once it is known. Only a segmenter's three channels are `labelled`."""
-    if head_of(model, forms, size):
-        return "detect"
-    if score_outputs(forms):
-        return "classify"
-    planes = planes_of(model, forms, size)
-    if planes is None:
-        return "values"
-    form, ending = forms[planes.name], clues.ending(model, planes.name)
-    if form.is_integer and planes.channels == 1 and (form.dtype != "uint8" or ending == "ArgMax"):
-        return "segment"
-    if planes.channels in clues.CHANNELS:
-        return "segment" if labelled or ending in ("Softmax", "LogSoftmax") else "picture"
-    scales = [form.shape[planes.layout.index(axis)] / n for axis, n in zip("wh", size, strict=True)] if size else [1]
-    fine = _COARSEST_MASK * max(scales) >= 1 and max(scales) <= 2 * min(scales)
-    return "segment" if fine and 1 < planes.channels <= _MOST_REGIONS and ending != "Relu" else "values"
+@dataclass(frozen=True)
+class Preset:
+    layout: Layout
+    resizing: Resizing
+    mean: tuple[float, ...] = (0,)
+    std: tuple[float, ...] = (1,)
+    brightest_is_white: bool = False  # rather than 255
+    threshold: float = 0.25
+    iou: float = 0.5
+    scores: str | None = None
+    levels: Levels = None
+    recognises: Test | None = None  # whether the file's metadata or names show that it is of this family
+    is_distinctive: bool = False  # whether a signature that fits no other preset shows it. A lone table does not
+    plain: Test | None = None  # whether it may be assumed, for a model of no known family
 
 
-def score_outputs(forms: Forms) -> list[str]:
-    return [name for name, form in forms.items() if is_scores(form.shape) and not form.is_integer]
+def _detr_size(source: Size) -> Size:
+    scale = min(800 / min(source), 1333 / max(source)) + 1e-9
+    shorter, longer = round(scale * min(source)), int(scale * max(source))
+    return (shorter, longer) if source[0] < source[1] else (longer, shorter)
 
 
-def head_of(model: Model, forms: Forms, size: Size | None, insist: bool = False) -> Head | None:
-    """With `insist`, a lone matrix is a detector's even if its length does not show that."""
-    if head := _head_of_several(forms):
-        return head
-    (name, form), notes = next(iter(forms.items())), clues.ultralytics(model)
-    if len(form.shape) != 3 or form.is_integer or notes.get("task") in ("obb", "classify"):
+def _depth_anything_size(source: Size) -> Size:
+    """Whole patches of 14 pixels, and 37 of them along the shorter side."""
+    return 14 * round(37 * source[0] / min(source)), 14 * round(37 * source[1] / min(source))
+
+
+def _modnet_size(source: Size) -> Size:
+    scale = 1 if min(source) <= 512 <= max(source) else 512 / min(source) + 1e-9
+    return int(scale * source[0]) // 32 * 32, int(scale * source[1]) // 32 * 32
+
+
+def _ultralytics_task(signature: Signature) -> str | None:
+    if signature.metadata.get("author") != "Ultralytics":
         return None
-    _, rows, columns = form.shape
-    cells = [sum(math.prod(ceil_div(n, s) for n in size) for s in strides) for strides in _STRIDES] if size else []
-    if clues.is_rt_detr(notes):
-        return Head("rows" if columns == 6 else "unsorted", (name,))
-    if columns > 5 and rows in [3 * count for count in cells]:
-        return Head("anchors", (name,))
-    if rows > 4 and columns in cells:
-        return Head("columns", (name,))
-    if columns == 6 or notes.get("end2end") == "True" or "'nms': True" in notes.get("args", ""):
-        return Head("rows", (name,))
-    if (insist or notes) and all(n == 0 or n > 4 for n in (rows, columns)):
-        return Head("columns" if notes or rows < columns else "anchors", (name,))
-    return None
+    about = f"{signature.metadata.get('head') or signature.metadata.get('description')}"
+    return "rt-detr" if "rtdetr" in about.lower().replace("-", "") else signature.metadata.get("task")
 
 
-def _head_of_several(forms: Forms) -> Head | None:
-    with_four = [name for name, form in forms.items() if len(form.shape) in (2, 3) and form.shape[-1] == 4]
-    if not with_four:
-        return None
-    boxes = max(with_four[::-1], key=lambda name: "box" in name.lower())  # DETR's logits come first, and may be four
-    count = forms[boxes].shape[:-1]
-    lists = [name for name, form in forms.items() if form.shape == count]
-    if len(lists) == 2:
-        scores, classes = sorted(lists, key=lambda name: (forms[name].is_integer, "score" not in name.lower()))
-        return Head("lists", (boxes, scores, classes))
-    tables = [name for name, form in forms.items() if name != boxes and form.shape[:-1] == count]
-    return Head("queries", (boxes, tables[0])) if tables and len(count) == 2 else None
+def _is_yolov5(signature: Signature) -> bool:
+    """Its relatives note the same, so the table must also have the width that YOLOv5 gives it."""
+    width, names = signature.shapes[signature.first][2:], signature.class_names
+    return bool(signature.metadata.get("stride") and names and width in ((5 + len(names),), (5 + len(names) + 32,)))
 
 
-def planes_of(model: Model, forms: Forms, size: Size | None) -> Planes | None:
-    """The first output that does."""
-    spec = clues.picture_input(model)[1]
-    for name, (shape, _) in forms.items():
-        layouts = ("nhwc", "nchw") if spec.channels_last else ("nchw", "nhwc")
-        if len(shape) == 4:
-            layout = max(layouts, key=lambda layout: shape[layout.index("c")] in clues.CHANNELS)
-        elif len(shape) == 3:
-            layout = "hwc" if shape[2] in clues.CHANNELS else "chw"  # a batch of one reads as one channel
-        elif len(shape) == 2 == len(spec.shape or ()):
-            layout = "hw"
-        else:
-            continue
-        sizes = {"c": 1, **dict(zip(layout, shape, strict=True))}
-        in_proportion = size is None or sizes["w"] * size[1] == sizes["h"] * size[0]  # else it may be a sequence
-        if 1 not in (sizes["h"], sizes["w"]) and (len(shape) == 4 or in_proportion):
-            return Planes(name, layout, sizes["c"])
-    return None
+def _is_rt_detr(signature: Signature) -> bool:
+    return TARGET_SIZES in signature.network.inputs
+
+
+def _is_tensorflow(signature: Signature) -> bool:
+    return {"detection_boxes", "num_detections"} <= {name.split(":")[0] for name in signature.shapes}
+
+
+_CLASSES = Layout("classify", scores.score_outputs, scores.read_classes)
+_MASK = Layout("segment", maps.planes_of, maps.read_mask)
+_PICTURE = Layout("picture", lambda s: maps.is_picture(s, 1, 3), maps.read_picture)
+_MAP = Layout("picture", lambda s: maps.is_picture(s, 1), partial(maps.read_picture, at_sources_size=True))
+_VALUES = Layout("values", lambda _: True, lambda outputs: Values(outputs.arrays))
+_OPENCV = Resizing((640, 640), filter=Resampling.BILINEAR, antialias=False)
+_LETTERBOX = replace(_OPENCV, letterbox=True)
+_BILINEAR = partial(Resizing, filter=Resampling.BILINEAR)
+_as_imagenet = partial(Preset, mean=IMAGENET_MEAN, std=IMAGENET_STD)
+_YOLOV5 = Layout("detect", detection.fits_yolov5, detection.read_yolov5)
+_YOLOV7 = Layout("detect", detection.fits_yolov7, detection.read_yolov7)
+_TORCHVISION = Layout("detect", detection.fits_lists, detection.read_torchvision)
+_TENSORFLOW = Layout("detect", partial(detection.fits_lists, batched=True), detection.read_tensorflow)
+_DETR = Layout("detect", detection.fits_detr, detection.read_detr)
+_RT_DETR = Layout("detect", lambda s: _DETR.fits(s) or _TENSORFLOW.fits(s), detection.read_rt_detr)
+_ULTRALYTICS_RT_DETR = Layout("detect", detection.fits_ultralytics_rt_detr, detection.read_ultralytics_rt_detr)
+
+
+def _ultralytics(task: str, layout: Layout | None = None, resizing: Resizing = _LETTERBOX) -> dict[str, Preset]:
+    fits, read = partial(detection.fits_ultralytics, task=task), partial(detection.read_ultralytics, task=task)
+    layout = layout or Layout("detect", fits, read)
+    return {f"ultralytics-{task}": Preset(layout, resizing, recognises=lambda s: _ultralytics_task(s) == task)}
+
+
+PRESETS = {
+    "imagenet": _as_imagenet(_CLASSES, Resizing(crop=0.875), plain=scores.is_classifier),
+    "segmenter": _as_imagenet(_MASK, Resizing(), plain=maps.is_mask),
+    "map": _as_imagenet(_MAP, Resizing(), plain=lambda s: _MAP.fits(s) and s.channels == 3),
+    "picture": Preset(_PICTURE, Resizing(), plain=_PICTURE.fits),
+    "values": _as_imagenet(_VALUES, Resizing(), plain=_VALUES.fits),
+    **_ultralytics("classify", _CLASSES, _BILINEAR(crop=1)),
+    **_ultralytics("detect"),
+    **_ultralytics("segment"),
+    **_ultralytics("pose"),
+    **_ultralytics("obb"),
+    **_ultralytics("rt-detr", _ULTRALYTICS_RT_DETR, _OPENCV),
+    **_ultralytics("semantic", _MASK),
+    **_ultralytics("depth", _MAP, _OPENCV),
+    "yolov5": Preset(_YOLOV5, _LETTERBOX, iou=0.45, recognises=_is_yolov5),
+    "yolov7": Preset(_YOLOV7, _LETTERBOX, iou=0.45, is_distinctive=True),
+    "torchvision": Preset(_TORCHVISION, _BILINEAR(), is_distinctive=True),
+    "detr": _as_imagenet(_DETR, _BILINEAR(_detr_size), threshold=0.5, scores="softmax"),
+    "rt-detr": Preset(_RT_DETR, _BILINEAR((640, 640)), threshold=0.5, scores="sigmoid", recognises=_is_rt_detr),
+    "tensorflow": Preset(_TENSORFLOW, _BILINEAR(), std=(1 / 255,), threshold=0.5, recognises=_is_tensorflow),
+    "depth-anything": _as_imagenet(_MAP, Resizing(_depth_anything_size, antialias=False), levels=maps.STRETCHED),
+    "midas": Preset(_MAP, Resizing((384, 384), antialias=False), levels=maps.STRETCHED),
+    "modnet": Preset(_MAP, _BILINEAR(_modnet_size), mean=(0.5,), std=(0.5,), levels=(0, 1)),
+    "u2net": _as_imagenet(_MAP, _BILINEAR((320, 320)), brightest_is_white=True, levels=maps.STRETCHED),
+    "birefnet": _as_imagenet(_MAP, _BILINEAR((1024, 1024)), scores="sigmoid", levels=(0, 1)),
+    "upscaler": Preset(_PICTURE, Resizing(), levels=(0, 1)),
+}
+
+
+def fitting(signature: Signature, task: str | None) -> list[str]:
+    return [name for name, p in PRESETS.items() if task in (None, p.layout.task) and p.layout.fits(signature)]
+
+
+def plain_preset(signature: Signature, task: str | None) -> str | None:
+    """The one to assume for a model of no known family. A task needs only to be possible, rather than evident."""
+    plain = [name for name in fitting(signature, task) if PRESETS[name].plain]
+    evident = [name for name in plain if (test := PRESETS[name].plain) and test(signature)]
+    return next(iter(evident or plain), None)
+
+
+def choose(signature: Signature, task: str | None) -> tuple[str, str]:
+    """A preset's name, and the grounds for it: metadata, signature or assumption."""
+    for name, preset in PRESETS.items():
+        if preset.recognises and preset.recognises(signature):
+            return name, "metadata"
+    detectors, plain = fitting(signature, "detect"), plain_preset(signature, None)
+    is_plain = plain not in (None, "values") and task != "detect" and not detection.fits_lists(signature)
+    rivals = fitting(signature, PRESETS[plain or ""].layout.task) if is_plain else []
+    if len(detectors) == 1 and not rivals and PRESETS[detectors[0]].is_distinctive:
+        return detectors[0], "signature"
+    if task != "detect" and (task or not detectors):
+        return plain_preset(signature, None if task == "values" else task) or "values", "assumption"
+    if names := (detectors or fitting(replace(signature, size=None), "detect")) + rivals:
+        raise ValueError(
+            f"the file does not say how to read its outputs, {signature}. Give --preset with the model's family; "
+            f"these fit: {', '.join(names)}. For the plain numbers, give --task values"
+        )
+    raise ValueError(f"--task detect needs outputs that one of the presets fits; they are {signature}")

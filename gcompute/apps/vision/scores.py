@@ -1,19 +1,16 @@
-"""Class names, and what a model's scores mean."""
-
-from __future__ import annotations
+"""Class names, and a classifier's scores."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from gcompute.apps.vision import signature as clues
-from gcompute.onnx.model import Model
+from gcompute.apps.vision.options import Labels
+from gcompute.apps.vision.results import Classes, Outputs, Score, Values
+from gcompute.apps.vision.signature import Signature
 
 SCORES = ("softmax", "sigmoid", "raw")
-_ENDINGS = {
+ENDINGS = {
     **dict.fromkeys(("Softmax", "Sigmoid", "HardSigmoid"), "probabilities"),
     **dict.fromkeys(("LogSoftmax",), "softmax"),
     **dict.fromkeys(("Add", "BatchNormalization", "Conv", "Gemm", "MatMul"), "logits"),
@@ -37,64 +34,48 @@ def read_labels(path: str | os.PathLike[str]) -> list[str]:
     return [line.strip() for line in text.rstrip().split("\n")]
 
 
-def check_labels(labels: Sequence[str] | None, classes: int) -> None:
-    if labels is not None and len(labels) != classes:
-        raise ValueError(f"there are {len(labels)} labels, but the model has {classes} classes")
+def check_labels(labels: Labels, *class_counts: int) -> None:
+    if labels is not None and len(labels) not in class_counts:
+        raise ValueError(f"there are {len(labels)} labels, but the model has {class_counts[0]} classes")
 
 
-def label_of(number: int, labels: Sequence[str] | None) -> str:
-    """A class that the labels leave out, such as a segmenter's 255 for "unknown", goes by its number."""
-    return labels[number] if labels and 0 <= number < len(labels) else f"class {number}"
-
-
-def as_probabilities(scores: np.ndarray, kind: str) -> np.ndarray:
+def as_probabilities(scores: np.ndarray, kind: str | None) -> np.ndarray:
     """Along the last axis. Any other kind than these leaves the scores as they are."""
     with np.errstate(invalid="ignore"):
         if kind in ("softmax", "logits"):
             powers = np.exp(scores - scores.max(-1, keepdims=True))
             return powers / powers.sum(-1, keepdims=True)
-        return np.exp(-np.logaddexp(0, -scores)) if kind == "sigmoid" else scores.copy()
+        return np.exp(-np.logaddexp(0, -scores)) if kind == "sigmoid" else scores
 
 
-def is_scores(shape: Sequence[int]) -> bool:
-    """Whether an output looks like one score for each class."""
-    return len(shape) > 0 and shape[min(len(shape) - 1, 1)] > 1 and all(n == 1 for n in shape[2:])
+def top_classes(scores: np.ndarray, kind: str, labels: Labels, count: int = 5) -> list[Score]:
+    values = scores.astype(float).ravel()
+    check_labels(labels, len(values))
+    best, shown = np.argsort(-values, kind="stable")[:count].tolist(), as_probabilities(values, kind)
+    return [Score.of(number, float(shown[number]), labels, kind in ("raw", "unknown")) for number in best]
 
 
-class Prediction(NamedTuple):
-    label: str
-    text: str  # the score as it is shown
-    probability: float  # 0 if the score is not one
-    number: int  # of the class
-    score: float
+def score_outputs(signature: Signature) -> list[str]:
+    """Those that are shaped as one score for each class."""
+    return [
+        name
+        for name, shape in signature.shapes.items()
+        if shape and shape[:2][-1] != 1 and set(shape[2:]) <= {1} and not signature.is_integer(name)
+    ]
 
 
-class Reading(NamedTuple):
-    """How scores are shown."""
+def is_classifier(signature: Signature) -> bool:
+    is_one_row = len(signature.shapes) == len(signature.shapes[signature.first]) == 1
+    return signature.first in score_outputs(signature) and (signature.first in signature.batched or is_one_row)
 
-    kind: str  # one of SCORES, "probabilities", "logits" or "unknown"
 
-    @staticmethod
-    def of(model: Model, output: str, scores: np.ndarray) -> Reading:
-        """By the operator that ends the model."""
-        if (ending := clues.ending(model, output)) in _ENDINGS:
-            return Reading(_ENDINGS[ending])
-        values = scores.astype(float)
-        spelled_out_softmax = values.min() >= 0 and abs(values.sum() - 1) < 0.01
-        return Reading("probabilities" if spelled_out_softmax else "unknown")
-
-    @property
-    def note(self) -> str:
-        """What was assumed, if anything."""
-        return _NOTES.get(self.kind, "")
-
-    def top_classes(self, scores: np.ndarray, labels: Sequence[str] | None, count: int = 5) -> list[Prediction]:
-        values = scores.astype(float).ravel()
-        check_labels(labels, len(values))
-        best = np.argsort(-values, kind="stable")[:count].tolist()
-        shown = as_probabilities(values, self.kind)[best].tolist()
-        is_raw = self.kind in ("raw", "unknown")
-        return [
-            Prediction(label_of(n, labels), format(score, ".4g" if is_raw else ".1%"), 0 if is_raw else score, n, score)
-            for n, score in zip(best, shown, strict=True)
-        ]
+def read_classes(outputs: Outputs) -> Classes:
+    """Of several rows of scores, it ranks the one that the labels fit, or the first. The others stay as values."""
+    arrays, options, names = outputs.arrays, outputs.options, score_outputs(outputs.signature)
+    name = max(names, key=lambda name: arrays[name].size == len(options.labels or ()))
+    scores = arrays[name].astype(float)
+    is_softmax = scores.min() >= 0 and abs(scores.sum() - 1) < 0.01
+    kind = options.scores or ENDINGS.get(outputs.signature.ending(name), "probabilities" if is_softmax else "unknown")
+    others = Values({other: arrays[other] for other in names if other != name})
+    ranking = top_classes(scores, kind, options.labels, options.top)
+    return Classes(ranking, others, read=names, note=_NOTES.get(kind, ""))
