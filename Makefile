@@ -52,6 +52,7 @@ zoo: .venv-export/ready out/models/ocr
 	.venv-export/bin/python -m tools.zoo.pytorch
 	.venv-export/bin/python -m tools.zoo.export
 	.venv-export/bin/python -m tools.zoo $(ARGS)
+	.venv-export/bin/python -m tools.zoo.presets
 
 race: .venv-export/ready
 	.venv-export/bin/python -m benchmarks gpu $(ARGS)

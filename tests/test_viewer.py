@@ -155,7 +155,7 @@ def test_choosing_and_searching_layers(app):
     assert not app.session.overlay and not list(Path().glob("other*")), "typing must not press shortcuts"
     app.point(80, 92, "click", 1)
     assert app.session.maps.layer.name == "pooled"
-    assert app.session.outcome.findings.ranking()[0].label == f"class {np.nan_to_num(EXPECTED).mean((1, 2)).argmax()}"
+    assert app.session.outcome.findings.ranking[0].label == f"class {np.nan_to_num(EXPECTED).mean((1, 2)).argmax()}"
 
 
 def test_saving_help_and_quitting(app):
@@ -331,7 +331,7 @@ def test_boxes_are_drawn_on_the_input(folder):
     text = """(float[1, 3, 16, 16] x) => (float[1, 1, 6] y) {
         most = ReduceMax<keepdims = 0>(x)  nothing = Mul(most, zero)  y = Add(nothing, box) }"""
     apps.save_model("boxes.onnx", text, zero=np.float32(0), box=np.float32([[[4, 8, 12, 16, 0.9, 2]]]))
-    assert main(["view", "boxes.onnx", "still.png", "--export", "sheets"]) == 0
+    assert main(["view", "boxes.onnx", "still.png", "--preset", "ultralytics-detect", "--export", "sheets"]) == 0
     drawn = Image.open("sheets/000-result.png")
     assert drawn.getpixel((drawn.width // 4, 3 * drawn.height // 4)) == colour_of(2)
 
@@ -343,7 +343,7 @@ def test_a_changing_count_of_boxes_keeps_the_layers(folder):
     session.open([Path("spots.onnx"), Path("album")])
     layers, counts = session.outcome.layers, []
     for _ in range(3):
-        counts.append(len(session.outcome.findings.scores))
+        counts.append(len(session.outcome.findings.ranking))
         session.step(1)
     assert counts == [2, 0, 3] and session.outcome.layers is layers
 

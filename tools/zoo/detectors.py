@@ -17,22 +17,25 @@ from tools.zoo.exporting import Calling, Export, by_dynamo, by_script, calibrate
 os.environ |= {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false"}
 
 
-def ultralytics_network(name: str, size: int = 640) -> Any:
+def ultralytics_network(name: str, size: int = 640, smooth: bool = False) -> Any:
     """Its class scores are spread out, so that a few hundred boxes pass the threshold, as in a busy picture."""
     import ultralytics
 
     torch.manual_seed(0)
     wrapper = (ultralytics.RTDETR if "detr" in name else ultralytics.YOLO)(f"{name}.yaml")
-    network = calibrated(wrapper.model, photos(size)[:2])
+    network = calibrated(wrapper.model, photos(size)[:2], smooth=smooth)
     head = network.model[-1]
     for branch in (*getattr(head, "cv3", ()), *(getattr(head, "one2one_cv3", None) or ())):
         nn.init.normal_(branch[-1].weight, std=0.15)
         nn.init.constant_(branch[-1].bias, -7.0)
+        if smooth:  # its features have a large mean, and vary little
+            branch[-1].weight.data = 2 * (branch[-1].weight - branch[-1].weight.mean(1, keepdim=True)).detach()
+            nn.init.constant_(branch[-1].bias, -4.0 if branch[-1].out_channels > 20 else -3.0)
     return wrapper
 
 
-def by_ultralytics(name: str, path: Path, size: int = 640, **options: Any) -> Sequence[Any]:
-    wrapper = ultralytics_network(name, size)
+def by_ultralytics(name: str, path: Path, size: int = 640, smooth: bool = False, **options: Any) -> Sequence[Any]:
+    wrapper = ultralytics_network(name, size, smooth)
     with tempfile.TemporaryDirectory() as folder:
         wrapper.model.pt_path = f"{folder}/net.pt"
         shutil.copy(wrapper.export(format="onnx", imgsz=size, **options), path)

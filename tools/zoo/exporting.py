@@ -23,12 +23,19 @@ def photos(height: int, width: int | None = None) -> torch.Tensor:
     return torch.cat([photo(height, width, subject) for subject in ("astronaut", "chelsea", "coffee", "rocket")])
 
 
-def calibrated[Module: nn.Module](model: Module, *batch: Any) -> Module:
-    """Random weights get batch statistics fitted to some inputs, so that values stay of ordinary size."""
+def calibrated[Module: nn.Module](model: Module, *batch: Any, smooth: bool = False) -> Module:
+    """Random weights get batch statistics fitted to some inputs, so that values stay of ordinary size.
+
+    A deep random network makes something quite different of pixels that are one level off. A `smooth` one does not,
+    as its activations work where they are nearly straight.
+    """
     model.eval()
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.train().momentum = 1.0
+            if smooth:
+                nn.init.constant_(module.weight, 0.5)
+                nn.init.constant_(module.bias, 1.5)
     with torch.no_grad():
         model(*batch)
     return model.eval()

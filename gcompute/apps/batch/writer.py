@@ -26,13 +26,19 @@ def _partial(path: str) -> str:
 
 
 class Writer:
-    """The files of a run and its outputs. Nothing is touched until `keeping`, and no output may harm an input."""
+    """The files of a run and its outputs. Nothing is touched until `keeping`, and no output may harm an input.
 
-    def __init__(self, inputs: Sequence[str], outputs: Sequence[str], also_read: Iterable[str | Path]) -> None:
+    One picture or array that is saved only as a picture or as arrays is `lone`, unless it is to be a batch: it needs no
+    checkpoint, and its arrays are saved as they are.
+    """
+
+    def __init__(
+        self, inputs: Sequence[str], outputs: Sequence[str], also_read: Iterable[str | Path], is_batch: bool
+    ) -> None:
         self.listing = list_files(inputs, [*outputs, *map(_partial, outputs)])
         self.files, names = self.listing.files, [path for path in outputs if not is_folder(path)]
         is_one = len(inputs) < 2 and not any(os.path.isdir(path) or has_frames(path) for path in inputs)
-        self.is_lone = is_one and all(lone_need(path) and not is_folder(path) for path in outputs)  # so not a batch
+        self.is_lone = is_one and not is_batch and all(lone_need(path) and not is_folder(path) for path in outputs)
         self._wholes = [path for path in names if suffix_of(path) in FORMATS and not self.is_lone]
         self._lones = [path for path in names if path not in self._wholes]
         for path in names:

@@ -83,9 +83,9 @@ def _job(options: Namespace, writer: Writer, source: Any) -> Job:
     from gcompute.onnx.network import Network
 
     inspects = options.profile or options.check
-    if not options.inputs and (not writer.is_lone or options.ray is not None):
+    if not options.inputs and not writer.is_lone:
         raise ValueError("a table or folder of results, and --ray, need inputs: give pictures, videos or folders")
-    if inspects and (not writer.is_lone or options.ray is not None):
+    if inspects and not writer.is_lone:
         raise ValueError("--profile and --check take one picture or array, and no table or folder for --output")
     wants = writer.wants | {"inputs"} if inspects else writer.wants
     job = Job(shared.preprocessing(options), shared.postprocessing(options), wants, options.batch, options.every)
@@ -115,8 +115,9 @@ def main(options: Namespace) -> int:
     from gcompute.onnx.loading import load
 
     source = load(options.model)
-    writer = Writer(options.inputs, options.output, [*source.files, *filter(None, [options.labels])])
-    job, model, tally = _job(options, writer, source), None, _Tally()
+    also_read = [*source.files, *filter(None, [options.labels])]
+    writer = Writer(options.inputs, options.output, also_read, is_batch=options.ray is not None)
+    job, model = _job(options, writer, source), None
     if passed_over := writer.listing.passed_over:
         kinds = (f"{count} {suffix or 'with no suffix'}" for suffix, count in passed_over.most_common())
         _say(f"Passing over files of other kinds: {', '.join(kinds)}.")
@@ -129,13 +130,13 @@ def main(options: Namespace) -> int:
             print(model.device.info, file=sys.stdout if writer.is_lone else sys.stderr)
         else:
             undo.enter_context(connected(options.ray))
+        tally = _Tally()
         try:
             with writer.keeping(_settings(options, job), options.restart, _say) as todos:
                 if len(todos) < len(writer.files) or any(todo.done for todo in todos):
                     _say(f"Going on from an earlier run: {len(todos)} of {len(writer.files)} files are left.")
                 if not writer.is_lone:
                     shown.expect(sum(count_items(todo, job.every) for todo in todos))
-                tally = _Tally()
                 with closing(_results(options, source, job, model, todos)) as results:
                     for result in results:
                         if not result.error:

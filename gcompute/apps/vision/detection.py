@@ -148,7 +148,7 @@ def read_detr(outputs: Outputs) -> Boxes:
     read, kind = _queries(outputs.signature), outputs.options.scores
     logits, centred = (_floats(outputs, name)[0] for name in read)
     scores, corners = as_probabilities(logits, kind), corners_of(centred) * np.tile(outputs.framing.size, 2)
-    if kind == "softmax":
+    if kind == "softmax" or (kind == "raw" and outputs.options.preset == "detr"):
         check_labels(outputs.options.labels, scores.shape[1] - 1, scores.shape[1])
         return kept_boxes(Candidates(corners, scores[:, :-1].max(1), scores[:, :-1].argmax(1)), outputs, read)
     check_labels(outputs.options.labels, scores.shape[1])

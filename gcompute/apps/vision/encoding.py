@@ -49,6 +49,11 @@ def write_video(file: IO[bytes], kind: str, clips: Sequence[Clip], size: tuple[i
             container.mux(track.encode())
 
 
+def _tracks(source: Any) -> list[Any]:
+    """Of sound that FFmpeg can decode."""
+    return [track for track in source.streams.audio if track.codec_context]
+
+
 def _length_and_channels(clip: Clip) -> tuple[float, list[int]]:
     """In seconds; and of each track of sound."""
     last = clip.times[-1]
@@ -57,7 +62,7 @@ def _length_and_channels(clip: Clip) -> tuple[float, list[int]]:
         return length, []
     with opened_video(clip.video) as source:
         whole = (source.duration or 0) / 1e6 if clip.is_whole else 0
-        return whole if whole > last else length, [max(track.codec_context.channels, 1) for track in source.streams.audio]
+        return whole if whole > last else length, [max(track.codec_context.channels, 1) for track in _tracks(source)]
 
 
 def _pictures(clips: Sequence[Clip], starts: Sequence[float], stream: Any) -> Timed:
@@ -75,9 +80,10 @@ def _pictures(clips: Sequence[Clip], starts: Sequence[float], stream: Any) -> Ti
 def _source_sound(clip: Clip, number: int, start: float, end: float) -> Iterator[Any]:
     """A track's frames, moved to the clip's place. Damage is passed over, as reading the video has reported it."""
     av = require("av", "video")
-    with opened_video(clip.video or "") as source:
+    with opened_video(clip.video or "") as source, suppress(av.FFmpegError):
+        tracks = _tracks(source)[number : number + 1]
         shift = start - (source.start_time or 0) / 1e6
-        for packet in source.demux(audio=number) if number < len(source.streams.audio) else ():
+        for packet in source.demux(tracks) if tracks else ():
             with suppress(av.FFmpegError):
                 for frame in packet.decode():
                     if frame.pts is not None:

@@ -98,9 +98,11 @@ def read_mask(outputs: Outputs) -> Mask:
 
 def read_picture(outputs: Outputs, at_sources_size: bool = False) -> Picture:
     (name, values), advice = _values(outputs), "; --output-levels BLACK,WHITE changes that."
-    is_whole = values.dtype.kind in "iu"
-    levels = outputs.options.levels or ((0, 255) if is_whole else _RANGES.get(outputs.signature.ending(name)))
-    values, extremes, note = as_probabilities(values.astype(np.float32), outputs.options.scores), {}, ""
+    is_whole, ending = values.dtype.kind in "iu", outputs.signature.ending(name)
+    levels = outputs.options.levels or ((0, 255) if is_whole else _RANGES.get(ending))
+    values, extremes, note = values.astype(np.float32), {}, ""
+    if outputs.options.scores == "sigmoid" and ending != "Sigmoid":
+        values = as_probabilities(values, "sigmoid")
     if levels is None and outputs.as_pixels and (pixels := outputs.as_pixels(values)) is not None:
         values, levels, note = pixels, (0, 1), f"The output's pixels are taken to be scaled as the input's{advice}"
     if levels is None or levels == STRETCHED:

@@ -41,11 +41,13 @@ def read_picture(file: File, levels: Levels = None, name: object = None) -> Imag
 
 
 def page_count(path: str | Path) -> int:
-    """Of an animation or a TIFF. Anything else has one, even if it cannot be read."""
+    """Of an animation or a TIFF. What cannot be opened has one, and what is damaged further on has at least two."""
+    count = 1
     if Path(path).suffix.lower() in _PAGED and os.path.isfile(path):
         with suppress(*USER_ERRORS), _opened(path, path) as picture:
-            return getattr(picture, "n_frames", 1)
-    return 1
+            count = 2
+            count = getattr(picture, "n_frames", 1)
+    return count
 
 
 def read_pages(path: Path, levels: Levels) -> Iterator[tuple[float, Image.Image]]:

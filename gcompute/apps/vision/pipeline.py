@@ -99,7 +99,9 @@ class Pipeline:
         signature = self.signature.of_run(arrays)
         if self._asked.task not in (None, "values") and (task != "classify" or not scores.score_outputs(signature)):
             raise ValueError(f"--task {task} needs a picture, and outputs that suit it; they are {signature}")
-        counts = {len(array) if name in self.signature.batched else 1 for name, array in arrays.items()}
+        counts = {
+            len(array) if name in self.signature.batched or task == "classify" else 1 for name, array in arrays.items()
+        }
         count, items = counts.pop() if len(counts) == 1 else 1, [arrays]
         if count > 1:
             items = [{name: array[i : i + 1] for name, array in arrays.items()} for i in range(count)]

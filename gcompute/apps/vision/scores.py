@@ -74,6 +74,8 @@ def read_classes(outputs: Outputs) -> Classes:
     arrays, options, names = outputs.arrays, outputs.options, score_outputs(outputs.signature)
     name = max(names, key=lambda name: arrays[name].size == len(options.labels or ()))
     scores = arrays[name].astype(float)
+    if scores.ndim > 1 and len(scores) != 1:
+        raise ValueError(f"{name} has {len(scores)} rows for one input, so is no classifier's; give --task values")
     is_softmax = scores.min() >= 0 and abs(scores.sum() - 1) < 0.01
     kind = options.scores or ENDINGS.get(outputs.signature.ending(name), "probabilities" if is_softmax else "unknown")
     others = Values({other: arrays[other] for other in names if other != name})
