@@ -129,7 +129,7 @@ def test_an_unclear_model_stops_the_command_before_any_work(tmp_path, monkeypatc
     apps.album("album", 2)
     for line in ("run net.onnx album -o out", "run net.onnx album -o out --ray", "view net.onnx album --export out"):
         output = command(line, status=2)
-        assert "detr, rt-detr." in output and output.startswith("error") and not Path("out").exists()
+        assert "these fit: detr, rt-detr." in output and output.startswith("error") and not Path("out").exists()
     assert "a: float32 (1, 12, 4)" in command("run net.onnx album --task values")
     command("view net.onnx album --export out --preset detr")
     assert Path("out/000-result.png").exists()

@@ -31,6 +31,8 @@ def ultralytics_network(name: str, size: int = 640, smooth: bool = False) -> Any
         if smooth:  # its features have a large mean, and vary little
             branch[-1].weight.data = 2 * (branch[-1].weight - branch[-1].weight.mean(1, keepdim=True)).detach()
             nn.init.constant_(branch[-1].bias, -4.0 if branch[-1].out_channels > 20 else -3.0)
+    for branch in getattr(head, "dec_score_head", ()) if smooth else ():  # RT-DETR's
+        nn.init.constant_(branch.bias, -2.0)
     return wrapper
 
 

@@ -28,9 +28,9 @@ def _best(scores: np.ndarray, outputs: Outputs) -> tuple[np.ndarray, np.ndarray]
 
 
 def _table_shape(signature: Signature) -> tuple[int, ...]:
-    """The rows and columns of the first output, if that is a batch of tables."""
-    shape = signature.shapes[signature.first]
-    return shape[1:] if len(shape) == 3 and not signature.is_integer(signature.first) else (0, 0)
+    """The rows and columns of the first output, if that is a batch of tables with the boxes in them."""
+    shape, has_boxes_apart = signature.shapes[signature.first], fits_detr(signature) or fits_lists(signature)
+    return shape[1:] if len(shape) == 3 and not (signature.is_integer(signature.first) or has_boxes_apart) else (0, 0)
 
 
 def _is_grid(signature: Signature, count: int, anchors: int) -> bool:

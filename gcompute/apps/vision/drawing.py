@@ -76,12 +76,15 @@ class Page:
             self._draw.circle(point, 1.5 * self._line + 0.5, "white", colour_of(number))
 
     def label(self, outline: np.ndarray, name: str, score: float, number: int) -> None:
-        """Above the box or just inside it, with the score if there is room. It never hides an earlier label."""
+        """Above the box or just inside a tall one, with the score if there is room. It hides no earlier label."""
         (left, top), colour, name = outline[outline[:, 1].argmin()], colour_of(number), printable(name.split(",")[0])
         height, page = self._font.getbbox("Ag")[3] + self._line, self.picture
         if (self._labels[:, 2:] - self._labels[:, :2]).prod(1).sum() > _MOST_COVERED * page.width * page.height:
             return
-        for text, y in ((f"{name} {score:.0%}", top - height), (name, top - height), (name, top)):
+        places = [(f"{name} {score:.0%}", top - height), (name, top - height)]
+        if np.ptp(outline[:, 1]) > 3 * height:
+            places.append((name, top))
+        for text, y in places:
             width = self._font.getlength(text) + 2 * self._line
             near = np.maximum([min(left, page.width - width), y], 0)
             box = np.concatenate([near, np.add(near, (width, height))])

@@ -73,7 +73,7 @@ class Resizing:
     def apply(self, picture: Image.Image, framing: Framing) -> Image.Image:
         size = framing.size if self.crop else framing.scaled
         seen = framing.to_source([(0, 0), framing.size]).clip(0, framing.source).ravel().tolist()
-        if self.antialias:
+        if self.antialias or np.greater_equal(framing.scaled, framing.source).all():  # enlarging needs none
             resized = picture.resize(size, self.filter, seen)
         else:
             resized = picture.transform(size, Image.Transform.EXTENT, seen, self.filter)
