@@ -11,7 +11,7 @@ from gcompute.apps.vision.framing import Framing
 from gcompute.apps.vision.options import Postprocessing, Preprocessing
 from gcompute.apps.vision.preprocessing import Preprocessor
 from gcompute.apps.vision.presets import PRESETS
-from gcompute.apps.vision.results import Outputs, Prediction, Values
+from gcompute.apps.vision.results import Outputs, Picture, Prediction, Values
 from gcompute.apps.vision.signature import Arrays, Signature
 
 _NO_PICTURE = Framing((1, 1), (1, 1), (1, 1))
@@ -30,7 +30,7 @@ class Pipeline:
 
     def _task(self, signature: Signature) -> str | None:
         """Labels make a mask of what would be a picture."""
-        is_labelled_picture = self._asked.labels and presets.plain_preset(signature, None) in ("picture", "map")
+        is_labelled_picture = self._asked.labels and presets.plain_preset(signature) in ("picture", "map")
         return self._asked.task or ("segment" if is_labelled_picture else None)
 
     @cached_property
@@ -67,9 +67,9 @@ class Pipeline:
         """The preset's, unless --task asks for another kind. It must be able to read the outputs."""
         layout, task, of_any_size = PRESETS[name].layout, self._asked.task, replace(signature, size=None)
         if task not in (None, layout.task):
-            if (plain := presets.plain_preset(of_any_size, task)) is None:
+            layout = PRESETS[presets.plain_preset(of_any_size, task)].layout
+            if layout.task != task:
                 raise ValueError(f"--task {task} needs other outputs than {signature}")
-            return PRESETS[plain].layout
         if not layout.fits(of_any_size):
             fitting = ", ".join(presets.fitting(signature, None))
             raise ValueError(f"the preset {name} does not fit the outputs, {signature}; these do: {fitting}")
@@ -95,22 +95,24 @@ class Pipeline:
 
     def read_items(self, arrays: Arrays) -> list[Prediction]:
         """The outputs for an array, in which nothing has a place: scores or values, for each item of its batch."""
-        task = self._asked.task or (PRESETS[self._asked.preset].layout.task if self._asked.preset else None)
-        signature = self.signature.of_run(arrays)
-        if self._asked.task not in (None, "values") and (task != "classify" or not scores.score_outputs(signature)):
+        signature, task, preset = self.signature.of_run(arrays), self._asked.task, self._asked.preset
+        if task not in (None, "values") and not (task == "classify" and scores.score_outputs(signature)):
             raise ValueError(f"--task {task} needs a picture, and outputs that suit it; they are {signature}")
+        if task is None and preset:
+            task = self._layout(preset, signature).task if PRESETS[preset].layout.task == "classify" else "values"
+        is_classifier = task == "classify" if task else scores.is_classifier(signature)
         counts = {
-            len(array) if name in self.signature.batched or task == "classify" else 1 for name, array in arrays.items()
+            len(array) if name in signature.batched or (is_classifier and array.ndim > 1) else 1
+            for name, array in arrays.items()
         }
-        count, items = counts.pop() if len(counts) == 1 else 1, [arrays]
-        if count > 1:
+        items = [arrays]
+        if len(counts) == 1 and (count := counts.pop()) > 1:
             items = [{name: array[i : i + 1] for name, array in arrays.items()} for i in range(count)]
-        has_one_row = all(np.ndim(x) < 2 or len(x) == 1 for x in items[0].values())
-        if not (has_one_row and (task == "classify" or (task is None and scores.is_classifier(signature)))):
-            return [self._checked(Values(item)) for item in items]
-        return [scores.read_classes(Outputs(item, signature, self._options, _NO_PICTURE)) for item in items]
+        if is_classifier:
+            return [scores.read_classes(Outputs(item, signature, self._options, _NO_PICTURE)) for item in items]
+        return [self._checked(Values(item)) for item in items]
 
     def _checked(self, prediction: Prediction) -> Prediction:
-        if self._asked.labels and isinstance(prediction, Values):
+        if self._asked.labels and isinstance(prediction, Values | Picture):
             raise ValueError(f"--labels needs an output of class scores, boxes or a mask; they are {self.signature}")
         return prediction

@@ -136,11 +136,11 @@ def fitting(signature: Signature, task: str | None) -> list[str]:
     return [name for name, p in PRESETS.items() if task in (None, p.layout.task) and p.layout.fits(signature)]
 
 
-def plain_preset(signature: Signature, task: str | None) -> str | None:
-    """The one to assume for a model of no known family. A task needs only to be possible, rather than evident."""
-    plain = [name for name in fitting(signature, task) if PRESETS[name].plain]
-    evident = [name for name in plain if (test := PRESETS[name].plain) and test(signature)]
-    return next(iter(evident or plain), None)
+def plain_preset(signature: Signature, task: str | None = None) -> str:
+    """The one to assume for a model of no known family. A task that is asked for need only be possible, not evident."""
+    possible = [name for name in fitting(signature, task) if PRESETS[name].plain]
+    evident = [name for name in possible if (test := PRESETS[name].plain) and test(signature)]
+    return next(iter(evident or possible), "values")
 
 
 def choose(signature: Signature, task: str | None) -> tuple[str, str]:
@@ -148,16 +148,19 @@ def choose(signature: Signature, task: str | None) -> tuple[str, str]:
     for name, preset in PRESETS.items():
         if preset.recognises and preset.recognises(signature):
             return name, "metadata"
-    detectors, plain = fitting(signature, "detect"), plain_preset(signature, None)
-    is_plain = plain not in (None, "values") and task != "detect" and not detection.fits_lists(signature)
-    rivals = fitting(signature, PRESETS[plain or ""].layout.task) if is_plain else []
-    if len(detectors) == 1 and not rivals and PRESETS[detectors[0]].is_distinctive:
-        return detectors[0], "signature"
-    if task != "detect" and (task or not detectors):
-        return plain_preset(signature, None if task == "values" else task) or "values", "assumption"
-    if names := (detectors or fitting(replace(signature, size=None), "detect")) + rivals:
-        raise ValueError(
-            f"the file does not say how to read its outputs, {signature}. Give --preset with the model's family; "
-            f"these fit: {', '.join(names)}. For the plain numbers, give --task values"
-        )
-    raise ValueError(f"--task detect needs outputs that one of the presets fits; they are {signature}")
+    plain = plain_preset(signature, None if task == "values" else task)
+    candidates = fitting(signature, "detect")
+    if candidates and plain != "values" and not detection.fits_lists(signature):
+        candidates += fitting(signature, PRESETS[plain].layout.task)
+    if len(candidates) == 1 and PRESETS[candidates[0]].is_distinctive:
+        return candidates[0], "signature"
+    if task == "detect":
+        candidates = candidates or fitting(replace(signature, size=None), "detect")
+    elif task or not candidates:
+        return plain, "assumption"
+    if not candidates:
+        raise ValueError(f"--task detect needs outputs that one of the presets fits; they are {signature}")
+    raise ValueError(
+        f"the file does not say how to read its outputs, {signature}. Give --preset with the model's family; "
+        f"these fit: {', '.join(candidates)}. For the plain numbers, give --task values"
+    )
