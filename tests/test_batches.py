@@ -297,6 +297,31 @@ def test_a_classifiers_other_heads_are_kept(command):
     assert float(rows("r.csv")[0]["z_0"]) == pytest.approx(3 / 255)
 
 
+@pytest.mark.parametrize(
+    ("outputs", "column"),
+    [
+        ("float[N] y", "y_0"),
+        ("float[unk2, 3] same, float[unk3] y", "y_0"),
+        ("int64[N] best, float[N, 3] same", "score"),
+    ],
+)
+def test_items_are_told_apart_whatever_the_outputs(command, outputs, column):
+    body = "y = ReduceMax<keepdims = 0>(x, one)  same = Relu(x)  best = ArgMax<axis = 1, keepdims = 0>(x)"
+    apps.save_model("net.onnx", f"(float[N, 3] x) => ({outputs}) {{ {body} }}", one=np.array([1]))
+    np.save("three.npy", np.diag(np.float32([3, 6, 9])))
+    command("run net.onnx three.npy -o r.csv --scores raw")
+    found = rows("r.csv")
+    assert [float(row[column]) for row in found] == [3, 6, 9]
+
+
+def test_one_preset_serves_pictures_of_every_shape(command):
+    text = "(float[1, 3, H, W] x) => (float[1, 4, A, B] y) { y = Conv<strides = [4, 4]>(x, w) }"
+    apps.save_model("net.onnx", text, w=(4, 3, 1, 1))
+    Image.new("RGB", (3, 32)).save("album/0004.png")
+    command("run net.onnx album -o r.jsonl")
+    assert all("regions" in line for line in apps.lines("r.jsonl"))
+
+
 def test_every_nth_frame(command, stop_after):
     apps.video("clip.mkv", 11)
     line = RUN.format("clip.mkv") + " --every 3 -o r.npz"

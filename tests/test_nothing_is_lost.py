@@ -47,6 +47,8 @@ def everything():
         "run same.onnx . -o photos",
         "run same.onnx photos -o photos/../photos",
         "run same.onnx photos -o links",
+        "run same.onnx photos -o new/../photos",
+        "run same.onnx photos/0001.png -o photos/new/..",
         "run same.onnx clips/holiday.mkv frames -o out",
         "run same.onnx photos/0001.png -o year/../0001.png",
         "run net.onnx arrays -o arrays/b.npy",

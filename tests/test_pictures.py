@@ -58,12 +58,14 @@ def test_every_orientation(tmp_path, orientation, suffix):
 
 
 @pytest.mark.parametrize(
-    ("codec", "form"), [("png", "rgb48be"), ("png", "rgba64be"), ("tiff", "rgb48le"), ("ppm", "rgb48be")]
+    ("codec", "form"),
+    [("png", "rgb48be"), ("png", "rgba64be"), ("tiff", "rgb48le"), ("ppm", "rgb48be"), ("jpeg2000", "rgb48le")],
 )
 def test_colour_keeps_all_its_bits(tmp_path, codec, form):
     def saved(step):
         encoder = av.CodecContext.create(codec, "w")
         encoder.width, encoder.height, encoder.pix_fmt = 6, 4, form
+        encoder.options = {"pred": "dwt53"} if codec == "jpeg2000" else {}
         frame = av.VideoFrame.from_ndarray(colours.astype(np.uint16) * step, "rgb48le").reformat(format=form)
         (path := tmp_path / f"deep.{codec}").write_bytes(bytes((encoder.encode(frame) + encoder.encode(None))[0]))
         return path

@@ -299,6 +299,12 @@ def test_a_plain_model_needs_no_option(shape, dtype, kind):
     assert type(read(outputs)) is kind and pipeline(giving(outputs)).notes[0].startswith("Assuming the preset")
 
 
+def test_seven_classes_are_not_yolov7s_seven_columns():
+    text = """(float[1, 3, 8, 8] x) => (float[1, 7] y) {
+        mean = GlobalAveragePool(x)  row = Flatten(mean)  logits = MatMul(row, w)  y = Mul(logits, logits) }"""
+    assert pipeline(model(text, w=(3, 7))).notes[0].startswith("Assuming the preset imagenet")
+
+
 def test_three_channels_are_a_mask_if_anything_says_so():
     outputs = [np.zeros((1, 3, 64, 64))]
     for asked in ({"ending": "Softmax"}, {"labels": [*"abc"]}, {"task": "segment"}, {"preset": "segmenter"}):

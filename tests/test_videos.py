@@ -23,7 +23,18 @@ def folder(tmp_path, monkeypatch):
     apps.save_model("same.onnx", "(float[1, 3, H, W] x) => (float[1, 3, H, W] y) { y = Relu(x) }")
 
 
-def film(path, pictures, times=None, codec="h264", form="yuv420p", prepare=None, tones=(), matrix=None, full=False):
+def film(
+    path,
+    pictures,
+    times=None,
+    codec="h264",
+    form="yuv420p",
+    prepare=None,
+    tones=(),
+    matrix=None,
+    full=False,
+    rate=44100,
+):
     """`tones` has the pitch of each track of sound, which is silent for its first half second."""
     times = times or [n / 25 for n in range(len(pictures))]
     with av.open(path, "w") as container:
@@ -33,17 +44,17 @@ def film(path, pictures, times=None, codec="h264", form="yuv420p", prepare=None,
         stream.codec_context.time_base, stream.codec_context.gop_size = Fraction(1, 25), 12
         if prepare:
             prepare(stream)
-        tracks = [container.add_stream("aac", 44100, layout="mono") for _ in tones]
+        tracks = [container.add_stream("aac", rate, layout="mono") for _ in tones]
         for pixels, time in zip(pictures, times, strict=True):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
             frame = frame.reformat(format=form, dst_colorspace=matrix, dst_color_range="JPEG" if full else None)
             frame.pts, frame.time_base = round(25 * time), Fraction(1, 25)
             container.mux(stream.encode(frame))
         for track, pitch in zip(tracks, tones, strict=True):
-            seconds = np.arange(round(44100 * (times[-1] + 0.04))) / 44100
+            seconds = np.arange(round(rate * (times[-1] + 0.04))) / rate
             wave = (0.5 * np.sin(2 * np.pi * pitch * seconds) * (seconds > 0.5)).astype(np.float32)
             sound = av.AudioFrame.from_ndarray(wave[None], "fltp", "mono")
-            sound.sample_rate, sound.pts = 44100, 0
+            sound.sample_rate, sound.pts = rate, 0
             container.mux(track.encode(sound) + track.encode())
         container.mux(stream.encode())
 
@@ -114,6 +125,23 @@ def test_frames_keep_their_times(command, output, every):
         assert container.duration == pytest.approx(2.64e6, abs=3e4)
 
 
+def test_a_clip_lasts_as_long_as_its_source(command):
+    film("late.mkv", [QUARTERS] * 10, [5 + n / 25 for n in range(10)])
+    film("reordered.avi", [np.roll(QUARTERS, n, 1) for n in range(50)])
+    first, *rest = (Image.new("RGB", (8, 8), name) for name in ("red", "blue", "lime"))
+    first.save("moving.gif", save_all=True, append_images=rest, duration=[100, 200, 1000])
+    for name, seconds in {"late.mkv": 0.4, "reordered.avi": 2, "moving.gif": 1.3}.items():
+        command(f"run same.onnx {name} -o out.mp4")
+        with av.open("out.mp4") as container:
+            assert container.duration / 1e6 == pytest.approx(seconds, abs=0.13), name
+
+
+def test_frames_left_from_an_earlier_run_are_pointed_out(command):
+    film("in.mkv", [QUARTERS] * 5)
+    assert "earlier" not in command("run same.onnx in.mkv -o out")
+    assert "also holds 2 frames from an earlier run" in command("run same.onnx in.mkv -o out --every 2")
+
+
 def heard(path, track):
     """The samples, at 48 kHz from time 0."""
     with av.open(path) as container:
@@ -138,10 +166,11 @@ def test_each_track_of_sound_stays_in_step(command, source, output):
         assert pitch_of(samples) == pytest.approx(pitch, abs=3) and len(samples) == pytest.approx(48000, rel=0.08)
 
 
-def test_sound_follows_its_own_clip(command, stop_after):
-    film("a.mp4", [QUARTERS] * 25, tones=[440])
+@pytest.mark.parametrize("rate", [44100, 48000])
+def test_sound_follows_its_own_clip(command, stop_after, rate):
+    film("a.mp4", [QUARTERS] * 25, tones=[440], rate=rate)
     film("b.mp4", [QUARTERS] * 25)
-    film("c.mp4", [QUARTERS] * 25, tones=[1000])
+    film("c.mp4", [QUARTERS] * 25, tones=[1000], rate=rate)
     Image.fromarray(QUARTERS).save("still.png")
     stop_after(20)
     command(line := "run same.onnx a.mp4 b.mp4 c.mp4 still.png -o out.mp4", status=130)

@@ -67,6 +67,7 @@ def _ultralytics(name: str, path: Path, **options: Any) -> Predict:
 
 def _torchvision(make: Any, path: Path, **options: Any) -> Predict:
     model = calibrated(make(weights_backbone=None, **options), list(photos(256)), smooth=True)
+    model.roi_heads.box_predictor.cls_score.bias.data[0] = -2  # or most boxes would be background
     by_script(model, path, photo(256, 320), input_names=["x"], dynamic_axes={"x": {2: "height", 3: "width"}})
 
     def predict(file: Path) -> Any:

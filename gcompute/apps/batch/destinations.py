@@ -76,6 +76,13 @@ class Folder:
             yield from (self._place(name, None, suffix) for suffix in (".png", ".npz"))
             yield from self._place(name, 0, "").parent.glob("*")
 
+    def count_others(self, checkpoint: Checkpoint) -> int:
+        """Of the files among this run's frames."""
+        frames = Counter(
+            self.place(entry).parent for entry in checkpoint.entries(self._files) if entry.frame is not None
+        )
+        return sum(len(os.listdir(folder)) - count for folder, count in frames.items())
+
     def save(self, result: Result) -> None:
         target = self._place(result.item.path, result.item.frame, result.suffix)
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -168,7 +175,8 @@ def _write_video(kind: str, file: IO[bytes], checkpoint: Checkpoint, files: Sequ
     for path in files:
         if entries := list(checkpoint.entries([path])):
             times = [entry.time or 0 for entry in entries]
-            clips.append(Clip(times, map(picture, entries), path if is_video(path) else None, entries[-1].last))
+            video = path if is_video(path) or (suffix_of(path) == ".gif" and len(entries) > 1) else None
+            clips.append(Clip(times, map(picture, entries), video, entries[-1].last))
     write_video(file, kind, clips, picture(next(checkpoint.entries(files))).size)
 
 

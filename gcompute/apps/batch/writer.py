@@ -35,6 +35,8 @@ class Writer:
     def __init__(
         self, inputs: Sequence[str], outputs: Sequence[str], also_read: Iterable[str | Path], is_batch: bool
     ) -> None:
+        # A way through a folder that is still to be made, such as new/../photos, must lead now where it will then.
+        outputs = [os.path.realpath(path) + os.sep if is_folder(path) else path for path in outputs]
         self.listing = list_files(inputs, [*outputs, *map(_partial, outputs)])
         self.files, names = self.listing.files, [path for path in outputs if not is_folder(path)]
         is_one = len(inputs) < 2 and not any(os.path.isdir(path) or has_frames(path) for path in inputs)
@@ -101,6 +103,9 @@ class Writer:
                 is_complete = not checkpoint.left_of(self.files, settings["every"])
             finally:
                 self._write_last(checkpoint, is_complete, say)
+            for folder in self._folders:
+                if count := folder.count_others(checkpoint):
+                    say(f"{folder.path} also holds {count} frames from an earlier run.")
         if is_complete:
             self._place.unlink(missing_ok=True)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gcompute.apps.vision.boxes import Candidates, corners_of, kept_boxes
 from gcompute.apps.vision.results import Boxes, Outputs
-from gcompute.apps.vision.scores import ENDINGS, as_probabilities, check_labels
+from gcompute.apps.vision.scores import as_probabilities, check_labels
 from gcompute.apps.vision.signature import Signature
 from gcompute.core.geometry import ceil_div
 
@@ -118,8 +118,9 @@ def read_yolov5(outputs: Outputs) -> Boxes:
 
 
 def fits_yolov7(signature: Signature) -> bool:
-    ends_in_scores = signature.ending(signature.first) in ENDINGS.keys() - {"Add"}
-    return (signature.shapes[signature.first][1:] == (7,) and not ends_in_scores) or fits_yolov5(signature)
+    weighs = any(layer.op in ("Conv", "Gemm", "MatMul", "Softmax") for layer in signature.network.layers)
+    has_seven_classes = weighs and signature.first in signature.batched and not signature.has_lists
+    return (signature.shapes[signature.first][1:] == (7,) and not has_seven_classes) or fits_yolov5(signature)
 
 
 def read_yolov7(outputs: Outputs) -> Boxes:

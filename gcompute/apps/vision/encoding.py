@@ -61,8 +61,9 @@ def _length_and_channels(clip: Clip) -> tuple[float, list[int]]:
     if clip.video is None:
         return length, []
     with opened_video(clip.video) as source:
-        whole = (source.duration or 0) / 1e6 if clip.is_whole else 0
-        return whole if whole > last else length, [max(track.codec_context.channels, 1) for track in _tracks(source)]
+        start, duration = (source.start_time or 0) / 1e6, (source.duration or 0) / 1e6
+        stated = [end for end in (duration - start, duration) if end > last and clip.is_whole]  # Matroska counts from 0
+        return [*stated, length][0], [max(track.codec_context.channels, 1) for track in _tracks(source)]
 
 
 def _pictures(clips: Sequence[Clip], starts: Sequence[float], stream: Any) -> Timed:
@@ -94,13 +95,13 @@ def _source_sound(clip: Clip, number: int, start: float, end: float) -> Iterator
 
 
 def _sound(clips: Sequence[Clip], starts: Sequence[float], number: int, stream: Any) -> Timed:
-    """The resampler fills gaps with silence, and drops what overlaps."""
+    """The resampler fills gaps with silence, and drops what overlaps. Only a frame size makes it always run."""
     av, written = require("av", "video"), 0
     for clip, start, end in zip(clips, starts, starts[1:], strict=False):
         frames = _source_sound(clip, number, start, end) if clip.video else iter(())
         for _, alike in groupby(frames, lambda frame: (frame.format.name, frame.layout.name, frame.rate)):
             keeping_time = {"async": "1", "first_pts": str(written)}
-            resampler = av.AudioResampler("fltp", stream.codec_context.layout, _SAMPLES, options=keeping_time)
+            resampler = av.AudioResampler("fltp", stream.codec_context.layout, _SAMPLES, 1024, keeping_time)
             for source in chain(alike, [None]):
                 for frame in resampler.resample(source):
                     frame.time_base, frame.pts, written = Fraction(1, _SAMPLES), written, written + frame.samples

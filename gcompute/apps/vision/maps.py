@@ -25,11 +25,12 @@ def planes_of(signature: Signature) -> Planes | None:
     """The first output that can lie over the picture."""
     spec = signature.picture_input[1]
     for name, shape in signature.shapes.items():
+        stated = signature.declared[name] or shape  # a narrow picture must not pass for channels
         if len(shape) == 4:
             layouts = ("nhwc", "nchw") if spec.channels_last else ("nchw", "nhwc")
-            layout = max(layouts, key=lambda layout: shape[layout.index("c")] in CHANNELS)
+            layout = max(layouts, key=lambda layout: stated[layout.index("c")] in CHANNELS)
         elif len(shape) == 3:
-            layout = "hwc" if shape[2] in CHANNELS else "chw" if len(spec.shape or ()) == 3 else "nhw"
+            layout = "hwc" if stated[2] in CHANNELS else "chw" if len(spec.shape or ()) == 3 else "nhw"
         elif len(shape) == 2 == len(spec.shape or ()):
             layout = "hw"
         else:
@@ -37,7 +38,8 @@ def planes_of(signature: Signature) -> Planes | None:
         sizes = {"c": 1, **dict(zip(layout, shape, strict=True))}
         size = sizes["w"], sizes["h"]
         is_list = signature.has_lists and name not in signature.batched  # such as a mask for each box
-        if 1 not in size and not is_list and (len(shape) == 4 or _has_the_pictures_shape(size, signature.size)):
+        is_map = size != (1, 1) if len(shape) == 4 else _has_the_pictures_shape(size, signature.size)
+        if is_map and not is_list:
             return Planes(name, layout, sizes["c"], size)
     return None
 
@@ -45,7 +47,7 @@ def planes_of(signature: Signature) -> Planes | None:
 def _has_the_pictures_shape(size: tuple[int, int], picture: tuple[int, int] | None) -> bool:
     """Else it is a sequence or a table. A network may lose a few pixels to its stride."""
     if picture is None or not all(size):
-        return all(size) or not any(size)
+        return min(size) > 1 or not any(size)
     return size[0] * picture[1] == size[1] * picture[0] or np.allclose(size, picture, rtol=0.07)
 
 

@@ -60,10 +60,11 @@ def read_pages(path: Path, levels: Levels) -> Iterator[tuple[float, Image.Image]
 
 
 def _shown(picture: Any, file: File, name: object, levels: Levels) -> Image.Image:
-    is_deep = picture.mode in ("RGB", "RGBA") and any(word in str(tile.args) for tile in picture.tile for word in _DEEP)
+    is_deep = picture.mode in ("RGB", "RGBA") and _has_16_bits(picture, file)
     orientation = picture.getexif().get(ExifTags.Base.Orientation)  # which loading a TIFF applies
     picture.load()
-    if is_deep and (levels or max(high for _, high in picture.getextrema()[:3]) < 2**6):
+    is_misread = picture.format == "JPEG2000"  # Pillow's white overflows to black
+    if is_deep and (levels or is_misread or max(high for _, high in picture.getextrema()[:3]) < 2**6):
         values, info = _deep_values(file, picture), picture.info
         picture = Image.fromarray(_in_bytes(values[..., :3], name, levels))
         if values.shape[2] == 4:
@@ -75,11 +76,20 @@ def _shown(picture: Any, file: File, name: object, levels: Levels) -> Image.Imag
     return as_rgb(picture, name, levels)
 
 
+def _bytes_of(file: File) -> bytes:
+    return file.getvalue() if isinstance(file, io.BytesIO) else Path(str(file)).read_bytes()
+
+
+def _has_16_bits(picture: Any, file: File) -> bool:
+    if picture.format == "JPEG2000":  # the depth, less one, is in the header of its stream
+        return _bytes_of(file).partition(b"\xff\x4f\xff\x51")[2][38:39] == b"\x0f"
+    return any(word in str(tile.args) for tile in picture.tile for word in _DEEP)
+
+
 def _deep_values(file: File, page: Image.Image) -> np.ndarray:
     """All 16 bits of red, green, blue and any alpha."""
     av, is_tiff = require("av", "video"), page.format == "TIFF"
-    data = file.getvalue() if isinstance(file, io.BytesIO) else Path(str(file)).read_bytes()
-    with av.open(io.BytesIO(data)) as container:
+    with av.open(io.BytesIO(_bytes_of(file)), format="ppm_pipe" if page.format == "PPM" else None) as container:
         container.streams.video[0].codec_context.options = {"page": str(page.tell() + 1)} if is_tiff else {}
         frame = next(islice(container.decode(video=0), 0 if is_tiff else page.tell(), None))
         return frame.to_ndarray(format="rgba64le" if page.mode == "RGBA" else "rgb48le")

@@ -26,7 +26,7 @@ class Pipeline:
             raise ValueError(f"the preset must be one of {', '.join(PRESETS)}; got {options.preset!r}")
         if names := self.signature.class_names:
             scores.check_labels(options.labels, len(names))
-        self._options = replace(options, labels=options.labels or names)
+        self._options, self._settled = replace(options, labels=options.labels or names), ""
 
     def _task(self, signature: Signature) -> str | None:
         """Labels make a mask of what would be a picture."""
@@ -75,14 +75,22 @@ class Pipeline:
             raise ValueError(f"the preset {name} does not fit the outputs, {signature}; these do: {fitting}")
         return layout
 
+    def _settle(self, signature: Signature) -> str:
+        """The file may have left its shapes open, so the first picture's outputs confirm or correct an assumption."""
+        name, grounds = self._choice
+        if grounds != "assumption" or self._asked.task == "values":
+            return name
+        if name != "values":
+            return presets.plain_preset(signature, self._task(signature))
+        name, grounds = presets.choose(signature, self._task(signature))
+        if grounds != "assumption":
+            raise ValueError(f"the outputs turn out to be {signature}; give --preset {name}, or --task values")
+        return name
+
     def read(self, arrays: Arrays, framing: Framing) -> Prediction:
         """One picture's outputs."""
-        (name, grounds), preprocessor = self._choice, self.preprocessor
-        signature = self.signature.of_run(arrays, framing.size)
-        if grounds == "assumption" and self._asked.task != "values":  # the file may have left the shapes open
-            name, grounds = presets.choose(signature, self._task(signature))
-            if grounds != "assumption":
-                raise ValueError(f"the outputs turn out to be {signature}; give --preset {name}, or --task values")
+        preprocessor, signature = self.preprocessor, self.signature.of_run(arrays, framing.size)
+        name = self._settled = self._settled or self._settle(signature)
         preset, asked = PRESETS[name], self._options
         defaults = {key: getattr(preset, key) for key in ("threshold", "iou", "scores", "levels")}
         options = replace(asked, preset=name, **{k: v for k, v in defaults.items() if getattr(asked, k) is None})

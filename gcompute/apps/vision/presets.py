@@ -150,7 +150,7 @@ def choose(signature: Signature, task: str | None) -> tuple[str, str]:
             return name, "metadata"
     plain = plain_preset(signature, None if task == "values" else task)
     candidates = fitting(signature, "detect")
-    if candidates and plain != "values" and not detection.fits_lists(signature):
+    if candidates and plain != "values" and not (_TORCHVISION.fits(signature) or _DETR.fits(signature)):
         candidates += fitting(signature, PRESETS[plain].layout.task)
     if len(candidates) == 1 and PRESETS[candidates[0]].is_distinctive:
         return candidates[0], "signature"

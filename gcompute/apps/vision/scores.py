@@ -10,7 +10,7 @@ from gcompute.apps.vision.results import Classes, Outputs, Score, Values
 from gcompute.apps.vision.signature import Signature
 
 SCORES = ("softmax", "sigmoid", "raw")
-ENDINGS = {
+_ENDINGS = {
     **dict.fromkeys(("Softmax", "Sigmoid", "HardSigmoid"), "probabilities"),
     **dict.fromkeys(("LogSoftmax",), "softmax"),
     **dict.fromkeys(("Add", "BatchNormalization", "Conv", "Gemm", "MatMul"), "logits"),
@@ -65,8 +65,13 @@ def score_outputs(signature: Signature) -> list[str]:
 
 
 def is_classifier(signature: Signature) -> bool:
-    is_one_row = len(signature.shapes) == len(signature.shapes[signature.first]) == 1
-    return signature.first in score_outputs(signature) and (signature.first in signature.batched or is_one_row)
+    """Whether its first output of floats is a row of scores for each input, or a lone row."""
+    name = next((name for name in signature.shapes if not signature.is_integer(name)), "")
+    if name not in score_outputs(signature):
+        return False
+    if len(signature.shapes[name]) == 1:
+        return name not in signature.batched and len(signature.shapes) == 1
+    return name in signature.batched
 
 
 def read_classes(outputs: Outputs) -> Classes:
@@ -77,7 +82,7 @@ def read_classes(outputs: Outputs) -> Classes:
     if scores.ndim > 1 and len(scores) != 1:
         raise ValueError(f"{name} has {len(scores)} rows for one input, so is no classifier's; give --task values")
     is_softmax = scores.min() >= 0 and abs(scores.sum() - 1) < 0.01
-    kind = options.scores or ENDINGS.get(outputs.signature.ending(name), "probabilities" if is_softmax else "unknown")
+    kind = options.scores or _ENDINGS.get(outputs.signature.ending(name), "probabilities" if is_softmax else "unknown")
     others = Values({other: arrays[other] for other in names if other != name})
     ranking = top_classes(scores, kind, options.labels, options.top)
     return Classes(ranking, others, read=names, note=_NOTES.get(kind, ""))

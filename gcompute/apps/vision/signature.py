@@ -39,6 +39,7 @@ class Signature:
     network: Network
     metadata: Mapping[str, Any]
     shapes: Mapping[str, tuple[int, ...]]  # of the outputs; 0 is a size that the file leaves open
+    declared: Mapping[str, tuple[int, ...]]  # the same, even once `shapes` are those of a run
     batched: frozenset[str]  # the outputs whose first axis is the batch, rather than a count of boxes or of steps
     has_lists: bool  # whether some outputs may be as long as the data make them
     size: Size | None = None  # of the input picture, if that is known
@@ -49,13 +50,14 @@ class Signature:
         model = network.loaded.model
         dims = {value.name: value.type.tensor_type.shape.dim for value in model.graph.output}
         shapes = {name: tuple(max(dim.dim_value, 0) for dim in dims[name]) for name in dims}
-        has_lists = len(shapes) > 1 and any(len(shape) == 1 for shape in shapes.values())
-        has_lists = has_lists or any(layer.op in SELECTING for layer in network.layers)
         batches = {1} | {spec.shape[0] for spec in network.inputs.values() if spec.shape}
+        has_lists = any(layer.op in SELECTING for layer in network.layers)
+        if all(isinstance(n, int) for n in batches):
+            has_lists |= len(shapes) > 1 and any(len(shape) == 1 for shape in shapes.values())
         firsts = {name: dims[name][0].dim_value or dims[name][0].dim_param for name in dims if dims[name]}
         batched = [name for name, n in firsts.items() if n in batches or not (shapes[name][0] or has_lists)]
         metadata = {entry.key: _literal(entry.value) for entry in model.metadata_props}
-        return Signature(network, metadata, shapes, frozenset(batched), has_lists)
+        return Signature(network, metadata, shapes, shapes, frozenset(batched), has_lists)
 
     def of_run(self, outputs: Arrays, size: Size | None = None) -> Signature:
         return replace(self, shapes={name: array.shape for name, array in outputs.items()}, size=size)

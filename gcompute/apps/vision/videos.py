@@ -12,8 +12,11 @@ from PIL import Image, ImageOps
 
 from gcompute.core.errors import require
 
-VIDEO_SUFFIXES = ".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ogv", ".ts", ".webm", ".wmv"
-_SLACK = 1.0  # seconds by which the last packet may end before the file says that it does
+VIDEO_SUFFIXES = (
+    *(".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4"),
+    *(".mpeg", ".mpg", ".mts", ".ogv", ".ts", ".webm", ".wmv"),
+)
+_SLACK = 1.0  # seconds by which a file's times may disagree
 _DAMAGE = "CRC mismatch", "error while decoding"  # what decoders only log; their other errors can be harmless
 _UNSPECIFIED, _BT709, _HDR_CURVES, _BT2020 = 2, 1, (16, 18), 9  # H.273's numbers; the curves are PQ and HLG
 _ASF_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")  # the ID of that part of its header
@@ -67,9 +70,11 @@ def read_frames(path: str | Path) -> Iterator[Frame]:
         stream, graph, start = container.streams.video[0], None, (container.start_time or 0) / 1e6
         time, interval = -np.inf, 1 / float(stream.guessed_rate or 25)
         for frame in _decoded(container, path):
-            if frame.time is not None and frame.time - start <= time:  # its clock has been set back
-                start = frame.time - time - interval
-            time = max(time + interval if frame.time is None else frame.time - start, 0)
+            ticks = frame.best_effort_timestamp
+            stated = time + interval if ticks is None else float(ticks * stream.time_base) - start
+            if stated < time - _SLACK:  # its clock has been set back
+                start, stated = start + stated - time - interval, time + interval
+            time = max(stated if stated > time else time + interval / 2, 0)
             if frame.color_trc in _HDR_CURVES or frame.color_primaries == _BT2020:
                 graph = graph or _tone_mapper(frame)
                 graph.vpush(frame)
