@@ -23,12 +23,11 @@ from tools.zoo.exporting import Calling, by_script, calibrated, photo, photos
 Predict = Callable[[Path], Any]
 
 
-def _boxes(corners: Any, scores: Any, classes: Any, threshold: float = 0, **more: Any) -> list[dict[str, Any]]:
+def _boxes(corners: Any, scores: Any, classes: Any, **more: Any) -> list[dict[str, Any]]:
     return [
         {"class": int(classes[i]), "score": float(scores[i]), **dict(zip(SIDES, corners[i].tolist(), strict=True))}
         | {key: np.asarray(values[i]) for key, values in more.items()}
         for i in range(len(scores))
-        if scores[i] > threshold
     ]
 
 
@@ -67,14 +66,13 @@ def _ultralytics(name: str, path: Path, **options: Any) -> Predict:
 
 def _torchvision(make: Any, path: Path, **options: Any) -> Predict:
     model = calibrated(make(weights_backbone=None, **options), list(photos(256)), smooth=True)
-    model.roi_heads.box_predictor.cls_score.bias.data[0] = -2  # or most boxes would be background
     by_script(model, path, photo(256, 320), input_names=["x"], dynamic_axes={"x": {2: "height", 3: "width"}})
 
     def predict(file: Path) -> Any:
         (found,) = model([detection.SSDLite320_MobileNet_V3_Large_Weights.DEFAULT.transforms()(Image.open(file))])
         more = {"mask": found["masks"][:, 0] > 0.5} if "masks" in found else {}
         more |= {"keypoints": found["keypoints"][..., :2]} if "keypoints" in found else {}
-        return _boxes(found["boxes"], found["scores"], found["labels"], 0.25, **more)
+        return _boxes(found["boxes"], found["scores"], found["labels"], **more)
 
     return predict
 
@@ -116,20 +114,27 @@ def _timm(path: Path) -> Predict:
     return lambda file: _classes(model(transform(Image.open(file))[None])[0].softmax(0))
 
 
-_SMALL = {"min_size": 256, "max_size": 384, "rpn_post_nms_top_n_test": 40, "box_detections_per_img": 10}
+_SMALL: dict[str, Any] = {
+    "min_size": 256,
+    "max_size": 384,
+    "rpn_post_nms_top_n_test": 40,
+    "box_detections_per_img": 10,
+    "box_score_thresh": 0,
+}
+_WITHOUT_AND_WITH_NMS: tuple[dict[str, Any], ...] = {}, {"nms": True}
 # What makes each, and the options that `gcompute run` needs for it.
 FAMILIES: dict[str, tuple[Callable[[Path], Predict], str]] = {
     "resnet18": (_timm, ""),
     **{
         f"{name}{' with suppression' * bool(options)}": (partial(_ultralytics, name, **options), "")
         for name in ("yolo11n", "yolo11n-seg", "yolo11n-pose", "yolo11n-obb")
-        for options in ({}, {"nms": True})
+        for options in _WITHOUT_AND_WITH_NMS
     },
     **{name: (partial(_ultralytics, name), "") for name in ("yolo11n-cls", "yolo26n-sem", "yolo26n-depth", "rtdetr-l")},
     "yolo26n, end to end": (partial(_ultralytics, "yolo26n", nms=False), ""),
-    "faster_rcnn": (partial(_torchvision, detection.fasterrcnn_resnet50_fpn, num_classes=3, **_SMALL), ""),
-    "mask_rcnn": (partial(_torchvision, detection.maskrcnn_resnet50_fpn, num_classes=3, **_SMALL), ""),
-    "keypoint_rcnn": (partial(_torchvision, detection.keypointrcnn_resnet50_fpn, **_SMALL), ""),
+    "faster_rcnn": (partial(_torchvision, detection.fasterrcnn_resnet50_fpn, num_classes=3, **_SMALL), "--threshold 0"),
+    "mask_rcnn": (partial(_torchvision, detection.maskrcnn_resnet50_fpn, num_classes=3, **_SMALL), "--threshold 0"),
+    "keypoint_rcnn": (partial(_torchvision, detection.keypointrcnn_resnet50_fpn, **_SMALL), "--threshold 0"),
     "detr": (_detr, "--preset detr"),
     "rt_detr": (_rt_detr, "--preset rt-detr"),
 }
