@@ -1,5 +1,6 @@
 """One model over any number of files.
 
-`inputs` finds and reads them, and a `worker` here, or several on a `cluster`, turn them into results. The `writer`
-puts those in a `checkpoint`, from which the `destinations` are written.
+`paths` checks what is to be read and written, `inputs` reads the files, and a `worker` here, or several on a
+`cluster`, turn them into results. The `writer` puts those in a `checkpoint`, from which the `destinations`
+are written.
 """

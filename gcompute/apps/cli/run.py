@@ -11,6 +11,7 @@ from gcompute.apps.arrays import ARRAY_SUFFIXES
 from gcompute.apps.batch import cluster
 from gcompute.apps.batch.checkpoint import stamp
 from gcompute.apps.batch.inputs import Todo, count_items, items_of, suffix_of
+from gcompute.apps.batch.paths import Paths
 from gcompute.apps.batch.placement import connected
 from gcompute.apps.batch.worker import Job, Result, Results, Worker
 from gcompute.apps.batch.writer import Writer
@@ -78,18 +79,18 @@ class _Tally:
         return f"{self.done} done in {seconds:.1f} s, {self.done / seconds:.4g} a second{skipped}."
 
 
-def _job(options: Namespace, writer: Writer, source: Any) -> Job:
+def _job(options: Namespace, paths: Paths, source: Any) -> Job:
     """Options that cannot suit the model or the inputs are refused here, before any work."""
     from gcompute.onnx.network import Network
 
     inspects = options.profile or options.check
-    if not options.inputs and not writer.is_lone:
+    if not options.inputs and not paths.is_lone:
         raise ValueError("a table or folder of results, and --ray, need inputs: give pictures, videos or folders")
-    if inspects and not writer.is_lone:
+    if inspects and not paths.is_lone:
         raise ValueError("--profile and --check take one picture or array, and no table or folder for --output")
-    wants = writer.wants | {"inputs"} if inspects else writer.wants
+    wants = paths.wants | {"inputs"} if inspects else paths.wants
     job = Job(shared.preprocessing(options), shared.postprocessing(options), wants, options.batch, options.every)
-    if any(suffix_of(path) not in ARRAY_SUFFIXES for path in writer.files):
+    if any(suffix_of(path) not in ARRAY_SUFFIXES for path in paths.files):
         pipeline = Pipeline(Network(source, {}, narrows=True), job.preprocessing, job.postprocessing)
         pipeline.preprocessor.batch_size(job.batch)
     return job
@@ -115,10 +116,10 @@ def main(options: Namespace) -> int:
     from gcompute.onnx.loading import load
 
     source = load(options.model)
-    also_read = [*source.files, *filter(None, [options.labels])]
-    writer = Writer(options.inputs, options.output, also_read, is_batch=options.ray is not None)
-    job, model = _job(options, writer, source), None
-    if passed_over := writer.listing.passed_over:
+    paths = Paths(options.inputs, options.output, is_batch=options.ray is not None)
+    paths.refuse_harm([*source.files, *filter(None, [options.labels])])
+    job, writer, model = _job(options, paths, source), Writer(paths), None
+    if passed_over := paths.passed_over:
         kinds = (f"{count} {suffix or 'with no suffix'}" for suffix, count in passed_over.most_common())
         _say(f"Passing over files of other kinds: {', '.join(kinds)}.")
 
@@ -127,21 +128,21 @@ def main(options: Namespace) -> int:
             model = Model(source, **shared.model_options(options), progress=shown.compiling)
             undo.enter_context(model.device)
             model.require()
-            print(model.device.info, file=sys.stdout if writer.is_lone else sys.stderr)
+            print(model.device.info, file=sys.stdout if paths.is_lone else sys.stderr)
         else:
             undo.enter_context(connected(options.ray))
         tally = _Tally()
         try:
             with writer.keeping(_settings(options, job), options.restart, _say) as todos:
-                if len(todos) < len(writer.files) or any(todo.done for todo in todos):
-                    _say(f"Going on from an earlier run: {len(todos)} of {len(writer.files)} files are left.")
-                if not writer.is_lone:
+                if len(todos) < len(paths.files) or any(todo.done for todo in todos):
+                    _say(f"Going on from an earlier run: {len(todos)} of {len(paths.files)} files are left.")
+                if not paths.is_lone:
                     shown.expect(sum(count_items(todo, job.every) for todo in todos))
                 with closing(_results(options, source, job, model, todos)) as results:
                     for result in results:
                         if not result.error:
                             writer.add(result)
-                        elif writer.is_lone:
+                        elif paths.is_lone:
                             raise ValueError(result.error)
                         tally.add(result)
                         shown.advance()
@@ -152,6 +153,6 @@ def main(options: Namespace) -> int:
             inspection.profile(model, result.inputs)
         if model and options.check:
             return inspection.check(model, result.inputs, options)
-    if not writer.is_lone:
+    if not paths.is_lone:
         _say(str(tally))
     return int(tally.failed > 0)

@@ -1,0 +1,71 @@
+"""What a run reads and writes, sorted out and checked before anything is touched."""
+
+import errno
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from gcompute.apps.batch.checkpoint import opened_checkpoint
+from gcompute.apps.batch.destinations import FORMATS, Folder, is_folder, lone_need
+from gcompute.apps.batch.inputs import has_frames, list_files, suffix_of
+from gcompute.core.files import identity, is_marked, refuse_overwriting
+
+
+def partial_name(path: str) -> str:
+    """Where an incomplete result goes, if an earlier one has its name."""
+    return "{}.partial{}".format(*os.path.splitext(path))
+
+
+class Paths:
+    """The input `files`, and three kinds of output: `folders`, `wholes` for all results, and `lones` for just one.
+
+    A run `is_lone` if it has one picture or array, and only lone outputs, unless it `is_batch` for another reason.
+    """
+
+    def __init__(self, inputs: Sequence[str], outputs: Sequence[str], is_batch: bool) -> None:
+        # A way through a folder that is still to be made, such as new/../photos, must lead now where it will then.
+        outputs = [os.path.realpath(path) + os.sep if is_folder(path) else path for path in outputs]
+        self.files, self._covered, self.passed_over = list_files(inputs, [*outputs, *map(partial_name, outputs)])
+        self._inputs, names = inputs, [path for path in outputs if not is_folder(path)]
+        is_one = len(inputs) < 2 and not any(os.path.isdir(path) or has_frames(path) for path in inputs)
+        self.is_lone = is_one and not is_batch and all(map(lone_need, outputs))
+
+        self.folders = [Folder(path, inputs, self.files) for path in outputs if is_folder(path)]
+        self.wholes = [path for path in names if suffix_of(path) in FORMATS and not self.is_lone]
+        self.lones = [path for path in names if path not in self.wholes]
+        for path in names:
+            if path in self.lones and not (is_one and lone_need(path)):
+                pictures = "or a picture's suffix" if is_one else "as there are several inputs or frames"
+                raise ValueError(f"--output must end in {', '.join(FORMATS)}, {pictures}, or be a folder; got {path}")
+            if not Path(path).parent.is_dir():
+                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+
+        self.checkpoint: Path | None = None
+        if first := next((path for path in outputs if path not in self.lones), None):
+            folder, name = os.path.split(first)
+            self.checkpoint = Path(folder, f".{name}.progress" if name else ".progress")
+
+    @property
+    def wants(self) -> frozenset[str]:
+        """What the outputs need of each result."""
+        needs = [FORMATS[suffix_of(path)].needs for path in self.wholes] + list(map(lone_need, self.lones))
+        if self.folders:
+            needs.append("file")
+        return frozenset([*needs, "details"] if self.is_lone else needs or ["summary"])
+
+    def refuse_harm(self, also_read: Iterable[str | Path]) -> None:
+        """No output may replace an input, and one among the inputs may cover only earlier results."""
+        targets: list[str | Path] = [*self.lones, *self.wholes, *map(partial_name, self.wholes)]
+        for folder in self.folders:
+            if folder.path.exists() and identity(folder.path) in map(identity, self._inputs):
+                raise ValueError(f"--output {folder.path} is a folder of inputs; give another")
+            targets += folder.targets()
+        refuse_overwriting(targets, [*self.files, *also_read])
+
+        unknown = [path for path in self._covered if not is_marked(path)]
+        if unknown and self.checkpoint and self.checkpoint.exists():
+            with opened_checkpoint(self.checkpoint) as checkpoint:
+                saved = {identity(f.place(entry)) for f in self.folders for entry in checkpoint.entries(self.files)}
+                unknown = [path for path in unknown if not (identity(path) in saved or checkpoint.written_with(path))]
+        if inputs := unknown if self.files else self._covered:
+            raise ValueError(f"--output would overwrite the input {inputs[0]}, or holds it; save the results elsewhere")
