@@ -289,6 +289,14 @@ def test_each_page_of_a_picture_gets_a_row(command, name):
     assert [float(row["time"]) for row in rows("r.csv")] == ([0, 0.04, 0.08] if "tif" in name else [0, 0.1, 0.4])
 
 
+def test_a_tiffs_thumbnail_is_no_page(command):
+    thumbnail = Image.new("RGB", (2, 2))
+    thumbnail.encoderinfo = {"tiffinfo": {254: 1}}
+    Image.new("RGB", (9, 9), apps.colour(10)).save("scan.tif", save_all=True, append_images=[thumbnail])
+    command(RUN.format("scan.tif") + " -o r.npy")
+    assert numbers_in(np.load("r.npy")) == [10]
+
+
 def test_a_classifiers_other_heads_are_kept(command):
     text = """(float[1, 3, 4, 4] x) => (float[1, 3] y, float[1, 2] z, float[1, 3, 4, 4] features) {
         features = Relu(x)  mean = GlobalAveragePool(x)  y = Flatten(mean)  z = MatMul(y, w) }"""

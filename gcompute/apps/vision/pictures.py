@@ -40,13 +40,19 @@ def read_picture(file: File, levels: Levels = None, name: object = None) -> Imag
         return _shown(picture, file, name or file, levels)
 
 
+def _pages(picture: Image.Image) -> Iterator[Any]:
+    """Without a TIFF's thumbnails and overviews."""
+    pages: Iterator[Any] = ImageSequence.Iterator(picture)
+    return (page for page in pages if not (page.format == "TIFF" and page.tell() and page.tag_v2.get(254, 0) & 1))
+
+
 def page_count(path: str | Path) -> int:
     """Of an animation or a TIFF. What cannot be opened has one, and what is damaged further on has at least two."""
     count = 1
     if Path(path).suffix.lower() in _PAGED and os.path.isfile(path):
         with suppress(*USER_ERRORS), _opened(path, path) as picture:
             count = 2
-            count = getattr(picture, "n_frames", 1)
+            count = sum(1 for _ in _pages(picture)) if picture.format == "TIFF" else getattr(picture, "n_frames", 1)
     return count
 
 
@@ -54,7 +60,7 @@ def read_pages(path: Path, levels: Levels) -> Iterator[tuple[float, Image.Image]
     """Each with its time in seconds, at 25 a second unless the file says."""
     time = 0.0
     with _opened(path, path) as picture:
-        for page in ImageSequence.Iterator(picture):
+        for page in _pages(picture):
             yield time, _shown(page, path, path, levels).copy()
             time += (page.info.get("duration") or 40) / 1000
 
