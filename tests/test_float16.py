@@ -213,3 +213,44 @@ def test_a_faint_row_is_normalised_as_in_float32(plain_device, norm):
         length = ReduceL2(b, last)  y = {norm} }}"""
     proto = model(text, some=np.array([3, 0]), last=np.array([1]), twice=np.array([1, 2]))
     agrees(proto, plain_device, values((2, 8)) * np.float32([[1], [1e-7]]), tolerance=2e-3, dtype="float16")
+
+
+NORMALISERS = {
+    "length": "y = LpNormalization(c)",
+    "spelled": "length = ReduceL2(c, last)  floored = Max(length, tiny)  y = Div(c, floored)",
+    "layer": "y = LayerNormalization<epsilon = 1e-15>(c, each)",
+    "logarithm": "size = Abs(c)  total = ReduceSum(size, last)  padded = Add(total, tiny)  y = Log(padded)",
+}
+PRODUCTS = {
+    "plain": "a = MatMul(x, w)  b = MatMul(a, w)  c = MatMul(b, w)",
+    "activated": "a = Gemm(x, w, zeros)  r = LeakyRelu(a)  b = MatMul(r, w)  s = Add(a, b)  c = MatMul(s, w)",
+    "scaled": "a = Gemm(x, w, each)  s = Mul(a, scales)  b = MatMul(s, w)  c = MatMul(b, w)",
+    "convolved": """p = Reshape(x, maps)  a = Conv<pads = [1, 1, 1, 1]>(p, filters)
+        b = Conv<pads = [1, 1, 1, 1]>(a, filters)  c = Flatten(b)""",
+}
+
+
+@pytest.mark.parametrize("normaliser", NORMALISERS)
+@pytest.mark.parametrize("products", PRODUCTS)
+def test_a_faint_row_is_normalised_after_products(plain_device, products, normaliser):
+    scales = np.float32([[1], [1e-7], [1e-9]])
+    numbers = {"last": np.array([1]), "tiny": np.float32(1e-12), "zeros": np.zeros(8, "f4"), "scales": scales}
+    text = f"(float[3, 8] x) => (float[] y) {{ {PRODUCTS[products]}  {NORMALISERS[normaliser]} }}"
+    proto = model(text, w=(8, 8), filters=(2, 2, 3, 3), each=(8,), maps=np.array([3, 2, 2, 2]), **numbers)
+    agrees(proto, plain_device, values((3, 8)) * scales, tolerance=2e-3, dtype="float16")
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "dtype"),
+    [
+        ("Conv(x, w)", "LpNormalization(c)", "float32"),
+        ("Conv(x, w, each)", "LpNormalization(c)", "float16"),
+        ("Conv(x, w)", "InstanceNormalization<epsilon = 1e-12>(c, each, each)", "float32"),
+        ("Conv(x, w)", "InstanceNormalization(c, each, each)", "float16"),
+        ("Conv(x, w)", "LayerNormalization(c, row)", "float16"),
+        ("LayerNormalization<epsilon = 1e-12>(x, row)", "LayerNormalization<epsilon = 1e-12>(c, row)", "float16"),
+    ],
+)
+def test_a_bias_an_epsilon_or_an_earlier_normalisation_spares_16_bits(first, last, dtype):
+    proto = model(f"{HEAD} {{ a = {first}  b = Conv(a, w)  c = Conv(b, w)  y = {last} }}", w=W, each=(4,), row=(6,))
+    assert stored(proto)["b"].startswith(dtype) and stored(proto, "bfloat16")["b"].startswith("bfloat16")

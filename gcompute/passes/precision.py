@@ -16,7 +16,7 @@ from gcompute.ir.problems.base import Problem
 from gcompute.ir.problems.reduction import Reduction
 from gcompute.ir.problems.rows import Rows
 from gcompute.ir.problems.ruled import Sliding
-from gcompute.passes import exactness
+from gcompute.passes import exactness, faintness
 
 LOWEST_PEAK, HIGHEST_PEAK = 2.0**-10, 65504.0  # of the largest magnitude in a value that keeps float16's precision
 FLAG_PITCH = ALIGNMENT // INT32.itemsize  # each value's flags have a binding of their own
@@ -105,7 +105,8 @@ def _holding_integers(steps: Sequence[Problem]) -> set[Storage]:
 def _precise(steps: Sequence[Problem], storing: Storing) -> set[Storage]:
     """A value that left the range may have been made of its inputs' smallest parts, so those stay wide with it."""
     inputs = {view.storage for step in steps if step.out.storage in storing.out_of_range for view in step.reads}
-    return delicate(steps) | inputs | set(storing.out_of_range)
+    faint = faintness.magnified(steps, LOWEST_PEAK) if FLOAT16 in storing.dtypes.values() else set()
+    return delicate(steps) | faint | inputs | set(storing.out_of_range)
 
 
 def narrowed(steps: Sequence[Problem], storing: Storing | None, faults: Collection[Storage] = ()) -> Narrowed:
