@@ -160,10 +160,39 @@ def test_plan_bytes_counts_what_is_folded_for_each_size(backend):
         assert on_host + device.allocated_bytes < budget < sum(4 * n * n for n in lengths) / 2
 
 
+def test_plan_bytes_counts_the_copies_of_a_weight_that_each_size_needs(backend):
+    text = """(float[1, N] x) => (float[] y) { sizes = Shape(x)  n = Gather(sizes, one)
+        parts = SplitToSequence(w, n)  top = SequenceAt(parts, zero)  y = MatMul(x, top) }"""
+    budget, w = 4 << 20, values((512, 512))
+    with gc.Device(backend) as device:
+        loaded = Model(model(text, w=w, zero=np.array(0), one=np.array(1)), device, plan_bytes=budget)
+        for n in range(480, 500):
+            assert gc.reference.matches(loaded.run(values((1, n)))["y"], values((1, n)) @ w[:n])
+        assert budget / 2 < device.allocated_bytes < budget + w.nbytes
+
+
+def test_small_plans_do_not_keep_a_large_ones_scratch(backend):
+    text = "(float[N] x) => (float[] y) { y = Neg(x) }"
+    with gc.Device(backend) as device:
+        loaded = Model(model(text), device, plan_bytes=1 << 20)
+        for n in (1 << 20, 5, 6, 7):
+            assert (loaded.run(np.ones(n, np.float32))["y"] == -1).all()
+        assert device.allocated_bytes < 1 << 20
+
+
+def test_weights_with_a_batch_norm_folded_in_do_not_count_against_plan_bytes(plain_device, plans):
+    text = "(float[N, 512, 1, 1] x) => (float[] y) { a = Conv(x, w)  y = BatchNormalization(a, b, b, b, ones) }"
+    proto = model(text, w=(512, 512, 1, 1), b=(512,), ones=np.ones(512, np.float32))
+    loaded = Model(proto, plain_device, plan_bytes=1 << 19)
+    for rows in (2, 3, 4, 2, 3, 4):
+        loaded.run(values((rows, 512, 1, 1)))
+    assert len(plans) == 3
+
+
 def test_weights_do_not_count_against_plan_bytes(plain_device, plans):
     loaded = Model(
         model("(float[N, 512] x) => (float[] y) { y = MatMul(x, w) }", w=(512, 512)), plain_device, plan_bytes=1 << 19
     )
-    for rows in (1, 2, 3, 1, 2, 3):
+    for rows in (2, 3, 4, 2, 3, 4):
         loaded.run(values((rows, 512)))
     assert len(plans) == 3

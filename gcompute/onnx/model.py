@@ -24,6 +24,7 @@ from gcompute.runtime.device import Device
 from gcompute.runtime.doubts import Doubt, verify
 from gcompute.runtime.pipelines import Progress
 from gcompute.runtime.program import Stage
+from gcompute.runtime.scratch import Scratch
 from gcompute.runtime.tensor import Tensor
 from gcompute.runtime.tuning import tune_stages
 
@@ -98,7 +99,8 @@ class Model:
         self.network: Network = Network(loaded, definitions, narrows=dtype is not None)
         if not fallback:
             self.network.require_something()
-        self._settings = Settings(Tracer(self.network, fallback), dtype, fast_math, progress)
+        scratch = Scratch(most_slack=self._plan_bytes // 2)
+        self._settings = Settings(Tracer(self.network, fallback), dtype, fast_math, progress, scratch=scratch)
         self._outputs = tuple(self.network.outputs)
 
     @property

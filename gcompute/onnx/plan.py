@@ -11,6 +11,7 @@ import numpy as np
 
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import DTYPES, INT32, INT64, name_of
+from gcompute.core.storage import Storage
 from gcompute.core.views import View
 from gcompute.ir.layers.wide import Wide
 from gcompute.ir.problems.base import values_of
@@ -93,7 +94,6 @@ class Plan:
 
         earlier, later = (pause.tensors if pause else [] for pause in (after, self.pause))
         outputs: list[Port] = [Held(view, partial(tensor_for, name)) for name, view in held.items()]
-        before = settings.scratch.allocated_bytes
         inputs: list[Port] = [*self.uploads.values(), *earlier]
         self.program, self.read_alarms = draft.compile(device, inputs, [*outputs, *later, *self.downloaded], surveying)
         self.tensors = dict(zip(held, self.program.writes, strict=False))
@@ -103,13 +103,16 @@ class Plan:
 
         held_bytes = sum(tensor.block.nbytes for tensor in set(self.program.writes) - set(earlier))
         self.activation_bytes = self.program.scratch_bytes + held_bytes
-        self.own_bytes = settings.scratch.allocated_bytes - before + held_bytes + self._constant_bytes(settings)
+        shared = settings.tracer.shared_constants()
+        self.weights: dict[Storage, list[Storage]] = {}  # the forms in which it has each on the device
+        for storage in shared.keys() & self.program.constants:
+            self.weights.setdefault(shared[storage], []).append(storage)
+        self.own_bytes = held_bytes + self._constant_bytes(settings, set(self.program.constants).difference(shared))
         self.own_bytes += _BYTES_A_COMMAND * sum(len(stage.commands) for stage in self.program.stages)
         self.staging_bytes = sum(block.nbytes for block in self.program.homes.values())  # of each run in flight
 
-    def _constant_bytes(self, settings: Settings) -> int:
+    def _constant_bytes(self, settings: Settings, uploaded: set[Storage]) -> int:
         """Of those that were folded or fed for this plan alone, such as a mask of its length."""
-        uploaded = set(self.program.constants) - settings.tracer.shared_constants()
         kept = [*self.constants.items(), *(self.pause.values.items() if self.pause else ())]
         on_host = [x.nbytes for name, x in kept if isinstance(x, np.ndarray) and name not in settings.tracer.constants]
         fed = [len(feed.values) for feed in self.feeds.values() if feed.values]

@@ -5,13 +5,13 @@ from __future__ import annotations
 import weakref
 from collections.abc import Hashable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from cachetools import LRUCache
 
 from gcompute.core.storage import Storage
 from gcompute.core.views import View
+from gcompute.onnx.budget import Budget, Kept
 from gcompute.onnx.draft import Alarms, Settings
 from gcompute.onnx.inputs import Feed, Given
 from gcompute.onnx.plan import Plan, Request
@@ -22,24 +22,14 @@ from gcompute.runtime.tensor import Tensor
 _MOST_IDLE_SLOTS = 4  # of one plan
 
 
-class _Entry(NamedTuple):
-    plan: Plan
-    idle: list[Slot]
-    slots: int = 1  # the most that it has kept at once
-
-    @property
-    def nbytes(self) -> int:
-        return self.plan.own_bytes + self.slots * self.plan.staging_bytes
-
-
 class Runner:
     """Every method must be called with the device active."""
 
     def __init__(self, settings: Settings, device: Device, plan_bytes: int) -> None:
         self.settings, self.device = settings, device
         self._specs = settings.tracer.network.inputs
-        self._plans: LRUCache[Request, _Entry] = LRUCache(plan_bytes, lambda e: min(e.nbytes + 1, plan_bytes))
-        self._former: list[_Entry] = []
+        self._plans = Budget(plan_bytes)
+        self._former: list[Kept] = []
         self.plans_made = 0
         # The tensors that `compute` has handed out, by the inputs' shapes and the outputs asked for, and by name.
         self._tensors: weakref.WeakValueDictionary[Hashable, Tensor] = weakref.WeakValueDictionary()
@@ -52,14 +42,14 @@ class Runner:
         """Whether `compute` has left tensors that a run with these shapes and outputs has to keep up to date."""
         return bool(self._tensors) and any(_tensor_key(request, name) in self._tensors for name in request.names)
 
-    def _entry(self, request: Request) -> _Entry:
-        if (entry := self._plans.get(request)) is None:
+    def _kept(self, request: Request) -> Kept:
+        if (kept := self._plans.get(request)) is None:
             plan = Plan(self.settings, self.device, request, partial(self._tensor, request))
-            entry = self._plans[request] = _Entry(plan, [])
+            kept = self._plans.add(plan)
             self._former, self.plans_made = [], self.plans_made + 1
             for name in set(request.names) - set(plan.tensors) if request.to_tensors and not plan.pause else ():
                 self._expire(_tensor_key(request, name))
-        return entry
+        return kept
 
     def _tensor(self, request: Request, name: str, view: View) -> Tensor:
         """The tensor that earlier plans left this value in, so that what reads it need not be configured again."""
@@ -78,21 +68,22 @@ class Runner:
             f"the model has moved {key[-1]!r} to another tensor, as it needed a wider dtype or another layout; "
             "take the new one from compute(), or use Infer, whose tensors never move",
         )
-        for request in [request for request, (plan, *_) in self._plans.items() if tensor in plan.tensors.values()]:
-            del self._plans[request]
+        for kept in self._plans:
+            if tensor in kept.plan.tensors.values():
+                self._plans.remove(kept)
 
     def start(self, request: Request, given: Mapping[str, Given]) -> Slot:
-        plan, idle, _ = self._entry(request)
-        slot = idle.pop() if idle else Slot(plan)
+        kept = self._kept(request)
+        slot = kept.idle.pop() if kept.idle else Slot(kept.plan)
         slot.start(given)
         return slot
 
     def release(self, slot: Slot) -> None:
-        entry = self._plans.get(slot.plan.request)
-        if entry and entry.plan is slot.plan and len(entry.idle) < _MOST_IDLE_SLOTS:
-            entry.idle.append(slot)
-            if len(entry.idle) > entry.slots:
-                self._plans[slot.plan.request] = entry._replace(slots=len(entry.idle))
+        kept = self._plans.get(slot.plan.request)
+        if kept and kept.plan is slot.plan and len(kept.idle) < _MOST_IDLE_SLOTS:
+            kept.idle.append(slot)
+            if len(kept.idle) > kept.slots:
+                self._plans.add_slot(kept)
 
     def finish(self, slot: Slot) -> tuple[Plan, dict[str, np.ndarray]]:
         """If a run shows that its plan does not suit its values, plan again, and repeat it."""
@@ -140,8 +131,9 @@ class Runner:
 
     def forget_plans(self) -> None:
         """The latest are set aside until there are new ones, so that the weights stay on the device meanwhile."""
-        self._former = list(self._plans.values()) or self._former
-        self._plans.clear()
+        self._former = list(self._plans) or self._former
+        for kept in self._plans:
+            self._plans.remove(kept)
 
 
 def _tensor_key(request: Request, name: str) -> Hashable:

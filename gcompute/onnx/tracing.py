@@ -90,14 +90,15 @@ class Tracer:
             self._on_device[name] = wide.constant(array)
         return self._on_device[name]
 
-    def shared_constants(self) -> set[Storage]:
-        """The storages that every plan may use: the weights, and all that has been made of them."""
-        found: set[Storage] = set()
-        left = [view.storage for data in self._on_device.values() for view in views_in(data)]
+    def shared_constants(self) -> dict[Storage, Storage]:
+        """The storages that every plan may use, each with the weight that it is, or has been made of."""
+        found: dict[Storage, Storage] = {}
+        left = [(view.storage, view.storage) for data in self._on_device.values() for view in views_in(data)]
         while left:
-            if (storage := left.pop()) not in found:
-                found.add(storage)
-                left += [made.storage for made in storage.derivatives if isinstance(made, View)]
+            storage, weight = left.pop()
+            if storage not in found:
+                found[storage] = weight
+                left += [(made.storage, weight) for made in views_in(storage.derivatives)]
         return found
 
     def trace(self, graph: Graph, inputs: Mapping[str, Value], layers: Sequence[Layer]) -> Trace:

@@ -62,7 +62,7 @@ def _channel_constant(expr: Expr, step: Sliding) -> float | View | None:
     return values if values.derived("finite", lambda: bool(np.isfinite(values.array()).all())) else None
 
 
-def _folded(w: View, terms: Sequence[Term], rank: int, has_terms: bool) -> tuple[View, View]:
+def _folded(w: View, terms: Sequence[Term], rank: int, has_terms: bool) -> list[View]:
     """The new weights and the bias."""
     scale, shift = np.ones((1,) * rank), np.zeros((1,) * rank)
     for name, operand in terms:
@@ -73,4 +73,4 @@ def _folded(w: View, terms: Sequence[Term], rank: int, has_terms: bool) -> tuple
             shift = shift + (value if name == "add" else -value)
     factor, load = (scale[..., None, :] if has_terms else scale).astype(FLOAT32), w.loader()
     scaled = View.lazy(common_shape(w.shape, factor.shape), FLOAT32, lambda: load() * factor)
-    return scaled, View.constant(shift.astype(FLOAT32))
+    return [scaled, View.constant(shift.astype(FLOAT32))]

@@ -105,6 +105,7 @@ def compile(
         watched=narrowed.watched,
         alarms=alarms and homes.of(alarms.storage).part(0, alarms.storage.nbytes),
         scratch_bytes=scratch_bytes,
+        arenas=homes.arenas,
         constants={bound.storage for launch in every for bound in launch.ranges if bound.storage.load},
     )
 
@@ -204,6 +205,7 @@ class _Homes:
         self._blocks: dict[Storage, Block] = {}
         self.first: list[Storage] = []  # alive before the first launch
         self.last: list[Storage] = []  # and after the last
+        self.arenas: list[Block] = []
 
     def of(self, storage: Storage) -> Block:
         return self._blocks[self._moved.get(storage, storage)]
@@ -234,9 +236,9 @@ class _Homes:
             elif storage not in self._blocks:
                 shared[storage] = life
         places, sizes = memory.plan(shared)
-        arenas = scratch.arenas(self.device.backend, sizes)
+        self.arenas = scratch.arenas(self.device.backend, sizes)
         for storage, (arena, offset) in places.items():
-            self._blocks[storage] = arenas[arena].part(offset, storage.nbytes)
+            self._blocks[storage] = self.arenas[arena].part(offset, storage.nbytes)
         return sum(sizes)
 
     def bindings(self, launch: Launch) -> tuple[Binding, ...]:

@@ -42,6 +42,7 @@ class Program:
     watched: Sequence[Storage] = ()
     alarms: Block | None = None  # for each of `watched`: the latest run's flags, or an int32 that is a sticky alarm
     scratch_bytes: int = 0
+    arenas: Sequence[Block] = ()  # that hold its scratch, and may be larger
     constants: Collection[Storage] = ()
 
     _recording: Recording | None = field(default=None, init=False)

@@ -7,24 +7,26 @@ from gcompute.backends.base import Backend
 from gcompute.backends.commands import Block
 from gcompute.passes import memory
 
-_MOST_SLACK = 64 << 20
+_MOST_GROWTH = 64 << 20
 
 
 class Scratch:
     """Arenas that several programs share. Work runs in order, so they never meet in them."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_slack: int = memory.ARENA_BYTES) -> None:
+        """No program is given an arena with over `most_slack` bytes that it does not need, to keep alive."""
+        self._most_slack = most_slack
         self._arenas: weakref.WeakValueDictionary[int, Block] = weakref.WeakValueDictionary()
-        self.allocated_bytes = 0  # ever
 
     def arenas(self, backend: Backend, sizes: Sequence[int]) -> list[Block]:
-        """One that is too small is left to the programs that have it. Its successor gets room to grow."""
+        """One that does not suit is left to the programs that have it. A larger successor gets room to grow."""
         found = []
         for index, size in enumerate(sizes):
             arena = self._arenas.get(index)
-            if arena is None or arena.nbytes < size:
-                roomy = min(2 * arena.nbytes, size + _MOST_SLACK, memory.ARENA_BYTES) if arena else 0
+            if arena is None or not 0 <= arena.nbytes - size <= self._most_slack:
+                roomy = 0
+                if arena and arena.nbytes < size:
+                    roomy = min(2 * arena.nbytes, size + min(_MOST_GROWTH, self._most_slack), memory.ARENA_BYTES)
                 arena = self._arenas[index] = backend.allocate(max(size, roomy))
-                self.allocated_bytes += arena.nbytes
             found.append(arena)
         return found
