@@ -10,7 +10,7 @@ from onnx import numpy_helper
 
 from gcompute import reference
 from gcompute.core.errors import UnsupportedError, require
-from gcompute.onnx.folding import plain_session
+from gcompute.onnx.folding import as_declared, plain_session
 from gcompute.onnx.model import Model
 
 TOLERANCES = {"float32": 1e-3, "float16": 5e-2, "bfloat16": 3e-1}  # rounding builds up from layer to layer
@@ -57,8 +57,9 @@ def first_departure(
         raise UnsupportedError(
             f"ONNX Runtime cannot run {path}, so there is nothing to check against: {error}"
         ) from error
+    declared = map(as_declared, expected, map(model.network.dtypes.get, names))
     errors = (
         Departure(name, operators.get(name, ""), reference.error(plan.read(name), value))
-        for name, value in zip(names, expected, strict=False)
+        for name, value in zip(names, declared, strict=False)
     )
     return next((departure for departure in errors if departure.error > tolerance), None), tolerance

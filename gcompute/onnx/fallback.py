@@ -8,7 +8,7 @@ from onnx import helper
 
 from gcompute.core.errors import UnsupportedError, require
 from gcompute.ir.layer_graph import Layer
-from gcompute.onnx.folding import plain_session
+from gcompute.onnx.folding import as_declared, plain_session
 from gcompute.onnx.network import Network
 
 
@@ -34,7 +34,7 @@ class Fallback:
             raise UnsupportedError(
                 f"{layer} gives something other than tensors of numbers, which cannot come back from the CPU"
             )
-        return dict(zip(names, results, strict=True))
+        return {name: as_declared(x, self._network.dtypes.get(name)) for name, x in zip(names, results, strict=True)}
 
     def _session(self, layer: Layer, inputs: Mapping[str, np.ndarray], names: list[str]) -> Any:
         node, whole = self._network.nodes[layer], self._network.loaded.model

@@ -35,6 +35,8 @@ SHAPE_ARITHMETIC = frozenset(
     )
 )
 _VIEWING = ("Expand", "Flatten", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
+# On a CPU without VNNI, ONNX Runtime's sums of products of bytes saturate. The device's are exact.
+_PRODUCTS_OF_BYTES = ("ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul")
 
 
 def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -58,7 +60,7 @@ _BROADCASTING: dict[str, Callable[..., Any]] = {
 def can_fold(layer: Layer) -> bool:
     random = layer.op.startswith("Random") or layer.op in ("Bernoulli", "Multinomial")
     of_sequences = "Sequence" in layer.op or "Optional" in layer.op
-    return "::" not in layer.op and not random and not layer.bodies and not of_sequences
+    return not ("::" in layer.op or random or layer.bodies or of_sequences or layer.op in _PRODUCTS_OF_BYTES)
 
 
 def fold(layer: Layer, inputs: list[Any]) -> list[np.ndarray]:
@@ -80,7 +82,9 @@ def _in_numpy(layer: Layer, inputs: list[Any]) -> list[Any] | None:
     if op in _BROADCASTING:
         _limit(common_shape(*(array.shape for array in inputs)))
         with np.errstate(all="ignore"):
-            return [_BROADCASTING[op](*inputs)]
+            result = _BROADCASTING[op](*inputs)
+        # ONNX's definition of MeanVarianceNormalization adds a float32 to floats of any type.
+        return [result.astype(inputs[0].dtype, copy=False) if op == "Add" else result]
     if op in _VIEWING:
         node = Node(Graph(), layer, inputs, {}, lambda name, array: View.constant(array))
         made = OPERATORS[op].translate(node)
@@ -121,16 +125,25 @@ def _in_onnx_runtime(layer: Layer, inputs: list[Any]) -> list[np.ndarray]:
     graph = helper.make_graph([node], "fold", [], outputs, [numpy_helper.from_array(a, k) for k, a in given.items()])
     imports = [helper.make_opsetid("", max(version_of(layer.op, opset) or opset, min(opset, OLDEST_OPSET)))]
     model = helper.make_model(graph, opset_imports=imports, ir_version=_ir_version(imports))
-    for value in onnx.shape_inference.infer_shapes(model).graph.output:
-        _limit(dim.dim_value for dim in value.type.tensor_type.shape.dim)
+    declared = [value.type.tensor_type for value in onnx.shape_inference.infer_shapes(model).graph.output]
+    for tensor in declared:
+        _limit(dim.dim_value for dim in tensor.shape.dim)
     try:
         results = plain_session(runtime, model).run(None, {})
     except Exception as error:  # its exceptions share no narrower base
         raise UnsupportedError(f"it cannot be evaluated as a constant ({error})") from error
     if not all(isinstance(result, np.ndarray) for result in results):
         raise UnsupportedError("its result is not a tensor")
-    found = iter(results)
+    kinds = [helper.tensor_dtype_to_np_dtype(tensor.elem_type) if tensor.elem_type else None for tensor in declared]
+    found = map(as_declared, results, kinds)
     return [next(found) if name else np.empty(0) for name in layer.outputs]
+
+
+def as_declared(result: np.ndarray, dtype: np.dtype | None) -> np.ndarray:
+    """ONNX Runtime returns an 8-bit float as the integer that has its bits."""
+    if dtype is not None and dtypes.name_of(dtype) in dtypes.SMALL_FLOATS and result.dtype == dtypes.UINT8:
+        return result.view(dtype)
+    return result
 
 
 def _ir_version(imports: Sequence[onnx.OperatorSetIdProto]) -> int:

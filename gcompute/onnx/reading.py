@@ -108,7 +108,8 @@ class Reading:
         if operator and operator.typed_like is not None:
             name = "".join(layer.inputs[operator.typed_like :][:1])
             element = _element(self.types.get(name, TypeProto())) if name else onnx.TensorProto.FLOAT
-            return dict.fromkeys(layer.outputs, helper.make_tensor_type_proto(element, None))
+            results = layer.outputs[:1] if layer.op == "LayerNormalization" else layer.outputs  # not its statistics
+            return dict.fromkeys(results, helper.make_tensor_type_proto(element, None))
         if (schema := schema_of(layer.op, layer.opset)) and all(name in self.types for name in node.input if name):
             with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
                 kinds = {name: self.types.get(name, TypeProto()) for name in node.input}

@@ -127,7 +127,7 @@ class Operator:
     moves: bool = False  # it only moves elements, so it can do 64-bit integers half by half
     pointwise: bool = False  # each result depends on the inputs' elements at its own place
     structural: bool = False  # it passes values on whole, whatever they are
-    typed_like: int | None = None  # outside ONNX's domain: the input whose type its result has, or else float32
+    typed_like: int | None = None  # where ONNX has no schema: the input whose type its result has, or else float32
 
 
 OPERATORS: dict[str, Operator] = {}

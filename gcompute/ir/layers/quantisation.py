@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gcompute.core import expressions as ex
-from gcompute.core.dtypes import INT8, INT32, UINT8, held_in, is_integer, limits_of, name_of
+from gcompute.core.dtypes import FLOAT32, INT8, INT32, UINT8, held_in, is_integer, limits_of, name_of
 from gcompute.core.expressions import Expr, op
 from gcompute.core.geometry import Shape, Slide, ceil_div, round_up
 from gcompute.core.views import View
@@ -38,8 +38,18 @@ class Quantised(NamedTuple):
 
 
 def quantised(
-    graph: Graph, x: Expr, scale: View | float, zero: View | float, dtype: np.dtype, saturate: bool = True
+    graph: Graph,
+    x: Expr,
+    scale: View | float,
+    zero: View | float,
+    dtype: np.dtype,
+    saturate: bool = True,
+    precision: np.dtype = FLOAT32,
 ) -> View:
+    """`precision` is the float dtype that the division is done in."""
+    if precision.itemsize == 2:
+        x = typed.rounded(op("div", typed.rounded(x, precision), typed.rounded(scale, precision)), precision)
+        scale = 1.0
     if not is_integer(dtype):
         return graph.map(typed.rounded(op("add", op("div", x, scale), zero), dtype, saturate))
     low, high = limits_of(dtype)

@@ -32,6 +32,8 @@ def _parameter(node: Node, index: int | None, x: View, axis: int, default: float
     if isinstance(given, np.ndarray) and given.size and (given == given.flat[0]).all():
         return type(default)(given.flat[0]) if is_integer(given.dtype) else float(given.flat[0])
     values = node.view(index)
+    if isinstance(default, float) and ex.is_integer(values):  # a scale may be int32
+        values = node.graph.map(ex.as_float(values))
     if values.size == 1:
         return values.reshape(())
     axis = axis_index(axis, x.rank)
@@ -59,18 +61,28 @@ def dequantising(node: Node) -> Quantised:
     return operand(node, 0, 1, 2, node.get("axis", 1))
 
 
-def _requantised(node: Node, real: Expr, scale: int, dtype: np.dtype | None = None) -> View:
+def _requantised(
+    node: Node, real: Expr, scale: int, dtype: np.dtype | None = None, precision: np.dtype = FLOAT32
+) -> View:
     """By the scale at that place among the inputs, and the zero point after it."""
     x, axis = node.graph.map(real), node.get("axis", 1)
     dtype = node.dtype(scale + 1) if node.given(scale + 1) is not None else dtype or node.dtype()
     numbers = _parameter(node, scale, x, axis, 1.0), _parameter(node, scale + 1, x, axis, 0)
-    return quantisation.quantised(node.graph, x, *numbers, dtype, bool(node.get("saturate", 1)))
+    return quantisation.quantised(node.graph, x, *numbers, dtype, bool(node.get("saturate", 1)), precision)
+
+
+def _precision(node: Node) -> np.dtype:
+    """What QuantizeLinear divides in. Before opset 23 ONNX does not say, and ONNX Runtime takes float32."""
+    if named := node.get("precision"):
+        return helper.tensor_dtype_to_np_dtype(named)
+    return node.dtype(1) if node.opset >= 23 else FLOAT32
 
 
 @quantised("QuantizeLinear", "axis block_size output_dtype saturate precision")
 def _quantize_linear(node: Node) -> View:
     named = node.get("output_dtype")
-    return _requantised(node, ex.as_float(node.view()), 1, helper.tensor_dtype_to_np_dtype(named) if named else UINT8)
+    dtype = helper.tensor_dtype_to_np_dtype(named) if named else UINT8
+    return _requantised(node, ex.as_float(node.view()), 1, dtype, _precision(node))
 
 
 quantised("DequantizeLinear", "axis block_size output_dtype")(lambda node: dequantising(node).real)

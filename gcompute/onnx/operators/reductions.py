@@ -152,7 +152,7 @@ def _group_norm(node: Node) -> Expr:
     return graph.reshape(graph.map(_scaled(node, result.resplit(1, groups, x.shape[1] // groups))), x.shape)
 
 
-@operator("LayerNormalization", "axis epsilon", outputs=3, stash_type=(1,))
+@operator("LayerNormalization", "axis epsilon", outputs=3, typed_like=1, stash_type=(1,))
 def _layer_norm(node: Node) -> list[Expr]:
     graph, x, epsilon = node.graph, node.view(), node.get("epsilon", 1e-5)
     axes = range(node.axis(-1), x.rank)
@@ -160,7 +160,7 @@ def _layer_norm(node: Node) -> list[Expr]:
     return [affine(rows.normalised(graph, x, axes, "layer", epsilon), node.view(1), node.optional(2)), *statistics]
 
 
-@operator("SimplifiedLayerNormalization", "axis epsilon stash_type")
+@operator("SimplifiedLayerNormalization", "axis epsilon stash_type", typed_like=1)
 @operator("RMSNormalization", "axis epsilon stash_type")
 def _rms_norm(node: Node) -> Expr:
     x = node.view()
