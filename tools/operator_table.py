@@ -36,14 +36,15 @@ def _types(names: tuple[str, ...]) -> str:
     return ", ".join([*whole, *(name for name in names if not any(name in group for group in whole.values()))])
 
 
-def _by_definition() -> str:
+def by_definition() -> list[str]:
+    """The operators that run as ONNX defines them, by others."""
     schemas: list[Any] = [
         schema for schema in onnx.defs.get_all_schemas() if not schema.domain and schema.name not in OPERATORS
     ]
     defined = [
         s.name for s in schemas if (s.has_function or s.has_context_dependent_function) and s.name != "Bernoulli"
     ]
-    return ", ".join(sorted(defined))
+    return sorted(defined)
 
 
 def render() -> str:
@@ -62,7 +63,7 @@ def render() -> str:
             operator.note,
         )
         lines.append(f"| {' | '.join(map(str, cells))} |\n")
-    return _HEAD.format(by_definition=_by_definition()) + "".join(lines)
+    return _HEAD.format(by_definition=", ".join(by_definition())) + "".join(lines)
 
 
 if __name__ == "__main__":
