@@ -8,7 +8,7 @@ import pytest
 from gcompute import Infer, Model, StaleError, UnsupportedError
 from tests.harness import values
 from tests.models import agrees, model
-from tests.varying_chains import Chain
+from tests.varying_chains import Chain, frame
 
 NUMBERS = {
     **{name: np.array([n]) for name, n in {"zero": 0, "one": 1, "two": 2, "four": 4, "nine": 9, "rest": -1}.items()},
@@ -230,3 +230,11 @@ def test_a_model_that_pauses_can_be_tuned(plain_device, own_cache):
     loaded = Model(after_choosing(ENDINGS["top"].replace("y =", "a =") + "  y = CumSum(a, first)"), plain_device)
     before = loaded.run(FRAMES[0])["y"]
     assert "y" in loaded.tune(FRAMES[0]) and np.allclose(loaded.run(FRAMES[0])["y"], before)
+
+
+@pytest.mark.parametrize("reshape", ["Flatten<axis = 0>(none)", "Flatten(none)", "Reshape<allowzero = 1>(none, shape)"])
+def test_reshaping_chosen_rows_that_have_no_columns(plain_device, reshape):
+    text = f"""(float[6, 4] x) => (float[] y) {{ column = Gather<axis = 1>(x, zero)  mask = Greater(column, cut)
+        rows = Compress<axis = 0>(x, mask)  none = Slice(rows, one, one, one)  y = {reshape} }}"""
+    proto = model(text, zero=np.array(0), cut=np.float32(0), one=np.array([1]), shape=np.array([3, 0]))
+    agrees(proto, plain_device, *map(frame, (2, 0, 6)))

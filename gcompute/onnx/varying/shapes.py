@@ -77,7 +77,7 @@ def _reshaped(use: Use, wanted: list[Number]) -> list[Any]:
     graph, data = use.node.graph, use.data()
     varying = [(axis, size) for axis, size in enumerate(use.lengths()) if size]
     new = [axis for axis, n in enumerate(wanted) if isinstance(n, Size)] or [a for a, n in enumerate(wanted) if n == -1]
-    if len(varying) != 1 or len(new) > 1:
+    if len(varying) != 1 or len(new) > 1 or 0 in data.shape:
         raise use.give_up()
     ((axis, length),) = varying
     outer, inner = math.prod(data.shape[:axis]), math.prod(data.shape[axis + 1 :])
