@@ -1,4 +1,4 @@
-"""Every operator in each type at each opset, then random functions, operators and chains: python -m tests.soak"""
+"""Random functions, operators and chains, then every operator in each type at each opset: python -m tests.soak"""
 
 import argparse
 import ctypes
@@ -97,10 +97,10 @@ def main():
     parser.add_argument("--minutes", type=float, default=math.inf, help="stop the random problems after so long")
     arguments = parser.parse_args()
     passed = []
-    if arguments.only in (None, "operators"):
-        passed.append(operators_pass())
     if arguments.only != "operators":
         passed.append(random_problems_pass(arguments))
+    if arguments.only in (None, "operators"):
+        passed.append(operators_pass())
     return int(not all(passed))
 
 
