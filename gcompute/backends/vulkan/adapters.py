@@ -135,11 +135,15 @@ def _float_limits(handle: Any) -> dict[str, Any]:
         vk.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE,
     )
     rounds = controls.shaderRoundingModeRTEFloat16 and controls.roundingModeIndependence != tied
+    # SwiftShader respects infinity and NaN unasked, and when asked it can take all memory to compile a long shader.
+    is_swiftshader = (
+        _properties(handle, "PhysicalDeviceDriverProperties").driverID == vk.VK_DRIVER_ID_GOOGLE_SWIFTSHADER
+    )
     return {
         "half_storage": bool(
             rounds and controls.shaderSignedZeroInfNanPreserveFloat16 and _has(handle, _HALF_FEATURES)
         ),
-        "special_values": bool(controls.shaderSignedZeroInfNanPreserveFloat32),
+        "special_values": bool(controls.shaderSignedZeroInfNanPreserveFloat32) and not is_swiftshader,
         "half_subnormals": bool(controls.shaderDenormPreserveFloat16 and controls.denormBehaviorIndependence != tied),
     }
 
