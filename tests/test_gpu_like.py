@@ -91,6 +91,16 @@ def test_plain_arithmetic_would_be_caught(fresh, monkeypatch, name):
         decides_as_onnx_runtime(fresh, name)
 
 
+def test_quantising_within_a_few_steps_of_a_tie(gpu):
+    rng, count = np.random.default_rng(0), 50_000
+    scale = np.where(rng.random(count) < 0.1, 2.0 ** rng.integers(-9, 5, count), np.exp(rng.uniform(-12, 8, count)))
+    scale, ties = scale.astype(np.float32), (rng.integers(-30_000, 30_000, count) >> rng.integers(0, 16, count)) + 0.5
+    x = ((ties * scale).astype(np.float32).view(np.int32) + rng.integers(-4, 5, count, np.int32)).view(np.float32)
+    proto = model("(float[N] x, float[N] s, int16[N] z) => (int16[N] y) { y = QuantizeLinear<axis = 0>(x, s, z) }", 21)
+    found = Model(proto, gpu).run({"x": x, "s": scale, "z": np.zeros(count, np.int16)})["y"]
+    assert (found == np.rint(x / scale)).all()
+
+
 def test_dynamic_quantisation(gpu):
     proto = model(
         "(float[N] x) => (uint8[] y, float[] scale, uint8[] zero) { y, scale, zero = DynamicQuantizeLinear(x) }"

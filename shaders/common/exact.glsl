@@ -11,7 +11,7 @@ ivec4 mantissa_of(vec4 x) { return (floatBitsToInt(x) & 0x7FFFFF) | 0x800000; }
 vec4 from_parts(ivec4 exponent, ivec4 mantissa) { return intBitsToFloat((exponent - 1 << 23) + mantissa); }
 ivec4 is_normal(ivec4 exponent) { return ivec4(lessThan(uvec4(exponent - 1), uvec4(254))); }
 
-% if ops | select("in", ["exact_div", "exact_reciprocal", "exact_quantum"]) | list
+% if ops | select("in", ["exact_div", "exact_reciprocal"]) | list
 vec4 quotient(vec4 a, vec4 b) {
     ivec4 top = mantissa_of(a), bottom = mantissa_of(b), smaller = ivec4(lessThan(top, bottom));
     ivec4 exponent = exponent_of(a) - exponent_of(b) + 127 - smaller;
@@ -44,15 +44,13 @@ vec4 root(vec4 x) {
 {% call define("exact_div", "a b") %}return quotient(a, b);{% endcall %}
 {% call define("exact_reciprocal") %}return quotient(vec4(1.0), x);{% endcall %}
 {% call define("exact_quantum", "x scale") %}
-    // The nearest whole x / scale. Only near a tie does that need the exact quotient.
-    vec4 ratio = x / scale, to_tie = 0.5 - abs(ratio - roundEven(ratio));
-    int lanes = any(lessThan(to_tie, abs(ratio) * 1e-6)) ? 4 : 0;
-    for (int lane = 0; lane < lanes; lane++) {  // one at a time, as all four would overflow a Midgard's registers
-        ratio = vec4(ratio.yzw, quotient(x.xxxx, scale.xxxx).x);
-        x = x.yzwx;
-        scale = scale.yzwx;
-    }
-    return roundEven(ratio);
+    // The nearest whole x / scale. Near a tie, the remainder tells whether the rounded quotient is that tie, or on which
+    // side of it. Kernels repeat this for each of their results, so a branch here would be slow to compile.
+    vec4 ratio = x / scale, size = abs(ratio), tie = floor(size) + 0.5;
+    ivec4 bottom = mantissa_of(scale), shift = exponent_of(x) - exponent_of(scale) - exponent_of(tie) + 150 & 31;
+    ivec4 twice_rest = 2 * ((mantissa_of(x) << shift) - mantissa_of(tie) * bottom);  // both terms wrap
+    vec4 side = vec4(greaterThan(twice_rest, bottom)) - vec4(lessThan(twice_rest, -bottom));
+    return with_sign(roundEven(mix(size, tie + 0.25 * side, lessThan(abs(size - tie), min(size * 1e-6, 0.25)))), ratio);
 {% endcall %}
 {% call define("exact_sqrt") %}return root(x);{% endcall %}
 {% call define("exact_pow", "x y") %}
