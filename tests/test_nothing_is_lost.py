@@ -56,6 +56,7 @@ def everything():
         "run model.npz photos -o model.npz",
         "run split.onnx photos -o weights.npy",
         "view same.onnx sheets/000-input.png --export sheets",
+        "view same.onnx sheets/000-input.png --export new/../sheets",
     ],
 )
 def test_no_output_may_be_or_cover_an_input(command, line):
