@@ -8,9 +8,9 @@ from typing import Any
 
 from benchmarks.common import picture, show
 from gcompute import Device, Model
-from gcompute.ir.problems.base import Problem
-from gcompute.ir.problems.fused import Fused
-from gcompute.kernels import lowering
+from gcompute.compiler import selection
+from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.fused import Fused
 from gcompute.kernels.profile import Profile
 from gcompute.runtime import tuning
 from gcompute.runtime.compile import Options
@@ -22,7 +22,7 @@ NETWORKS = "mobilenetv2", "efficientnet_b0", "resnet50"
 def _record(device: Device, step: Problem, options: Options) -> dict[str, Any]:
     build, profile = tuning.builder(device, step, options), Profile.of(device.info)
     default = build(None)
-    known: dict[str, Any] = {variant.name: variant for variant in lowering.variants(step)}
+    known: dict[str, Any] = {variant.name: variant for variant in selection.variants(step)}
     variants = {}
     for name, seconds in tuning.race(default, build, fast_math=False)[1].items():
         variants[name] = {"seconds": seconds}

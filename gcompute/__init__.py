@@ -19,8 +19,8 @@ from gcompute.functions.resize import Resize
 from gcompute.functions.shapes import Concat, Reshape, Slice, Transpose
 from gcompute.functions.textures import TensorToTexture, TextureToTensor
 from gcompute.functions.user import custom_elementwise, custom_kernel
-from gcompute.onnx.infer import Infer
-from gcompute.onnx.model import Model
+from gcompute.models.infer import Infer
+from gcompute.models.model import Model
 from gcompute.runtime.device import Device
 from gcompute.runtime.tensor import Tensor
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from gcompute.onnx.plan import Plan
+from gcompute.engine.plan import Plan
 from tests import harness
 
 # The user's own caches and choice of device must not change the results.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
-from gcompute.onnx.operators import OPERATORS
+from gcompute.engine.operators import OPERATORS
 from tests.harness import values
 
 X = values((1, 4, 5, 7))

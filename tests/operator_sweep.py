@@ -16,10 +16,10 @@ from onnxruntime.capi import onnxruntime_pybind11_state as runtime_api
 
 from gcompute import Model, reference
 from gcompute.core import dtypes
-from gcompute.onnx.folding import as_declared, plain_session
+from gcompute.engine.folding import as_declared, plain_session
+from gcompute.engine.operators import OPERATORS
+from gcompute.engine.registry import EVERYTHING, NEWEST_OPSET, OLDEST_OPSET, REALS
 from gcompute.onnx.loading import version_of
-from gcompute.onnx.operators import OPERATORS
-from gcompute.onnx.registry import EVERYTHING, NEWEST_OPSET, OLDEST_OPSET, REALS
 from tests.operator_cases import CASES, FOR_ANY_TYPE
 
 TOLERANCES = reference.TOLERANCES | {"float32": 1e-5, "float64": 1e-5}  # any other type is exact

@@ -9,7 +9,7 @@ import numpy as np
 
 import gcompute as gc
 from gcompute.core.geometry import BORDERS
-from gcompute.ir.layers.reduction import OPS
+from gcompute.ir.lowering.reduction import OPS
 from tests.harness import values
 
 FLOATS = ["float32", "float32", "float16", "bfloat16"]

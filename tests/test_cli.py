@@ -13,7 +13,7 @@ from PIL import Image
 import gcompute as gc
 from demos import classify, fixed_filters, video
 from gcompute.apps.vision.pictures import generated_picture
-from gcompute.onnx.operators import OPERATORS
+from gcompute.engine.operators import OPERATORS
 from tests import apps, models
 from tests.harness import python, values
 

@@ -10,15 +10,16 @@ import pytest
 from gcompute import DeviceInfo, Limits
 from gcompute.backends.commands import runs_within_a_submit
 from gcompute.backends.vulkan import glslang
+from gcompute.compiler import selection
+from gcompute.compiler.selection import Chooser
 from gcompute.core import dtypes
 from gcompute.core.expressions import op
 from gcompute.core.geometry import Slide
 from gcompute.core.views import View, channel_order
 from gcompute.ir.graph import Graph
-from gcompute.ir.layers import convolution, reduction
-from gcompute.ir.problems.convolution import Convolution
-from gcompute.kernels import fragments, lowering
-from gcompute.kernels.lowering import Chooser
+from gcompute.ir.lowering import convolution, reduction
+from gcompute.ir.ops.convolution import Convolution
+from gcompute.kernels import matrix_gemm
 from gcompute.kernels.profile import Profile
 from gcompute.runtime.program import Program, Stage
 from gcompute.runtime.tuning import contenders
@@ -77,7 +78,7 @@ def test_tuning_leaves_out_what_would_overflow_the_registers(device, expected):
 
 def test_no_gpu_tunes_a_cpu_s_blocks():
     (problem,) = typical.problems("small 3x3", "float32")
-    suited = {variant.name for variant in lowering.variants(problem) if variant.suits(problem, Profile.of(NVIDIA))}
+    suited = {variant.name for variant in selection.variants(problem) if variant.suits(problem, Profile.of(NVIDIA))}
     assert "tiled_128x128" in suited and not suited & {"direct_14x2", "direct_7x4", "direct_13x4"}
 
 
@@ -149,16 +150,16 @@ def test_every_variant_is_strict_glsl_es_310(dtype, tmp_path):
     layers = "stem", "small 3x3", "depthwise", "pool", "border", "max over all", "argmax over C"
     for problem in (*graph.steps, *(problem for layer in layers for problem in typical.problems(layer, dtype))):
         for variant in (
-            variant for variant in lowering.variants(problem) if not variant.refusal(problem, Profile.of(plain))
+            variant for variant in selection.variants(problem) if not variant.refusal(problem, Profile.of(plain))
         ):
             names.add(variant.name)
             for device in (plain, fetching) if dtype == "float32" else (plain,):
                 sources |= {launch.to_shader().source for launch in Chooser(Profile.of(device)).lower(problem, variant)}
     assert names == {
         variant.name
-        for family in (lowering.conv, lowering.window, lowering.reduce, lowering.copies)
+        for family in (selection.conv, selection.window, selection.reduce, selection.copies)
         for variant in family.VARIANTS
-    } - {"subgroup", "subgroup_split", *(variant.name for variant in fragments.VARIANTS)}
+    } - {"subgroup", "subgroup_split", *(variant.name for variant in matrix_gemm.VARIANTS)}
     for i, source in enumerate(sources):
         assert source.startswith("#version 310 es\n")
         (tmp_path / f"{i}.comp").write_text(source)
@@ -190,15 +191,15 @@ def test_every_variant_is_valid_spir_v(maker):
     problems += [planned[2].step, planned[3].step]
     problems += [described.planned(architectures.mobilenetv2(), "float16", MATRIX_DEVICES[maker])[1].step]
     for problem in problems:
-        for variant in lowering.variants(problem):
-            general = problem in problems[1:4] and variant not in fragments.VARIANTS and variant.name in names
+        for variant in selection.variants(problem):
+            general = problem in problems[1:4] and variant not in matrix_gemm.VARIANTS and variant.name in names
             if not general and not variant.refusal(problem, profile):
                 names.add(variant.name)
                 sources |= {launch.to_shader().source for launch in Chooser(profile).lower(problem, variant)}
     every = {
         variant.name
         for family in ("conv", "window", "reduce", "copies")
-        for variant in getattr(lowering, family).VARIANTS
+        for variant in getattr(selection, family).VARIANTS
     }
     assert names > every | {"fused_pooling", "fused_matrix_16x32", "fused_tiled_64x64"}
     assert all(glslang.is_valid(glslang.spirv(source)) for source in sources)

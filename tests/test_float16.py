@@ -11,15 +11,15 @@ from gcompute import Model, reference
 from gcompute.core import dtypes
 from gcompute.core.dtypes import FLOAT32
 from gcompute.core.views import View
+from gcompute.engine.network import Network
+from gcompute.engine.plan import Plan
+from gcompute.engine.traced import Draft, Settings
+from gcompute.engine.tracing import Tracer
 from gcompute.kernels import templates
-from gcompute.onnx.draft import Draft, Settings
 from gcompute.onnx.loading import load
-from gcompute.onnx.network import Network
-from gcompute.onnx.plan import Plan
-from gcompute.onnx.tracing import Tracer
-from gcompute.passes import precision
-from gcompute.passes.fusion import optimise
-from gcompute.passes.precision import Storing
+from gcompute.passes.ops import precision
+from gcompute.passes.ops.epilogue_fusion import optimise
+from gcompute.passes.ops.precision import Storing
 from tests import harness
 from tests.harness import check, default_only, values
 from tests.models import agrees, model, runtime

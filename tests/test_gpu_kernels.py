@@ -9,7 +9,7 @@ import pytest
 
 import gcompute as gc
 from gcompute import Conv, Model, reference
-from gcompute.kernels import lowering
+from gcompute.compiler import selection
 from gcompute.kernels.gemm import Direct
 from gcompute.runtime.program import Program
 from tests import harness
@@ -163,7 +163,7 @@ def test_fusions_and_their_undoing(gpu, monkeypatch, name, shape, c, dtype):
             ran.add((variant := [allowed[0], allowed[1], allowed[-1]][pick]).name)
             return variant
 
-        monkeypatch.setattr(lowering.fused, "default", chosen)
+        monkeypatch.setattr(selection.fused, "default", chosen)
         assert reference.error(Model(proto, gpu, dtype).run(x)["y"], expected) <= reference.TOLERANCES[dtype], ran
         gpu.guards.check()
     assert "apart" in ran and len(ran) > 1
@@ -178,8 +178,8 @@ def test_a_value_that_never_reaches_memory_is_still_guarded(gpu):
 
 
 def test_tuning_can_undo_a_fusion(gpu, own_cache, monkeypatch):
-    monkeypatch.setattr(lowering.conv, "VARIANTS", [Direct(1, 1)])
-    monkeypatch.setattr(lowering.fused, "VARIANTS", lowering.fused.VARIANTS[:2])
+    monkeypatch.setattr(selection.conv, "VARIANTS", [Direct(1, 1)])
+    monkeypatch.setattr(selection.fused, "VARIANTS", selection.fused.VARIANTS[:2])
     monkeypatch.setattr(Program, "time", lambda program: [1 + program.stages[0].variant.startswith("fused")])
     loaded, x = Model(block("pooling and a classifier", 8), gpu), values((1, 4, 7, 7))
     assert loaded.compute(x).layers[-1].variant == "fused_pooling"

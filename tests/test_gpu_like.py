@@ -11,9 +11,10 @@ import pytest
 
 import gcompute as gc
 from gcompute import Model
-from gcompute.kernels import fragments, lowering, templates
+from gcompute.compiler import selection
+from gcompute.kernels import matrix_gemm, templates
 from gcompute.kernels.gemm import Direct
-from gcompute.passes import exactness
+from gcompute.passes.ops import exactness
 from tests import gpu_like, harness
 from tests.harness import check, default_only, values
 from tests.models import agrees, model
@@ -165,7 +166,7 @@ def test_kernels_that_share_memory(fresh):
 def matrix_cases():
     if not harness.ALL_LIKE_GPUS:
         return [("NVIDIA", "int8", "matrix_32x32"), ("AMD", "bfloat16", "matrix_16x32")]
-    dtypes, names = ("float16", "bfloat16", "int8"), [variant.name for variant in fragments.VARIANTS]
+    dtypes, names = ("float16", "bfloat16", "int8"), [variant.name for variant in matrix_gemm.VARIANTS]
     return [(maker, dtype, name) for maker in gpu_like.matrices.MAKERS for dtype in dtypes for name in names]
 
 
@@ -194,7 +195,9 @@ def test_fusions_on_matrices_of_a_real_shape(fresh, more_shared_memory, monkeypa
     gpu_like.pose_with_matrices(fresh, maker)
     x, ran = values((1, 4, 7, 6)), set()
     names = (
-        [f"fused_{variant.name}" for variant in fragments.VARIANTS] if harness.ALL_LIKE_GPUS else ["fused_matrix_32x32"]
+        [f"fused_{variant.name}" for variant in matrix_gemm.VARIANTS]
+        if harness.ALL_LIKE_GPUS
+        else ["fused_matrix_32x32"]
     )
     for name, kind in product(names, ("depthwise and 1x1", "squeeze and excite")[: 1 + harness.ALL_LIKE_GPUS]):
 
@@ -202,8 +205,8 @@ def test_fusions_on_matrices_of_a_real_shape(fresh, more_shared_memory, monkeypa
             ran.add((variant := next((v for v in allowed if v.name == name), allowed[0])).name)
             return variant
 
-        monkeypatch.setattr(lowering.fused, "default", chosen)
-        monkeypatch.setattr(lowering.conv, "default", lambda *_: Direct(1, 1))
+        monkeypatch.setattr(selection.fused, "default", chosen)
+        monkeypatch.setattr(selection.conv, "default", lambda *_: Direct(1, 1))
         agrees(block(kind, 40), fresh, x, tolerance=2e-3, dtype="float16")
     assert ran >= set(names)
 

@@ -9,16 +9,16 @@ from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
 
 import gcompute as gc
+from gcompute.compiler import memory
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import FLOAT32
 from gcompute.core.storage import Storage
 from gcompute.core.views import View, channel_order
+from gcompute.engine.network import Network
+from gcompute.engine.tracing import Tracer
 from gcompute.ir.graph import Graph
 from gcompute.onnx.loading import load
-from gcompute.onnx.network import Network
-from gcompute.onnx.tracing import Tracer
-from gcompute.passes import memory
-from gcompute.passes.fusion import optimise
+from gcompute.passes.ops.epilogue_fusion import optimise
 from tests import models
 from tests.harness import values
 

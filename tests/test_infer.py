@@ -10,8 +10,8 @@ import gcompute as gc
 from gcompute import Infer, Model, Sequence, StaleError, reference
 from gcompute.backends.vulkan import backend as vulkan_backend
 from gcompute.backends.vulkan.memory import LOCAL
+from gcompute.compiler import selection
 from gcompute.core import dtypes
-from gcompute.kernels import lowering
 from gcompute.kernels.gemm import Direct
 from gcompute.kernels.winograd import Winograd
 from gcompute.runtime.program import Program
@@ -299,7 +299,7 @@ def test_plans_keep_to_their_budget(backend):
 
 
 def test_tuning_a_model(plain_device, own_cache, monkeypatch):
-    monkeypatch.setattr(lowering.conv, "VARIANTS", [Direct(1, 1), Direct(4, 2), Direct(2, 1), Winograd(2)])
+    monkeypatch.setattr(selection.conv, "VARIANTS", [Direct(1, 1), Direct(4, 2), Direct(2, 1), Winograd(2)])
     time = Program.time
     monkeypatch.setattr(Program, "time", lambda p: [t + 99 * (p.stages[0].variant != "direct_2x1") for t in time(p)])
     proto = model("(float[1, 4, 6, 6] x) => (float[] y) { a = Conv(x, w)  y = Conv(a, w) }", w=(4, 4, 3, 3))

@@ -9,7 +9,7 @@ import gcompute as gc
 from gcompute import reference
 from gcompute.core import activations, dtypes
 from gcompute.core.geometry import BORDERS
-from gcompute.ir.layers.reduction import OPS
+from gcompute.ir.lowering.reduction import OPS
 from tests.harness import check, default_only, poisoned, values
 
 X = values((2, 6, 5, 7))

@@ -10,8 +10,9 @@ import pytest
 from onnx.backend.test.loader import load_model_tests
 
 from gcompute import UnsupportedError, reference
-from gcompute.onnx import backend, doubles
-from gcompute.onnx.registry import EVERYTHING
+from gcompute.engine import float64
+from gcompute.engine.registry import EVERYTHING
+from gcompute.onnx import backend
 from tests.models import runtime
 
 REFUSED = Path(__file__).with_name("refused_node_cases.txt")
@@ -72,7 +73,7 @@ def passes(case, device, dtype=None):
         try:
             results = backend.prepare(case.model, device, dtype=dtype).run([_array(value) for value in inputs])
         except UnsupportedError as refusal:
-            return doubles.REFUSAL in str(refusal) and must_pass(case) and passes(case, device, "float32")
+            return float64.REFUSAL in str(refusal) and must_pass(case) and passes(case, device, "float32")
         if case.name in AS_ONNX_RUNTIME:
             feeds = {value.name: _array(array) for value, array in zip(case.model.graph.input, inputs, strict=True)}
             outputs = runtime(case.model, feeds)

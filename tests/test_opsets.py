@@ -8,7 +8,7 @@ import pytest
 from onnx import TensorProto
 
 from gcompute import Model, UnsupportedError
-from gcompute.onnx.operators import OPERATORS
+from gcompute.engine.operators import OPERATORS
 from tests import harness
 from tests.models import model
 from tests.operator_cases import CASES, POSITIVE, SCALES, X, case

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gcompute as gc
-from gcompute.kernels import lowering
+from gcompute.compiler import selection
 from gcompute.kernels.gemm import Direct
 from gcompute.kernels.winograd import Winograd
 from gcompute.runtime.program import Program
@@ -187,7 +187,7 @@ def test_winograd_runs_only_on_request(plain_device, own_cache, monkeypatch):
 
     assert "winograd" in variant_in_a_model(fast_math=True)
     monkeypatch.setattr(Program, "time", lambda p: [{"winograd_2": 1, "direct_1x1": 2}.get(p.stages[0].variant, 3)])
-    monkeypatch.setattr(lowering.conv, "VARIANTS", [Direct(1, 1), Direct(4, 2), Winograd(2)])
+    monkeypatch.setattr(selection.conv, "VARIANTS", [Direct(1, 1), Direct(4, 2), Winograd(2)])
     conv = gc.Conv()
     conv.configure(plain_device.tensor(x), w)
     assert list(conv.tune()) == ["direct_1x1", "direct_4x2"] and conv.variant == "direct_1x1"

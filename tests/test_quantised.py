@@ -9,7 +9,7 @@ import pytest
 from onnxruntime import quantization
 
 from gcompute import Model
-from gcompute.ir.problems.convolution import ByteConvolution, Convolution
+from gcompute.ir.ops.convolution import ByteConvolution, Convolution
 from gcompute.kernels import quantised
 from tests.harness import values
 from tests.models import agrees, model, steps

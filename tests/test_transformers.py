@@ -5,10 +5,10 @@ import pytest
 
 import gcompute as gc
 from gcompute import Model, reference
-from gcompute.ir.problems.attention import Attention
-from gcompute.ir.problems.elementwise import Map
-from gcompute.ir.problems.reshaping import Reshaping
-from gcompute.ir.problems.rows import Rows
+from gcompute.ir.ops.attention import Attention
+from gcompute.ir.ops.elementwise import Map
+from gcompute.ir.ops.reshaping import Reshaping
+from gcompute.ir.ops.rows import Rows
 from gcompute.kernels import attention
 from gcompute.kernels.profile import Profile
 from tests import harness

@@ -9,20 +9,20 @@ from typing import NamedTuple
 import onnx
 
 from gcompute.backends.info import DeviceInfo, Limits
+from gcompute.compiler.selection import Chooser
 from gcompute.core.dtypes import FLOAT32, as_dtype
 from gcompute.core.tables import table
 from gcompute.core.views import View
-from gcompute.ir.problems.base import Problem
+from gcompute.engine.network import Network
+from gcompute.engine.traced import Draft, Settings
+from gcompute.engine.tracing import Tracer
+from gcompute.ir.ops.base import Problem
 from gcompute.kernels.launch import Launch
-from gcompute.kernels.lowering import Chooser
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant
-from gcompute.onnx.draft import Draft, Settings
 from gcompute.onnx.loading import load
-from gcompute.onnx.network import Network
-from gcompute.onnx.tracing import Tracer
-from gcompute.passes import precision
-from gcompute.passes.fusion import optimise
+from gcompute.passes.ops import precision
+from gcompute.passes.ops.epilogue_fusion import optimise
 from gcompute.runtime.compile import prepared
 from tools import architectures
 

@@ -6,8 +6,8 @@ from typing import Any
 import onnx
 
 from gcompute.core.dtypes import FLOATS
-from gcompute.onnx.operators import OPERATORS
-from gcompute.onnx.registry import EVERYTHING, INTEGERS, NEWEST_OPSET, NUMBERS, OLDEST_OPSET, REALS
+from gcompute.engine.operators import OPERATORS
+from gcompute.engine.registry import EVERYTHING, INTEGERS, NEWEST_OPSET, NUMBERS, OLDEST_OPSET, REALS
 
 PATH = Path(__file__).parent.parent / "docs" / "operators.md"
 _HEAD = f"""# ONNX operators

@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from gcompute.backends.info import DeviceInfo
+from gcompute.compiler.selection import Chooser
 from gcompute.core import dtypes, geometry
 from gcompute.core.activations import activate
 from gcompute.core.dtypes import FLOAT32
 from gcompute.core.expressions import Expr, op
 from gcompute.core.views import View, channel_order
 from gcompute.ir.graph import Graph
-from gcompute.ir.layers import borders, convolution, pooling, reduction
-from gcompute.ir.problems.base import Problem
+from gcompute.ir.lowering import borders, convolution, pooling, reduction
+from gcompute.ir.ops.base import Problem
 from gcompute.kernels.launch import Launch
-from gcompute.kernels.lowering import Chooser
 from gcompute.kernels.profile import Profile
-from gcompute.passes.fusion import optimise
+from gcompute.passes.ops.epilogue_fusion import optimise
 
 Layer = Callable[[Graph, np.dtype], Expr]
 

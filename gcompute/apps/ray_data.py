@@ -13,7 +13,7 @@ from gcompute.apps.vision.options import Postprocessing, Preprocessing
 from gcompute.apps.vision.pictures import as_rgb
 from gcompute.apps.vision.pipeline import Pipeline
 from gcompute.core.dtypes import portable
-from gcompute.onnx.model import Model
+from gcompute.models.model import Model
 
 __all__ = ["Predictor", "Preprocessing", "workers"]
 

@@ -21,7 +21,7 @@ from gcompute.functions.pool import Pool
 from gcompute.functions.reduce import Reduce, Softmax
 from gcompute.functions.resize import Resize
 from gcompute.functions.shapes import Reshape, Transpose
-from gcompute.onnx.model import Model
+from gcompute.models.model import Model
 from gcompute.runtime.device import Device
 
 _FLOATS = "float32", "float16"

@@ -4,7 +4,7 @@ from gcompute.core import dtypes
 from gcompute.core.checks import one_of, real
 from gcompute.core.geometry import BORDERS, Padding, explicit_pads
 from gcompute.functions.base import Function, Setup
-from gcompute.ir.layers.borders import pad
+from gcompute.ir.lowering.borders import pad
 from gcompute.runtime.tensor import Tensor
 
 

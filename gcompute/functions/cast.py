@@ -9,7 +9,7 @@ from gcompute.core import expressions as ex
 from gcompute.core.dtypes import FLOAT32, INT32
 from gcompute.core.expressions import Expr, op
 from gcompute.functions.base import Function, Operand, Setup
-from gcompute.ir.layers.normalisation import per_channel
+from gcompute.ir.lowering.normalisation import per_channel
 from gcompute.runtime.tensor import Tensor
 
 

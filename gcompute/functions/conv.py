@@ -9,9 +9,9 @@ from gcompute.core.expressions import Expr, op
 from gcompute.core.geometry import BORDERS, Ints, Padding
 from gcompute.core.views import View
 from gcompute.functions.base import Function, Operand, Setup
-from gcompute.ir.layers import convolution
-from gcompute.ir.layers.borders import pad
-from gcompute.ir.layers.normalisation import per_channel
+from gcompute.ir.lowering import convolution
+from gcompute.ir.lowering.borders import pad
+from gcompute.ir.lowering.normalisation import per_channel
 from gcompute.runtime.tensor import Tensor
 
 

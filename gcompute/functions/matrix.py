@@ -5,7 +5,7 @@ import math
 from gcompute.core.activations import Activation
 from gcompute.functions.base import Operand, Setup
 from gcompute.functions.conv import Weighted
-from gcompute.ir.layers.convolution import matmul
+from gcompute.ir.lowering.convolution import matmul
 from gcompute.runtime.tensor import Tensor
 
 

@@ -5,8 +5,8 @@ from gcompute.core.checks import integer, real
 from gcompute.core.geometry import Ints, axis_indices
 from gcompute.core.views import View
 from gcompute.functions.base import Function, Operand, Setup
-from gcompute.ir.layers import normalisation as layers
-from gcompute.ir.layers import rows
+from gcompute.ir.lowering import normalisation as layers
+from gcompute.ir.lowering import rows
 from gcompute.runtime.tensor import Tensor
 
 

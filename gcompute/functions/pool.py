@@ -4,7 +4,7 @@ from gcompute.core import dtypes, geometry
 from gcompute.core.checks import one_of, real
 from gcompute.core.geometry import Ints, Padding
 from gcompute.functions.base import Function, Setup
-from gcompute.ir.layers import pooling
+from gcompute.ir.lowering import pooling
 from gcompute.runtime.tensor import Tensor
 
 

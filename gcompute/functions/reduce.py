@@ -4,7 +4,7 @@ from gcompute.core import dtypes
 from gcompute.core.checks import one_of
 from gcompute.core.geometry import Ints, axis_indices
 from gcompute.functions.base import Function, Setup
-from gcompute.ir.layers import reduction, rows
+from gcompute.ir.lowering import reduction, rows
 from gcompute.runtime.tensor import Tensor
 
 

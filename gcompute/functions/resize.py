@@ -8,7 +8,7 @@ import numpy as np
 from gcompute.core.checks import one_of, real
 from gcompute.core.geometry import Ints, per_axis
 from gcompute.functions.base import Function, Setup
-from gcompute.ir.layers.resizing import COORDINATES, MODES, Sampling, Stretch, as_meant, resize
+from gcompute.ir.lowering.resizing import COORDINATES, MODES, Sampling, Stretch, as_meant, resize
 from gcompute.runtime.tensor import Tensor
 
 

@@ -9,7 +9,7 @@ from gcompute.core import expressions as ex
 from gcompute.core.user_code import Elementwise, Kernel, Sizing, Source, names_of
 from gcompute.core.views import View
 from gcompute.functions.base import Function, Setup
-from gcompute.ir.layers import user
+from gcompute.ir.lowering import user
 from gcompute.runtime.tensor import Tensor
 
 

@@ -11,11 +11,11 @@ from gcompute.core.expressions import Expr
 from gcompute.core.geometry import Shape, common_shape, inverse, with_item
 from gcompute.core.storage import Storage
 from gcompute.core.views import View, channel_order
-from gcompute.ir.problems.base import Problem
-from gcompute.ir.problems.elementwise import Map
-from gcompute.ir.problems.gather import Gather
-from gcompute.ir.problems.reshaping import Reshaping
-from gcompute.ir.rules import Table
+from gcompute.ir.index_maps import Table
+from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.elementwise import Map
+from gcompute.ir.ops.gather import Gather
+from gcompute.ir.ops.reshaping import Reshaping
 
 
 def broadcast(expr: Expr) -> tuple[Expr, View]:

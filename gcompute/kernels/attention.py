@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from gcompute.core import expressions as ex
 from gcompute.core.geometry import Shape, ceil_div
-from gcompute.ir.layers.attention import in_passes
-from gcompute.ir.problems.attention import Attention
-from gcompute.kernels.fitting import LONGEST_LOOP
+from gcompute.ir.lowering.attention import in_passes
+from gcompute.ir.ops.attention import Attention
+from gcompute.kernels.decomposition import Spelled
 from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.profile import Profile
-from gcompute.kernels.spelled import Spelled
+from gcompute.kernels.splitting import LONGEST_LOOP
 from gcompute.kernels.variant import Variant, texels
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
-from gcompute.ir.problems.convolution import Convolution
-from gcompute.kernels import fragments, lanes
+from gcompute.ir.ops.convolution import Convolution
+from gcompute.kernels import matrix_gemm, tiled_gemm
 from gcompute.kernels.gemm import Direct, SplitSum, blocks, largest_to_fill
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.tiles import Tiled
@@ -15,7 +15,7 @@ _SMALL = Direct(4, 2), Direct(2, 2), Direct(2, 1), Direct(1, 1)  # largest first
 _WINOGRAD = Winograd(2), Winograd(3), Winograd(4)
 _WINOGRAD_CHANNELS = 2048  # past this its rounding error, which grows with the sum, gets near the tolerance
 
-TILED = (*fragments.VARIANTS, *lanes.VARIANTS)
+TILED = (*matrix_gemm.VARIANTS, *tiled_gemm.VARIANTS)
 VARIANTS = tuple(dict.fromkeys((*_SOFTWARE, *_SMALL, *TILED, SplitSum(), *_WINOGRAD)))
 
 
@@ -37,12 +37,12 @@ def default(problem: Convolution, profile: Profile, allowed: Collection[Variant]
 
 def _matrices(profile: Profile) -> Sequence[Tiled]:
     """Mesa's compiler for Intel spills in all of them, so there they are used only if tuning finds them faster."""
-    return () if profile.few_registers else fragments.VARIANTS
+    return () if profile.few_registers else matrix_gemm.VARIANTS
 
 
 def estimates(problem: Convolution, profile: Profile, allowed: Collection[Variant]) -> dict[Variant, float]:
     """The seconds that the model of the GPU expects of the variants that suit one."""
-    candidates: Sequence[Tiled | Direct] = (*_matrices(profile), *lanes.VARIANTS, *_SMALL)
+    candidates: Sequence[Tiled | Direct] = (*_matrices(profile), *tiled_gemm.VARIANTS, *_SMALL)
     return {
         variant: profile.chip.seconds(variant.work(problem, profile))
         for variant in candidates

@@ -8,11 +8,11 @@ import numpy as np
 
 from gcompute.core.geometry import ceil_div
 from gcompute.core.views import View
-from gcompute.ir.problems.base import Problem
-from gcompute.ir.problems.elementwise import Map
-from gcompute.ir.problems.gather import Gather
-from gcompute.ir.problems.lookup import Lookup
-from gcompute.ir.problems.reshaping import Reshaping
+from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.elementwise import Map
+from gcompute.ir.ops.gather import Gather
+from gcompute.ir.ops.lookup import Lookup
+from gcompute.ir.ops.reshaping import Reshaping
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant, texels

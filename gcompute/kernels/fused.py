@@ -6,16 +6,16 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from gcompute.core.geometry import ceil_div
-from gcompute.ir.problems.base import Problem
-from gcompute.ir.problems.convolution import Convolution
-from gcompute.ir.problems.fused import Fed, Fused, Pooled
-from gcompute.ir.problems.reduction import Reduction
+from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.convolution import Convolution
+from gcompute.ir.ops.fused import Fed, Fused, Pooled
+from gcompute.ir.ops.reduction import Reduction
 from gcompute.kernels import conv, reduce
-from gcompute.kernels.chip import Work
-from gcompute.kernels.fitting import LONGEST_LOOP
+from gcompute.kernels.cost_model import Work
 from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.reduce import Team
+from gcompute.kernels.splitting import LONGEST_LOOP
 from gcompute.kernels.tiles import Tiled
 from gcompute.kernels.variant import Variant, group_refusal, suited, texels
 from gcompute.kernels.weights import TermRows, WeightLayout

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from gcompute.core.expressions import Expr, Result
 from gcompute.core.geometry import Shape, ceil_div
 from gcompute.core.views import View
-from gcompute.ir.problems.base import Problem
-from gcompute.ir.problems.convolution import Convolution
-from gcompute.kernels.chip import Work
+from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.convolution import Convolution
+from gcompute.kernels.cost_model import Work
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import SOFTWARE_LANES, Variant, suited, texels

@@ -18,7 +18,7 @@ from gcompute.core.geometry import Shape, ceil_div, round_up
 from gcompute.core.storage import Storage
 from gcompute.core.user_code import Source, UserOp
 from gcompute.core.views import View
-from gcompute.ir.problems.base import Problem
+from gcompute.ir.ops.base import Problem
 from gcompute.kernels import templates
 from gcompute.kernels.profile import Profile
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from gcompute.backends.commands import ALIGNMENT
 from gcompute.backends.info import DeviceInfo, Limits
-from gcompute.kernels.chip import Chip
+from gcompute.kernels.cost_model import Chip
 
 # VideoCore and Midgard have 64 on paper. But the one then halves its threads, and the other allots them in fours.
 # Adreno has 192, but its loads take several for their addresses.

@@ -8,7 +8,7 @@ import numpy as np
 from gcompute.core.dtypes import INT8, INT32
 from gcompute.core.geometry import ceil_div
 from gcompute.core.views import View
-from gcompute.ir.problems.convolution import ByteConvolution, Convolution
+from gcompute.ir.ops.convolution import ByteConvolution, Convolution
 from gcompute.kernels.gemm import Direct, largest_to_fill
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile

@@ -8,8 +8,8 @@ from typing import Any
 from gcompute.core import expressions as ex
 from gcompute.core.geometry import ceil_div, round_up
 from gcompute.core.views import View
-from gcompute.ir.problems.base import Problem
-from gcompute.ir.problems.reduction import Reduction
+from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.reduction import Reduction
 from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant, texels

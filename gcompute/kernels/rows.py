@@ -5,11 +5,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from gcompute.core.geometry import Shape, ceil_div
-from gcompute.ir.layers.rows import in_passes
-from gcompute.ir.problems.rows import Rows
+from gcompute.ir.lowering.rows import in_passes
+from gcompute.ir.ops.rows import Rows
+from gcompute.kernels.decomposition import Spelled
 from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.profile import Profile
-from gcompute.kernels.spelled import Spelled
 from gcompute.kernels.variant import Variant, texels
 
 _LONGEST_RUN = 2048  # terms an invocation: bounds both its loops and its rounding error

@@ -9,11 +9,11 @@ from typing import Any, ClassVar, NamedTuple
 
 from gcompute.core.geometry import Slide, ceil_div
 from gcompute.core.views import View
-from gcompute.ir.problems.base import Problem
-from gcompute.ir.problems.convolution import Convolution
-from gcompute.ir.problems.fused import Fed
-from gcompute.ir.problems.window import Window
-from gcompute.kernels.chip import Work
+from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.convolution import Convolution
+from gcompute.ir.ops.fused import Fed
+from gcompute.ir.ops.window import Window
+from gcompute.kernels.cost_model import Work
 from gcompute.kernels.gemm import blocks, product_grid, product_launch
 from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.profile import Profile

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gcompute.core.errors import UnsupportedError
 from gcompute.core.views import View
-from gcompute.ir.problems.custom import UserKernel
+from gcompute.ir.ops.custom import UserKernel
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from gcompute.core.views import View
-from gcompute.ir.problems.base import Problem
-from gcompute.ir.problems.ruled import Sliding
+from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.index_mapped import Sliding
 from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.weights import Rows, WeightLayout

@@ -9,8 +9,8 @@ from typing import Any
 
 from gcompute.core.geometry import Shape, Slide, ceil_div
 from gcompute.core.views import View
-from gcompute.ir.problems.ruled import Sliding
-from gcompute.ir.problems.window import Window
+from gcompute.ir.ops.index_mapped import Sliding
+from gcompute.ir.ops.window import Window
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import SOFTWARE_LANES, Variant, suited, texels

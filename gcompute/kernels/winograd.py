@@ -19,9 +19,9 @@ from gcompute.core.geometry import Shape, Slide, ceil_div, round_up
 from gcompute.core.packing import transfer
 from gcompute.core.storage import Storage
 from gcompute.core.views import View, padded_layout
-from gcompute.ir.problems.base import Problem
-from gcompute.ir.problems.convolution import Convolution
-from gcompute.ir.rules import Rule
+from gcompute.ir.index_maps import Rule
+from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.convolution import Convolution
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import SOFTWARE_LANES, Variant, texels

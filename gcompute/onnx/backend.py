@@ -9,9 +9,9 @@ from onnx import helper
 from onnx.backend import base
 
 from gcompute.core.errors import UnsupportedError
+from gcompute.engine.network import Network
+from gcompute.models.model import Model
 from gcompute.onnx.loading import load
-from gcompute.onnx.model import Model
-from gcompute.onnx.network import Network
 from gcompute.runtime.device import Device
 
 

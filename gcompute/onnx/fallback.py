@@ -7,9 +7,9 @@ import numpy as np
 from onnx import helper
 
 from gcompute.core.errors import UnsupportedError, require
-from gcompute.ir.layer_graph import Layer
-from gcompute.onnx.folding import as_declared, plain_session
-from gcompute.onnx.network import Network
+from gcompute.engine.folding import as_declared, plain_session
+from gcompute.engine.network import Network
+from gcompute.ir.nodes import Layer
 
 
 class Fallback:

@@ -12,9 +12,9 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, NodeProto, TypeProto, helper
 
-from gcompute.ir.layer_graph import Body, Layer
+from gcompute.engine.registry import Operator
+from gcompute.ir.nodes import Body, Layer
 from gcompute.onnx.loading import Loaded, constants_of, in_order, is_constant
-from gcompute.onnx.registry import Operator
 
 
 class _Scope(NamedTuple):

@@ -10,6 +10,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from gcompute.backends.commands import Binding, Block, Command, Copy
+from gcompute.compiler import memory, selection
+from gcompute.compiler.selection import Chooser
 from gcompute.core import expressions as ex
 from gcompute.core.checks import one_of
 from gcompute.core.dtypes import FLOAT16, INT32
@@ -18,16 +20,14 @@ from gcompute.core.geometry import MAX_ELEMENTS
 from gcompute.core.storage import Storage
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
-from gcompute.ir.problems.base import Problem, main_step, values_of
-from gcompute.kernels import lowering
-from gcompute.kernels.guard import guard_step
+from gcompute.ir.ops.base import Problem, main_step, values_of
+from gcompute.kernels.flags import guard_step
 from gcompute.kernels.launch import Launch
-from gcompute.kernels.lowering import Chooser
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant
-from gcompute.passes import bands, exactness, grouping, memory, precision
-from gcompute.passes.fusion import optimise
-from gcompute.passes.precision import Storing
+from gcompute.passes.ops import exactness, kernel_fusion, precision, spatial_tiling
+from gcompute.passes.ops.epilogue_fusion import optimise
+from gcompute.passes.ops.precision import Storing
 from gcompute.runtime import tuned
 from gcompute.runtime.device import Device
 from gcompute.runtime.pipelines import Progress
@@ -127,7 +127,7 @@ def _view(port: Port) -> View:
 
 def prepared(steps: Sequence[Problem], kept: Collection[Storage], profile: Profile) -> list[Problem]:
     """Steps in the form that the device's variants expect."""
-    steps = bands.banded(exactness.with_exact_arithmetic(steps), kept, _MOST_WHOLE_BYTES[profile.tiles])
+    steps = spatial_tiling.banded(exactness.with_exact_arithmetic(steps), kept, _MOST_WHOLE_BYTES[profile.tiles])
     for step in (step for step in steps if step.out.storage.size > MAX_ELEMENTS):
         raise UnsupportedError(
             f"{repr(step.label[-1]) if step.label else 'a value'} is too large: it is needed all at once, "
@@ -135,7 +135,7 @@ def prepared(steps: Sequence[Problem], kept: Collection[Storage], profile: Profi
         )
     if profile.flushes_halves:
         steps = [precision.with_normal_weights(step) for step in steps]
-    return grouping.grouped(steps, kept) if profile.tiles else list(steps)
+    return kernel_fusion.grouped(steps, kept) if profile.tiles else list(steps)
 
 
 def profile_for(device: Device, steps: Sequence[Problem]) -> Profile:
@@ -176,7 +176,7 @@ def _lowered(steps: Sequence[Problem], chooser: Chooser, options: Options) -> tu
 
 
 def _named_variant(name: str | None, problem: Problem, profile: Profile) -> Variant:
-    known = {variant.name: variant for variant in lowering.variants(problem)}
+    known = {variant.name: variant for variant in selection.variants(problem)}
     variant = known[one_of("variant", name, known)]
     if reason := variant.refusal(problem, profile):
         raise UnsupportedError(f"variant {name!r} cannot run this problem: {reason}")

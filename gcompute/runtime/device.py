@@ -20,7 +20,7 @@ from gcompute.core.errors import UnsupportedError
 from gcompute.core.geometry import MAX_RANK, Ints
 from gcompute.core.storage import Storage
 from gcompute.core.views import View, channel_order
-from gcompute.runtime.doubts import Ledger
+from gcompute.runtime.deferred import Ledger
 from gcompute.runtime.pipelines import Pipelines
 from gcompute.runtime.profiling import Report
 from gcompute.runtime.tensor import Tensor
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 class Device:
     """An open GPU, or software driver. Threads may share it.
 
-    Left out, `backend` and `index` come from GCOMPUTE_DEVICE (as in `vulkan:0`), or else pick the best device.
+    Left out, `backend` and `index` come from gcompute_DEVICE (as in `vulkan:0`), or else pick the best device.
     `limits="minimum"` holds it to what OpenGL ES 3.1 guarantees; a `Limits` holds it to those.
     """
 

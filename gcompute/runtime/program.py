@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from gcompute.backends.base import Fence
 from gcompute.backends.commands import Block, Command, Recording
 from gcompute.core.storage import Storage
-from gcompute.ir.problems.base import Problem
-from gcompute.runtime.doubts import Doubt
+from gcompute.ir.ops.base import Problem
+from gcompute.runtime.deferred import Doubt
 from gcompute.runtime.profiling import Entry
 from gcompute.runtime.tensor import Tensor
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from gcompute.backends.base import Backend
 from gcompute.backends.commands import Block
-from gcompute.passes import memory
+from gcompute.compiler import memory
 
 _MOST_GROWTH = 64 << 20
 

@@ -13,8 +13,8 @@ from gcompute.core.geometry import MAX_ELEMENTS, Shape
 from gcompute.core.views import View, check_size
 
 if TYPE_CHECKING:
+    from gcompute.runtime.deferred import Doubt
     from gcompute.runtime.device import Device
-    from gcompute.runtime.doubts import Doubt
 
 
 class Tensor:

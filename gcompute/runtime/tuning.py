@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from gcompute.compiler import selection
 from gcompute.ir.graph import Graph
-from gcompute.ir.problems.base import Problem, main_step
-from gcompute.ir.problems.fused import Fused
-from gcompute.kernels import lowering
+from gcompute.ir.ops.base import Problem, main_step
+from gcompute.ir.ops.fused import Fused
 from gcompute.kernels.variant import Variant
 from gcompute.runtime import tuned
 from gcompute.runtime.compile import Options, compile, profile_for
@@ -21,7 +21,7 @@ def able_variants(program: Program) -> list[Variant]:
     if not program.steps:
         return []
     main, profile = main_step(program.steps), profile_for(program.device, program.steps)
-    return [variant for variant in lowering.variants(main) if not variant.refusal(main, profile)]
+    return [variant for variant in selection.variants(main) if not variant.refusal(main, profile)]
 
 
 def contenders(program: Program, fast_math: bool) -> list[str]:
@@ -46,7 +46,7 @@ def tune(program: Program, build: Callable[[str], Program], fast_math: bool) -> 
         return program, {}
     programs, seconds = race(program, build, fast_math)
     best = min(seconds, key=seconds.__getitem__)
-    alike = [step for step in program.steps if best in (variant.name for variant in lowering.variants(step))]
+    alike = [step for step in program.steps if best in (variant.name for variant in selection.variants(step))]
     profile = profile_for(program.device, program.steps)
     tuned.remember(program.device, profile, fast_math, {step.signature: best for step in alike})
     return programs[best], seconds
@@ -58,7 +58,7 @@ def tune_stages(device: Device, stages: Sequence[Stage], options: Options) -> di
     seconds = {}
     for stage in stages:
         for step in (step for whole in stage.steps for step in _parts_first(whole)):
-            if len(lowering.variants(step)) > 1 and step.signature not in known:
+            if len(selection.variants(step)) > 1 and step.signature not in known:
                 build = builder(device, step, options)
                 known[step.signature] = tune(build(None), build, options.fast_math)[1]
         if stage.name and main_step(stage.steps).signature in known:

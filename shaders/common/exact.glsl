@@ -1,4 +1,4 @@
-{# Arithmetic that is rounded as IEEE 754 says, on any driver. gcompute/passes/exactness.py says where it is used.
+{# Arithmetic that is rounded as IEEE 754 says, on any driver. gcompute/passes/ops/exactness.py says where it is used.
 
    GLSL lets a quotient or a root be off by 2.5 ULP, and lets a compiler fuse or reorder operations. So the device's own
    result is only an estimate here, and its remainder, which integers hold exactly, corrects it. #}

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from gcompute import Device
 from gcompute.backends.commands import Shader
+from gcompute.compiler.selection import Chooser
 from gcompute.core.tables import table
-from gcompute.kernels import conv, fragments, lanes
-from gcompute.kernels.lowering import Chooser
+from gcompute.kernels import conv, matrix_gemm, tiled_gemm
 from gcompute.kernels.profile import Profile
 from tools import typical
 from tools.real_drivers.capture import standard_error
@@ -75,16 +75,16 @@ def _main_loops(device: Device, compiler: Compiler) -> bool:
     """Of every tile, on a 3x3 convolution of 256 channels. Returns whether all are within their bounds."""
     chooser, rows, good = Chooser(Profile.of(device.info)), [], True
     for variant in conv.TILED:
-        on_matrices = variant in fragments.VARIANTS
+        on_matrices = variant in matrix_gemm.VARIANTS
         (problem,) = typical.problems("small 3x3", "float16" if on_matrices else "float32")
         (launch,) = chooser.lower(problem, variant)
         result = _compiled(device, compiler, launch.to_shader())
         if on_matrices:
             figures = f"{result.instructions_a_matrix_product:.1f}", ""
-            good &= result.instructions_a_matrix_product <= _MOST_INSTRUCTIONS[variant != fragments.VARIANTS[0]]
+            good &= result.instructions_a_matrix_product <= _MOST_INSTRUCTIONS[variant != matrix_gemm.VARIANTS[0]]
         else:
             figures = "", f"{result.share_of_multiply_adds:.0%}"
-            good &= variant != lanes.VARIANTS[0] or result.share_of_multiply_adds >= _LEAST_SHARE
+            good &= variant != tiled_gemm.VARIANTS[0] or result.share_of_multiply_adds >= _LEAST_SHARE
         good &= (
             (result.loads_ahead or bool(launch.constants.get("direct")))
             and not result.early_waits

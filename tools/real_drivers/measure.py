@@ -11,10 +11,10 @@ import numpy as np
 
 from gcompute import Device, Model
 from gcompute.backends.commands import Binding, Dispatch, Pipeline
-from gcompute.ir.problems.attention import Attention
-from gcompute.ir.problems.base import Problem
-from gcompute.ir.problems.convolution import ByteConvolution
-from gcompute.ir.problems.rows import Rows
+from gcompute.ir.ops.attention import Attention
+from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.convolution import ByteConvolution
+from gcompute.ir.ops.rows import Rows
 from gcompute.kernels.launch import Launch
 from gcompute.runtime import tuning
 from gcompute.runtime.compile import Options

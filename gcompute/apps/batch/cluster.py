@@ -15,7 +15,7 @@ from gcompute.apps.batch.placement import NODE, workers
 from gcompute.apps.batch.worker import Job, Result, Results, Worker
 from gcompute.apps.vision.videos import Frame
 from gcompute.core.errors import USER_ERRORS, DeviceError, require
-from gcompute.onnx.model import Model
+from gcompute.models.model import Model
 
 Batch = Mapping[str, np.ndarray]
 _FILES_A_TASK, _BYTES_A_BLOCK, _READERS = 32, 32 << 20, 4

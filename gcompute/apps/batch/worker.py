@@ -23,7 +23,7 @@ from gcompute.apps.vision.results import Drawable, Prediction, describe
 from gcompute.apps.vision.signature import Arrays
 from gcompute.apps.vision.videos import Frame
 from gcompute.core.errors import USER_ERRORS, DeviceError, UnsupportedError, explain
-from gcompute.onnx.model import Model, Pending
+from gcompute.models.model import Model, Pending
 
 _IN_FLIGHT = 2  # runs behind the one that is waited for
 

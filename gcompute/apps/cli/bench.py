@@ -20,7 +20,7 @@ from gcompute.core.errors import DeviceError, UnsupportedError
 from gcompute.core.geometry import BORDERS, PADDINGS
 from gcompute.core.tables import table, wrapped
 from gcompute.core.timing import race
-from gcompute.ir.layers.reduction import OPS
+from gcompute.ir.lowering.reduction import OPS
 from gcompute.runtime.device import Device
 
 _DEFAULTS = {"N": 1, "C": 64, "H": 56, "W": 56, "K": 64, "R": 3, "S": 3}

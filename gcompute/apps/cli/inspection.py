@@ -12,7 +12,7 @@ from gcompute.core import dtypes
 from gcompute.core.tables import table
 from gcompute.core.timing import race
 from gcompute.core.views import channel_order, check_size
-from gcompute.onnx.model import Model
+from gcompute.models.model import Model
 
 
 def _random_inputs(model: Model, size: tuple[int, int] | None) -> Arrays:
@@ -48,7 +48,7 @@ def profile(model: Model, inputs: Arrays) -> None:
 
 
 def check(model: Model, inputs: Arrays, options: Namespace) -> int:
-    from gcompute.onnx.comparison import first_departure
+    from gcompute.models.comparison import first_departure
 
     departure, tolerance = first_departure(model, options.model, inputs)
     if not departure:

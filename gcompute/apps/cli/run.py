@@ -21,7 +21,7 @@ from gcompute.apps.cli.progress import bars
 from gcompute.apps.vision.pipeline import Pipeline
 from gcompute.core.errors import require
 from gcompute.core.tables import printable
-from gcompute.onnx.model import Model
+from gcompute.models.model import Model
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -81,7 +81,7 @@ class _Tally:
 
 def _job(options: Namespace, paths: Paths, source: Any) -> Job:
     """Options that cannot suit the model or the inputs are refused here, before any work."""
-    from gcompute.onnx.network import Network
+    from gcompute.engine.network import Network
 
     inspects = options.profile or options.check
     if not options.inputs and not paths.is_lone:

@@ -8,8 +8,8 @@ import numpy as np
 from gcompute.apps.viewer.patches import Grids, Tokens
 from gcompute.apps.vision.scores import as_probabilities
 from gcompute.core.geometry import Shape
-from gcompute.ir.layer_graph import Layer
-from gcompute.onnx.model import Model
+from gcompute.ir.nodes import Layer
+from gcompute.models.model import Model
 
 Patch = tuple[int, int]  # row and column
 

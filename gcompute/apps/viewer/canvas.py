@@ -14,7 +14,7 @@ from gcompute.core.dtypes import INT32
 from gcompute.core.views import View
 from gcompute.functions.textures import TextureToTensor, fill
 from gcompute.ir.graph import Graph
-from gcompute.ir.problems.custom import Custom
+from gcompute.ir.ops.custom import Custom
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
 from gcompute.runtime.compile import compile

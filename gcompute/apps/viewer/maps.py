@@ -10,7 +10,7 @@ from gcompute.apps.viewer.subjects import ShownLayer
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import FLOAT32
 from gcompute.functions.base import Function, Setup
-from gcompute.ir.layers.reduction import reduce
+from gcompute.ir.lowering.reduction import reduce
 from gcompute.runtime.tensor import Tensor
 
 SEQUENTIAL, DIVERGING = ("viridis", "inferno", "gray"), ("coolwarm", "PuOr")

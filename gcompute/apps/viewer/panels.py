@@ -21,7 +21,7 @@ from gcompute.apps.vision.results import Boxes, Classes, Mask
 from gcompute.core.dtypes import FLOATS
 from gcompute.core.geometry import BORDERS
 from gcompute.core.tables import printable
-from gcompute.ir.layers.reduction import OPS
+from gcompute.ir.lowering.reduction import OPS
 
 HELP = {
     "Click, Enter": "enlarge a channel, or go back to the grid",

@@ -16,8 +16,8 @@ from gcompute.apps.vision.options import Postprocessing, Preprocessing
 from gcompute.apps.vision.pipeline import Pipeline
 from gcompute.apps.vision.results import Drawable, Prediction
 from gcompute.apps.vision.signature import SELECTING, Arrays
-from gcompute.onnx.model import Model
-from gcompute.onnx.plan import Plan
+from gcompute.engine.plan import Plan
+from gcompute.models.model import Model
 from gcompute.runtime.device import Device
 from gcompute.runtime.tensor import Tensor
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gcompute.apps.vision.framing import Size
-from gcompute.ir.layer_graph import Layer
-from gcompute.onnx.inputs import Input
+from gcompute.engine.inputs import Input
+from gcompute.ir.nodes import Layer
 
 if TYPE_CHECKING:
-    from gcompute.onnx.network import Network
+    from gcompute.engine.network import Network
 
 Arrays = dict[str, np.ndarray]
 LAYOUTS = ("nchw", "nhwc", "chw", "hwc", "nhw", "hw")

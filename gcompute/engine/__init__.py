@@ -1,0 +1,1 @@
+"""Runs models: operators, tracing, dynamic shapes, plans and their execution. It imports no file format."""

@@ -1,0 +1,130 @@
+"""Shape arithmetic in which some numbers are known only to the device. The rest stay known to the host."""
+
+from collections.abc import Iterable
+from functools import partial
+from functools import reduce as fold_left
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from gcompute.core.dtypes import INT32, INT64
+from gcompute.core.expressions import op
+from gcompute.core.views import View
+from gcompute.engine import folding
+from gcompute.engine.registry import Node
+from gcompute.engine.values import Number, Ragged, Size, Sizes, bounds, of_items
+from gcompute.ir.graph import Graph
+from gcompute.ir.lowering import semantics
+from gcompute.ir.lowering.int64 import HIGHEST, LOWEST
+
+# The operators that only move elements, and which of their inputs they move.
+_MOVING = {
+    **dict.fromkeys(("Gather", "Slice", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Split", "Expand"), slice(1)),
+    **{"Concat": slice(None), "Where": slice(1, None)},
+}
+_BINARY = ("Add", "Sub", "Mul", "Div", "Min", "Max")
+_TOTALS = {"ReduceProd": "mul", "ReduceSum": "add", "ReduceMin": "min", "ReduceMax": "max"}
+
+
+def term(n: Number) -> View | int:
+    return n.view if isinstance(n, Size) else n
+
+
+def combined(graph: Graph, name: str, a: Number, b: Number) -> Number:
+    """A size stays the same object where it can, as that is how two axes are known to be equally long."""
+    if name == "div" and not isinstance(a, Size) and not isinstance(b, Size):
+        return int(a / b) if b else 0
+    if b == {"add": 0, "sub": 0, "mul": 1, "div": 1}.get(name):
+        return a
+    if a == {"add": 0, "mul": 1}.get(name):
+        return b
+    for lower, upper in ((a, b), (b, a)) if name in ("min", "max") else ():
+        if lower == upper or bounds(lower)[1] <= bounds(upper)[0]:
+            return lower if name == "min" else upper
+    least, most = semantics.bounds_after(name, bounds(a), bounds(b)) or (0, 0)
+    if least == most:
+        return least
+    if not all(LOWEST <= limit <= HIGHEST for limit in (least, most, *bounds(a), *bounds(b))):
+        raise OverflowError("a size could outgrow 32 bits")
+    fitted = all(n.fitted for n in (a, b) if isinstance(n, Size))
+    return Size(
+        graph.bounded(op(name, term(a), term(b)), least, most),
+        least,
+        most,
+        fitted,
+        _multiple(a, b) if name == "mul" else None,
+    )
+
+
+def _multiple(a: Number, b: Number) -> tuple[View, int] | None:
+    size, factor = (a, b) if isinstance(a, Size) else (b, a)
+    if not isinstance(size, Size) or isinstance(factor, Size):
+        return None
+    base, times = size.multiple or (size.view, 1)
+    return base, times * factor
+
+
+def ratio(a: Size, b: Number) -> int:
+    """How many times b goes into a, if that is known; else 1."""
+    (base, times), (other, each) = (n.multiple or (n.view, 1) if isinstance(n, Size) else (None, 1) for n in (a, b))
+    return max(times // each, 1) if base == other else 1
+
+
+def total(graph: Graph, name: str, numbers: Iterable[Number]) -> Number:
+    return fold_left(partial(combined, graph, name), numbers)
+
+
+def _items(value: Any) -> np.ndarray:
+    return value.items if isinstance(value, Sizes) else value.astype(object)
+
+
+def _measured(node: Node, x: Ragged) -> Sizes | np.ndarray:
+    numbers = [size or n for n, size in zip(x.shape, x.lengths, strict=True)]
+    if node.layer.op == "Size":
+        return of_items(np.array(total(node.graph, "mul", numbers), object))
+    return of_items(np.array(numbers[node.get("start") : node.get("end")], object))
+
+
+def _moved(node: Node) -> list[Any] | None:
+    """The operator is done on the elements' numbers."""
+    moved, inputs = range(len(node.inputs))[_MOVING[node.layer.op]], list(node.inputs)
+    items: list[Number] = []
+    for i in moved:
+        own = _items(inputs[i])
+        inputs[i] = np.arange(len(items), len(items) + own.size).reshape(own.shape)
+        items += list(own.flat)
+    if any(isinstance(value, Sizes) for value in inputs):
+        return None
+    pool = np.array(items, object)
+    return [of_items(pool[numbers.ravel()].reshape(numbers.shape)) for numbers in folding.fold(node.layer, inputs)]
+
+
+def _equal(a: Number, b: Number) -> bool | None:
+    apart = bounds(a)[1] < bounds(b)[0] or bounds(b)[1] < bounds(a)[0]
+    return True if a == b else False if apart else None
+
+
+def evaluated(node: Node) -> list[Any] | None:
+    """None if the operator is not shape arithmetic, or its results are not sizes."""
+    name, graph = node.layer.op, node.graph
+    if name in folding.MEASURING:
+        return [_measured(node, node.inputs[0])]
+    if not all(value is None or isinstance(value, Sizes | np.ndarray) for value in node.inputs):
+        return None
+    if name in _MOVING:
+        return _moved(node) if node.dtype(name == "Where") in (INT32, INT64) else None
+    if name == "Cast" and node.get("to") in (TensorProto.INT32, TensorProto.INT64):
+        return node.inputs
+    if name == "Div" and any(bounds(n)[0] <= 0 <= bounds(n)[1] for n in _items(node.inputs[1]).flat):
+        return None  # the operator itself checks for a zero
+    if name in _BINARY:
+        each = np.frompyfunc(partial(combined, graph, name.lower()), 2, 1)
+        return [of_items(np.asarray(fold_left(each, map(_items, node.inputs)), object))]
+    if name in _TOTALS and len(node.inputs[0].shape) == 1 and not node.get("noop_with_empty_axes"):
+        result = np.array(total(graph, _TOTALS[name], _items(node.inputs[0])), object)
+        return [of_items(result.reshape((1,) * node.get("keepdims", 1)))]
+    if name == "Equal":
+        answers = np.asarray(np.frompyfunc(_equal, 2, 1)(*map(_items, node.inputs)), object)
+        return None if None in answers.ravel().tolist() else [answers.astype(bool)]
+    return None

@@ -1,0 +1,67 @@
+"""The device holds float64 in float32. This finds the layers whose results that would change."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import numpy as np
+
+from gcompute.core.dtypes import FLOATS
+from gcompute.engine.folding import MEASURING
+from gcompute.engine.operators import OPERATORS
+from gcompute.ir.nodes import Layer
+
+REFUSAL = "the device holds float64 in float32, which could change its result; dtype='float32' allows that"
+_CASTS = "Cast", "CastLike"
+# These only pick, compare or count, or make whole numbers: what float32 holds going in, it holds coming out.
+_EXACT = {
+    *("Abs", "Neg", "Sign", "Relu", "Floor", "Ceil", "Round", "Min", "Max", "Clip", "Where", "Mod", "Dropout"),
+    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf", "NonZero", "Compress", "Unique"),
+    *("ArgMax", "ArgMin", "ReduceMax", "ReduceMin", "MaxPool", "GlobalMaxPool", "Hardmax", "TopK", "Trilu", "OneHot"),
+    *("Gather", "GatherElements", "GatherND", "ConcatFromSequence", "SplitToSequence", "EyeLike", *_CASTS, *MEASURING),
+}
+# Rounding one of these to float64 and then to float32 gives what rounding it to float32 does.
+_ROUNDED_ONCE = "Add", "Sub", "Mul", "Div", "Sqrt", "Reciprocal"
+
+
+def fits_float32(array: np.ndarray) -> bool:
+    if array.dtype != np.float64:
+        return True
+    with np.errstate(over="ignore"):
+        return np.array_equal(array.astype(np.float32), array, equal_nan=True)
+
+
+def _is_exact(layer: Layer) -> bool:
+    operator = OPERATORS.get(layer.op)
+    if layer.op == "Mod":
+        return bool(layer.attributes.get("fmod"))
+    if layer.op.startswith("Scatter"):
+        return layer.attributes.get("reduction", "none") in ("none", "min", "max")
+    return layer.op in _EXACT or bool(operator and (operator.moves or operator.structural))
+
+
+class Doubles:
+    """`inexact` are the layers that the device must leave alone. `rounded` are the values that only a cast may read."""
+
+    def __init__(self, layers: Sequence[Layer], dtype_of: Callable[[str], str], edges: Collection[str]) -> None:
+        readers: Mapping[str, list[Layer]] = defaultdict(list)
+        for layer in layers:
+            for name in (*layer.inputs, *(name for body in layer.bodies.values() for name in body.outputs)):
+                readers[name].append(layer)
+
+        def narrows(layer: Layer) -> bool:
+            return layer.op in MEASURING or (layer.op in _CASTS and dtype_of(layer.outputs[0]) in FLOATS)
+
+        self.touching = {
+            layer for layer in layers if any(dtype_of(name) == "float64" for name in (*layer.inputs, *layer.outputs))
+        }
+        self.inexact: set[Layer] = set()
+        self.rounded: set[str] = set()
+        for layer in self.touching:
+            fed = any(name in edges and dtype_of(name) == "float64" for name in layer.inputs)
+            if narrows(layer) or (_is_exact(layer) and not fed):
+                continue
+            result = layer.outputs[0]
+            if layer.op in _ROUNDED_ONCE and not fed and result not in edges and all(map(narrows, readers[result])):
+                self.rounded.add(result)
+            else:
+                self.inexact.add(layer)

@@ -1,0 +1,82 @@
+"""Resize and Upsample."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from gcompute.core import expressions as ex
+from gcompute.core.dtypes import FLOAT32
+from gcompute.core.errors import UnsupportedError
+from gcompute.core.expressions import Expr
+from gcompute.core.geometry import axis_indices
+from gcompute.core.views import View
+from gcompute.engine.registry import EVERYTHING, Node, operator
+from gcompute.ir.lowering.int64 import Wide
+from gcompute.ir.lowering.resizing import COORDINATES, MODES, ROUNDINGS, Sampling, Stretch, as_meant, resize
+
+
+def _scaled(n: int, scale: float) -> Stretch:
+    if not 0 < scale < math.inf:
+        raise ValueError(f"scales must be positive; got {scale}")
+    return Stretch(int(np.float32(scale) * np.float32(n)), as_meant(scale, FLOAT32))
+
+
+def _resizable(node: Node) -> View:
+    if ex.is_integer(node.view()) and node.get("mode", "nearest") != "nearest":
+        raise UnsupportedError("integers can only be resized in nearest mode")
+    return node.view()
+
+
+@operator("Upsample", "scales", static=(1,), types=EVERYTHING, mode=("nearest", "linear"))
+def _upsample(node: Node) -> Expr:
+    """Also Resize as it was in opset 10, where shrinking rounds up and enlarging down."""
+    x, sampling = _resizable(node), Sampling(node.get("mode", "nearest"), "asymmetric")
+    stretches = [_scaled(n, scale) for n, scale in zip(x.shape, node.get("scales", [], 1), strict=True)]
+    for rounding, shrinks in (("ceil", True), ("floor", False)):
+        some = {axis: stretch for axis, stretch in enumerate(stretches) if (stretch.scale < 1) == shrinks}
+        x = resize(node.graph, x, some, replace(sampling, rounding=rounding))
+    return x
+
+
+def _stretches(node: Node, old: Sequence[int]) -> list[Stretch]:
+    if not (sizes := node.get("sizes", [], 3)):
+        return [_scaled(n, scale) for n, scale in zip(old, node.get("scales", [], 2), strict=True)]
+    stretches = [Stretch.to_size(n, m) for n, m in zip(old, sizes, strict=True)]
+    if pick := {"not_larger": min, "not_smaller": max}.get(node.get("keep_aspect_ratio_policy")):
+        scale = pick([stretch.scale for stretch in stretches])
+        return [Stretch(int(n * scale + Fraction(1, 2)), scale) for n in old]
+    return stretches
+
+
+@operator(
+    "Resize",
+    "antialias axes cubic_coeff_a exclude_outside extrapolation_value",
+    static=(1, 2, 3),
+    types=EVERYTHING,
+    note="align_corners spans the whole output even if a scale gives a fractional size, as in ONNX Runtime and PyTorch",
+    mode=MODES,
+    coordinate_transformation_mode=(*COORDINATES, "tf_crop_and_resize", "tf_half_pixel_for_nn"),
+    nearest_mode=ROUNDINGS,
+    keep_aspect_ratio_policy=("stretch", "not_larger", "not_smaller"),
+)
+def _resize(node: Node) -> Expr | Wide | list[Expr]:
+    if node.opset < 11:
+        return _upsample(node)
+    x, coordinates = _resizable(node), node.get("coordinate_transformation_mode", "half_pixel")
+    axes = axis_indices(node.get("axes"), x.rank, "axes")
+    stretches = _stretches(node, [x.shape[axis] for axis in axes])
+    if coordinates == "tf_crop_and_resize" and (roi := [as_meant(edge, FLOAT32) for edge in node.get("roi", [], 1)]):
+        stretches = [s._replace(crop=(roi[i], roi[len(axes) + i])) for i, s in enumerate(stretches)]
+    sampling = Sampling(
+        node.get("mode", "nearest"),
+        coordinates,
+        node.get("nearest_mode", "round_prefer_floor"),
+        bool(node.get("antialias")),
+        bool(node.get("exclude_outside")),
+        node.get("cubic_coeff_a", -0.75),
+        node.get("extrapolation_value", 0.0),
+    )
+    return resize(node.graph, x, dict(zip(axes, stretches, strict=True)), sampling)

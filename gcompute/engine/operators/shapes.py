@@ -1,0 +1,213 @@
+"""Operators that only move elements. Most become views and cost nothing."""
+
+import math
+from functools import partial
+from itertools import accumulate, pairwise
+
+import numpy as np
+from onnx import helper, numpy_helper
+
+from gcompute.core import expressions as ex
+from gcompute.core import geometry
+from gcompute.core.checks import integer, integers
+from gcompute.core.dtypes import FLOAT32, INT32
+from gcompute.core.errors import UnsupportedError
+from gcompute.core.expressions import Expr, op
+from gcompute.core.geometry import Shape, axis_indices, ceil_div, common_shape
+from gcompute.core.views import View, check_size
+from gcompute.engine.registry import EVERYTHING, Node, operator
+from gcompute.engine.values import map_views
+from gcompute.ir.lowering import int64, semantics
+from gcompute.ir.lowering.borders import pad
+from gcompute.ir.lowering.int64 import Data, Wide
+
+moving = partial(operator, types=EVERYTHING, moves=True)
+# These are folded, unless a size depends on data.
+for _name in ("Shape", "Size"):
+    operator(_name, "start end", types=EVERYTHING)(Node.value)
+
+
+# `ratio` and `seed` only concern training.
+@operator("Dropout", "ratio seed", static=(1, 2), outputs=2, pointwise=True, note="Inference only")
+def _dropout(node: Node) -> list[Expr]:
+    if node.get("training_mode", False, 2) and node.get("ratio", 0.5, 1):
+        raise UnsupportedError("it is in training mode")
+    mask = np.ones((), FLOAT32 if node.opset < 10 else INT32)
+    return [node.view(), View.constant(mask).broadcast(node.view().shape)]
+
+
+@operator("ConstantOfShape", "value", static=(0,), types=EVERYTHING)
+def _constant_of_shape(node: Node) -> Expr | Wide:
+    value = np.float32(0) if node.get("value") is None else numpy_helper.to_array(node.get("value"))
+    shape, constant = integers("shape", node.get("shape", index=0), 0), int64.constant(np.reshape(value, ()))
+    check_size(shape)
+    return map_views(constant, lambda view: view.broadcast(shape))
+
+
+def arange(start: np.ndarray, stop: np.ndarray, step: np.ndarray) -> np.ndarray:
+    first, last, gap = start.item(), stop.item(), step.item()
+    if not gap:
+        raise ValueError("its step is 0")
+    count = max(-int((first - last) // gap) if isinstance(gap, int) else math.ceil((last - first) / gap), 0)
+    check_size([count])
+    return (first + gap * np.arange(count)).astype(start.dtype)
+
+
+operator("Range", "stash_type", static=(0, 1, 2))(lambda node: arange(*node.inputs))
+
+
+@operator("EyeLike", "dtype k", types=EVERYTHING)
+def _eye_like(node: Node) -> Data:
+    rows, columns = node.inputs[0].shape
+    ones = node.graph.bounded(op("equal", View.counter((rows, columns), (-1, 1)), node.get("k", 0)), 0, 1)
+    dtype = helper.tensor_dtype_to_np_dtype(node.get("dtype")) if node.get("dtype") else node.dtype()
+    return semantics.cast(node.graph, ones, INT32, dtype)
+
+
+@moving("Trilu", "upper", static=(1,))
+def _trilu(node: Node) -> Expr:
+    x = node.view()
+    rows, columns = x.shape[-2:]
+    pair = min(max(node.number("", 0, 1), -rows), columns), View.counter((rows, columns), (-1, 1))
+    return op("where", op("less_equal", *pair[:: 1 if node.get("upper", 1) else -1]), x, 0 if ex.is_integer(x) else 0.0)
+
+
+@moving("Tile", static=(1,))
+def _tile(node: Node) -> Expr:
+    x, repeats = node.view(), integers("repeats", node.get("repeats", index=1), 0)
+    if len(repeats) != x.rank:
+        raise ValueError(f"repeats {repeats} do not fit shape {x.shape}")
+    shape = [n * times for n, times in zip(x.shape, repeats, strict=True)]
+    check_size(shape)
+    apart = x.reshape([m for n in x.shape for m in (1, n)])
+    return node.graph.reshape(apart.broadcast([m for pair in zip(repeats, x.shape, strict=True) for m in pair]), shape)
+
+
+@moving("Reshape", "allowzero", static=(1,))
+def _reshape(node: Node) -> Expr:
+    x, shape = node.view(), node.get("shape", index=1)
+    if not node.get("allowzero"):
+        shape = [x.shape[a] if n == 0 and a < x.rank else n for a, n in enumerate(shape)]
+    return node.graph.reshape(x, geometry.reshaped(x.shape, shape))
+
+
+@moving("Flatten", "axis")
+def _flatten(node: Node) -> Expr:
+    x, axis = node.view(), node.get("axis", 1)
+    if abs(axis) > x.rank:
+        raise ValueError(f"axis {axis} is out of range for a tensor of rank {x.rank}")
+    return node.graph.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+@moving("Squeeze", "axes", static=(1,))
+def _squeeze(node: Node) -> Expr:
+    x, axes = node.view(), node.get("axes", index=1)
+    return x.reshape(
+        np.broadcast_to(0, x.shape).squeeze(integers("axes", axes) if axes not in (None, []) else None).shape
+    )
+
+
+@moving("Unsqueeze", "axes", static=(1,))
+def _unsqueeze(node: Node) -> Expr:
+    x = node.view()
+    return x.reshape(np.expand_dims(np.broadcast_to(0, x.shape), node.get("axes", index=1)).shape)
+
+
+def permutation(node: Node) -> Shape:
+    x = node.inputs[0]
+    order = axis_indices(node.get("perm", range(len(x.shape))[::-1]), len(x.shape), "perm")
+    if len(order) != len(x.shape):
+        raise ValueError(f"perm {order} does not fit shape {x.shape}")
+    return order
+
+
+moving("Transpose", "perm")(lambda node: node.view().permute(permutation(node)))
+
+
+@moving("Expand", static=(1,))
+def _expand(node: Node) -> Expr:
+    shape = common_shape(node.view().shape, integers("shape", node.get("shape", index=1), 0))
+    check_size([math.prod(shape)])
+    return node.view().broadcast(shape)
+
+
+@moving("Concat", "axis")
+def _concat(node: Node) -> Expr:
+    parts = [node.view(i) for i in range(len(node.inputs))]
+    return parts[0] if len(parts) == 1 else node.graph.concat(parts, node.axis(0))
+
+
+@moving("Split", "axis split num_outputs", static=(1,), outputs=None)
+def _split(node: Node) -> list[Expr]:
+    x, axis = node.view(), node.axis(0)
+    n, count = x.shape[axis], node.get("num_outputs", node.outputs)
+    sizes = node.get("split", index=1)
+    edges = list(accumulate(sizes, initial=0)) if sizes else [min(i * ceil_div(n, count), n) for i in range(count + 1)]
+    if edges[-1] != n or edges != sorted(edges) or len(edges) - 1 != node.outputs:
+        raise ValueError(f"{n} elements cannot be split as {sizes or count} among {node.outputs} outputs")
+    return [x.slice(axis, start, stop) for start, stop in pairwise(edges)]
+
+
+@moving("Slice", "starts ends axes", static=(1, 2, 3, 4))
+def _slice(node: Node) -> Expr:
+    x, starts, ends = node.view(), node.get("starts", index=1), node.get("ends", index=2)
+    axes = axis_indices(node.get("axes", range(len(starts)), 3), x.rank, "axes")
+    for axis, start, end, step in zip(axes, starts, ends, node.get("steps", [1] * len(starts), 4), strict=True):
+        x = x.slice(axis, max(start, -x.shape[axis]), end, step)  # going backwards, Python would not clamp a start
+    return x
+
+
+def checked_indices(index: np.ndarray, n: int) -> np.ndarray:
+    if index.size and not -n <= index.min() <= index.max() < n:
+        raise ValueError(f"indices {index.min()} to {index.max()} do not all fit an axis of {n}")
+    return index
+
+
+def pad_widths(node: Node) -> list[tuple[int, int]]:
+    rank, amounts = node.view().rank, node.get("pads", index=1)
+    axes = axis_indices(node.get("axes", index=3), rank, "axes")
+    given = dict(zip(axes, zip(amounts[: len(axes)], amounts[len(axes) :], strict=True), strict=True))
+    return [given.get(axis, (0, 0)) for axis in range(rank)]
+
+
+def padded(node: Node) -> View:
+    x, pads, mode = node.view(), pad_widths(node), node.get("mode", "constant")
+    value = np.ravel(node.get("value", 0, 2))
+
+    def cropped(view: View) -> View:
+        for axis, (before, after) in enumerate(pads):
+            view = view.slice(axis, max(-before, 0), max(view.shape[axis] + min(after, 0), 0))
+        return view
+
+    added = tuple((max(before, 0), max(after, 0)) for before, after in pads)
+    if mode == "constant":  # a negative pad may cut into what the other side adds
+        return cropped(pad(node.graph, x, added, mode, value.item() if value.size else 0))
+    return pad(node.graph, cropped(x), added, mode)
+
+
+moving("Pad", "pads value", static=(1, 2, 3), mode=("constant", "reflect", "edge", "wrap"))(padded)
+
+
+def _blocks(node: Node) -> tuple[View, int]:
+    x = node.view()
+    if x.rank != 4:
+        raise ValueError(f"the input must have rank 4; got shape {x.shape}")
+    return x, integer("blocksize", node.get("blocksize"), 1)
+
+
+@moving("DepthToSpace", "blocksize", mode=("DCR", "CRD"))
+def _depth_to_space(node: Node) -> Expr:
+    x, b = _blocks(node)
+    n, c, h, w = x.shape
+    depth = geometry.reshaped((c,), (-1, b, b))[0]
+    parts = x.resplit(1, depth, b, b) if node.get("mode") == "CRD" else x.resplit(1, b, b, depth).move(3, 1)
+    return node.graph.reshape(parts.permute((0, 1, 4, 2, 5, 3)), (n, depth, h * b, w * b))
+
+
+@moving("SpaceToDepth", "blocksize", mode=("DCR", "CRD"))
+def _space_to_depth(node: Node) -> Expr:
+    x, b = _blocks(node)
+    n, c, h, w = x.shape
+    parts = x.reshape(geometry.reshaped(x.shape, (n, c, h // b, b, w // b, b)))
+    order = (0, 1, 3, 5, 2, 4) if node.get("mode") == "CRD" else (0, 3, 5, 1, 2, 4)
+    return node.graph.reshape(parts.permute(order), (n, c * b * b, h // b, w // b))

@@ -1,0 +1,159 @@
+"""What a model's value can be while it is traced.
+
+One whose size depends on data lives in room for the most that it can hold, with its true length on the device. So one
+plan serves every count of boxes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gcompute.core.geometry import Shape
+from gcompute.core.views import View
+from gcompute.ir.graph import Graph
+from gcompute.ir.lowering.int64 import HIGHEST, LOWEST, Data, Wide
+from gcompute.ir.nodes import Layer
+
+
+@dataclass(frozen=True)
+class Size:
+    """A whole number that only the device knows."""
+
+    view: View
+    least: int = field(compare=False)
+    most: int = field(compare=False)
+    fitted: bool = field(default=False, compare=False)  # the plan is for a range of sizes that it is known to be in
+    multiple: tuple[View, int] | None = field(default=None, compare=False)  # of another size, if it is known to be one
+
+    @staticmethod
+    def of(graph: Graph, view: View) -> Size:
+        return Size(view, *graph.bounds(view))
+
+
+Number = int | Size
+Lengths = tuple[Size | None, ...]  # None for an axis that is full
+
+
+@dataclass(frozen=True, eq=False)
+class Ragged:
+    """Only the start of some axes holds the value. The rest holds numbers that mean nothing."""
+
+    data: Data
+    lengths: Lengths
+
+    @property
+    def shape(self) -> Shape:
+        return self.data.shape
+
+
+@dataclass(frozen=True, eq=False)
+class Sizes:
+    """A shape, or what is computed from one: an array of ints and Sizes."""
+
+    items: np.ndarray
+
+    @property
+    def shape(self) -> Shape:
+        return self.items.shape
+
+    def on_device(self, graph: Graph) -> View:
+        limits = [limit for n in self.items.flat for limit in bounds(n)]
+        if not LOWEST <= min(limits) <= max(limits) <= HIGHEST:
+            raise exactly(self)
+        parts = [n.view if isinstance(n, Size) else View.full((), int(n)) for n in self.items.flat]
+        joined = parts[0] if len(parts) == 1 else graph.bounded(graph.stack(parts), min(limits), max(limits))
+        return joined.reshape(self.shape)
+
+
+# An array is known on the host, a list is a sequence, and None is an optional that is empty.
+Value = View | Wide | np.ndarray | Ragged | Sizes | list | None
+
+
+@dataclass(eq=False)
+class Wait(Exception):
+    """Tracing cannot go on until the host has read some sizes, or some named values."""
+
+    sizes: tuple[Size, ...] = ()
+    roughly: bool = False  # the next power of two is enough
+    names: tuple[str, ...] = ()
+    on_cpu: Layer | None = None  # the values are for this layer, which the host then runs
+
+    def __str__(self) -> str:
+        if self.on_cpu:
+            return f"the inputs of {self.on_cpu}"
+        return " and ".join(map(repr, self.names)) or "a size that depends on data"
+
+
+def bounds(n: Number) -> tuple[int, int]:
+    return (n.least, n.most) if isinstance(n, Size) else (n, n)
+
+
+def ragged(data: Data, lengths: Lengths) -> Ragged | Data:
+    lengths = tuple(size if room else None for size, room in zip(lengths, data.shape, strict=True))
+    return Ragged(data, lengths) if any(lengths) else data
+
+
+def of_items(items: np.ndarray) -> Sizes | np.ndarray:
+    return Sizes(items) if any(isinstance(item, Size) for item in items.flat) else items.astype(np.int64)
+
+
+def sizes_in(value: Value) -> Iterator[Size]:
+    if isinstance(value, list):
+        yield from (size for item in value for size in sizes_in(item))
+    elif isinstance(value, Ragged | Sizes):
+        items = value.lengths if isinstance(value, Ragged) else value.items.flat
+        yield from (item for item in items if isinstance(item, Size))
+
+
+def exactly(*values: Value) -> Wait:
+    return Wait(tuple(dict.fromkeys(sizes_in(list(values)))))
+
+
+def map_views(value: Any, change: Callable[[View], View]) -> Any:
+    """A Value or a Size with each of its views changed."""
+    if isinstance(value, View):
+        return change(value)
+    if isinstance(value, Wide):
+        return Wide(*map(change, value))
+    if isinstance(value, Size):
+        return replace(value, view=change(value.view))
+    if isinstance(value, Ragged):
+        return Ragged(map_views(value.data, change), tuple(map_views(size, change) for size in value.lengths))
+    if isinstance(value, Sizes):
+        return Sizes(_mapped(value.items, lambda item: map_views(item, change)))
+    return [map_views(item, change) for item in value] if isinstance(value, list) else value
+
+
+def views_in(value: Value) -> list[View]:
+    found: list[View] = []
+    map_views(value, lambda view: found.append(view) or view)  # type: ignore[func-returns-value]
+    return found
+
+
+def _mapped(items: np.ndarray, change: Callable[[Any], Any]) -> np.ndarray:
+    return np.array([change(item) for item in items.flat], object).reshape(items.shape)
+
+
+def cut(data: Data, shape: Shape) -> Data:
+    """The start of each axis."""
+    for axis, n in enumerate(shape):
+        data = map_views(data, partial(View.slice, axis=axis, start=0, stop=n))
+    return data
+
+
+def knowing(value: Value, found: dict[Size, int | Size]) -> Value:
+    """A value in which some sizes are replaced by numbers, or by sizes with tighter bounds."""
+    if isinstance(value, list):
+        return [knowing(item, found) for item in value]
+    if isinstance(value, Sizes):
+        return of_items(_mapped(value.items, lambda item: found.get(item, item)))
+    if not isinstance(value, Ragged):
+        return value
+    sizes = [found.get(size, size) if size else n for n, size in zip(value.shape, value.lengths, strict=True)]
+    shape = tuple(size.most if isinstance(size, Size) else size for size in sizes)
+    return ragged(cut(value.data, shape), tuple(size if isinstance(size, Size) else None for size in sizes))

@@ -1,0 +1,39 @@
+"""Attention: as one problem, and as the passes that it stands for. Shapes are those of the problem."""
+
+import math
+
+from gcompute.core import expressions as ex
+from gcompute.core.dtypes import FLOAT32
+from gcompute.core.expressions import Expr, Result, op
+from gcompute.core.views import View
+from gcompute.ir.graph import Graph
+from gcompute.ir.lowering.convolution import matmul
+from gcompute.ir.lowering.reduction import reduce
+from gcompute.ir.lowering.rows import normalised
+from gcompute.ir.ops.attention import Attention
+
+
+def attention(graph: Graph, q: View, k: View, v: View, score: Expr, zero_if: str = "") -> View:
+    """k, v and score's views may broadcast against q's heads."""
+    *heads, queries, depth = q.shape
+    keys = k.shape[-2]
+    if k.shape[-1] != depth or v.shape[-2] != keys:
+        raise ValueError(f"queries {q.shape}, keys {k.shape} and values {v.shape} do not fit each other")
+    if not keys or not depth:
+        return in_passes(graph, q, k, v, score, zero_if)[0]
+    q, k, v = (graph.packed(x).broadcast((*heads, *x.shape[-2:])) for x in (q, k, v))
+    score = ex.map_views(score, lambda view: view.broadcast((*heads, queries, keys)))
+    out = View.new((*heads, queries, v.shape[-1]), FLOAT32)
+    graph.add(Attention(out=out, tail=Result.FLOAT, q=q, k=k, v=v, score=score, zero_if=zero_if))
+    return out
+
+
+def in_passes(graph: Graph, q: View, k: View, v: View, score: Expr, zero_if: str) -> tuple[View, View]:
+    """The result, and each query's shares of the keys."""
+    scores = graph.map(ex.with_result(score, matmul(graph, q, k.move(-1, -2))))
+    axes = [scores.rank - 1]
+    shares = normalised(graph, scores, axes, "softmax")
+    if zero_if:
+        blank = op("is_nan", shares) if zero_if == "nan" else op("equal", reduce(graph, scores, "max", axes), -math.inf)
+        shares = graph.map(op("where", blank, 0.0, shares))
+    return matmul(graph, shares, v), shares

@@ -1,0 +1,101 @@
+"""What detectors do with boxes."""
+
+import math
+
+from gcompute.core.dtypes import FLOAT32, INT32
+from gcompute.core.errors import UnsupportedError
+from gcompute.core.expressions import Expr, Result, op
+from gcompute.core.geometry import Shape, ceil_div
+from gcompute.core.views import View
+from gcompute.ir.graph import Graph
+from gcompute.ir.lowering import indexing, sorting
+from gcompute.ir.ops.fixed_kernel import Routine
+
+_TEAM = 128  # invocations that settle a block of boxes, with four each
+MOST_SAMPLES = 16384  # in one bin of a region
+
+
+def suppressed(
+    graph: Graph, boxes: View, scores: View, eligible: Expr, most: int, overlap: float, centred: bool
+) -> tuple[View, View]:
+    """Non-maximum suppression of (B, n, 4) boxes by (B, classes, n) scores, among those that are `eligible`.
+
+    Returns rows of (picture, class, box), of which the rest are padding, and how many are chosen.
+    """
+    pictures, classes, n = scores.shape
+    rows, most = pictures * classes, min(most, n)
+    eligible = graph.map(eligible).broadcast(scores.shape)
+    order = sorting.order_of(graph, scores, 2, n, descending=True, valid=eligible)
+    ranked = graph.reshape(indexing.take(graph, boxes, [order], 1, batch=1), (rows, n, 4))
+    alive = graph.reshape(indexing.take_along(graph, eligible, order, 2), (rows, n))
+    blocks = ceil_div(n, 4 * _TEAM)
+    for current in range(blocks):
+        before, alive = alive, View.new((rows, n), INT32)
+        graph.add(
+            Routine(
+                out=alive,
+                tail=Result.INT,
+                template="suppress.comp",
+                operands={"alive": before, "boxes": ranked},
+                grid=(blocks,),
+                numbers={"count": n, "current": current, "threshold": overlap, "most": most},
+                constants={"centred": centred},
+                ops=("exact_div",),
+                team=_TEAM,
+                shared=(("rivals", "vec4", 4 * _TEAM), ("living", "int", 4 * _TEAM), ("reach", "int", 1)),
+                effort=16 * 4 * _TEAM,
+            )
+        )
+    numbers, count = indexing.chosen(graph, graph.map(op("and", alive, 1)), rows * most)
+    places = indexing.unravelled(graph, numbers, scores.shape)
+    which = indexing.take(graph, graph.reshape(order, (rows * n,)), [numbers])
+    return graph.bounded(graph.stack([places.at(0, 0), places.at(0, 1), which]), 0, max(scores.shape) - 1), count
+
+
+def roi_align(
+    graph: Graph,
+    x: View,
+    regions: View,
+    pictures: View,
+    size: Shape,
+    scale: float,
+    ratio: int,
+    half_pixel: bool,
+    average: bool,
+) -> View:
+    """(regions, C, *size), from (N, C, H, W). A `ratio` of 0 takes about one sample for each pixel of a bin."""
+    (count, _), (batch, channels, height, width) = regions.shape, x.shape
+    too_many = f"RoiAlign takes at most {MOST_SAMPLES:,} samples in a bin"
+    if ratio * ratio > MOST_SAMPLES:
+        raise UnsupportedError(too_many)
+    if not ratio:
+        spans = (op("sub", regions.at(1, i + 2), regions.at(1, i)) for i in range(2))
+        across, down = (
+            op("ceil", op("div", op("mul", span, scale), float(n))) for span, n in zip(spans, size[::-1], strict=True)
+        )
+        graph.forbid(
+            op("and", op("less", float(MOST_SAMPLES), op("mul", across, down)), op("less_equal", 0, pictures)), too_many
+        )
+    out = View.new((count, *size, channels), FLOAT32)
+    numbers = {
+        "scale": scale,
+        "shift": 0.5 * half_pixel,
+        "least_size": -math.inf if half_pixel else 1.0,
+        "ratio": ratio,
+    }
+    graph.add(
+        Routine(
+            out=out,
+            tail=Result.FLOAT,
+            template="roi_align.comp",
+            operands={"x": graph.packed(x.move(1, -1)), "regions": regions, "pictures": pictures.spread(0, 2)},
+            whole=("x",),
+            grid=(*size, ceil_div(channels, 4)),
+            numbers=numbers
+            | {"rows": size[0], "columns": size[1], "x_pictures": batch, "x_height": height, "x_width": width},
+            constants={"average": average, "most_samples": MOST_SAMPLES},
+            ops=("exact_div",),
+            effort=16 * (ratio or 4) ** 2,
+        )
+    )
+    return out.move(-1, 1)

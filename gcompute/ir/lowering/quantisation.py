@@ -1,0 +1,140 @@
+"""Values that are stored as small integers, with a scale and a zero point."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gcompute.core import expressions as ex
+from gcompute.core.dtypes import FLOAT32, INT8, INT32, UINT8, held_in, is_integer, limits_of, name_of
+from gcompute.core.expressions import Expr, op
+from gcompute.core.geometry import Shape, Slide, ceil_div, round_up
+from gcompute.core.views import View
+from gcompute.ir.graph import Graph, broadcast
+from gcompute.ir.index_maps import Table
+from gcompute.ir.lowering import convolution, reduction, semantics
+
+
+class Quantised(NamedTuple):
+    """The scale and the zero point broadcast against the integers."""
+
+    integers: View
+    dtype: np.dtype
+    scale: View | float = 1.0
+    zero: View | int = 0
+
+    @property
+    def centred(self) -> Expr:
+        return self.integers if self.zero == 0 else op("sub", self.integers, self.zero)
+
+    @property
+    def real(self) -> Expr:
+        return op("mul", ex.as_float(self.centred), self.scale)
+
+    @property
+    def transposed(self) -> "Quantised":
+        return Quantised(*(x.move(-1, -2) if isinstance(x, View) and x.rank > 1 else x for x in self))  # type: ignore[arg-type]
+
+
+def quantised(
+    graph: Graph,
+    x: Expr,
+    scale: View | float,
+    zero: View | float,
+    dtype: np.dtype,
+    saturate: bool = True,
+    precision: np.dtype = FLOAT32,
+) -> View:
+    """`precision` is the float dtype that the division is done in."""
+    if precision.itemsize == 2:
+        x = semantics.rounded(
+            op("div", semantics.rounded(x, precision), semantics.rounded(scale, precision)), precision
+        )
+        scale = 1.0
+    if not is_integer(dtype):
+        return graph.map(semantics.rounded(op("add", op("div", x, scale), zero), dtype, saturate))
+    low, high = limits_of(dtype)
+    shifted = op("add", op("exact_quantum", x, scale), ex.as_float(zero) if isinstance(zero, View) else float(zero))
+    value, like = broadcast(op("round_to_int", op("clip", shifted, float(low), float(high))))
+    return graph.copy(value, View.new(like.shape, held_in(dtype), like.order))
+
+
+def dynamically_quantised(graph: Graph, x: View) -> tuple[View, View, View]:
+    """As uint8, by the range that it turns out to have; and the scale and the zero point."""
+    low, high = (op(name, reduction.reduce(graph, x, name, range(x.rank)).reshape(()), 0.0) for name in ("min", "max"))
+    span = op("sub", high, low)
+    scale = graph.map(op("where", op("equal", span, 0.0), 1.0, op("div", span, 255.0)))
+    zero = graph.map(op("round_to_int", op("clip", op("div", op("neg", low), scale), 0.0, 255.0)))
+    return quantised(graph, x, scale, zero, UINT8), scale, zero
+
+
+def per_block(graph: Graph, values: View, axis: int, block: int, size: int) -> View:
+    """Each value repeated for the elements of its block."""
+    if values.shape[axis] != ceil_div(size, block):
+        raise ValueError(f"{values.shape[axis]} scales or zero points do not fit {size} elements in blocks of {block}")
+    return graph.gather(values, {axis: Table((np.arange(size, dtype=INT32) // block)[:, None])})
+
+
+def from_nibbles(graph: Graph, constant: View, dtype: np.dtype) -> View:
+    """A constant of 4-bit integers, as bytes in scratch memory. It is kept two to a byte: one from each half."""
+    low, half = limits_of(dtype)[0], round_up(constant.size, 8) // 2
+
+    def pack(values: np.ndarray) -> np.ndarray:
+        first, second = np.resize(values.ravel().astype(INT8) - low, (2, half)).astype(UINT8)
+        return first | second << 4
+
+    pairs = constant.transformed("nibbles", (half,), UINT8, pack)
+    shifted = op("shift_right", pairs, View.counter((2, 1), (4, 0)))
+    both = graph.copy(op("add", op("and", shifted, 15), low), View.new((2, half), held_in(dtype)))
+    return both.reshape((2 * half,)).slice(0, 0, constant.size).reshape(constant.shape)
+
+
+def _summed(
+    graph: Graph,
+    x: Quantised,
+    w: Quantised,
+    product: Callable[..., View],
+    zero_of_result: Callable[[View], View],
+    ones: View,
+) -> View:
+    """`product` of the two less their zero points, in int32. `ones` is weights that sum each result's inputs."""
+    if not w.integers.is_constant or max(x.dtype.itemsize, w.dtype.itemsize) > 1:
+        return product(graph.map(op("add", x.centred, 0)), graph.map(op("add", w.centred, 0)), zero=None)
+    held, source = held_in(x.dtype), x.integers
+    source = source if source.dtype == held else graph.copy(source, View.new(source.shape, held, source.order))
+    weights, shift = w.integers, 128 * (name_of(w.dtype) == "uint8")
+    signed = weights.transformed(("signed", shift), weights.shape, INT8, lambda values: values.astype(np.int16) - shift)
+    sums = product(source, signed, zero=x.zero)
+    if graph.bounds(w.zero) == (shift, shift):
+        return sums
+    offset = op("sub", zero_of_result(w.zero) if isinstance(w.zero, View) else w.zero, shift)
+    return graph.map(op("sub", sums, op("mul", product(source, ones, zero=x.zero), offset)))
+
+
+def for_results(of_filters: Any) -> Any:
+    """A filter's scale or zero point, shaped for a convolution's results rather than its weights."""
+    return of_filters.at(-1, 0) if isinstance(of_filters, View) and of_filters.rank else of_filters
+
+
+def conv(graph: Graph, x: Quantised, w: Quantised, slides: Sequence[Slide], groups: int) -> View:
+    """The int32 sums. x has one zero point, and the weights one, or one for each filter."""
+    filters, *rest = w.integers.shape
+    ones = _ones((1 if groups == 1 else filters, *rest))
+
+    def product(a: View, b: View, zero: View | int | None) -> View:
+        return convolution.conv(graph, a, b, slides, groups, zero=zero)
+
+    return _summed(graph, x, w, product, for_results, ones)
+
+
+def matmul(graph: Graph, a: Quantised, b: Quantised) -> View:
+    """The int32 sums. Zero points may differ between a's rows, and between b's columns."""
+    shape = b.integers.shape
+    ones = _ones((shape[-2], 1) if len(shape) > 1 else shape)
+    return _summed(graph, a, b, partial(convolution.matmul, graph), lambda zero: zero, ones)
+
+
+@lru_cache(maxsize=256)  # so that a model's plans share them
+def _ones(shape: Shape) -> View:
+    return View.lazy(shape, INT8, partial(np.ones, shape, INT8))

@@ -1,0 +1,102 @@
+"""RNN, GRU and LSTM, with their gates in ONNX's order. Both directions take each step together."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from gcompute.core.dtypes import FLOAT32
+from gcompute.core.expressions import Expr, op
+from gcompute.core.views import View
+from gcompute.ir.graph import Graph
+from gcompute.ir.lowering import indexing
+from gcompute.ir.lowering.convolution import matmul
+
+Activation = Callable[[Expr], Expr]
+State = list[View]  # the hidden values, and then an LSTM's cells; each is (directions, batch, hidden)
+
+
+class Cell(NamedTuple):
+    """Arrays have the directions as their first axis."""
+
+    kind: str
+    w: View  # (directions, gates * hidden, inputs)
+    r: View  # (directions, gates * hidden, hidden)
+    bias: View | None  # w's, and then r's
+    peepholes: View | None
+    activations: Sequence[Activation]
+    linear_before_reset: bool = False
+    input_forget: bool = False
+
+
+def _gates(view: View, hidden: int) -> list[View]:
+    return [view.slice(-1, start, start + hidden) for start in range(0, view.shape[-1], hidden)]
+
+
+def _rnn(graph: Graph, cell: Cell, fed: View, state: State) -> list[Expr]:
+    return [cell.activations[0](op("add", matmul(graph, state[0], cell.r.move(1, 2)), fed))]
+
+
+def _gru(graph: Graph, cell: Cell, fed: View, state: State) -> list[Expr]:
+    (h,), (f, g), r = state, cell.activations, cell.r.move(1, 2)
+    hidden = h.shape[-1]
+    used = r if cell.linear_before_reset else r.slice(-1, 0, 2 * hidden)
+    own, given = _gates(matmul(graph, h, used), hidden), _gates(fed, hidden)
+    update, reset = (f(op("add", own[i], given[i])) for i in range(2))
+    bias = cell.bias.slice(1, 5 * hidden, None).resplit(1, 1, hidden) if cell.bias else 0.0
+    if cell.linear_before_reset:
+        recalled = op("mul", reset, op("add", own[2], bias))
+    else:
+        recalled = op("add", matmul(graph, graph.map(op("mul", reset, h)), r.slice(-1, 2 * hidden, None)), bias)
+    return [op("add", op("mul", op("sub", 1.0, update), g(op("add", given[2], recalled))), op("mul", update, h))]
+
+
+def _lstm(graph: Graph, cell: Cell, fed: View, state: State) -> list[Expr]:
+    (h, c), (f, g, last) = state, cell.activations
+    hidden = h.shape[-1]
+    sums = _gates(graph.map(op("add", matmul(graph, h, cell.r.move(1, 2)), fed)), hidden)
+
+    def gate(index: int, cells: View) -> Expr:
+        if not cell.peepholes:
+            return f(sums[index])
+        return f(op("add", sums[index], op("mul", _gates(cell.peepholes, hidden)[index].resplit(1, 1, hidden), cells)))
+
+    admit = gate(0, c)
+    forget = op("sub", 1.0, admit) if cell.input_forget else gate(2, c)
+    c = graph.map(op("add", op("mul", forget, c), op("mul", admit, g(sums[3]))))
+    return [op("mul", gate(1, c), last(c)), c]
+
+
+def _turned(graph: Graph, x: View, backward: Sequence[bool], lengths: View | None) -> View:
+    """(steps, directions, batch, C), with the sequences of the backward directions reversed."""
+    parts = []
+    for direction, back in enumerate(backward):
+        part = x.slice(1, direction, direction + 1)
+        if back and lengths:
+            part = indexing.reversed_within(graph, part, 0, lengths.spread(2, 4))
+        parts.append(part.slice(0, None, None, -1) if back and not lengths else part)
+    return parts[0] if len(parts) == 1 else graph.concat(parts, 1, range(4))
+
+
+def run(graph: Graph, cell: Cell, x: View, state: State, backward: Sequence[bool], lengths: View | None) -> list[View]:
+    """For (steps, batch, inputs): all the hidden values, (steps, directions, batch, hidden), and the last state."""
+    (steps, batch, inputs), (directions, width, hidden) = x.shape, cell.r.shape
+    flat = graph.reshape(x, (steps * batch, inputs))
+    fed = matmul(graph, flat, cell.w.move(1, 2))
+    if cell.bias:
+        own, recurrent = (half.resplit(1, 1, width) for half in _gates(cell.bias, width))
+        shared = op("less", View.counter((width,)), 2 * hidden if cell.kind == "GRU" else width)  # its last is reset
+        fed = graph.map(op("add", fed, op("add", own, op("where", shared, recurrent, 0.0))))
+    fed = _turned(graph, fed.resplit(1, steps, batch).move(1, 0), backward, lengths)
+
+    every, advance = (
+        View.new((steps, directions, batch, hidden), FLOAT32),
+        {"RNN": _rnn, "GRU": _gru, "LSTM": _lstm}[cell.kind],
+    )
+    for step in range(steps):
+        new = advance(graph, cell, fed.at(0, step), state)
+        if lengths:
+            going = op("less", step, lengths.spread(1, 3))
+            graph.write(every.at(0, step), op("where", going, new[0], 0.0))
+            state = [graph.map(op("where", going, *pair)) for pair in zip(new, state, strict=True)]
+        else:
+            state = [graph.copy(new[0], every.at(0, step)), *map(graph.map, new[1:])]
+    return [_turned(graph, every, backward, lengths), *state]

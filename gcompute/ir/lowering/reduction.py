@@ -1,0 +1,84 @@
+"""Reductions, and the layers made of them. Reduced axes are kept, with size 1."""
+
+import math
+from collections.abc import Sequence
+
+from gcompute.core import expressions as ex
+from gcompute.core.expressions import Expr, op, result_of
+from gcompute.core.geometry import Shape, inverse
+from gcompute.core.views import View
+from gcompute.ir.graph import Graph, broadcast
+from gcompute.ir.ops.reduction import Reduction
+
+OPS = ("sum", "mean", "max", "min", "prod", "argmax", "argmin")
+COMBINE = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
+
+
+def _pass(graph: Graph, source: Expr, shape: Shape, combine: str, across: bool = False) -> View:
+    """One reduction of the source, seen as (*leading, R, C)."""
+    source = ex.map_views(source, lambda view: view.reshape(shape))
+    out = View.new((*shape[:-2], 1 if across else shape[-1]), ex.computed_in(source))
+    graph.add(Reduction(out=out, tail=result_of(source), source=source, combine=combine, across=across))
+    return out
+
+
+def _longest_run(source: Expr, kept: int) -> Shape:
+    """The source's shape with as many axes before its last merged as memory allows, sparing the first `kept`."""
+    views = ex.views(source)
+    sizes = views[0].shape
+    for first in range(kept, len(sizes) - 2):
+        merged = (*sizes[:first], math.prod(sizes[first:-1]), sizes[-1])
+        if all(view.try_reshape(merged) for view in views):
+            return merged
+    return sizes
+
+
+def _fold(graph: Graph, source: Expr, axes: Sequence[int], combine: str) -> View:
+    """One pass for each run of axes that is regular in memory, and then one across the innermost axis."""
+    source, like = broadcast(source)
+    reduced = {a for a in axes if like.shape[a] != 1}
+    if not reduced:
+        return graph.map(source)
+    *leading, innermost = like.order
+    kept = [a for a in leading if a not in reduced]
+    order = [*kept, *(a for a in leading if a in reduced), innermost]
+    source = ex.map_views(source, lambda view: view.permute(order))
+
+    while ex.views(source)[0].rank - 1 > len(kept):
+        source = _pass(graph, source, _longest_run(source, len(kept)), combine)
+    if innermost in reduced:
+        *rows, channels = ex.views(source)[0].shape
+        source = _pass(graph, source, (*rows, 1, channels), combine, across=True)
+    shape = [1 if a in axes else like.shape[a] for a in order]
+    return graph.map(source).reshape(shape).permute(inverse(order))
+
+
+def reduce(graph: Graph, x: Expr, name: str, axes: Sequence[int], last: bool = False) -> View:
+    """One of OPS. Indices count in C order over the reduced axes; a tie goes to the first, or the `last`."""
+    shape = broadcast(x)[1].shape
+    sizes = tuple(n if a in axes else 1 for a, n in enumerate(shape))
+    if name == "mean":
+        return graph.map(op("div", _fold(graph, ex.as_float(x), axes, "add"), float(math.prod(sizes))))
+    if name in COMBINE:
+        return _fold(graph, x, axes, COMBINE[name])
+    extreme = _fold(graph, x, axes, name.removeprefix("arg"))
+    candidates = op("if_equal", x, extreme, View.counter(sizes), 0 if last else math.prod(sizes) - 1)
+    return _fold(graph, candidates, axes, "max" if last else "min")
+
+
+def shifted(graph: Graph, x: View, axes: Sequence[int]) -> tuple[Expr, View]:
+    """x less its maximum, and that maximum."""
+    top = graph.map(op("finite_or", reduce(graph, x, "max", axes), 0.0))
+    return op("sub", x, top), top
+
+
+def log_total(graph: Graph, below: Expr, axes: Sequence[int]) -> View:
+    """log(sum(exp(below))). The maxima are counted apart, as their 1 would swamp a sum of tiny terms."""
+    tie = op("is_zero", below)
+    rest = reduce(graph, op("mul", op("exp", below), op("sub", 1.0, tie)), "sum", axes)
+    return graph.map(op("log1p", op("add", op("sub", reduce(graph, tie, "sum", axes), 1.0), rest)))
+
+
+def log_sum_exp(graph: Graph, x: View, axes: Sequence[int]) -> View:
+    below, top = shifted(graph, x, axes)
+    return graph.map(op("add", log_total(graph, below, axes), top))

@@ -1,0 +1,40 @@
+"""Softmax and the normalisations of rows: as one problem, and as the passes that it stands for."""
+
+import math
+from collections.abc import Sequence
+
+from gcompute.core.dtypes import FLOAT32
+from gcompute.core.expressions import Result, op
+from gcompute.core.views import View
+from gcompute.ir.graph import Graph
+from gcompute.ir.lowering.normalisation import standardise
+from gcompute.ir.lowering.reduction import log_total, reduce, shifted
+from gcompute.ir.ops.rows import Rows
+
+
+def normalised(graph: Graph, x: View, axes: Sequence[int], kind: str, epsilon: float = 0.0) -> View:
+    """`kind` is softmax, log_softmax, layer or rms."""
+    *outer, innermost = x.order or (0,)
+    down = [a for a in outer if a in axes]
+    kept = [a for a in outer if a not in axes]
+    out = View.new(x.shape, FLOAT32, x.order)
+    if x.rank:
+        shape = *(x.shape[a] for a in kept), math.prod(x.shape[a] for a in down), x.shape[innermost]
+        source, target = (view.permute((*kept, *down, innermost)).try_reshape(shape) for view in (x, out))
+        if source and target:
+            graph.add(
+                Rows(out=target, tail=Result.FLOAT, x=source, kind=kind, across=innermost in axes, epsilon=epsilon)
+            )
+            return out
+    return in_passes(graph, x, axes, kind, epsilon)
+
+
+def in_passes(graph: Graph, x: View, axes: Sequence[int], kind: str, epsilon: float) -> View:
+    if kind == "layer":
+        return standardise(graph, x, axes, epsilon)[0]
+    if kind == "rms":
+        return graph.map(op("div", x, op("sqrt", op("add", reduce(graph, op("square", x), "mean", axes), epsilon))))
+    below, _ = shifted(graph, x, axes)
+    if kind == "log_softmax":
+        return graph.map(op("sub", below, log_total(graph, below, axes)))
+    return graph.map(op("div", op("exp", below), reduce(graph, op("exp", below), "sum", axes)))

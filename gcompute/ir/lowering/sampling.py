@@ -1,0 +1,118 @@
+"""Reading maps between their pixels, at places that the device has computed. Tensors are (N, C, *spatial) here."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from functools import reduce as fold
+from typing import NamedTuple
+
+import numpy as np
+
+from gcompute.core.dtypes import FLOAT32
+from gcompute.core.expressions import Expr, op
+from gcompute.core.geometry import Slide, slid_shape
+from gcompute.core.views import View
+from gcompute.ir.graph import Graph
+from gcompute.ir.lowering import convolution, indexing
+
+_TAPS = {"nearest": (0,), "linear": (0, 1), "cubic": (-1, 0, 1, 2)}
+
+
+class Edges(NamedTuple):
+    """What lies beyond a map: zeros, its border, or its reflection."""
+
+    mode: str = "zeros"
+    align_corners: bool = False
+
+    def folded(self, at: Expr, n: int) -> Expr:
+        """A position brought back to the map."""
+        if self.mode == "reflection":
+            low, span = (0.0, n - 1.0) if self.align_corners else (-0.5, float(n))
+            phase = op("mod", op("sub", at, low), 2 * span or 1.0)
+            at = op("sub", low + span, op("abs", op("sub", phase, span)))
+        return at if self.mode == "zeros" else op("clip", at, 0.0, n - 1.0)
+
+
+def _weight(distance: Expr, mode: str) -> Expr:
+    if mode != "cubic":
+        return op("sub", 1.0, distance)
+    a, beyond = -0.75, op("sub", distance, 2.0)
+    near = op("add", op("mul", op("sub", op("mul", distance, a + 2), a + 3), op("square", distance)), 1.0)
+    return op(
+        "where",
+        op("less", 1.0, distance),
+        op("mul", op("mul", op("sub", distance, 1.0), a), op("square", beyond)),
+        near,
+    )
+
+
+def sampled(graph: Graph, x: View, places: Sequence[Expr], mode: str, edges: Edges, factor: View | None = None) -> View:
+    """(*batch, C, *spatial) at places in pixels: a (*batch, 1, *points) for each spatial axis."""
+    spatial, batch = len(places), x.rank - len(places) - 1
+    corners = np.array(list(np.ndindex(*[len(_TAPS[mode])] * spatial))) + _TAPS[mode][0]
+    x = graph.packed(x.move(batch, -1)).move(-1, batch)
+    places = [
+        graph.map(at if mode == "cubic" else edges.folded(at, n))
+        for at, n in zip(places, x.shape[-spatial:], strict=True)
+    ]
+    indices, inside = [], []
+    weights: list[Expr] = [factor] if factor else []
+    for axis, at in enumerate(places):
+        n, step = x.shape[batch + 1 + axis], View.constant(corners[:, axis].astype(FLOAT32)).spread(0, at.rank + 1)
+        pixel = op("add", op("round" if mode == "nearest" else "floor", at), step)
+        weights.append(_weight(op("abs", op("sub", at, pixel)), mode))
+        indices.append(op("to_int", edges.folded(pixel, n) if mode == "cubic" else pixel))
+        inside.append(op("less_unsigned", indices[-1], n))
+    within = fold(partial(op, "and"), inside)
+    offsets = graph.map(op("where", within, indexing.offsets_of(indices, x.strides[-spatial:]), indexing.NOWHERE))
+    shape = (*x.shape[: batch + 1], *offsets.shape[batch + 2 :])
+    steps = (*x.strides[: batch + 1], *[0] * (len(shape) - batch - 1))
+    if mode == "nearest":
+        return indexing.read(graph, x, offsets.at(0, 0), shape, steps)
+    return indexing.read(
+        graph, x, offsets, shape, steps, graph.map(op("where", within, fold(partial(op, "mul"), weights), 0.0))
+    )
+
+
+def grid_sample(graph: Graph, x: View, grid: View, mode: str, edges: Edges) -> View:
+    """`grid` is (N, *points, axes): from -1 to 1, with the last axis of x first."""
+    if grid.rank != x.rank or (grid.shape[0], grid.shape[-1]) != (x.shape[0], x.rank - 2):
+        raise ValueError(f"a grid of shape {grid.shape} does not fit an input of shape {x.shape}")
+    places = []
+    for axis, n in enumerate(x.shape[2:]):
+        raised = op("add", grid.at(-1, x.rank - 3 - axis).resplit(0, x.shape[0], 1), 1.0)
+        places.append(
+            op("mul", raised, (n - 1) / 2) if edges.align_corners else op("sub", op("mul", raised, n / 2), 0.5)
+        )
+    return sampled(graph, x, places, mode, edges)
+
+
+def deformable_conv(
+    graph: Graph,
+    x: View,
+    w: View,
+    offsets: View,
+    mask: View | None,
+    slides: Sequence[Slide],
+    groups: int,
+    offset_groups: int,
+    bias: View | None,
+) -> View:
+    """Each window is sampled into a row of taps, and an ordinary convolution then runs along that."""
+    (batch, channels), spatial = x.shape[:2], len(slides)
+    size, window = slid_shape(x.shape[2:], slides), w.shape[2:]
+    taps = math.prod(window)
+    if offsets.shape != (batch, offset_groups * taps * spatial, *size) or channels % offset_groups:
+        raise ValueError(
+            f"offsets of shape {offsets.shape} do not fit {offset_groups} group(s) of {window} on {x.shape}"
+        )
+    moves, places = offsets.resplit(1, offset_groups, 1, taps, spatial), []
+    for axis, slide in enumerate(slides):
+        tap = (np.indices(window)[axis].ravel() * slide.dilation - slide.before).astype(FLOAT32)
+        start = op("to_float", View.counter(size, [slide.stride * (a == axis) for a in range(spatial)]))
+        places.append(op("add", op("add", start, View.constant(tap).spread(0, spatial + 1)), moves.at(4, axis)))
+    grouped = x.resplit(1, offset_groups, channels // offset_groups)
+    columns = sampled(graph, grouped, places, "linear", Edges(), mask and mask.resplit(1, offset_groups, 1, taps))
+    columns = graph.reshape(columns, (batch, channels, taps, *size))
+    filters = graph.reshape(w, (*w.shape[:2], taps, *[1] * spatial))
+    return convolution.conv(graph, columns, filters, [Slide(taps), *[Slide(1)] * spatial], groups, bias).at(2, 0)

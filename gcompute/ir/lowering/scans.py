@@ -1,0 +1,92 @@
+"""Running totals along an axis."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from gcompute.core import expressions as ex
+from gcompute.core.dtypes import INT32, is_integer, limits_of
+from gcompute.core.expressions import op
+from gcompute.core.geometry import Slide, inverse, with_item
+from gcompute.core.views import View
+from gcompute.ir.graph import Graph
+from gcompute.ir.lowering import int64, reduction, semantics
+from gcompute.ir.lowering.int64 import Data, Wide
+from gcompute.ir.ops.base import identity
+from gcompute.ir.ops.window import Window
+
+_RADIX = 16
+
+
+def running(graph: Graph, x: View, axis: int, combine: str = "add") -> View:
+    """Each element combined with all those before it. Every pass is a window that reaches 16 times as far."""
+    order = [*(a for a in x.order if a != axis)]
+    lanes = order[-1:] if order and x.shape[order[-1]] > 1 else []
+    order = [*(a for a in order if a not in lanes), axis, *lanes]
+    source = x.permute(order)
+    source, reach = graph.packed(source if lanes else source.spread(0, x.rank + 1)), 1
+    while reach < x.shape[axis]:
+        out, slide = View.new(source.shape, ex.computed_in(x)), Slide(_RADIX, 1, reach, (_RADIX - 1) * reach)
+        rules = (*[None] * (source.rank - 2), slide, None)
+        graph.add(Window(out=out, tail=ex.result_of(x), x=source, rules=rules, combine=combine))
+        source, reach = out, reach * _RADIX
+    return source.reshape([x.shape[a] for a in order]).permute(inverse(order))
+
+
+def delayed(graph: Graph, x: Data, axis: int, by: int, fill: float) -> Data:
+    """Moved along an axis, with `fill` coming in."""
+    n = x.shape[axis]
+    start = View.full(with_item(x.shape, axis, min(by, n)), fill)
+    return int64.by_halves(graph, lambda a, b: graph.concat([a, b.slice(axis, 0, max(n - by, 0))], axis), start, x)
+
+
+def doubling(graph: Graph, x: Data, axis: int, step: Callable[[Data, Data, int], Data]) -> Data:
+    """A running total for any operation: `step(x, earlier, by)` joins each element with the one `by` before it."""
+    by = 1
+    while by < x.shape[axis]:
+        earlier = delayed(graph, x, axis, by, 0 if isinstance(x, Wide) or ex.is_integer(x) else 0.0)
+        x = semantics.where(graph, op("less", View.coordinate(x.shape, axis), by), x, step(x, earlier, by))
+        by *= 2
+    return x
+
+
+def _bounds_of_total(graph: Graph, x: View, combine: str, count: int, dtype: np.dtype) -> tuple[int, int] | None:
+    """None if 32 bits may not be enough."""
+    low, high = graph.bounds(x)
+    if combine == "add":
+        low, high = min(low * count, 0), max(high * count, 0)
+    elif combine == "mul":
+        high = max(-low, high, 1) ** min(count, 64)
+        low = -high
+    fits = low >= int64.LOWEST and high <= int64.HIGHEST
+    return (low, high) if fits else (int64.LOWEST, int64.HIGHEST) if dtype.itemsize <= 4 else None
+
+
+def cumulative(graph: Graph, x: Data, axis: int, combine: str, dtype: np.dtype, exclusive: bool = False) -> Data:
+    if exclusive:
+        x = delayed(graph, x, axis, 1, identity(combine, is_integer(dtype)))
+    if isinstance(x, View) and not is_integer(dtype):
+        return running(graph, x, axis, combine)
+    if isinstance(x, View) and (bounds := _bounds_of_total(graph, x, combine, x.shape[axis], dtype)):
+        total = running(graph, x, axis, combine)
+        return semantics.cast(
+            graph, total if total.storage is x.storage else graph.bounded(total, *bounds), INT32, dtype
+        )
+    return doubling(graph, x, axis, lambda a, b, _: semantics.combined(graph, combine, a, b, dtype))
+
+
+def integer_total(graph: Graph, x: Data, axes: Sequence[int], name: str, dtype: np.dtype) -> Data:
+    """The "sum", "prod", "max" or "min" over some axes, which are kept."""
+    combine, count = reduction.COMBINE[name], math.prod(x.shape[a] for a in axes)
+    if not count:
+        low, high = limits_of(dtype)
+        value = np.array({"add": 0, "mul": 1, "max": low, "min": high}[combine], dtype)
+        return int64.constant(np.broadcast_to(value, [1 if a in axes else n for a, n in enumerate(x.shape)]))
+    if isinstance(x, View) and (bounds := _bounds_of_total(graph, x, combine, count, dtype)):
+        return semantics.cast(graph, graph.bounded(reduction.reduce(graph, x, name, axes), *bounds), INT32, dtype)
+    for axis in axes:
+        totals = doubling(graph, x, axis, lambda a, b, _: semantics.combined(graph, combine, a, b, dtype))
+        x = int64.by_halves(graph, partial(View.slice, axis=axis, start=-1, stop=None), totals)
+    return x

@@ -1,0 +1,47 @@
+"""Attention."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from gcompute.core import expressions as ex
+from gcompute.core.expressions import Expr
+from gcompute.core.views import View
+from gcompute.ir.ops.base import Problem
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Attention(Problem):
+    """out = softmax(score) @ v, where `score` is an expression of the Result q @ k.T.
+
+    After the heads' axes, q is (queries, D), k is (keys, D), v is (keys, C), and score's views are (queries, keys).
+    """
+
+    INPUTS: ClassVar[tuple[str, ...]] = ("q", "k", "v", "score")
+    RANKING: ClassVar[int] = 3
+
+    q: View
+    k: View
+    v: View
+    score: Expr
+    zero_if: str = ""  # a query's result is 0, not NaN, if its keys are all "masked", or its softmax is "nan" at all
+
+    @property
+    def keys(self) -> int:
+        return self.k.shape[-2]
+
+    @property
+    def flops(self) -> int:
+        return 2 * math.prod(self.out.shape[:-1]) * self.keys * (self.q.shape[-1] + self.v.shape[-1])
+
+    @property
+    def signature(self) -> str:
+        return f"Attention {[(view.shape, view.dtype.name) for view in (self.out, *self.reads)]}"
+
+    def simplified(self) -> Problem:
+        return self._merged([True] * (self.outer - 1) + [False, False])[0]
+
+    def part(self, axis: int, start: int, stop: int) -> Self:
+        names = ("v",) if axis == -1 else ("q", "score") if axis == self.outer - 1 else self.INPUTS
+        cut = {name: ex.map_views(getattr(self, name), lambda view: view.slice(axis, start, stop)) for name in names}
+        return super().part(axis, start, stop).but(**cut)

@@ -1,0 +1,94 @@
+"""Convolutions and matrix products."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from gcompute.core import expressions as ex
+from gcompute.core.geometry import Shape, ceil_div, round_up
+from gcompute.core.views import View
+from gcompute.ir.ops.base import Problem, carried
+from gcompute.ir.ops.index_mapped import Sliding
+from gcompute.ir.ops.reduction import Reduction
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Convolution(Sliding):
+    """x is (*leading, C) and w is (*leading, C, K).
+
+    An axis along which w is broadcast counts pixels; any other counts groups.
+    """
+
+    RANKING: ClassVar[int] = 3
+
+    w: View
+
+    @property
+    def group_axes(self) -> Shape:
+        strides = self.w.strides
+        return tuple([a for a, rule in enumerate(self.rules) if rule is None and strides[a]])
+
+    @property
+    def pixel_axes(self) -> Shape:
+        groups = self.group_axes
+        return tuple([a for a in range(self.outer) if a not in groups])
+
+    @property
+    def groups(self) -> int:
+        return math.prod([self.out.shape[a] for a in self.group_axes])
+
+    @property
+    def pixels(self) -> int:
+        return math.prod(self.out.shape[:-1]) // self.groups
+
+    @property
+    def terms(self) -> int:
+        """The input channels of a group."""
+        return self.x.shape[-1]
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.out.size * self.taps * self.terms
+
+    @property
+    def turns(self) -> int:
+        return self.taps * (ceil_div(self.terms, 4) + 1)
+
+    def _some_terms(self, start: int, stop: int) -> Self:
+        return self.but(x=self.x.slice(-1, start, stop), w=self.w.slice(-2, start, stop))
+
+    def in_sequence(self) -> Sequence[Problem] | None:
+        if self.taps > 1 or self.terms <= 4:
+            return super().in_sequence()
+        middle = round_up(self.terms // 2, 4)
+        return carried(self, self._some_terms(0, middle), self._some_terms(middle, self.terms), self.combine)
+
+    def in_parts(self, wanted: int) -> list[Problem]:
+        """About `wanted` partial sums, computed side by side, and last the reduction that finishes them."""
+        length = round_up(ceil_div(self.terms, wanted), 4)
+        whole, rest = divmod(self.terms, length)
+        partials = View.new((whole + bool(rest), *self.out.shape), ex.computed_in(self.result))
+
+        def stacked(view: View, axis: int) -> View:
+            return view.slice(axis, 0, whole * length).resplit(axis, whole, length).move(axis % view.rank, 0)
+
+        x, w, out = stacked(self.x, -1), stacked(self.w, -2), partials.slice(0, 0, whole)
+        steps: list[Problem] = [self.but(out=out, tail=self.result, x=x, w=w, rules=(None, *self.rules))]
+        if rest:
+            out = partials.slice(0, whole, None).resplit(0)
+            steps.append(self._some_terms(whole * length, self.terms).but(out=out, tail=self.result))
+        return [*steps, Reduction(out=self.out, tail=self.tail, source=partials.move(0, -2), combine="add")]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ByteConvolution(Convolution):
+    """Of `x - zero`, where x is bytes, with constant int8 weights. `zero` may vary along the leading axes only."""
+
+    INPUTS: ClassVar[tuple[str, ...]] = ("x", "w", "zero")
+
+    zero: View | int
+
+    def part(self, axis: int, start: int, stop: int) -> Self:
+        zero = ex.map_views(self.zero, lambda view: view.slice(axis, start, stop))
+        return super().part(axis, start, stop).but(zero=zero)

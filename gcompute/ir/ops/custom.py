@@ -1,0 +1,46 @@
+"""Work that comes with a shader of its own."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from gcompute.core.expressions import Expr, Result
+from gcompute.core.geometry import Shape
+from gcompute.core.storage import Storage
+from gcompute.core.user_code import Kernel
+from gcompute.core.views import View
+from gcompute.ir.ops.base import Problem
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Custom(Problem):
+    """`launches(profile)` reads `operands`, and writes `out` and `more_out`. It is neither fused nor cut."""
+
+    tail: Expr = Result.FLOAT
+    operands: tuple[View, ...] = ()
+    more_out: tuple[View, ...] = ()
+    launches: Callable[[Any], Iterable[Any]]
+
+    @property
+    def reads(self) -> list[View]:
+        return list(self.operands)
+
+    @property
+    def writes(self) -> list[View]:
+        return [self.out, *self.more_out]
+
+    def simplified(self) -> Problem:
+        return self
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class UserKernel(Custom):
+    """`operands` and `numbers` are the kernel's inputs, and what it writes is of 32 bits."""
+
+    launches: Callable[[Any], Iterable[Any]] = tuple  # its variant makes them
+    kernel: Kernel
+    numbers: Mapping[str, int | float]
+    grid: Shape
+
+    def on_storages(self, moved: Mapping[Storage, Storage]) -> Self:
+        return self.but(operands=tuple(view.on(moved.get(view.storage, view.storage)) for view in self.operands))

@@ -1,0 +1,65 @@
+"""Work that has one shader and no variants, such as a pass of a sort."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar, Self
+
+from gcompute.core import expressions as ex
+from gcompute.core.expressions import Expr, Result
+from gcompute.core.geometry import Shape
+from gcompute.core.views import View
+from gcompute.ir.ops.base import Problem
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Routine(Problem):
+    """The shader gets a function for each operand, and a grid of out's first axis by `grid`.
+
+    That axis can be cut. The operands have it too, but for those that every part needs `whole`.
+    """
+
+    INPUTS: ClassVar[tuple[str, ...]] = ("operands",)
+
+    template: str
+    operands: Mapping[str, View]  # the first gives the result its type
+    whole: tuple[str, ...] = ()
+    grid: Shape = ()
+    numbers: Mapping[str, int | float] = field(default_factory=dict)
+    constants: Mapping[str, Hashable] = field(default_factory=dict)
+    ops: tuple[str, ...] = ()  # those of shaders/common/ops.glsl that it calls
+    team: int = 0  # if it is set, a point of the grid is a group of so many invocations
+    shared: tuple[tuple[str, str, int], ...] = ()  # the name, type and length of each array that they share
+    effort: int = 1  # operations for each result
+
+    @property
+    def inputs(self) -> dict[str, Expr]:
+        return dict(self.operands)
+
+    @property
+    def result(self) -> Result:
+        return ex.result_of(next(iter(self.operands.values())))
+
+    @property
+    def flops(self) -> int:
+        return self.out.size * self.effort
+
+    @property
+    def signature(self) -> str:
+        return f"{self.template} {self.out.shape}"
+
+    def map_views(self, change: Callable[[View], View]) -> Self:
+        operands = {name: change(view) for name, view in self.operands.items()}
+        return self.but(out=change(self.out), tail=ex.map_views(self.tail, change), operands=operands)
+
+    def map_expressions(self, change: Callable[[Expr], Expr]) -> Self:
+        return self.but(tail=change(self.tail))
+
+    def simplified(self) -> Problem:
+        return self
+
+    def part(self, axis: int, start: int, stop: int) -> Self:
+        operands = {k: view if k in self.whole else view.slice(0, start, stop) for k, view in self.operands.items()}
+        return super().part(axis, start, stop).but(operands=operands)
+
+    def halves(self, axis: int) -> list[Self] | None:
+        return None if axis else super().halves(axis)

@@ -1,0 +1,56 @@
+"""Steps that one dispatch could do together. Whether it does is a choice of variant, like any other."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from gcompute.core.expressions import Expr
+from gcompute.core.storage import Storage
+from gcompute.core.views import View
+from gcompute.ir.ops.base import Problem
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Fused(Problem):
+    """Each of `parts` is read only by the next. `out` and `tail` are the last one's."""
+
+    RANKING: ClassVar[int] = 4
+
+    parts: tuple[Problem, ...]
+
+    @classmethod
+    def of(cls, *parts: Problem) -> Self:
+        label = tuple(value for part in parts for value in part.label)
+        return cls(out=parts[-1].out, tail=parts[-1].tail, label=label, parts=parts)
+
+    @property
+    def reads(self) -> list[View]:
+        inner = [part.out.storage for part in self.parts[:-1]]
+        return [view for part in self.parts for view in part.reads if view.storage not in inner]
+
+    @property
+    def flops(self) -> int:
+        return sum(part.flops for part in self.parts)
+
+    @property
+    def signature(self) -> str:
+        return " then ".join(part.signature for part in self.parts)
+
+    def on_storages(self, moved: Mapping[Storage, Storage]) -> Self:
+        return self.of(*(part.on_storages(moved) for part in self.parts))
+
+    def map_expressions(self, change: Callable[[Expr], Expr]) -> Self:
+        return self.of(*(part.map_expressions(change) for part in self.parts))
+
+    def simplified(self) -> Problem:
+        return self
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Fed(Fused):
+    """A depthwise convolution or a scaling, and the 1x1 convolution that it feeds. Both have the same leading axes."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Pooled(Fused):
+    """A sum over each map, and the one or two fully connected layers after it. Their one leading axis is the batch."""

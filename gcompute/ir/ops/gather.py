@@ -1,0 +1,34 @@
+"""Border fill, resizing and indexing."""
+
+from dataclasses import dataclass
+
+from gcompute.core.expressions import Result
+from gcompute.ir.index_maps import Table
+from gcompute.ir.ops.index_mapped import Ruled
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Gather(Ruled):
+    """x read through Tables on some leading axes. Only a lone Table may have weights."""
+
+    fill: float = 0
+
+    @property
+    def tables(self) -> dict[int, Table]:
+        return {axis: rule for axis, rule in enumerate(self.rules) if isinstance(rule, Table)}
+
+    @property
+    def taps(self) -> int:
+        return max(table.index.shape[1] for table in self.tables.values())
+
+    @property
+    def blank(self) -> float:
+        return int(self.fill) if self.result is Result.INT else float(self.fill)
+
+    @property
+    def flops(self) -> int:
+        return self.out.size * self.taps
+
+    @property
+    def turns(self) -> int:
+        return self.taps

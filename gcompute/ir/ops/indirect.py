@@ -1,0 +1,28 @@
+"""What the problems that read at computed positions have in common."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+from gcompute.core import expressions as ex
+from gcompute.core.expressions import Result
+from gcompute.core.views import View
+from gcompute.ir.ops.base import Problem
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Indirect(Problem):
+    """x's axes have nothing to do with out's, so it is not among the INPUTS."""
+
+    x: View
+
+    @property
+    def reads(self) -> list[View]:
+        return [self.x, *super().reads]
+
+    @property
+    def result(self) -> Result:
+        return ex.result_of(self.x)
+
+    def relocated(self, change: Callable[[View], View]) -> Self:
+        return self.map_views(change).but(x=change(self.x))

@@ -1,0 +1,81 @@
+"""Reading and writing at positions that the device has computed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar, Self
+
+from gcompute.core import expressions as ex
+from gcompute.core.expressions import Expr, Result
+from gcompute.core.geometry import round_up
+from gcompute.core.views import View
+from gcompute.ir.ops.base import Problem, carried
+from gcompute.ir.ops.indirect import Indirect
+
+
+def _in_two(flat: View) -> tuple[View, View]:
+    middle = round_up(flat.size // 2, 4)
+    return flat.slice(0, 0, middle), flat.slice(0, middle, None)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Lookup(Indirect):
+    """out = the elements of x's storage at `positions`, or their sum over the taps, times `weights`.
+
+    Those two are (*leading, taps, C). x is a flat part of its storage; a position outside it reads 0.
+    """
+
+    INPUTS: ClassVar[tuple[str, ...]] = ("positions", "weights")
+
+    positions: Expr
+    weights: View | None = None
+    whole_texels: bool = False  # each four positions along C are one texel of x
+
+    @property
+    def turns(self) -> int:
+        return ex.views(self.positions)[0].shape[-2]
+
+    @property
+    def flops(self) -> int:
+        return self.out.size * self.turns
+
+    @property
+    def nbytes(self) -> int:
+        return super().nbytes - max(self.x.size - self.flops, 0) * self.x.dtype.itemsize
+
+    @property
+    def signature(self) -> str:
+        return f"Lookup {self.out.shape} {self.turns} {self.x.dtype} {self.whole_texels}"
+
+    def relocated(self, change: Callable[[View], View]) -> Self:
+        """Positions count from the start of the storage, so they move with x."""
+        moved = super().relocated(change)
+        shift = moved.x.offset - self.x.offset
+        return moved.but(positions=ex.op("add", moved.positions, shift)) if shift else moved
+
+    def part(self, axis: int, start: int, stop: int) -> Self:
+        cut = partial(View.slice, axis=axis, start=start, stop=stop)
+        inputs = {name: ex.map_views(value, cut) for name, value in self.inputs.items()}
+        return super().part(axis, start, stop).but(**inputs)
+
+    def in_sequence(self) -> Sequence[Problem] | None:
+        if self.x.size <= 4:
+            return None
+        first, second = _in_two(self.x)
+        return carried(self, self.but(x=first), self.but(x=second), "add")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Claim(Problem):
+    """out[targets[i]] = max(that, i). Both are flat, and both count from the start of their storages."""
+
+    INPUTS: ClassVar[tuple[str, ...]] = ("targets",)
+
+    tail: Expr = Result.INT
+    targets: View
+
+    def simplified(self) -> Problem:
+        return self
+
+    def in_sequence(self) -> Sequence[Problem] | None:
+        return [self.but(targets=half) for half in _in_two(self.targets)] if self.targets.size > 4 else None

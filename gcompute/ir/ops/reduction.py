@@ -1,0 +1,61 @@
+"""Reductions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from gcompute.core import expressions as ex
+from gcompute.core.expressions import Expr, Result
+from gcompute.core.geometry import Shape, round_up
+from gcompute.ir.ops.base import Problem, carried, identity
+from gcompute.ir.ops.elementwise import filled
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Reduction(Problem):
+    """`source` is (*leading, R, C). It is combined over R or, if `across` (and R is 1), over C."""
+
+    INPUTS: ClassVar[tuple[str, ...]] = ("source",)
+    RANKING: ClassVar[int] = 1
+
+    source: Expr
+    combine: str
+    across: bool = False
+
+    @property
+    def source_shape(self) -> Shape:
+        return ex.views(self.source)[0].shape
+
+    @property
+    def _term_axis(self) -> int:
+        return -1 if self.across else -2
+
+    @property
+    def terms(self) -> int:
+        return self.source_shape[self._term_axis]
+
+    @property
+    def blank(self) -> float:
+        return identity(self.combine, self.result is Result.INT)
+
+    @property
+    def flops(self) -> int:
+        return self.out.size * self.terms
+
+    def simplified(self) -> Problem:
+        return super().simplified() if all(self.source_shape) else filled(self, self.blank)
+
+    def _cut(self, axis: int, start: int, stop: int) -> Self:
+        return self.but(source=ex.map_views(self.source, lambda view: view.slice(axis, start, stop)))
+
+    def part(self, axis: int, start: int, stop: int) -> Self:
+        return Problem.part(self._cut(axis, start, stop), axis, start, stop)
+
+    def in_sequence(self) -> Sequence[Problem] | None:
+        unit, axis = 4 if self.across else 1, self._term_axis
+        if self.terms <= unit:
+            return None
+        middle = round_up(self.terms // 2, unit)
+        return carried(self, self._cut(axis, 0, middle), self._cut(axis, middle, self.terms), self.combine)

@@ -1,0 +1,53 @@
+"""The reshapes that strides cannot express."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from gcompute.core import expressions as ex
+from gcompute.core.dtypes import name_of
+from gcompute.core.views import View
+from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.elementwise import Map
+from gcompute.ir.ops.indirect import Indirect
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Reshaping(Indirect):
+    """out = the flattened x at `positions`, which is a counter."""
+
+    INPUTS: ClassVar[tuple[str, ...]] = ("positions",)
+
+    positions: View
+
+    @property
+    def signature(self) -> str:
+        return f"Reshaping {self.x.shape} {self.out.shape} {name_of(self.x.dtype)}"
+
+    def reading(self, old: View, new: View) -> Self:
+        return self.but(x=new) if old == self.x else super().reading(old, new)
+
+    def part(self, axis: int, start: int, stop: int) -> Self:
+        """Its x is cut down too, along the outer axes that the positions allow."""
+        x, positions = self.x, self.positions.slice(axis, start, stop)
+        for outer in range(x.rank):
+            inner = math.prod(x.shape[outer + 1 :])
+            first, last = positions.span[0] // inner, (positions.span[1] - 1) // inner
+            x = x.slice(outer, first, last + 1)
+            positions = positions._replace(offset=positions.offset - first * inner)
+            if first < last:
+                break
+        return super().part(axis, start, stop).but(x=x, positions=positions)
+
+    def in_sequence(self) -> Sequence[Problem] | None:
+        """A lone texel whose elements lie far apart, fetched one by one."""
+        if not 1 < self.out.size == self.out.shape[-1] <= 4:
+            return None
+        texel = View.new(self.out.shape, self.x.dtype)
+        steps: list[Problem] = []
+        for lane in range(self.out.size):
+            one = View.new((1,) * self.out.rank, self.x.dtype)
+            steps.append(self.part(-1, lane, lane + 1).but(out=one, tail=self.result))
+            steps.append(Map(out=texel.slice(-1, lane, lane + 1), tail=one))
+        return [*steps, Map(out=self.out, tail=ex.with_result(self.tail, texel))]

@@ -1,0 +1,42 @@
+"""Softmax and the normalisations that work on each row by itself."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from gcompute.core.views import View
+from gcompute.ir.ops.base import Problem
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rows(Problem):
+    """x and out are (*leading, R, C). A row runs over R and, if `across`, over C too."""
+
+    INPUTS: ClassVar[tuple[str, ...]] = ("x",)
+    RANKING: ClassVar[int] = 1
+
+    x: View
+    kind: str  # softmax, log_softmax, layer or rms
+    across: bool
+    epsilon: float = 0.0
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return (self.outer - 1, self.outer) if self.across else (self.outer - 1,)
+
+    @property
+    def terms(self) -> int:
+        return math.prod(self.x.shape[axis] for axis in self.axes)
+
+    @property
+    def flops(self) -> int:
+        return 6 * self.out.size
+
+    def simplified(self) -> Problem:
+        return self._merged([True] * (self.outer - 1) + [False, False])[0]
+
+    def part(self, axis: int, start: int, stop: int) -> Self:
+        return super().part(axis, start, stop).but(x=self.x.slice(axis, start, stop))
+
+    def halves(self, axis: int) -> list[Self] | None:
+        return None if axis % self.out.rank in self.axes else super().halves(axis)

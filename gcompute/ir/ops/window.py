@@ -1,0 +1,30 @@
+"""Depthwise convolution and pooling."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from gcompute.ir.index_maps import Repeat
+from gcompute.ir.ops.index_mapped import Sliding
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Window(Sliding):
+    """A window over each channel alone: x is (*leading, C) and, unless pooling, w is (*leading, K)."""
+
+    RANKING: ClassVar[int] = 2
+
+    @property
+    def multiplier(self) -> int:
+        """How many output channels each input channel feeds."""
+        return rule.times if isinstance(rule := self.rules[-1], Repeat) else 1
+
+    @property
+    def flops(self) -> int:
+        return self.out.size * self.taps * (2 if self.w else 1)
+
+    @property
+    def turns(self) -> int:
+        return self.taps
+
+    def _cutting_unit(self, axis: int) -> int:
+        return 4 * self.multiplier if axis == -1 else super()._cutting_unit(axis)

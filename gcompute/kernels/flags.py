@@ -1,0 +1,31 @@
+"""Turns each watched value's flags into an alarm.
+
+The flags say whether it held magnitudes (1) below, (2) within or (3) above its range. It is out of range if any was
+above, or if all but zeros were below.
+"""
+
+import numpy as np
+
+from gcompute.core.views import View
+from gcompute.ir.ops.custom import Custom
+from gcompute.kernels.launch import Launch
+from gcompute.kernels.profile import Profile
+from gcompute.kernels.variant import texels
+
+
+def raised(flags: np.ndarray) -> np.ndarray:
+    """On the host, from one run's (values, pitch) flags."""
+    return flags[:, 3] | (flags[:, 1] > flags[:, 2])
+
+
+def guard_step(flags: View, alarms: View) -> Custom:
+    """On the device, for runs that the host may never look at: an alarm stays set, and the flags are cleared."""
+
+    def launches(profile: Profile) -> list[Launch]:
+        launch = Launch("latch_flags.comp", None, profile, profile.group)
+        launch.bind("flags", flags, write=True, reread=True)
+        launch.bind("alarms", alarms, write=True, reread=True)
+        launch.parameters["values"] = flags.shape[0]
+        return [launch.grid([texels(alarms)])]
+
+    return Custom(out=alarms, more_out=(flags,), operands=(flags,), launches=launches)

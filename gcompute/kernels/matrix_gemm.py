@@ -1,0 +1,136 @@
+"""Tiled convolution on cooperative matrices."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from gcompute.backends.info import MATRIX_LIMITS
+from gcompute.core.dtypes import name_of
+from gcompute.core.geometry import Shape
+from gcompute.core.views import View
+from gcompute.ir.ops.convolution import Convolution
+from gcompute.kernels.launch import Launch, Shared
+from gcompute.kernels.profile import Profile
+from gcompute.kernels.tiles import Geometry, Operands, Tiled
+from gcompute.kernels.variant import texels
+from gcompute.kernels.weights import FilterRows, WeightLayout
+
+_EXTENSIONS = {"GL_KHR_cooperative_matrix", "GL_KHR_memory_scope_semantics", "GL_KHR_shader_subgroup_basic"}
+_TYPE_EXTENSIONS = {
+    "float16": "GL_EXT_shader_explicit_arithmetic_types_float16",
+    "bfloat16": "GL_EXT_bfloat16",
+    "int8": "GL_EXT_shader_explicit_arithmetic_types_int8",
+}
+
+
+def fragment_shape(conv: Convolution, profile: Profile) -> Shape | None:
+    """The largest that the device has for these factors, whose rows are whole 16-byte units."""
+    name, unit = name_of(conv.x.dtype), 16 // conv.x.dtype.itemsize
+    if name not in MATRIX_LIMITS or conv.w.dtype != conv.x.dtype or (name == "float16" and profile.flushes_halves):
+        return None
+    shapes = getattr(profile.limits, MATRIX_LIMITS[name])
+    fitting = [(m, n, k) for m, n, k in shapes if {m, n} <= {8, 16} and k in (unit, 2 * unit)]
+    return max((shape for shape in fitting if conv.w.is_constant or shape[1] >= unit), default=None)
+
+
+@dataclass(frozen=True)
+class Fragments(Tiled):
+    """A grid of `subgroups`, each of which takes so many `fragments` a turn: both along pixels, filters and terms.
+
+    Its name gives the tile's size with fragments of 16x16. A device with smaller ones gets a smaller tile.
+    """
+
+    template: ClassVar[str] = "conv_matrix.comp"
+
+    subgroups: tuple[int, int, int]
+    fragments: tuple[int, int, int]
+
+    @property
+    def name(self) -> str:
+        pixels, filters = (16 * self.subgroups[i] * self.fragments[i] for i in range(2))
+        return "matrix" if pixels == filters == 64 else f"matrix_{pixels}x{filters}"
+
+    def _shape(self, conv: Convolution, profile: Profile) -> Shape:
+        shape = fragment_shape(conv, profile)
+        assert shape
+        return shape
+
+    def _grid(self, conv: Convolution, profile: Profile) -> Shape:
+        """Of subgroups. Where registers are short, more of them make up for small fragments, and share the loads."""
+        if not profile.few_registers:
+            return self.subgroups
+        (height, width, _), (down, across, deep) = self._shape(conv, profile), self.subgroups
+        return down * 16 // height, across * 16 // width, deep
+
+    def refusal(self, problem: Any, profile: Profile) -> str | None:
+        conv = Operands.of(problem).conv
+        if not profile.limits.subgroup_size or not fragment_shape(conv, profile):
+            return f"it needs Vulkan cooperative matrices of {conv.x.dtype.name} inputs and {conv.w.dtype.name} weights"
+        return super().refusal(problem, profile)
+
+    def geometry(self, conv: Convolution, profile: Profile) -> Geometry:
+        grid = self._grid(conv, profile)
+        pixels, filters, depth = map(math.prod, zip(grid, self.fragments, self._shape(conv, profile), strict=True))
+        invocations = math.prod(grid) * profile.limits.subgroup_size
+        return Geometry(pixels, filters, depth, invocations, unit=4 // conv.x.dtype.itemsize)
+
+    def arrangement(self, conv: Convolution, profile: Profile) -> tuple[Shared, dict[str, Hashable]]:
+        """Every row has a spare unit, so that a fragment's rows lie in different banks."""
+        tile, shape, grid = self.geometry(conv, profile), self._shape(conv, profile), self._grid(conv, profile)
+        x_pitch = tile.depth // (4 * tile.unit) + 1
+        w_rows, w_pitch = (
+            (tile.filters, x_pitch) if conv.w.is_constant else (tile.depth, tile.filters // (4 * tile.unit) + 1)
+        )
+        direct = conv.w.is_constant and grid[0] == self.fragments[0] == 1
+        w_rows = 0 if direct else w_rows
+        sum_pitch = self.fragments[1] * shape[1] // 4 + 1
+        length = max(tile.pixels * x_pitch + w_rows * w_pitch, math.prod(grid) * shape[0] * sum_pitch)
+        names = ("WM", "WN", "WK", "RM", "RN", "RK", "FM", "FN", "FK")
+        return Shared("tile", "uvec4", length), {
+            **dict(zip(names, (*grid, *self.fragments, *shape), strict=True)),
+            **{"x_pitch": x_pitch, "w_start": tile.pixels * x_pitch, "w_tile_pitch": w_pitch, "sum_pitch": sum_pitch},
+            "direct": direct,
+            "factors": name_of(conv.x.dtype),
+        }
+
+    def arithmetic(self, conv: Convolution, profile: Profile) -> dict[str, Any]:
+        tile, (rows, columns, _) = self.geometry(conv, profile), self.fragments
+        height, width, _ = self._shape(conv, profile)
+        reads = (rows + columns) / (rows * columns)  # fragments from shared memory, for each product
+        return {
+            "multiply_adds": 0,
+            "matrix_multiply_adds": tile.pixels * tile.filters * tile.depth * (0.5 + reads),
+            "registers": 64 + height * width * rows * columns // profile.limits.subgroup_size,
+        }
+
+    def layout(self, problem: Any, profile: Profile) -> WeightLayout:
+        conv = Operands.of(problem).conv
+        return FilterRows(conv.group_axes, conv.taps)
+
+    def bind_packed(self, launch: Launch, conv: Convolution, w: View) -> None:
+        width = 4 // w.dtype.itemsize
+        launch.bind_weights(w, width=width)
+        launch.parameters["zero_unit"] = (w.shape[-1] * w.dtype.itemsize - FilterRows.ZERO_BYTES) // 16
+
+    def result_width(self, launch: Launch, conv: Convolution) -> int:
+        return launch.width_for([conv.out], texels(conv.out), most=self._shape(conv, launch.profile)[1] // 4)
+
+    def build(self, problem: Any, profile: Profile) -> list[Launch]:
+        (launch,), (conv, producer) = super().build(problem, profile), Operands.of(problem)
+        launch.extensions |= {*_EXTENSIONS, _TYPE_EXTENSIONS[name_of(conv.x.dtype)]}
+        launch.subgroup_size = profile.limits.subgroup_size
+        if producer:  # its values are rounded to 16 bits here, as they would be in memory
+            launch.watch("produced", producer.out)
+        return [launch]
+
+
+VARIANTS = (
+    Fragments((2, 2, 1), (4, 4, 2)),
+    Fragments((2, 2, 1), (4, 2, 2)),
+    Fragments((2, 2, 1), (2, 2, 4)),
+    Fragments((4, 1, 1), (2, 2, 2)),
+    Fragments((2, 1, 2), (2, 2, 2)),
+    Fragments((1, 1, 4), (2, 2, 2)),
+    Fragments((1, 1, 6), (1, 2, 4)),
+)

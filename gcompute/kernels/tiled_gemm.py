@@ -1,0 +1,82 @@
+"""Tiled convolution on plain multiply-adds."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from gcompute.core.views import View
+from gcompute.ir.ops.convolution import Convolution
+from gcompute.kernels.launch import Launch, Shared, glsl_type
+from gcompute.kernels.profile import Profile
+from gcompute.kernels.tiles import Geometry, Operands, Tiled
+from gcompute.kernels.weights import TermRows, WeightLayout
+
+
+@dataclass(frozen=True)
+class Lanes(Tiled):
+    """A group makes `pixels` x `filters`, `depth` terms a turn. Each invocation of its `teams` keeps a `block`."""
+
+    template: ClassVar[str] = "conv_tiled.comp"
+
+    pixels: int
+    filters: int
+    depth: int
+    block: tuple[int, int]  # pixels, texels
+    teams: int = 1
+
+    @property
+    def name(self) -> str:
+        return f"tiled_{self.pixels}x{self.filters}"
+
+    def _block(self, profile: Profile) -> tuple[int, int]:
+        """Where registers are short, twice as many invocations each keep half, if all have a part in the loading."""
+        rows = self.block[0]
+        can_halve = self.pixels * self.teams <= rows * self.depth
+        return (rows, 1) if profile.few_registers and can_halve else self.block
+
+    def suits(self, problem: Any, profile: Profile) -> bool:
+        return super().suits(problem, profile) and (not profile.few_registers or self._block(profile) == (4, 1))
+
+    def geometry(self, conv: Convolution, profile: Profile) -> Geometry:
+        invocations = self.pixels * self.filters // 4 // math.prod(self._block(profile)) * self.teams
+        return Geometry(self.pixels, self.filters, self.depth, invocations, unit=1)
+
+    def arrangement(self, conv: Convolution, profile: Profile) -> tuple[Shared, dict[str, Hashable]]:
+        x_pitch = self.pixels + 1  # so that an invocation's neighbours store to other banks
+        w_start = self.depth // 4 * x_pitch
+        sums = self.teams * self.pixels * self.filters // 4 if self.teams > 1 else 0
+        tile = Shared("tile", glsl_type(conv.result), max(w_start + self.depth * self.filters // 4, sums))
+        rows, columns = self._block(profile)
+        return tile, {
+            "TM": rows,
+            "TV": columns,
+            "WK": self.teams,
+            "x_pitch": x_pitch,
+            "w_start": w_start,
+        }
+
+    def arithmetic(self, conv: Convolution, profile: Profile) -> dict[str, Any]:
+        rows, columns = self._block(profile)
+        reads = (rows + 4 * columns) / (16 * rows * columns)  # of shared memory, for each multiply-add
+        return {
+            "multiply_adds": self.pixels * self.filters * self.depth * (1 + 4 * reads),
+            "registers": 48 + 4 * rows * (columns + 1),
+        }
+
+    def layout(self, problem: Any, profile: Profile) -> WeightLayout:
+        conv = Operands.of(problem).conv
+        return TermRows(conv.group_axes, conv.taps)
+
+    def bind_packed(self, launch: Launch, conv: Convolution, w: View) -> None:
+        launch.bind_weights(w)
+        launch.parameters["zero_row"] = w.shape[-2] - 1
+
+
+VARIANTS = (
+    Lanes(128, 128, 16, (8, 2)),
+    Lanes(64, 64, 16, (4, 2)),
+    Lanes(128, 32, 16, (4, 2)),
+    Lanes(32, 32, 64, (4, 2), teams=4),
+    Lanes(16, 16, 128, (4, 1), teams=8),
+)

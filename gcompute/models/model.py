@@ -1,0 +1,268 @@
+"""Whole ONNX models."""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gcompute.core import dtypes
+from gcompute.core.checks import integer
+from gcompute.core.dtypes import FLOATS
+from gcompute.core.errors import require
+from gcompute.core.user_code import Definition, definitions_of
+from gcompute.engine.executor import Runner
+from gcompute.engine.inputs import Given, Input, Inputs, accepted, by_name
+from gcompute.engine.plan import Plan
+from gcompute.engine.slots import Slot
+from gcompute.engine.traced import Settings
+from gcompute.ir.nodes import needed_for
+from gcompute.runtime.deferred import Doubt, verify
+from gcompute.runtime.device import Device
+from gcompute.runtime.pipelines import Progress
+from gcompute.runtime.program import Stage
+from gcompute.runtime.scratch import Scratch
+from gcompute.runtime.tensor import Tensor
+from gcompute.runtime.tuning import tune_stages
+
+if TYPE_CHECKING:
+    from gcompute.engine.network import Network
+    from gcompute.onnx.loading import Loaded, Source
+
+Outputs = dict[str, np.ndarray]
+_IN_FLIGHT = 3  # items of a `map`: one going up, one at work and one coming down
+
+
+class _Recipe(NamedTuple):
+    loaded: Loaded
+    dtype: np.dtype | None
+    fast_math: bool
+    fallback: bool
+    definitions: Mapping[str, Definition]
+
+
+class Model:
+    """An ONNX model, run wholly on a device. It is planned for each new set of input shapes at its first run.
+
+    `device` is a Device, a name such as "vulkan:0", or None for the default. `dtype` is what inner values are
+    stored in, float64 too; left out, it is the file's. `fast_math` allows Winograd. Plans are kept until they hold
+    `plan_bytes` of memory besides the weights. `progress(done, total)` is called as shaders are compiled. With
+    `fallback`, nodes that the device cannot run go to ONNX Runtime on the CPU. `operators` gives the user's own
+    kernels for operators, by names such as "my.domain::Blur".
+    """
+
+    def __init__(
+        self,
+        model: Source | Loaded,
+        device: Device | str | None = None,
+        dtype: Any = None,
+        *,
+        fast_math: bool = False,
+        fallback: bool = False,
+        operators: Mapping[str, type] | None = None,
+        plan_bytes: int = 1 << 30,
+        progress: Progress | None = None,
+    ) -> None:
+        require("onnx", "onnx")
+        from gcompute.onnx.loading import load
+
+        if not isinstance(device, Device | str | None):
+            raise TypeError(f"device must be a Device, a name such as 'vulkan:0', or None; got {device!r}")
+        self._plan_bytes = integer("plan_bytes", plan_bytes, 1)
+        stored = None if dtype is None else dtypes.as_dtype(dtype, FLOATS)
+        self._recipe = _Recipe(load(model), stored, bool(fast_math), bool(fallback), definitions_of(operators or {}))
+        self._set_up(progress)
+        opened = device if isinstance(device, Device) else Device.named(device)
+        self._runner: Runner | None = Runner(self._settings, opened, self._plan_bytes)
+        self._address = opened.info
+
+    @classmethod
+    def from_torch(
+        cls, module: Any, *example_inputs: Any, device: Device | str | None = None, dtype: Any = None, **options: Any
+    ) -> Model:
+        """Export a PyTorch module as it runs in eval mode, and load it.
+
+        `dynamic_shapes` goes to `torch.onnx.export`, and other options to Model.
+        """
+        from gcompute.models.pytorch import exported
+
+        return cls(exported(module, example_inputs, options.pop("dynamic_shapes", None)), device, dtype, **options)
+
+    def _set_up(self, progress: Progress | None) -> None:
+        from gcompute.engine.network import Network
+        from gcompute.engine.tracing import Tracer
+
+        loaded, dtype, fast_math, fallback, definitions = self._recipe
+        self.network: Network = Network(loaded, definitions, narrows=dtype is not None)
+        if not fallback:
+            self.network.require_something()
+        scratch = Scratch(most_slack=self._plan_bytes // 2)
+        self._settings = Settings(Tracer(self.network, fallback), dtype, fast_math, progress, scratch=scratch)
+        self._outputs = tuple(self.network.outputs)
+
+    @property
+    def runner(self) -> Runner:
+        if self._runner is None:  # unpickled
+            device = Device(self._address.backend, self._address.index, limits=self._address.limits)
+            self._runner = Runner(self._settings, device, self._plan_bytes)
+        return self._runner
+
+    @property
+    def device(self) -> Device:
+        return self.runner.device
+
+    @property
+    def inputs(self) -> dict[str, Input]:
+        """Each input's `dtype` and `shape`, in which a name stands for any size."""
+        return dict(self.network.inputs)
+
+    @property
+    def outputs(self) -> list[str]:
+        return list(self._outputs)
+
+    @property
+    def on_cpu(self) -> list[str]:
+        """The nodes that `fallback` gives to the CPU. One that is refused for its shapes joins at its first run."""
+        fallback = self._settings.tracer.fallback
+        return [str(layer) for layer in fallback.layers] if fallback else []
+
+    def require(self, outputs: Iterable[str] | None = None) -> None:
+        """Raise now what the first run would, if some nodes that these outputs need are not supported."""
+        self._settings.tracer.schedule(self._names(outputs))
+
+    @property
+    def is_classifier(self) -> bool:
+        """Whether the file declares each output as a row of scores, rather than a map."""
+        shapes = [value.type.tensor_type.shape.dim for value in self.network.loaded.model.graph.output]
+        return all(dims and all(dim.dim_value == 1 for dim in dims[2:]) for dims in shapes)
+
+    @property
+    def values(self) -> list[str]:
+        """The names of the values that the outputs depend on, in the order in which they are computed."""
+        layers = needed_for(self.network.layers, self._outputs)
+        return [name for layer in layers for name in layer.outputs if name not in self.network.on_host]
+
+    def run(self, inputs: Inputs, outputs: Iterable[str] | None = None) -> Outputs:
+        """The model's outputs, or any named values of its graph. A lone array or tensor serves a one-input model."""
+        runner, (given, names) = self.runner, self.arguments(inputs, outputs)
+        with runner.device.backend.active():
+            _settle(given)
+            request = runner.request(given, names, to_host=True, to_tensors=False)
+            if runner.has_tensors(request):
+                request = request._replace(to_tensors=True)
+            return runner.finish(runner.start(request, given))[1]
+
+    def submit(self, inputs: Inputs, outputs: Iterable[str] | None = None) -> Pending:
+        """Copy the inputs, start a run and return at once. Several may be in flight."""
+        runner, (given, names) = self.runner, self.arguments(inputs, outputs)
+        with runner.device.backend.active():
+            doubts = [doubt for value in given.values() if isinstance(value, Tensor) for doubt in value.doubts]
+            slot = runner.start(runner.request(given, names, to_host=True, to_tensors=False), given)
+            runner.device.backend.flush()
+            pending = Pending(runner, slot, doubts)
+            if slot.plan.pause:  # the next run would overwrite what it has left on the device
+                pending.result()
+        return pending
+
+    def map(self, items: Iterable[Inputs], outputs: Iterable[str] | None = None) -> Iterator[Outputs]:
+        """Each item's outputs, in order. It reads a few items ahead, so that the host and the device overlap."""
+        names, flying = self._names(outputs), deque[Pending]()
+        submitted = (self.submit(item, names) for item in items)
+        while True:
+            try:
+                flying.extend(itertools.islice(submitted, _IN_FLIGHT - len(flying)))
+            except Exception:
+                yield from (pending.result() for pending in flying)  # the items before the bad one are not lost
+                raise
+            if not flying:
+                return
+            yield flying.popleft().result()
+
+    def compute(self, inputs: Inputs, outputs: Iterable[str] | None = None) -> Plan:
+        """Like `run`, but the results stay on the device, in the plan's `tensors`.
+
+        The next `compute` or `run` with the same shapes and outputs writes the same tensors.
+        """
+        runner, (given, names) = self.runner, self.arguments(inputs, outputs)
+        with runner.device.backend.active():
+            _settle(given)
+            slot = runner.start(runner.request(given, names, to_host=False, to_tensors=True), given)
+            if slot.plan.program.alarms or slot.plan.pause:
+                return runner.finish(slot)[0]
+            runner.release(slot)
+            return slot.plan
+
+    def tune(self, inputs: Inputs, outputs: Iterable[str] | None = None) -> dict[str, dict[str, float]]:
+        """Time every variant of every layer, keep the fastest and remember them on disk.
+
+        Returns the seconds of each variant, by layer.
+        """
+        with self.device.backend.active():
+            seconds = tune_stages(self.device, self.stages(inputs, outputs), self._settings.options())
+            self.runner.forget_plans()
+        return seconds
+
+    def stages(self, inputs: Inputs, outputs: Iterable[str] | None = None) -> Sequence[Stage]:
+        """Run it, and give the work that the device did."""
+        runner, (given, names) = self.runner, self.arguments(inputs, outputs)
+        with runner.device.backend.active():
+            request = runner.request(given, names, to_host=True, to_tensors=False)
+            return runner.finish(runner.start(request, given))[0].stages
+
+    def arguments(self, inputs: Inputs, outputs: Iterable[str] | None) -> tuple[dict[str, Given], tuple[str, ...]]:
+        """The checked inputs by name, and the names of the outputs."""
+        specs, device = self.network.inputs, self.runner.device
+        named = by_name(specs, inputs)
+        return {name: accepted(name, spec, named[name], device) for name, spec in specs.items()}, self._names(outputs)
+
+    def _names(self, outputs: Iterable[str] | None) -> tuple[str, ...]:
+        if outputs is None:
+            return self._outputs
+        network, names = self.network, tuple(dict.fromkeys([outputs] if isinstance(outputs, str) else outputs))
+        for name in names:
+            if not any(name in known for known in (network.producers, network.inputs, network.weights)):
+                raise ValueError(f"outputs names {name!r}, which is not in the model; Model.values lists what is")
+        return names
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy opens a device of its own, like this one, when it first runs."""
+        kept = {name: vars(self)[name] for name in ("_plan_bytes", "_address", "_recipe")}
+        return kept | {"_runner": None, "out_of_range": self._settings.out_of_range}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        out_of_range = state.pop("out_of_range")
+        vars(self).update(state)
+        self._set_up(None)
+        self._settings.out_of_range |= out_of_range
+
+
+def _settle(given: Mapping[str, Given]) -> None:
+    """See that tensors hold what they should. Only one that another model may have spoiled is waited for."""
+    for value in given.values():
+        while isinstance(value, Tensor) and value.device.ledger.redo_if_wrong(value):
+            pass
+
+
+class Pending:
+    """A run that has been submitted."""
+
+    def __init__(self, runner: Runner, slot: Slot, doubts: Sequence[Doubt]) -> None:
+        self._runner, self._doubts = runner, doubts
+        self._state: Slot | Outputs = slot
+
+    def done(self) -> bool:
+        """Whether the device has finished it."""
+        with self._runner.device.backend.active():
+            return not isinstance(self._state, Slot) or self._runner.device.backend.reached(self._state.fence)
+
+    def result(self) -> Outputs:
+        """Its outputs, once it is done."""
+        if isinstance(self._state, Slot):
+            with self._runner.device.backend.active():
+                if isinstance(self._state, Slot):
+                    verify(self._doubts)
+                    self._state = self._runner.finish(self._state)[1]
+        return self._state

@@ -1,0 +1,76 @@
+"""Moves constant scales that follow a convolution, such as a batch norm's, into its weights."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from gcompute.core import expressions as ex
+from gcompute.core.dtypes import FLOAT32
+from gcompute.core.expressions import Expr, Result
+from gcompute.core.geometry import common_shape
+from gcompute.core.views import View
+from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.convolution import Convolution
+from gcompute.ir.ops.index_mapped import Sliding
+
+Term = tuple[str, float | View]  # "add", "sub" or "mul", and its other operand
+
+
+def with_scale_folded(step: Problem) -> Problem:
+    if not isinstance(step, Sliding) or not step.w or not step.w.is_constant or step.result is not Result.FLOAT:
+        return step
+    top, terms = _affine_start(step)
+    if not any(name == "mul" and isinstance(operand, View) for name, operand in terms):
+        return step
+    w, rank, has_terms = step.w.unbroadcast(), step.out.rank, isinstance(step, Convolution)
+    scaled, bias = w.derived(("scaled", terms), lambda: _folded(w, terms, rank, has_terms))
+    tail = ex.substitute(step.tail, {top: ex.op("add", Result.FLOAT, bias.broadcast(step.out.shape))})
+    return step.but(tail=tail, w=scaled.broadcast(step.w.shape))
+
+
+def _affine_start(step: Sliding) -> tuple[Expr, tuple[Term, ...]]:
+    """The operations with a constant for each channel that the result first goes through, and their last."""
+    users = defaultdict(list)
+    for node in ex.operations(step.tail):
+        for arg in node.args:
+            users[arg].append(node)
+    top: Expr = Result.FLOAT
+    terms: list[Term] = []
+    while len(users[top]) == 1 and users[top][0].name in ("add", "sub", "mul"):
+        (user,) = users[top]
+        first, second = user.args
+        operand = _channel_constant(second if first is top else first, step)
+        if operand is None or (user.name == "sub" and first is not top):
+            break
+        terms.append((user.name, operand))
+        top = user
+    return top, tuple(terms)
+
+
+def _channel_constant(expr: Expr, step: Sliding) -> float | View | None:
+    """A finite number, or a finite constant that is the same for every pixel."""
+    if isinstance(expr, float):
+        return expr if math.isfinite(expr) else None
+    if not isinstance(expr, View) or not expr.is_constant:
+        return None
+    groups = step.group_axes if isinstance(step, Convolution) else ()
+    if any(stride and axis not in groups for axis, stride in enumerate(expr.strides[:-1])):
+        return None
+    values = expr.unbroadcast()
+    return values if values.derived("finite", lambda: bool(np.isfinite(values.array()).all())) else None
+
+
+def _folded(w: View, terms: Sequence[Term], rank: int, has_terms: bool) -> list[View]:
+    """The new weights and the bias."""
+    scale, shift = np.ones((1,) * rank), np.zeros((1,) * rank)
+    for name, operand in terms:
+        value = operand.array().astype(np.float64) if isinstance(operand, View) else operand
+        if name == "mul":
+            scale, shift = scale * value, shift * value
+        else:
+            shift = shift + (value if name == "add" else -value)
+    factor, load = (scale[..., None, :] if has_terms else scale).astype(FLOAT32), w.loader()
+    scaled = View.lazy(common_shape(w.shape, factor.shape), FLOAT32, lambda: load() * factor)
+    return [scaled, View.constant(shift.astype(FLOAT32))]
