@@ -18,7 +18,7 @@ def gflops(device: Device) -> float:
     def launches(profile: Profile) -> list[Launch]:
         launch = Launch("ceiling.comp", None, profile, profile.group, chains=_CHAINS, unrolled=_UNROLLED)
         launch.bind("y", out.view, write=True)
-        launch.parameters["turns"] = _TURNS
+        launch.parameters["iterations"] = _TURNS
         return [launch.grid([out.shape[0] // 4])]
 
     graph = Graph()

@@ -62,7 +62,7 @@ def _memory_bound(device: Device) -> list[Any]:
     for function, arguments in functions:
         function.configure(x, *arguments)
         seconds = min(sum(function.program.time()) for _ in range(10))
-        shares.append(f"{sum(step.nbytes for step in function.program.steps) / seconds / 1e9 / copy:.0%}")
+        shares.append(f"{sum(step.nbytes for step in function.program.ops) / seconds / 1e9 / copy:.0%}")
     return [device.info.backend, copy, *shares]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from benchmarks.common import picture, show
 from gcompute import Device, Model
 from gcompute.compiler import selection
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.fused import Fused
 from gcompute.kernels.profile import Profile
 from gcompute.runtime import tuning
@@ -19,7 +19,7 @@ from tools import architectures
 NETWORKS = "mobilenetv2", "efficientnet_b0", "resnet50"
 
 
-def _record(device: Device, step: Problem, options: Options) -> dict[str, Any]:
+def _record(device: Device, step: Op, options: Options) -> dict[str, Any]:
     build, profile = tuning.builder(device, step, options), Profile.of(device.info)
     default = build(None)
     known: dict[str, Any] = {variant.name: variant for variant in selection.variants(step)}
@@ -28,14 +28,14 @@ def _record(device: Device, step: Problem, options: Options) -> dict[str, Any]:
         variants[name] = {"seconds": seconds}
         if hasattr(known[name], "work"):
             work = known[name].work(step, profile)
-            variants[name] |= {"expected_seconds": profile.chip.seconds(work), **work._asdict()}
+            variants[name] |= {"expected_seconds": profile.cost_model.seconds(work), **work._asdict()}
     facts = {"signature": step.signature, "flops": step.flops, "bytes": step.nbytes}
     return facts | {"default": default.stages[0].variant, "variants": variants}
 
 
 def _layers(device: Device, network: str, dtype: str, batch: int, only: str) -> list[dict[str, Any]]:
     model = Model(getattr(architectures, network)(), device, dtype)
-    steps = [step for step in model.compute(picture(224, 224, batch)).program.steps if step.label]
+    steps = [step for step in model.compute(picture(224, 224, batch)).program.ops if step.label]
     parts = [part.simplified() for step in steps if isinstance(step, Fused) for part in step.parts]
     distinct = {step.signature: step for step in (*steps, *parts) if only in f"{network} {step.signature}"}
     options = Options()
@@ -55,7 +55,7 @@ def run(devices: list[Device], options: Namespace) -> None:
                 best = sum(min(variant["seconds"] for variant in layer["variants"].values()) for layer in found)
                 rows.append([f"{device.info.backend} {network} {dtype} batch {batch}", len(found), default / best])
                 layers += found
-        results.append({"device": str(device.info), "chip": vars(Profile.of(device.info).chip), "layers": layers})
+        results.append({"device": str(device.info), "chip": vars(Profile.of(device.info).cost_model), "layers": layers})
         Path(options.json).parent.mkdir(parents=True, exist_ok=True)
         Path(options.json).write_text(json.dumps(results, indent=1))
     show(f"Distinct layers, written to {options.json}", ["network", "layers", "defaults / fastest"], rows)

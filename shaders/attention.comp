@@ -11,7 +11,7 @@ const vec4 LOWEST = vec4(-3.4028235e38);  // not infinity, which a compiler may 
 {# Texel d of a query or a key. The lanes past the last term may hold anything. #}
 {% macro texel(operand, row, d) -%}
 {% set value = "%s(%s%s, %s)" % (operand, heads, row, d) -%}
-{{ "mix(ZERO, %s, lessThan(4 * %s + LANES, ivec4(terms)))" % (value, d) if ragged else value }}
+{{ "mix(ZERO, %s, lessThan(4 * %s + LANES, ivec4(terms)))" % (value, d) if partial_texel else value }}
 {%- endmacro %}
 
 {% macro products(d) %}

@@ -6,7 +6,7 @@ void work(int item) {
     vec4 a{{ i }} = vec4(float(item)) + vec4(LANES) * {{ i + 1 }}.0;
     % endfor
     vec4 b = a0 * 1e-9;
-    for (int turn = 0; turn < turns; turn++) {
+    for (int iteration = 0; iteration < iterations; iteration++) {
         % for i in range(unrolled * chains)
         a{{ i % chains }} = a{{ i % chains }} * b + b;
         % endfor

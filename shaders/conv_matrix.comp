@@ -1,11 +1,11 @@
 {# Implicit GEMM on cooperative matrices, with 32-bit sums. The group's subgroups form a WM x WN x WK grid, and each
-   keeps RM x RN fragments of FM x FN and takes RK steps of FK terms a turn. So with WK above 1 a small layer's sum is
+   keeps RM x RN fragments of FM x FN and takes RK steps of FK terms an iteration. So with WK above 1 a small layer's sum is
    split inside the group.
 
    `tile` holds 16-byte units: x as [pixel][unit], and from `w_start` packed weights as [filter][unit] or a tensor's
    as [term][unit of filters]. At the end the sums pass through it, a strip of fragments at a time.
-   Where each fragment of weights is used only once, it is loaded `direct` from memory, together with the turn's x:
-   such a turn has too little arithmetic to hide a load behind. #}
+   Where each fragment of weights is used only once, it is loaded `direct` from memory, together with the iteration's x:
+   such an iteration has too little arithmetic to hide a load behind. #}
 % import "common/macros.glsl" as m
 % import "common/tiles.glsl" as tiles with context
 % include "common/prelude.glsl"
@@ -22,14 +22,14 @@
 #define COLUMNS gl_CooperativeMatrixLayoutColumnMajor
 {{ tiles.define_producer() }}
 
-{% macro fetch(turn) %}
-{{ tiles.fetch_x(turn) }}
+{% macro fetch(iteration) %}
+{{ tiles.fetch_x(iteration) }}
 % for r in w_rows
 % if packed
-next_w{{ r }} = w_data[w_at{{ r }} + min(({{ turn }}) * {{ units }} + w_unit, zero_unit)];
+next_w{{ r }} = w_data[w_at{{ r }} + min(({{ iteration }}) * {{ units }} + w_unit, zero_unit)];
 % else
 % for h in range(U)
-{{ tiles.fetch_tensor_w("next_w%d_%d" % (r, h), "(%s) * %d + w_row + %d" % (turn, w_count, r),
+{{ tiles.fetch_tensor_w("next_w%d_%d" % (r, h), "(%s) * %d + w_row + %d" % (iteration, w_count, r),
     "tile_column * %d + w_unit * %d + %d" % (BN // 4, U, h)) }}
 % endfor
 % endif
@@ -61,10 +61,10 @@ void work(int item) {
     % if not direct
     {{ fetch("0") }}
     % endif
-    for (int turn = 0; turn < turns; turn++) {
+    for (int iteration = 0; iteration < iterations; iteration++) {
         % if direct
-        {{ fetch("turn") }}
-        int first_unit = min(turn * {{ units }} + wk * {{ units // WK }}, zero_unit);
+        {{ fetch("iteration") }}
+        int first_unit = min(iteration * {{ units }} + wk * {{ units // WK }}, zero_unit);
         % for k in range(RK)
         % for j in range(RN)
         B w{{ j }}_{{ k }};
@@ -90,8 +90,8 @@ void work(int item) {
         % endfor
         barrier();
         % if not direct
-        if (turn + 1 < turns) {  // without this branch, compilers move the loads down to the next turn's start
-            {{ fetch("turn + 1") }}
+        if (iteration + 1 < iterations) {  // without this branch, compilers move the loads down to the next iteration's start
+            {{ fetch("iteration + 1") }}
         }
         % endif
         % for k in range(RK)

@@ -1,5 +1,5 @@
 {# Implicit GEMM on plain multiply-adds. An invocation keeps TM pixels x TV texels in registers, and WK teams of
-   invocations share each turn's terms, so that a small layer needs few turns.
+   invocations share each iteration's terms, so that a small layer needs few iterations.
 
    `tile` holds x as [term][pixel], and from `w_start` w as [channel][texel]; at the end, the teams' sums. #}
 % import "common/macros.glsl" as m
@@ -10,10 +10,10 @@
 % set w_rows = range(0, 4 * units, group // texels)
 {{ tiles.define_producer() }}
 
-{% macro fetch(turn) %}
-{{ tiles.fetch_x(turn) }}
+{% macro fetch(iteration) %}
+{{ tiles.fetch_x(iteration) }}
 % for r in w_rows
-% set index = "(%s) * %d + w_row + %d" % (turn, 4 * units, r)
+% set index = "(%s) * %d + w_row + %d" % (iteration, 4 * units, r)
 % if packed
 next_w{{ r }} = w_words(w_at + min({{ index }}, zero_row) * w_pitch);
 % else
@@ -39,7 +39,7 @@ void work(int item) {
     % endfor
 
     {{ fetch("0") }}
-    for (int turn = 0; turn < turns; turn++) {
+    for (int iteration = 0; iteration < iterations; iteration++) {
         % for r in tiles.x_rows
         tile[x_unit * {{ x_pitch }} + x_row + {{ r }}] = {{ tiles.x_value(r, 0) }};
         % endfor
@@ -48,8 +48,8 @@ void work(int item) {
         % endfor
         memoryBarrierShared();
         barrier();
-        if (turn + 1 < turns) {
-            {{ fetch("turn + 1") }}
+        if (iteration + 1 < iterations) {
+            {{ fetch("iteration + 1") }}
         }
         % for k in range(units // WK)
         {

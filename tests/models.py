@@ -54,7 +54,7 @@ def agrees(proto, device, *feeds, tolerance=1e-5, **options):
 
 
 def steps(loaded, inputs):
-    return [step for stage in loaded.stages(inputs) for step in stage.steps]
+    return [step for stage in loaded.stages(inputs) for step in stage.ops]
 
 
 def classifier():

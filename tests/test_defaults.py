@@ -11,9 +11,9 @@ from gcompute import DeviceInfo, Limits
 from gcompute.backends.commands import runs_within_a_submit
 from gcompute.backends.vulkan import glslang
 from gcompute.compiler import selection
-from gcompute.compiler.selection import Chooser
+from gcompute.compiler.selection import Selector
 from gcompute.core import dtypes
-from gcompute.core.expressions import op
+from gcompute.core.expressions import call
 from gcompute.core.geometry import Slide
 from gcompute.core.views import View, channel_order
 from gcompute.ir.graph import Graph
@@ -59,7 +59,7 @@ MINIMUM = DeviceInfo("gles", 0, "minimum", "", "discrete")
 )
 def test_the_default_for_each_device(layer, dtype, pi, mali, amd, nvidia):
     problem = typical.problems(layer, dtype)[0]
-    chosen = [Chooser(Profile.of(device)).choose(problem).name for device in (PI, MALI, AMD, NVIDIA)]
+    chosen = [Selector(Profile.of(device)).choose(problem).name for device in (PI, MALI, AMD, NVIDIA)]
     assert chosen == [pi, mali, amd, nvidia]
 
 
@@ -87,14 +87,14 @@ def test_a_channel_mean_takes_no_shared_memory_on_mali():
     graph = Graph()
     graph.map(reduction.reduce(graph, View.new((4, 64, 512, 512), dtypes.FLOAT32, channel_order(4)), "mean", (1,)))
     for device, shares in ((MALI, False), (PI, True)):
-        chooser, problem = Chooser(Profile.of(device)), graph.steps[0].simplified()
-        assert any(launch.shared for launch in chooser.lower(problem, chooser.choose(problem))) == shares
+        selector, problem = Selector(Profile.of(device)), graph.ops[0].simplified()
+        assert any(launch.shared for launch in selector.lower(problem, selector.choose(problem))) == shares
 
 
 def test_more_cores_get_smaller_tiles():
     (problem,) = typical.problems("3x3", "float16")
     profiles = [Profile.of(replace(NVIDIA, cores=cores)) for cores in (4, 132)]
-    few, many = (Chooser(profile).choose(problem).work(problem, profile).groups for profile in profiles)
+    few, many = (Selector(profile).choose(problem).work(problem, profile).groups for profile in profiles)
     assert few < 66 < many
 
 
@@ -103,7 +103,7 @@ def test_more_cores_get_smaller_tiles():
 def test_dispatches_and_turns_on_a_large_gpu(network, dtype):
     steps = described.planned(getattr(architectures, network)(), dtype, described.LARGE_GPU)
     assert 30 < described.dispatches(steps) <= described.MOST_DISPATCHES[network]
-    assert described.turns_while_idle(steps, 132) <= described.MOST_TURNS
+    assert described.iterations_while_idle(steps, 132) <= described.MOST_ITERATIONS
     assert all(step.variant.name.startswith(("matrix", "fused_", "tile_")) for step in steps) == (dtype == "float16")
 
 
@@ -146,15 +146,17 @@ def test_every_variant_is_strict_glsl_es_310(dtype, tmp_path):
     fetching = DeviceInfo("gles", 0, "", "", "software", Limits(16, 256, 32768, texel_buffers=True))
     sources, names = set(), set()
     graph = Graph()  # the elementwise and reshape shaders, which the typical layers fuse away or do not need
-    graph.map(op("abs", graph.reshape_slowly(View.new((3, 5, 7), dtypes.as_dtype(dtype)), (7, 15))))
+    graph.map(call("abs", graph.reshape_slowly(View.new((3, 5, 7), dtypes.as_dtype(dtype)), (7, 15))))
     layers = "stem", "small 3x3", "depthwise", "pool", "border", "max over all", "argmax over C"
-    for problem in (*graph.steps, *(problem for layer in layers for problem in typical.problems(layer, dtype))):
+    for problem in (*graph.ops, *(problem for layer in layers for problem in typical.problems(layer, dtype))):
         for variant in (
             variant for variant in selection.variants(problem) if not variant.refusal(problem, Profile.of(plain))
         ):
             names.add(variant.name)
             for device in (plain, fetching) if dtype == "float32" else (plain,):
-                sources |= {launch.to_shader().source for launch in Chooser(Profile.of(device)).lower(problem, variant)}
+                sources |= {
+                    launch.to_shader().source for launch in Selector(Profile.of(device)).lower(problem, variant)
+                }
     assert names == {
         variant.name
         for family in (selection.conv, selection.window, selection.reduce, selection.copies)
@@ -195,7 +197,7 @@ def test_every_variant_is_valid_spir_v(maker):
             general = problem in problems[1:4] and variant not in matrix_gemm.VARIANTS and variant.name in names
             if not general and not variant.refusal(problem, profile):
                 names.add(variant.name)
-                sources |= {launch.to_shader().source for launch in Chooser(profile).lower(problem, variant)}
+                sources |= {launch.to_shader().source for launch in Selector(profile).lower(problem, variant)}
     every = {
         variant.name
         for family in ("conv", "window", "reduce", "copies")
@@ -210,9 +212,9 @@ def test_every_class_of_gpu_has_a_bound_on_a_submit():
     """34 layers of 64 channels at 1080p, which would take an RX 580 several seconds."""
     x, graph = View.new((1, 64, 1080, 1920), dtypes.FLOAT32, channel_order(4)), Graph()
     convolution.conv(graph, x, View.full((64, 64, 3, 3), 1.0), [Slide(3, 1, 1, 1, 1)] * 2, 1)
-    problem = graph.steps[0].simplified()
+    problem = graph.ops[0].simplified()
     for device, most in ((replace(AMD, cores=36), 2**39), (MINIMUM, 2**35), (MALI, 2**31)):
-        chooser = Chooser(Profile.of(device))
-        launches = chooser.lower(problem, chooser.choose(problem)) * 34
+        selector = Selector(Profile.of(device))
+        launches = selector.lower(problem, selector.choose(problem)) * 34
         submits = runs_within_a_submit([launch.share for launch in launches])
         assert 34 * problem.flops / most <= len(submits) and max(share for _, share in submits) <= 1

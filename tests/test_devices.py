@@ -147,7 +147,7 @@ def test_a_phone_s_submits_hold_bounded_work(backend, monkeypatch):
             submits[:] = [0]
             for function in work:
                 function.run()
-            assert sum(submits) == 10 and max(submits) * layers[0].program.steps[0].flops <= 2**31
+            assert sum(submits) == 10 and max(submits) * layers[0].program.ops[0].flops <= 2**31
             assert len(submits) <= len(work) + 3
             assert x.item(0, 127, 111, 111) == 1024
         monkeypatch.undo()

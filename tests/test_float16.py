@@ -19,7 +19,7 @@ from gcompute.kernels import templates
 from gcompute.onnx.loading import load
 from gcompute.passes.ops import precision
 from gcompute.passes.ops.epilogue_fusion import optimise
-from gcompute.passes.ops.precision import Storing
+from gcompute.passes.ops.precision import Precision
 from tests import harness
 from tests.harness import check, default_only, values
 from tests.models import agrees, model, runtime
@@ -32,13 +32,13 @@ def stored(proto, storing="float16", **options):
     """The dtype that each step writes, and that of its weights, by the value that it ends in. No device is needed."""
     settings = Settings(Tracer(Network(load(proto))), dtypes.as_dtype(storing), False, None)
     draft = Draft(settings, {"x": View.dense(X.shape, FLOAT32)}, ("y",))
-    steps = optimise(draft.graph.steps, {draft.values["y"].storage})
+    steps = optimise(draft.graph.ops, {draft.values["y"].storage})
     named = {name: v.storage for name, v in draft.values.items() if name not in ("x", "y") and isinstance(v, View)}
     out_of_range = [named[name] for name in options.pop("out_of_range", ())]
-    wishes = Storing(dict.fromkeys(named.values(), settings.dtype), (), out_of_range, **options)
+    wishes = Precision(dict.fromkeys(named.values(), settings.dtype), (), out_of_range, **options)
     return {
         step.label[-1]: "/".join(view.dtype.name for view in (step.out, getattr(step, "w", None)) if view)
-        for step in precision.narrowed(steps, wishes).steps
+        for step in precision.narrowed(steps, wishes).ops
         if step.label
     }
 

@@ -28,7 +28,7 @@ def steps(proto, shape, kept=None):
     names = tuple(kept or network.outputs)
     tracer, inputs = Tracer(network), dict.fromkeys(network.inputs, View.new(shape, FLOAT32, channel_order(4)))
     traced = tracer.trace(graph, inputs, tracer.schedule(names)).values
-    return optimise(graph.steps, {traced[name].storage for name in names})
+    return optimise(graph.ops, {traced[name].storage for name in names})
 
 
 def test_a_classifier_fuses_into_its_producers():
@@ -43,7 +43,7 @@ def test_a_classifier_fuses_into_its_producers():
         ("Reduction", "pooled"),
         ("Convolution", "scores"),
     ]
-    assert len(ex.views(fused[0].tail)) == 1, "the batch norm should leave only a bias"
+    assert len(ex.views(fused[0].epilogue)) == 1, "the batch norm should leave only a bias"
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_only_finite_constants_for_each_channel_go_into_weights(plain_device, fi
     text = f"(float[1, 4, 6, 6] x) => (float[] y) {{ a = Conv(x, w)  b = {first}  y = Mul(b, scale) }}"
     proto, x = models.model(text, w=(4, 4, 1, 1), k=k, scale=(4, 1, 1)), values((1, 4, 6, 6))
     (step,) = steps(proto, x.shape)
-    assert ([node.name for node in ex.operations(step.tail)] == ["add"]) == folds
+    assert ([node.name for node in ex.operations(step.epilogue)] == ["add"]) == folds
     np.testing.assert_allclose(
         gc.Model(proto, plain_device).run(x)["y"], ReferenceEvaluator(proto).run(None, {"x": x})[0], 1e-4, 1e-5
     )
@@ -78,7 +78,7 @@ def test_concats_of_concats_are_written_in_place():
 def test_a_long_chain_is_cut_into_shaders_of_a_bounded_size():
     chain = " ".join(f"v{i + 1} = Add(v{i}, v0)" for i in range(100))
     fused = steps(models.model(f"(float[1, 4, 6, 6] v0) => (float[] v100) {{ {chain} }}"), (1, 4, 6, 6))
-    assert [len(ex.operations(step.tail)) for step in fused] == [40, 40, 20]
+    assert [len(ex.operations(step.epilogue)) for step in fused] == [40, 40, 20]
 
 
 def test_a_value_that_is_asked_for_is_not_fused_away():

@@ -67,7 +67,7 @@ def test_an_expression_fuses_as_an_activation(plain_device):
     y = conv.configure(plain_device.tensor(X), w, activation=Snake)
     conv.run()
     sums = reference.conv(X, w)
-    assert len(conv.program.steps) == 1 and reference.error(y.numpy(), sums + np.sin(sums) ** 2) < 1e-3
+    assert len(conv.program.ops) == 1 and reference.error(y.numpy(), sums + np.sin(sums) ** 2) < 1e-3
 
 
 @pytest.mark.parametrize("dtype", [None, "float16"])

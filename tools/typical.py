@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from gcompute.backends.info import DeviceInfo
-from gcompute.compiler.selection import Chooser
+from gcompute.compiler.selection import Selector
 from gcompute.core import dtypes, geometry
 from gcompute.core.activations import activate
 from gcompute.core.dtypes import FLOAT32
-from gcompute.core.expressions import Expr, op
+from gcompute.core.expressions import Expr, call
 from gcompute.core.views import View, channel_order
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import borders, convolution, pooling, reduction
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
 from gcompute.passes.ops.epilogue_fusion import optimise
@@ -32,7 +32,8 @@ def _conv(c: int, size: int, k: int, window: int, stride: int = 1, groups: int =
         sums = convolution.conv(graph, _image((1, c, size, size), dtype), w, slides, groups)
         bias = View.constant(np.ones((k, 1, 1), sums.dtype))
         return activate(
-            op("add", op("add", sums, bias), _image(sums.shape, dtype)), "relu" if dtypes.is_integer(dtype) else "silu"
+            call("add", call("add", sums, bias), _image(sums.shape, dtype)),
+            "relu" if dtypes.is_integer(dtype) else "silu",
         )
 
     return layer
@@ -71,15 +72,15 @@ LAYERS: dict[str, Layer] = {
 }
 
 
-def problems(name: str, dtype: str) -> list[Problem]:
+def problems(name: str, dtype: str) -> list[Op]:
     graph = Graph()
     result = graph.map(LAYERS[name](graph, dtypes.as_dtype(dtype)))
     out = View.new(result.shape, dtypes.as_dtype(dtype) if result.dtype == FLOAT32 else result.dtype, result.order)
     graph.write(out, result)
-    return optimise(graph.steps, {out.storage})
+    return optimise(graph.ops, {out.storage})
 
 
 def launches(name: str, dtype: str, device: DeviceInfo) -> Iterator[Launch]:
-    chooser = Chooser(Profile.of(device))
+    selector = Selector(Profile.of(device))
     for problem in problems(name, dtype):
-        yield from chooser.lower(problem, chooser.choose(problem))
+        yield from selector.lower(problem, selector.choose(problem))

@@ -34,11 +34,11 @@ class Place(NamedTuple):
 
 
 def lifetimes(uses: Sequence[Iterable[Storage]]) -> dict[Storage, range]:
-    """From the storages that each step touches, the steps during which each is alive."""
+    """From the storages that each op touches, the ops during which each is alive."""
     alive: dict[Storage, range] = {}
-    for step, storages in enumerate(uses):
+    for op, storages in enumerate(uses):
         for storage in storages:
-            alive[storage] = range(alive[storage].start if storage in alive else step, step + 1)
+            alive[storage] = range(alive[storage].start if storage in alive else op, op + 1)
     return alive
 
 
@@ -84,7 +84,7 @@ def least_bytes(alive: dict[Storage, range]) -> int:
 
 def _place(items: list[_Item]) -> tuple[dict[Storage, Place], list[int]]:
     places: dict[Storage, Place] = {}
-    arenas: list[list[tuple[int, int, int, int]]] = []  # the bytes and the steps that each storage takes
+    arenas: list[list[tuple[int, int, int, int]]] = []  # the bytes and the ops that each storage takes
     for item in items:
         for index, arena in enumerate([*arenas, []]):
             offset = _lowest_gap(arena, item)

@@ -1,4 +1,4 @@
-"""Chooses a variant for a problem and turns it into launches."""
+"""Chooses a variant for an op and turns it into launches."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,11 +8,11 @@ from gcompute.core import expressions as ex
 from gcompute.core.errors import UnsupportedError
 from gcompute.core.user_code import UserOp
 from gcompute.ir.ops.attention import Attention
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.convolution import ByteConvolution, Convolution
 from gcompute.ir.ops.custom import Custom, UserKernel
 from gcompute.ir.ops.elementwise import Map
-from gcompute.ir.ops.fixed_kernel import Routine
+from gcompute.ir.ops.fixed_kernel import FixedKernel
 from gcompute.ir.ops.fused import Fed, Pooled
 from gcompute.ir.ops.gather import Gather
 from gcompute.ir.ops.lookup import Claim, Lookup
@@ -21,7 +21,7 @@ from gcompute.ir.ops.reshaping import Reshaping
 from gcompute.ir.ops.rows import Rows
 from gcompute.ir.ops.window import Window
 from gcompute.kernels import attention, conv, copies, custom, fixed, fused, quantised, reduce, rows, user, window
-from gcompute.kernels.decomposition import Spelled
+from gcompute.kernels.decomposition import Decomposition
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.splitting import fit
@@ -37,7 +37,7 @@ _FAMILIES: dict[type, ModuleType] = {
     Reshaping: copies,
     Lookup: copies,
     Claim: fixed,
-    Routine: fixed,
+    FixedKernel: fixed,
     Rows: rows,
     Attention: attention,
     ByteConvolution: quantised,
@@ -49,82 +49,82 @@ _FAMILIES: dict[type, ModuleType] = {
 _NEARBY = 2.5  # a layer keeps its variant, and so its shader, for inputs up to so many times larger or smaller
 
 
-def _family(problem: Problem) -> ModuleType:
-    if type(problem) not in _FAMILIES:
-        raise TypeError(f"no family of kernels is registered for {type(problem).__name__}")
-    return _FAMILIES[type(problem)]
+def _family(op: Op) -> ModuleType:
+    if type(op) not in _FAMILIES:
+        raise TypeError(f"no family of kernels is registered for {type(op).__name__}")
+    return _FAMILIES[type(op)]
 
 
-def variants(problem: Problem) -> Sequence[Variant]:
-    return _family(problem).VARIANTS
+def variants(op: Op) -> Sequence[Variant]:
+    return _family(op).VARIANTS
 
 
-def _require_bindings(problem: Problem, profile: Profile) -> None:
+def _require_bindings(op: Op, profile: Profile) -> None:
     """An expression is split between its operations, so each of those has to fit. Only a user's own may not."""
     most = profile.limits.storage_buffers
-    for node in ex.operations(problem.tail) if len(ex.views(problem.tail)) >= most else ():
+    for node in ex.operations(op.epilogue) if len(ex.views(op.epilogue)) >= most else ():
         if isinstance(node.name, UserOp) and (count := len({arg for arg in node.args if ex.views(arg)}) + 1) > most:
             raise UnsupportedError(
                 f"the expression has {count} tensors with its result, and the device can bind {most}"
             )
 
 
-def _can_run(variant: Variant, problem: Problem, profile: Profile) -> bool:
-    return variant in variants(problem) and not variant.refusal(problem, profile)
+def _can_run(variant: Variant, op: Op, profile: Profile) -> bool:
+    return variant in variants(op) and not variant.refusal(op, profile)
 
 
 @dataclass
-class Chooser:
+class Selector:
     profile: Profile
     fast_math: bool = False
-    tuned: Mapping[str, str] = field(default_factory=dict)  # the fastest variant's name, by the problem's signature
-    # What a model's earlier plans chose for each of its steps, by the size of their inputs; and this plan's size.
+    tuned: Mapping[str, str] = field(default_factory=dict)  # the fastest variant's name, by the op's signature
+    # What a model's earlier plans chose for each of its ops, by the size of their inputs; and this plan's size.
     earlier: dict[Hashable, dict[int, Variant]] = field(default_factory=dict)
     size: int = 0
 
-    def choose(self, problem: Problem, wanted: Variant | None = None, place: Hashable = None) -> Variant:
+    def choose(self, op: Op, wanted: Variant | None = None, place: Hashable = None) -> Variant:
         """The `wanted` variant if it can run; else what tuning found fastest; else the default.
 
-        `place` names the step among a model's, whatever the shapes.
+        `place` names the op among a model's, whatever the shapes.
         """
-        if wanted and _can_run(wanted, problem, self.profile):
+        if wanted and _can_run(wanted, op, self.profile):
             return wanted
-        if name := self.tuned and self.tuned.get(problem.signature):
-            for variant in variants(problem):
-                if variant.name == name and _can_run(variant, problem, self.profile):
+        if name := self.tuned and self.tuned.get(op.signature):
+            for variant in variants(op):
+                if variant.name == name and _can_run(variant, op, self.profile):
                     return variant
         if place is None:
-            return self._default(problem, ())
-        before, size = self.earlier.setdefault((place, type(problem).__name__), {}), self.size
+            return self._default(op, ())
+        before, size = self.earlier.setdefault((place, type(op).__name__), {}), self.size
         for other, variant in before.items():
-            if other / _NEARBY <= size <= other * _NEARBY and _can_run(variant, problem, self.profile):
+            if other / _NEARBY <= size <= other * _NEARBY and _can_run(variant, op, self.profile):
                 return variant
-        before[size] = self._default(problem, before.values())
+        before[size] = self._default(op, before.values())
         return before[size]
 
-    def _default(self, problem: Problem, before: Collection[Variant]) -> Variant:
+    def _default(self, op: Op, before: Collection[Variant]) -> Variant:
         """If earlier plans have packed the weights, one of the variants that can use them as they are."""
         profile = self.profile
         allowed = [
             variant
-            for variant in variants(problem)
-            if (self.fast_math or not variant.needs_fast_math(problem)) and not variant.refusal(problem, profile)
+            for variant in variants(op)
+            if (self.fast_math or not variant.needs_fast_math(op)) and not variant.refusal(op, profile)
         ]
         if before:
-            layouts = {variant.layout(problem, profile) for variant in before}
-            allowed = [variant for variant in allowed if variant.layout(problem, profile) in layouts] or allowed
-        return _family(problem).default(problem, profile, allowed)
+            layouts = {variant.layout(op, profile) for variant in before}
+            allowed = [variant for variant in allowed if variant.layout(op, profile) in layouts] or allowed
+        return _family(op).default(op, profile, allowed)
 
-    def lower(self, problem: Problem, variant: Variant, place: Hashable = None) -> list[Launch]:
-        """Launches for a simplified problem, within the device's limits. Its parts keep the variant where they can."""
-        _require_bindings(problem, self.profile)
-        parts = () if isinstance(variant, Spelled) else fit(problem, variant, self.profile)
+    def lower(self, op: Op, variant: Variant, place: Hashable = None) -> list[Launch]:
+        """Launches for a simplified op, within the device's limits. Its parts keep the variant where they can."""
+        _require_bindings(op, self.profile)
+        parts = () if isinstance(variant, Decomposition) else fit(op, variant, self.profile)
         launches = []
-        for i, step in enumerate(parts or variant.build(problem, self.profile)):
-            if isinstance(step, Launch):
-                step.cost = problem.cost
-                launches.append(step)
+        for i, part in enumerate(parts or variant.build(op, self.profile)):
+            if isinstance(part, Launch):
+                part.cost = op.cost
+                launches.append(part)
             else:
-                step, inner = step.simplified(), place and (place, i)
-                launches += self.lower(step, self.choose(step, variant if parts else None, inner), inner)
+                part, inner = part.simplified(), place and (place, i)
+                launches += self.lower(part, self.choose(part, variant if parts else None, inner), inner)
         return launches

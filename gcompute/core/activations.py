@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass, fields
 from typing import ClassVar
 
 from gcompute.core.checks import one_of, real
-from gcompute.core.expressions import Expr, is_integer, op
+from gcompute.core.expressions import Expr, call, is_integer
 from gcompute.core.user_code import Elementwise
 
 
@@ -88,11 +88,11 @@ def activate(x: Expr, activation: Activation) -> Expr:
         return own.applied([x])
     name, parameters = resolve(activation)
     if not is_integer(x):
-        return op(name, x, *parameters)
+        return call(name, x, *parameters)
     bounds = [min(max(value, -(2.0**31)), 2.0**31 - 1) for value in parameters]
     if name not in ("clip", "abs", "neg", "square") or not all(bound.is_integer() for bound in bounds):
         raise ValueError(
             f"activation {activation!r} needs floats; integers take relu, relu6, abs, neg, square "
             "or a Clip with whole bounds"
         )
-    return op(name, x, *map(int, bounds))
+    return call(name, x, *map(int, bounds))

@@ -1,4 +1,4 @@
-"""Elementwise expressions. Each Op names a function `op_<name>` in shaders/common/ops.glsl."""
+"""Elementwise expressions. Each Call names a function `op_<name>` in shaders/common/ops.glsl."""
 
 from __future__ import annotations
 
@@ -28,18 +28,18 @@ class Result(Enum):
     __hash__ = object.__hash__
 
 
-class Op:
+class Call:
     """Never changed once made. Two are equal only if they are the same object."""
 
     __slots__ = ("args", "body", "is_integer", "name", "views", "weight")
 
-    def __init__(self, name: str, args: tuple[Expr, ...], body: Op | None = None) -> None:
+    def __init__(self, name: str, args: tuple[Expr, ...], body: Call | None = None) -> None:
         self.name, self.args, self.body = name, args, body
         self.is_integer: bool = _GIVES_INTEGERS[name] if name in _GIVES_INTEGERS else is_integer(args[-1])
         found: tuple[View, ...] = ()
         weight = body.weight if body else 1
         for arg in args:
-            if type(arg) is Op:
+            if type(arg) is Call:
                 weight += arg.weight
                 found = tuple(dict.fromkeys(found + arg.views)) if found else arg.views
             elif type(arg) is View and arg not in found:
@@ -48,34 +48,34 @@ class Op:
         self.weight: int = weight  # how many operations it has, counting a shared one for each use
 
 
-Expr = Op | View | Result | float | int
+Expr = Call | View | Result | float | int
 
 
-def op(name: str, *args: Expr) -> Op:
-    return Op(name, args)
+def call(name: str, *args: Expr) -> Call:
+    return Call(name, args)
 
 
-def applied(body: Op, x: View) -> Op:
-    """A function of floats, written in terms of Result.FLOAT, as one Op. Passes move that at the cost of one."""
-    return Op("apply", (x,), body)
+def applied(body: Call, x: View) -> Call:
+    """A function of floats, written in terms of Result.FLOAT, as one Call. Passes move that at the cost of one."""
+    return Call("apply", (x,), body)
 
 
-def spelled_out(root: Expr) -> Expr:
+def inlined(root: Expr) -> Expr:
     """The expression with what was `applied` opened up, as analyses and shaders need it."""
-    if type(root) is not Op:
+    if type(root) is not Call:
         return root
     done: dict[Any, Expr] = {}
     for node in operations(root):
         args = tuple([done.get(arg, arg) for arg in node.args])
         done[node] = (
-            with_result(node.body, args[0]) if node.body else node if args == node.args else Op(node.name, args)
+            with_result(node.body, args[0]) if node.body else node if args == node.args else Call(node.name, args)
         )
     return done[root]
 
 
 def is_integer(expr: Expr) -> bool:
     """Whether the expression is computed in int32 rather than float32."""
-    if type(expr) is Op:
+    if type(expr) is Call:
         return expr.is_integer
     if type(expr) is View:
         return dtypes.is_integer(expr.storage.dtype)
@@ -91,53 +91,53 @@ def computed_in(expr: Expr) -> np.dtype:
 
 
 def as_float(expr: Expr) -> Expr:
-    return op("to_float", expr) if is_integer(expr) else expr
+    return call("to_float", expr) if is_integer(expr) else expr
 
 
-def operations(root: Expr) -> list[Op]:
-    """Every distinct Op, arguments first."""
-    seen: dict[Op, None] = {}
-    if type(root) is Op:
+def operations(root: Expr) -> list[Call]:
+    """Every distinct Call, arguments first."""
+    seen: dict[Call, None] = {}
+    if type(root) is Call:
         _visit(root, seen)
     return list(seen)
 
 
-def _visit(node: Op, seen: dict[Op, None]) -> None:
+def _visit(node: Call, seen: dict[Call, None]) -> None:
     for arg in node.args:
-        if type(arg) is Op and arg not in seen:
+        if type(arg) is Call and arg not in seen:
             _visit(arg, seen)
     seen[node] = None
 
 
 def views(root: Expr | None) -> tuple[View, ...]:
-    if type(root) is Op:
+    if type(root) is Call:
         return root.views
     return (root,) if type(root) is View else ()
 
 
 def substitute(root: Expr, changes: Mapping[Any, Expr]) -> Expr:
-    """The expression with some Ops, views or Results replaced. What was shared stays shared."""
+    """The expression with some Calls, views or Results replaced. What was shared stays shared."""
     return _rebuilt(root, dict(changes), lambda node: True)
 
 
 def map_views(root: Expr, change: Callable[[View], Expr]) -> Expr:
-    if type(root) is not Op:
+    if type(root) is not Call:
         return change(root) if type(root) is View else root
     changes = {view: new for view in root.views if (new := change(view)) != view}
     return _rebuilt(root, changes, _has_views) if changes else root
 
 
-def _has_views(node: Op) -> bool:
+def _has_views(node: Call) -> bool:
     return bool(node.views)
 
 
-def _rebuilt(node: Expr, done: dict[Any, Expr], may_change: Callable[[Op], bool]) -> Expr:
-    if type(node) is not Op:
+def _rebuilt(node: Expr, done: dict[Any, Expr], may_change: Callable[[Call], bool]) -> Expr:
+    if type(node) is not Call:
         return done.get(node, node)
     if node not in done:
         if not may_change(node):
             return node
-        done[node] = Op(node.name, tuple([_rebuilt(arg, done, may_change) for arg in node.args]), node.body)
+        done[node] = Call(node.name, tuple([_rebuilt(arg, done, may_change) for arg in node.args]), node.body)
     return done[node]
 
 
@@ -146,12 +146,12 @@ def floats_renamed(root: Expr, names: Mapping[str, str]) -> Expr:
     done: dict[Any, Expr] = {}
     for node in operations(root):
         name = node.name if node.is_integer else names.get(node.name, node.name)
-        done[node] = Op(name, tuple([done.get(arg, arg) for arg in node.args]))
+        done[node] = Call(name, tuple([done.get(arg, arg) for arg in node.args]))
     return done.get(root, root)
 
 
-def with_result(tail: Expr, value: Expr) -> Expr:
-    return substitute(tail, {Result.FLOAT: value, Result.INT: value})
+def with_result(epilogue: Expr, value: Expr) -> Expr:
+    return substitute(epilogue, {Result.FLOAT: value, Result.INT: value})
 
 
 def has_result(root: Expr) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gcompute.core import expressions as ex
-from gcompute.core.expressions import Expr, Op
+from gcompute.core.expressions import Call, Expr
 from gcompute.core.geometry import Ints
 
 _MOST_LINES = 9999
@@ -85,12 +85,12 @@ class Elementwise:
     source: Source
     inputs: tuple[str, ...]
 
-    def applied(self, operands: Sequence[Expr]) -> Op:
+    def applied(self, operands: Sequence[Expr]) -> Call:
         """In integers if every operand holds integers, and else in floats."""
         integers = all(map(ex.is_integer, operands))
         name = UserOp(f"user{zlib.crc32(repr((self, integers)).encode()):x}")
         name.definition, name.is_integer = self, integers
-        return ex.op(name, *(x if integers else float(x) if isinstance(x, int) else ex.as_float(x) for x in operands))
+        return ex.call(name, *(x if integers else float(x) if isinstance(x, int) else ex.as_float(x) for x in operands))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""A run that the host has to look into before it can go on: for a size, a branch, or a layer that runs on the CPU.
+"""A run that the host has to look into before it can go on: for a size, a branch, or a node that runs on the CPU.
 
 Such a model is a tree of plans. Each goes on from where another paused, for what the host found there.
 """
@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from gcompute.core.geometry import Shape
 from gcompute.core.storage import Storage
 from gcompute.engine.inputs import Feed, Given, Input, accepted
-from gcompute.engine.values import Size, Wait, knowing
-from gcompute.ir.nodes import Layer
+from gcompute.engine.values import GraphBreak, Size, knowing
+from gcompute.ir.nodes import Node
 from gcompute.runtime.device import Device
 from gcompute.runtime.program import Stage
 from gcompute.runtime.tensor import Tensor
@@ -41,8 +41,8 @@ class History(NamedTuple):
 
 @dataclass(eq=False)
 class Pause:
-    wait: Wait
-    left: tuple[Layer, ...]
+    wait: GraphBreak
+    left: tuple[Node, ...]
     values: dict[str, Any]  # that those read
     tensors: list[Tensor]  # which hold them
     bounds: dict[Storage, tuple[int, int]]

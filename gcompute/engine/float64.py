@@ -1,4 +1,4 @@
-"""The device holds float64 in float32. This finds the layers whose results that would change."""
+"""The device holds float64 in float32. This finds the nodes whose results that would change."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from gcompute.core.dtypes import FLOATS
 from gcompute.engine.folding import MEASURING
 from gcompute.engine.operators import OPERATORS
-from gcompute.ir.nodes import Layer
+from gcompute.ir.nodes import Node
 
 REFUSAL = "the device holds float64 in float32, which could change its result; dtype='float32' allows that"
 _CASTS = "Cast", "CastLike"
@@ -30,38 +30,38 @@ def fits_float32(array: np.ndarray) -> bool:
         return np.array_equal(array.astype(np.float32), array, equal_nan=True)
 
 
-def _is_exact(layer: Layer) -> bool:
-    operator = OPERATORS.get(layer.op)
-    if layer.op == "Mod":
-        return bool(layer.attributes.get("fmod"))
-    if layer.op.startswith("Scatter"):
-        return layer.attributes.get("reduction", "none") in ("none", "min", "max")
-    return layer.op in _EXACT or bool(operator and (operator.moves or operator.structural))
+def _is_exact(node: Node) -> bool:
+    operator = OPERATORS.get(node.op_type)
+    if node.op_type == "Mod":
+        return bool(node.attributes.get("fmod"))
+    if node.op_type.startswith("Scatter"):
+        return node.attributes.get("reduction", "none") in ("none", "min", "max")
+    return node.op_type in _EXACT or bool(operator and (operator.moves or operator.structural))
 
 
 class Doubles:
-    """`inexact` are the layers that the device must leave alone. `rounded` are the values that only a cast may read."""
+    """`inexact` are the nodes that the device must leave alone. `rounded` are the values that only a cast may read."""
 
-    def __init__(self, layers: Sequence[Layer], dtype_of: Callable[[str], str], edges: Collection[str]) -> None:
-        readers: Mapping[str, list[Layer]] = defaultdict(list)
-        for layer in layers:
-            for name in (*layer.inputs, *(name for body in layer.bodies.values() for name in body.outputs)):
-                readers[name].append(layer)
+    def __init__(self, nodes: Sequence[Node], dtype_of: Callable[[str], str], edges: Collection[str]) -> None:
+        readers: Mapping[str, list[Node]] = defaultdict(list)
+        for node in nodes:
+            for name in (*node.inputs, *(name for body in node.bodies.values() for name in body.outputs)):
+                readers[name].append(node)
 
-        def narrows(layer: Layer) -> bool:
-            return layer.op in MEASURING or (layer.op in _CASTS and dtype_of(layer.outputs[0]) in FLOATS)
+        def narrows(node: Node) -> bool:
+            return node.op_type in MEASURING or (node.op_type in _CASTS and dtype_of(node.outputs[0]) in FLOATS)
 
         self.touching = {
-            layer for layer in layers if any(dtype_of(name) == "float64" for name in (*layer.inputs, *layer.outputs))
+            node for node in nodes if any(dtype_of(name) == "float64" for name in (*node.inputs, *node.outputs))
         }
-        self.inexact: set[Layer] = set()
+        self.inexact: set[Node] = set()
         self.rounded: set[str] = set()
-        for layer in self.touching:
-            fed = any(name in edges and dtype_of(name) == "float64" for name in layer.inputs)
-            if narrows(layer) or (_is_exact(layer) and not fed):
+        for node in self.touching:
+            fed = any(name in edges and dtype_of(name) == "float64" for name in node.inputs)
+            if narrows(node) or (_is_exact(node) and not fed):
                 continue
-            result = layer.outputs[0]
-            if layer.op in _ROUNDED_ONCE and not fed and result not in edges and all(map(narrows, readers[result])):
+            result = node.outputs[0]
+            if node.op_type in _ROUNDED_ONCE and not fed and result not in edges and all(map(narrows, readers[result])):
                 self.rounded.add(result)
             else:
-                self.inexact.add(layer)
+                self.inexact.add(node)

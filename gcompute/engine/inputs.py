@@ -16,7 +16,7 @@ from gcompute.core.geometry import Shape
 from gcompute.core.storage import Storage
 from gcompute.core.views import View, channel_order, check_size
 from gcompute.ir.lowering import int64
-from gcompute.ir.lowering.int64 import Wide
+from gcompute.ir.lowering.int64 import Int64
 from gcompute.runtime.device import Device
 from gcompute.runtime.tensor import Tensor
 
@@ -53,7 +53,7 @@ class Feed(NamedTuple):
             return Feed(view.shape, view.dtype, (view.strides, view.offset, view.storage.size))
         return Feed(value.shape, value.dtype, None, value.tobytes() if static else None)
 
-    def source(self) -> View | Wide | np.ndarray:
+    def source(self) -> View | Int64 | np.ndarray:
         """Fresh storage that its bytes can be copied to; or its values."""
         if self.values is not None:
             return np.frombuffer(self.values, self.dtype).reshape(self.shape)
@@ -61,7 +61,7 @@ class Feed(NamedTuple):
             strides, offset, size = self.layout
             return View(Storage(self.dtype, size), self.shape, strides, offset)
         if self.dtype == INT64:
-            return Wide.from_pairs(View.dense((*self.shape, 2), INT32))
+            return Int64.from_pairs(View.dense((*self.shape, 2), INT32))
         return View.dense(self.shape, self.dtype)
 
 

@@ -17,8 +17,8 @@ from gcompute.core.views import View
 from gcompute.engine.breaks import Found, History, Pause
 from gcompute.engine.inputs import Feed
 from gcompute.engine.traced import Draft, Settings, operators_of
-from gcompute.engine.values import Ragged, Sizes, views_in
-from gcompute.ir.lowering.int64 import Wide
+from gcompute.engine.values import Padded, Sizes, views_in
+from gcompute.ir.lowering.int64 import Int64
 from gcompute.ir.ops.base import values_of
 from gcompute.runtime.compile import Held, Port
 from gcompute.runtime.device import Device
@@ -31,7 +31,7 @@ _COPIES_OF_A_CONSTANT = 3  # the device's, and the host's, which may be in 64 bi
 
 @dataclass(frozen=True)
 class FusedLayer:
-    """Nodes that were fused into one piece of work, named for the value that they produce."""
+    """Contexts that were fused into one piece of work, named for the value that they produce."""
 
     name: str
     operators: str  # as in "Conv+Add+Relu"
@@ -89,7 +89,7 @@ class Plan:
         self.downloads = {key: self._download(draft, key, value) for key, value in read.items()}
         held: dict[str, View] = {}
         for name, value in results.items() if request.to_tensors else ():
-            if not isinstance(value, np.ndarray) and not (request.to_host and isinstance(value, Wide)):
+            if not isinstance(value, np.ndarray) and not (request.to_host and isinstance(value, Int64)):
                 held[name] = self._own_view(draft, name, held.values())
 
         earlier, later = (pause.tensors if pause else [] for pause in (after, self.pause))
@@ -126,12 +126,12 @@ class Plan:
             return value
         if isinstance(value, Sizes):
             value = value.on_device(graph)
-        if isinstance(value, Ragged):
+        if isinstance(value, Padded):
             lengths = tuple(graph.dense(size.view, INT32) if size else None for size in value.lengths)
             self.downloaded += filter(None, lengths)
             return self._download(draft, name, value.data)._replace(lengths=lengths)
-        dtype = self._network.dtypes.get(name) or (INT64 if isinstance(value, Wide) else ex.computed_in(value))
-        if isinstance(value, Wide):
+        dtype = self._network.dtypes.get(name) or (INT64 if isinstance(value, Int64) else ex.computed_in(value))
+        if isinstance(value, Int64):
             parts = tuple(graph.dense(half, INT32) for half in value)
         else:
             parts = (
@@ -163,15 +163,15 @@ class Plan:
         layers = []
         for stages, shapes, _ in self._history.in_order():
             for stage in stages:
-                if values := values_of(stage.steps):
+                if values := values_of(stage.ops):
                     operators = operators_of(self._network, values)
                     layers.append(FusedLayer(values[-1], operators, shapes.get(values[-1], ()), stage.variant))
         return layers
 
     @property
     def live_bytes(self) -> int:
-        """The bytes of the most tensors that the steps need at once, which no memory plan can go below."""
-        uses = [[v.storage for v in (step.out, *step.reads) if not v.is_constant] for step in self.program.steps]
+        """The bytes of the most tensors that the ops need at once, which no memory plan can go below."""
+        uses = [[v.storage for v in (op.out, *op.reads) if not v.is_constant] for op in self.program.ops]
         return memory.least_bytes(memory.lifetimes(uses))
 
     def read(self, name: str) -> np.ndarray:

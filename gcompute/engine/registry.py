@@ -15,8 +15,8 @@ from gcompute.core.views import View
 from gcompute.engine.values import map_views
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import indexing, int64
-from gcompute.ir.lowering.int64 import Data, Term, Wide
-from gcompute.ir.nodes import Layer
+from gcompute.ir.lowering.int64 import Data, Int64, Term
+from gcompute.ir.nodes import Node
 
 REALS = (*FLOATS, "float64")
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
@@ -27,11 +27,11 @@ OLDEST_OPSET, NEWEST_OPSET = 7, 29  # an operator is refused in any version that
 
 
 @dataclass
-class Node:
+class Context:
     """One use of an operator, with its inputs' shapes known."""
 
     graph: Graph
-    layer: Layer
+    node: Node
     inputs: list[Any]  # Values. Only an operator that is `structural` meets one whose size depends on data
     dtypes: Mapping[str, np.dtype]  # of values, in the file
     constant: Callable[[str, np.ndarray], Data]  # puts a named array on the device
@@ -39,14 +39,14 @@ class Node:
 
     @property
     def opset(self) -> int:
-        return self.layer.opset
+        return self.node.opset
 
     @property
     def outputs(self) -> int:
-        return len(self.layer.outputs)
+        return len(self.node.outputs)
 
     def wants(self, index: int) -> bool:
-        return any(self.layer.outputs[index : index + 1])
+        return any(self.node.outputs[index : index + 1])
 
     def given(self, index: int) -> Any:
         return self.inputs[index] if index < len(self.inputs) else None
@@ -56,22 +56,20 @@ class Node:
         value = self.inputs[index]
         if isinstance(value, np.ndarray):
             return value.dtype
-        return self.dtypes.get(self.layer.inputs[index]) or (
-            ex.computed_in(value) if isinstance(value, View) else INT64
-        )
+        return self.dtypes.get(self.node.inputs[index]) or (ex.computed_in(value) if isinstance(value, View) else INT64)
 
     def value(self, index: int = 0) -> Data:
         """An input on the device, with all its bits."""
         value = self.given(index)
         if value is None:
             raise ValueError(f"input {index} is missing")
-        return self.constant(self.layer.inputs[index], value) if isinstance(value, np.ndarray) else value
+        return self.constant(self.node.inputs[index], value) if isinstance(value, np.ndarray) else value
 
     def view(self, index: int = 0) -> View:
         """An input in 32 bits. An integer that does not fit those is an error, when the model runs."""
         value = self.value(index)
-        if isinstance(value, Wide):
-            return int64.narrowed(self.graph, value, f"{self.layer} was given an integer that does not fit int32")
+        if isinstance(value, Int64):
+            return int64.narrowed(self.graph, value, f"{self.node} was given an integer that does not fit int32")
         return value
 
     def optional(self, index: int) -> View | None:
@@ -88,21 +86,21 @@ class Node:
         """The inputs, broadcast together. The first is not a number unless another carries the shape."""
         present = [i for i, value in enumerate(self.inputs) if value is not None]
         shape, terms = common_shape(*[self.inputs[i].shape for i in present]), [self.term(i) for i in present]
-        if not any(isinstance(term, View | Wide) for term in terms):
+        if not any(isinstance(term, View | Int64) for term in terms):
             terms[0] = self.value()
         return [map_views(term, lambda view: view.broadcast(shape)) for term in terms]
 
     def indices(self, index: Data, size: View | int) -> Expr:
         """Indices into an axis, counted from its start. One that is outside it is an error, when the model runs."""
         axis = f"an axis of {size}" if isinstance(size, int) else "its axis"
-        return indexing.checked(self.graph, index, size, f"{self.layer} was given an index outside {axis}", self.valid)
+        return indexing.checked(self.graph, index, size, f"{self.node} was given an index outside {axis}", self.valid)
 
     def get(self, name: str, default: Any = None, index: int | None = None) -> Any:
         """An attribute, or the static input that later opsets have in its place, as Python numbers."""
         value = None if index is None else self.given(index)
         if isinstance(value, np.ndarray):
             return (value if dtypes.is_integer(value.dtype) else value.astype(float)).tolist()
-        return self.layer.attributes.get(name, default)
+        return self.node.attributes.get(name, default)
 
     def number(self, name: str, default: Any, index: int) -> Any:
         """`get`, for an input of one element and any rank."""
@@ -113,7 +111,7 @@ class Node:
         return axis_index(self.get("axis", default), len(self.inputs[0].shape))
 
 
-Translation = Callable[[Node], Any]  # gives an Expr or a Value, or a list with one for each output
+Translation = Callable[[Context], Any]  # gives an Expr or a Value, or a list with one for each output
 
 
 @dataclass(frozen=True)

@@ -13,20 +13,20 @@ import numpy as np
 from gcompute.core import dtypes
 from gcompute.core.dtypes import name_of
 from gcompute.core.errors import UnsupportedError
-from gcompute.core.expressions import op
+from gcompute.core.expressions import call
 from gcompute.core.storage import Storage
 from gcompute.core.views import View, channel_order
 from gcompute.engine.breaks import Found, Pause
 from gcompute.engine.inputs import Input
-from gcompute.engine.values import Ragged, exactly, map_views, sizes_in, views_in
-from gcompute.ir.graph import Assumption, Graph
+from gcompute.engine.values import Padded, exactly, map_views, sizes_in, views_in
+from gcompute.ir.graph import Graph, Guard
 from gcompute.ir.lowering import int64
-from gcompute.ir.lowering.int64 import Wide
+from gcompute.ir.lowering.int64 import Int64
 from gcompute.ir.ops.base import storages_read
 from gcompute.ir.ops.convolution import Convolution
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant
-from gcompute.passes.ops.precision import Storing
+from gcompute.passes.ops.precision import Precision
 from gcompute.runtime.compile import Options, Port, compile
 from gcompute.runtime.device import Device
 from gcompute.runtime.pipelines import Progress
@@ -82,8 +82,8 @@ class Draft:
         self.graph.known_bounds |= after.bounds if after else {}
         inputs = {name: self._unpacked(name, source) for name, source in sources.items()}
         earlier = after.values_after(found) if after else {}
-        layers = after.left if after else settings.tracer.schedule(names)
-        traced, self.wait, self._left = settings.tracer.trace(self.graph, earlier | inputs, layers)
+        nodes = after.left if after else settings.tracer.schedule(names)
+        traced, self.wait, self._left = settings.tracer.trace(self.graph, earlier | inputs, nodes)
         self.values: Mapping[str, Any] = ChainMap(traced, settings.tracer.constants)
         self.graph.label, self._wanted, self._inputs = (), names, inputs
         self.shapes = {name: getattr(value, "shape", ()) for name, value in traced.items()}
@@ -92,7 +92,7 @@ class Draft:
         self._given = {*self._held, *(view.storage for view in inputs.values() if isinstance(view, View))}
         self._names: dict[Storage, str] = {}
         for name, value in traced.items():
-            data = value.data if isinstance(value, Ragged) else value
+            data = value.data if isinstance(value, Padded) else value
             if isinstance(data, View) and data.storage not in self._given:
                 self._names.setdefault(data.storage, name)
         self._outputs = {view.storage for name in self.network.outputs for view in views_in(traced.get(name))}
@@ -119,7 +119,7 @@ class Draft:
                 tensors[whole.storage] = self._held.get(storage) or Tensor(device, whole)
             return view.on(moved.get(storage, storage))
 
-        read = dict.fromkeys((*self._wanted, *(name for layer in self._left for name in layer.inputs)))
+        read = dict.fromkeys((*self._wanted, *(name for node in self._left for name in node.inputs)))
         values = {name: map_views(self.values[name], kept) for name in read if name in self.shapes}
         self._outputs |= tensors.keys()
         bounds = {storage: known for storage in tensors if (known := self.graph.known_bounds.get(storage))}
@@ -128,12 +128,12 @@ class Draft:
     def _narrow_inputs(self) -> None:
         """Let an input that only convolutions read be stored in 16 bits, so that they can use matrices."""
         for name, view in self._inputs.items():
-            if isinstance(view, View) and any(step.out.storage is view.storage for step in self.graph.steps):
-                readers = [step for step in self.graph.steps if view.storage in storages_read(step)]
-                if all(isinstance(step, Convolution) and step.x.storage is view.storage for step in readers):
+            if isinstance(view, View) and any(op.out.storage is view.storage for op in self.graph.ops):
+                readers = [op for op in self.graph.ops if view.storage in storages_read(op)]
+                if all(isinstance(op, Convolution) and op.x.storage is view.storage for op in readers):
                     self._names[view.storage] = name
 
-    def _unpacked(self, name: str, source: View | Wide | np.ndarray) -> Any:
+    def _unpacked(self, name: str, source: View | Int64 | np.ndarray) -> Any:
         """The input with its channels innermost, in a dtype that holds whatever the model may do to it."""
         if not isinstance(source, View):
             return source
@@ -154,8 +154,8 @@ class Draft:
     def _require_fit(self, name: str, dtype: np.dtype, source: View) -> None:
         (low, high), (least, most) = dtypes.limits_of(dtype), dtypes.limits_of(source.dtype)
         if least < low or most > high:
-            wrong = op("xor", source, op("clip", source, max(low, least), min(high, most)))
-            self.graph.forbid(wrong, f"input {name!r} holds a value that does not fit {dtype.name}")
+            wrong = call("xor", source, call("clip", source, max(low, least), min(high, most)))
+            self.graph.assert_zero(wrong, f"input {name!r} holds a value that does not fit {dtype.name}")
 
     def in_32_bits(self, name: str) -> View:
         value = self.values[name]
@@ -182,13 +182,13 @@ class Draft:
             return view
         return self.add_output(name, view)
 
-    def storing(self, profile: Profile, surveying: bool = False) -> Storing | None:
+    def storing(self, profile: Profile, surveying: bool = False) -> Precision | None:
         if profile.tiles and profile.limits.matrix_shapes:
             self._narrow_inputs()
         settings, names = self.settings, self._names
         narrow = {storage: dtype for storage, name in names.items() if (dtype := settings.stored_as(name))}
         out_of_range = {storage for storage, name in names.items() if name in settings.out_of_range}
-        return Storing(narrow, self._outputs, out_of_range, surveying) if narrow else None
+        return Precision(narrow, self._outputs, out_of_range, surveying) if narrow else None
 
     def compile(
         self,
@@ -199,7 +199,7 @@ class Draft:
         sticky: bool = False,
     ) -> tuple[Program, Callable[[np.ndarray], Alarms]]:
         """The program, and what makes sense of its alarms."""
-        settings, names, faults = self.settings, self._names, self.graph.faults
+        settings, names, faults = self.settings, self._names, self.graph.assertions
         options = replace(
             settings.options(),
             name=partial(_stage_name, self.network),
@@ -216,13 +216,13 @@ def _alarms(meanings: Sequence[tuple[bool, Any]], raised: np.ndarray) -> Alarms:
     found = [meanings[i] for i in np.flatnonzero(raised).tolist()]
     faults = [meaning for is_fault, meaning in found if is_fault]
     # What follows a wrong assumption is spoiled, so only the first is believed.
-    unruly = frozenset([fault.name for fault in faults[:1] if isinstance(fault, Assumption)])
+    unruly = frozenset([fault.name for fault in faults[:1] if isinstance(fault, Guard)])
     return Alarms({name for is_fault, name in found if not is_fault}, [] if unruly else faults[:1], unruly)
 
 
 def operators_of(network: Any, values: Iterable[str]) -> str:
     """As in "Conv+Add+Relu"."""
-    return "+".join(network.producers[value].op if value in network.producers else "Input" for value in values)
+    return "+".join(network.producers[value].op_type if value in network.producers else "Input" for value in values)
 
 
 def _stage_name(network: Any, values: tuple[str, ...]) -> str:

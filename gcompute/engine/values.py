@@ -16,8 +16,8 @@ import numpy as np
 from gcompute.core.geometry import Shape
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
-from gcompute.ir.lowering.int64 import HIGHEST, LOWEST, Data, Wide
-from gcompute.ir.nodes import Layer
+from gcompute.ir.lowering.int64 import HIGHEST, LOWEST, Data, Int64
+from gcompute.ir.nodes import Node
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ Lengths = tuple[Size | None, ...]  # None for an axis that is full
 
 
 @dataclass(frozen=True, eq=False)
-class Ragged:
+class Padded:
     """Only the start of some axes holds the value. The rest holds numbers that mean nothing."""
 
     data: Data
@@ -71,17 +71,17 @@ class Sizes:
 
 
 # An array is known on the host, a list is a sequence, and None is an optional that is empty.
-Value = View | Wide | np.ndarray | Ragged | Sizes | list | None
+Value = View | Int64 | np.ndarray | Padded | Sizes | list | None
 
 
 @dataclass(eq=False)
-class Wait(Exception):
+class GraphBreak(Exception):
     """Tracing cannot go on until the host has read some sizes, or some named values."""
 
     sizes: tuple[Size, ...] = ()
     roughly: bool = False  # the next power of two is enough
     names: tuple[str, ...] = ()
-    on_cpu: Layer | None = None  # the values are for this layer, which the host then runs
+    on_cpu: Node | None = None  # the values are for this node, which the host then runs
 
     def __str__(self) -> str:
         if self.on_cpu:
@@ -93,9 +93,9 @@ def bounds(n: Number) -> tuple[int, int]:
     return (n.least, n.most) if isinstance(n, Size) else (n, n)
 
 
-def ragged(data: Data, lengths: Lengths) -> Ragged | Data:
+def padded(data: Data, lengths: Lengths) -> Padded | Data:
     lengths = tuple(size if room else None for size, room in zip(lengths, data.shape, strict=True))
-    return Ragged(data, lengths) if any(lengths) else data
+    return Padded(data, lengths) if any(lengths) else data
 
 
 def of_items(items: np.ndarray) -> Sizes | np.ndarray:
@@ -105,25 +105,25 @@ def of_items(items: np.ndarray) -> Sizes | np.ndarray:
 def sizes_in(value: Value) -> Iterator[Size]:
     if isinstance(value, list):
         yield from (size for item in value for size in sizes_in(item))
-    elif isinstance(value, Ragged | Sizes):
-        items = value.lengths if isinstance(value, Ragged) else value.items.flat
+    elif isinstance(value, Padded | Sizes):
+        items = value.lengths if isinstance(value, Padded) else value.items.flat
         yield from (item for item in items if isinstance(item, Size))
 
 
-def exactly(*values: Value) -> Wait:
-    return Wait(tuple(dict.fromkeys(sizes_in(list(values)))))
+def exactly(*values: Value) -> GraphBreak:
+    return GraphBreak(tuple(dict.fromkeys(sizes_in(list(values)))))
 
 
 def map_views(value: Any, change: Callable[[View], View]) -> Any:
     """A Value or a Size with each of its views changed."""
     if isinstance(value, View):
         return change(value)
-    if isinstance(value, Wide):
-        return Wide(*map(change, value))
+    if isinstance(value, Int64):
+        return Int64(*map(change, value))
     if isinstance(value, Size):
         return replace(value, view=change(value.view))
-    if isinstance(value, Ragged):
-        return Ragged(map_views(value.data, change), tuple(map_views(size, change) for size in value.lengths))
+    if isinstance(value, Padded):
+        return Padded(map_views(value.data, change), tuple(map_views(size, change) for size in value.lengths))
     if isinstance(value, Sizes):
         return Sizes(_mapped(value.items, lambda item: map_views(item, change)))
     return [map_views(item, change) for item in value] if isinstance(value, list) else value
@@ -152,8 +152,8 @@ def knowing(value: Value, found: dict[Size, int | Size]) -> Value:
         return [knowing(item, found) for item in value]
     if isinstance(value, Sizes):
         return of_items(_mapped(value.items, lambda item: found.get(item, item)))
-    if not isinstance(value, Ragged):
+    if not isinstance(value, Padded):
         return value
     sizes = [found.get(size, size) if size else n for n, size in zip(value.shape, value.lengths, strict=True)]
     shape = tuple(size.most if isinstance(size, Size) else size for size in sizes)
-    return ragged(cut(value.data, shape), tuple(size if isinstance(size, Size) else None for size in sizes))
+    return padded(cut(value.data, shape), tuple(size if isinstance(size, Size) else None for size in sizes))

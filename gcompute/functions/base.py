@@ -133,7 +133,7 @@ class Function:
 
     @property
     def variants(self) -> list[str]:
-        """The names of the variants that can run the configured problem."""
+        """The names of the variants that can run the configured op."""
         return [variant.name for variant in tuning.able_variants(self.program)] or ["none"]
 
     @property

@@ -7,7 +7,7 @@ import numpy as np
 from gcompute.core import dtypes
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import FLOAT32, INT32
-from gcompute.core.expressions import Expr, op
+from gcompute.core.expressions import Expr, call
 from gcompute.functions.base import Function, Operand, Setup
 from gcompute.ir.lowering.normalisation import per_channel
 from gcompute.runtime.tensor import Tensor
@@ -31,13 +31,13 @@ class Cast(Function):
         to_integers = dtypes.is_integer(target)
         if setup.is_integer and to_integers and _is_whole(scale) and _is_whole(offset):  # floats would lose low bits
             terms = _term(setup, "scale", scale, INT32), _term(setup, "offset", offset, INT32)
-            return self._install(setup, op("scale_saturating", setup.x, *terms), out, variant, target)
+            return self._install(setup, call("scale_saturating", setup.x, *terms), out, variant, target)
 
         result = ex.as_float(setup.x)
         for operation, name, value, neutral in (("mul", "scale", scale, 1), ("add", "offset", offset, 0)):
             term = _term(setup, name, value, FLOAT32)
-            result = result if term == neutral else op(operation, result, term)
-        return self._install(setup, op("round_to_int", result) if to_integers else result, out, variant, target)
+            result = result if term == neutral else call(operation, result, term)
+        return self._install(setup, call("round_to_int", result) if to_integers else result, out, variant, target)
 
 
 def _is_whole(value: Operand) -> bool:

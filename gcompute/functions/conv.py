@@ -5,7 +5,7 @@ import numpy as np
 from gcompute.core import dtypes, geometry
 from gcompute.core.activations import Activation, activate
 from gcompute.core.checks import integer, one_of
-from gcompute.core.expressions import Expr, op
+from gcompute.core.expressions import Expr, call
 from gcompute.core.geometry import BORDERS, Ints, Padding
 from gcompute.core.views import View
 from gcompute.functions.base import Function, Operand, Setup
@@ -45,12 +45,12 @@ class Weighted(Function):
 
         result: Expr = sums
         if bias is not None:
-            result = op("add", result, per_channel("bias", setup.operand("bias", bias), sums, axis))
+            result = call("add", result, per_channel("bias", setup.operand("bias", bias), sums, axis))
         if add is not None:
             residual = setup.operand("add", add)
             if residual.shape != sums.shape:
                 raise ValueError(f"add must have the result's shape, {sums.shape}; got {residual.shape}")
-            result = op("add", result, residual)
+            result = call("add", result, residual)
         result = activate(result, activation)
         if scale is None:
             return self._install(setup, result, out, variant, dtypes.INT32 if setup.is_integer else None)
@@ -60,7 +60,7 @@ class Weighted(Function):
         if factor.is_constant and not np.isfinite(factor.array()).all():
             raise ValueError(f"scale must be finite; got {scale!r}")
         factor = factor.reshape(()) if factor.size == 1 else per_channel("scale", factor, sums, axis)
-        return self._install(setup, op("requantize", factor, result), out, variant, dtypes.INT8)
+        return self._install(setup, call("requantize", factor, result), out, variant, dtypes.INT8)
 
 
 def _operands(setup: Setup, w: View) -> tuple[View, View]:

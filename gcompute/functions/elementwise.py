@@ -36,5 +36,5 @@ class Arithmetic(Function):
         setup = Setup.of_first([x, y], "x or y")
         if one_of("op", op, OPS) == "pow":
             setup.need_floats()
-        result = ex.op(OPS[op], setup.operand("x", x), setup.operand("y", y))
+        result = ex.call(OPS[op], setup.operand("x", x), setup.operand("y", y))
         return self._install(setup, activate(result, activation), out, variant)

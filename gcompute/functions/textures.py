@@ -48,7 +48,7 @@ class TextureToTensor:
         pixels = out.view.move(1, -1).resplit(0)
 
         def launches(profile: Profile) -> Iterator[Launch]:
-            rows = profile.binding_room // (16 * width)
+            rows = profile.binding_capacity // (16 * width)
             for start in range(0, height, rows):
                 band = pixels.slice(0, start, start + rows)
                 launch = Launch("from_texture.comp", None, profile, profile.group, unit=_UNIT)
@@ -105,7 +105,7 @@ class TensorToTexture:
             pixels = image
         flat = setup.reshape(pixels, (pixels.size,))
         staging = x.device.empty(flat.shape, _STORAGE[texture.dtype])
-        setup.write(staging.view, ex.op("to_byte", flat) if texture.dtype == "f1" else flat)
+        setup.write(staging.view, ex.call("to_byte", flat) if texture.dtype == "f1" else flat)
         self._program = compile(x.device, setup, [x], [staging], Options(lambda _: "TensorToTexture"))
         self._staging, self._texture = staging, texture
         return texture

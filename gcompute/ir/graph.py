@@ -12,7 +12,7 @@ from gcompute.core.geometry import Shape, common_shape, inverse, with_item
 from gcompute.core.storage import Storage
 from gcompute.core.views import View, channel_order
 from gcompute.ir.index_maps import Table
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.elementwise import Map
 from gcompute.ir.ops.gather import Gather
 from gcompute.ir.ops.reshaping import Reshaping
@@ -28,26 +28,26 @@ def broadcast(expr: Expr) -> tuple[Expr, View]:
     return expr, max(ex.views(expr), key=lambda v: (not v.is_constant and not v.storage.counting, v.unbroadcast().size))
 
 
-class Assumption(NamedTuple):
-    """A fault that is none of the user's: a model's value has to be planned another way."""
+class Guard(NamedTuple):
+    """An assumption about a dynamic size, made while tracing a value. If it fails, the value is traced again."""
 
     name: str
 
 
 class Graph:
-    """Problems in running order. Results are float32 or int32 unless they are plain copies."""
+    """Ops in running order. Results are float32 or int32 unless they are plain copies."""
 
     def __init__(self) -> None:
-        self.steps: list[Problem] = []
-        self.label: tuple[str, ...] = ()  # given to the steps that are added
-        self.faults: dict[Storage, str | Assumption] = {}  # floats of which some are above 0 if a run has that fault
+        self.ops: list[Op] = []
+        self.label: tuple[str, ...] = ()  # given to the ops that are added
+        self.assertions: dict[Storage, str | Guard] = {}  # each fails if an element of its storage is not 0
         self.known_bounds: dict[Storage, tuple[int, int]] = {}
 
-    def forbid(self, wrong: Expr, fault: str | Assumption) -> None:
-        """Make it a fault of the run if any element of an integer expression is not 0."""
-        flagged = self.map(ex.op("to_float", wrong))
+    def assert_zero(self, integers: Expr, failure: str | Guard) -> None:
+        """Check on the device, in every run, that an expression is all zeros. A string is the error's message."""
+        flagged = self.map(ex.call("to_float", integers))
         if flagged.size:
-            self.faults[flagged.storage] = fault
+            self.assertions[flagged.storage] = failure
 
     def bounds(self, x: View | int) -> tuple[int, int]:
         """The lowest and the highest that some integers can be."""
@@ -65,9 +65,9 @@ class Graph:
         self.known_bounds.setdefault(view.storage, (low, high))
         return view
 
-    def add(self, problem: Problem) -> None:
-        if problem.out.size:
-            self.steps.append(problem.but(label=self.label))
+    def add(self, op: Op) -> None:
+        if op.out.size:
+            self.ops.append(op.but(label=self.label))
 
     def write(self, out: View, expr: Expr) -> None:
         """out = expr. This may overwrite the rest of the last texel in each row."""
@@ -79,7 +79,7 @@ class Graph:
             return view.reshape((*view.shape, 1)) if lone_lanes else view
 
         if out.size:
-            self.steps.append(Map(out=arranged(out), tail=ex.map_views(expr, arranged), label=self.label))
+            self.ops.append(Map(out=arranged(out), epilogue=ex.map_views(expr, arranged), label=self.label))
 
     def map(self, expr: Expr) -> View:
         if isinstance(expr, View):
@@ -117,7 +117,7 @@ class Graph:
     def reshape_slowly(self, x: View, shape: Sequence[int]) -> View:
         """Any reshape, element by element, into a result whose last axis is innermost."""
         out = View.new([n for n in shape if n != 1] or [1], x.dtype)
-        self.add(Reshaping(out=out, tail=ex.result_of(x), x=x, positions=View.counter(out.shape)))
+        self.add(Reshaping(out=out, epilogue=ex.result_of(x), x=x, positions=View.counter(out.shape)))
         return out.reshape(shape)
 
     def dense(self, x: View, dtype: np.dtype) -> View:
@@ -157,5 +157,5 @@ class Graph:
         weighted = any(table.weights is not None for table in tables.values())
         out = View.new([(*shape, 1)[a] for a in order], ex.computed_in(x) if weighted else x.dtype)
         rules = tuple(tables.get(a) for a in order)
-        self.add(Gather(out=out, tail=ex.result_of(x), x=x.permute(order), rules=rules, fill=fill))
+        self.add(Gather(out=out, epilogue=ex.result_of(x), x=x.permute(order), rules=rules, fill=fill))
         return out.permute(inverse(order)).reshape(shape)

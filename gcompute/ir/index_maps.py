@@ -1,4 +1,4 @@
-"""How an output axis of a problem depends on the same axis of its input. None means one to one."""
+"""How an output axis of an op depends on the same axis of its input. None means one to one."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""A network as layers between named values. It knows no shapes, so patterns are matched on it only once."""
+"""A network as nodes between named values. It knows no shapes, so patterns are matched on it only once."""
 
 from __future__ import annotations
 
@@ -11,101 +11,102 @@ import numpy as np
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class Node:
     """An ONNX operator, or what a pattern made of several. An empty name is an input or output that is left out."""
 
-    op: str
-    inputs: tuple[str, ...]
+    op_type: str
+    inputs: tuple[str, ...]  # the values that its bodies read from outside come last
     outputs: tuple[str, ...]
-    attributes: Mapping[str, Any] = field(default_factory=dict)
+    attributes: Mapping[str, Any] = field(default_factory=dict)  # numbers, strings, dtypes, arrays and lists
     name: str = ""
-    parts: tuple[Layer, ...] = ()  # the layers that a pattern put into it
-    opset: int = 1 << 30  # of its domain; one that the library makes means what the newest does
-    bodies: Mapping[str, Body] = field(default_factory=dict)  # what those read from outside ends its inputs
+    parts: tuple[Node, ...] = ()  # the nodes that a pattern put into it
+    opset: int = 1 << 30  # of its domain; a node that the library makes has the newest meaning
+    bodies: Mapping[str, Subgraph] = field(default_factory=dict)
+    source: Any = None  # the node in the file's own format, which only that format's folder reads
 
     def __str__(self) -> str:
         if self.parts:
             return str(self.parts[-1])
-        return f"{self.op} {self.name or next(iter(self.outputs), '')!r}"
+        return f"{self.op_type} {self.name or next(iter(self.outputs), '')!r}"
 
 
 @dataclass(frozen=True, eq=False)
-class Body:
+class Subgraph:
     """A branch, or a turn of a loop. Its names are distinct from all others in the network."""
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    layers: tuple[Layer, ...]
+    nodes: tuple[Node, ...]
     shapes: tuple[tuple[int, ...], ...] = ()  # of its outputs, with 0 for a size that the file leaves open
 
     @property
     def captured(self) -> tuple[str, ...]:
         """What it reads from outside."""
-        own = {"", *self.inputs, *(name for layer in self.layers for name in layer.outputs)}
-        read = (*(name for layer in self.layers for name in layer.inputs), *self.outputs)
+        own = {"", *self.inputs, *(name for node in self.nodes for name in node.outputs)}
+        read = (*(name for node in self.nodes for name in node.inputs), *self.outputs)
         return tuple(name for name in dict.fromkeys(read) if name not in own)
 
 
-def with_inner(layers: Iterable[Layer]) -> Iterator[Layer]:
-    """Each layer, after those of its bodies."""
-    for layer in layers:
-        for body in layer.bodies.values():
-            yield from with_inner(needed_for(body.layers, body.outputs))
-        yield layer
+def with_inner(nodes: Iterable[Node]) -> Iterator[Node]:
+    """Each node, after those of its bodies."""
+    for node in nodes:
+        for body in node.bodies.values():
+            yield from with_inner(needed_for(body.nodes, body.outputs))
+        yield node
 
 
-def needed_for(layers: Sequence[Layer], names: Iterable[str]) -> list[Layer]:
-    """The layers that some values depend on, in order."""
+def needed_for(nodes: Sequence[Node], names: Iterable[str]) -> list[Node]:
+    """The nodes that some values depend on, in order."""
     needed, found = set(names), []
-    for layer in reversed(layers):
-        if needed.intersection(layer.outputs):
-            needed.update(filter(None, layer.inputs))
-            found.append(layer)
+    for node in reversed(nodes):
+        if needed.intersection(node.outputs):
+            needed.update(filter(None, node.inputs))
+            found.append(node)
     return found[::-1]
 
 
-def just_in_time(layers: Sequence[Layer], constants: Collection[str]) -> list[Layer]:
-    """With the layers that only unpack constants put off until needed, so that their results are short-lived."""
-    result: list[Layer] = []
-    waiting: dict[str, Layer] = {}
+def just_in_time(nodes: Sequence[Node], constants: Collection[str]) -> list[Node]:
+    """With the nodes that only unpack constants put off until needed, so that their results are short-lived."""
+    result: list[Node] = []
+    waiting: dict[str, Node] = {}
 
-    def add(layer: Layer) -> None:
-        for name in layer.inputs:
+    def add(node: Node) -> None:
+        for name in node.inputs:
             if name in waiting:
                 add(waiting.pop(name))
-        result.append(layer)
+        result.append(node)
 
-    for layer in layers:
-        if len(layer.outputs) == 1 and all(not name or name in constants or name in waiting for name in layer.inputs):
-            waiting[layer.outputs[0]] = layer
+    for node in nodes:
+        if len(node.outputs) == 1 and all(not name or name in constants or name in waiting for name in node.inputs):
+            waiting[node.outputs[0]] = node
         else:
-            add(layer)
+            add(node)
     while waiting:
         add(waiting.pop(next(iter(waiting))))
     return result
 
 
-class LayerGraph:
-    """Layers in running order, with what is known of their values. Those in `kept` are read from outside."""
+class NodeGraph:
+    """Nodes in running order, with what is known of their values. Those in `kept` are read from outside."""
 
-    def __init__(self, layers: Sequence[Layer], constants: Mapping[str, np.ndarray], kept: Collection[str]) -> None:
-        self.layers, self.constants, self.kept = needed_for(layers, kept), constants, kept
-        self._producers = {name: layer for layer in self.layers for name in layer.outputs}
-        self.consumers: dict[str, list[Layer]] = defaultdict(list)
-        for layer in self.layers:
-            for name in layer.inputs:
-                self.consumers[name].append(layer)
+    def __init__(self, nodes: Sequence[Node], constants: Mapping[str, np.ndarray], kept: Collection[str]) -> None:
+        self.nodes, self.constants, self.kept = needed_for(nodes, kept), constants, kept
+        self._producers = {name: node for node in self.nodes for name in node.outputs}
+        self.consumers: dict[str, list[Node]] = defaultdict(list)
+        for node in self.nodes:
+            for name in node.inputs:
+                self.consumers[name].append(node)
 
-    def producer(self, name: str, op: str | None = None) -> Layer | None:
-        """The layer that computes a value, if it is of that operator."""
-        layer = self._producers.get(name)
-        return layer if layer and op in (None, layer.op) else None
+    def producer(self, name: str, op_type: str | None = None) -> Node | None:
+        """The node that computes a value, if it is of that operator."""
+        node = self._producers.get(name)
+        return node if node and op_type in (None, node.op_type) else None
 
     def number(self, name: str) -> float | None:
         """A constant's value, if it has only one, and no axes that it could add to a vector."""
         known = self.constants.get(name)
         return float(known.item()) if known is not None and known.shape in ((), (1,)) else None
 
-    def replaced(self, changes: Mapping[Layer, Layer]) -> LayerGraph:
-        """With some layers swapped for others, and without those that are then unused."""
-        return LayerGraph([changes.get(layer, layer) for layer in self.layers], self.constants, self.kept)
+    def replaced(self, changes: Mapping[Node, Node]) -> NodeGraph:
+        """With some nodes swapped for others, and without those that are then unused."""
+        return NodeGraph([changes.get(node, node) for node in self.nodes], self.constants, self.kept)

@@ -1,1 +1,1 @@
-"""From problems to shader launches: the variants, the rules that choose them, and the limits they obey."""
+"""From ops to shader launches: the variants, the rules that choose them, and the limits they obey."""

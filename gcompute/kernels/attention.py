@@ -8,7 +8,7 @@ from gcompute.core import expressions as ex
 from gcompute.core.geometry import Shape, ceil_div
 from gcompute.ir.lowering.attention import in_passes
 from gcompute.ir.ops.attention import Attention
-from gcompute.kernels.decomposition import Spelled
+from gcompute.kernels.decomposition import Decomposition
 from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.splitting import LONGEST_LOOP
@@ -16,7 +16,7 @@ from gcompute.kernels.variant import Variant, texels
 
 
 @dataclass(frozen=True)
-class Streaming(Variant):
+class FlashAttention(Variant):
     """A `team` of invocations takes a `block` of queries through all the keys. One of the two is 1."""
 
     block: int
@@ -33,61 +33,61 @@ class Streaming(Variant):
             return 16
         return 8 if profile.registers >= 128 else 4 if profile.registers > 64 else 2
 
-    def _depth(self, problem: Attention, profile: Profile) -> int:
-        depth = ceil_div(problem.q.shape[-1], 4)
+    def _depth(self, op: Attention, profile: Profile) -> int:
+        depth = ceil_div(op.q.shape[-1], 4)
         return depth if depth <= self._held(profile) else 0
 
-    def _turns(self, problem: Attention, profile: Profile) -> int:
-        inner = 1 if self._depth(problem, profile) else ceil_div(problem.q.shape[-1], 4) + 1
-        return ceil_div(problem.keys, 4 * self.team) * inner
+    def _iterations(self, op: Attention, profile: Profile) -> int:
+        inner = 1 if self._depth(op, profile) else ceil_div(op.q.shape[-1], 4) + 1
+        return ceil_div(op.keys, 4 * self.team) * inner
 
-    def blocks(self, problem: Attention, profile: Profile) -> Shape:
-        *heads, queries, _ = problem.out.shape
-        return *heads, ceil_div(texels(problem.out), self._held(profile)), ceil_div(queries, self.block)
+    def blocks(self, op: Attention, profile: Profile) -> Shape:
+        *heads, queries, _ = op.out.shape
+        return *heads, ceil_div(texels(op.out), self._held(profile)), ceil_div(queries, self.block)
 
-    def refusal(self, problem: Attention, profile: Profile) -> str | None:
-        masks = [view for view in ex.views(problem.score) if not view.storage.counting]
+    def refusal(self, op: Attention, profile: Profile) -> str | None:
+        masks = [view for view in ex.views(op.score) if not view.storage.counting]
         if 4 + len(masks) > profile.limits.storage_buffers:
             return "it needs more storage buffers than the device has"
-        if 4 * problem.keys * max(problem.k.shape[-1], problem.v.shape[-1], 4) > profile.binding_room // 2:
+        if 4 * op.keys * max(op.k.shape[-1], op.v.shape[-1], 4) > profile.binding_capacity // 2:
             return "a head's keys do not fit one binding"
-        return "it has too many keys" if self._turns(problem, profile) > LONGEST_LOOP else None
+        return "it has too many keys" if self._iterations(op, profile) > LONGEST_LOOP else None
 
-    def suits(self, problem: Attention, profile: Profile) -> bool:
+    def suits(self, op: Attention, profile: Profile) -> bool:
         can_meet = profile.true_shared_memory or profile.registers >= 64  # adding up a team's sums spills on Midgard
         return (self.block == 1 or profile.on_cpu) and (self.team == 1 or can_meet)
 
-    def build(self, problem: Attention, profile: Profile) -> list[Launch]:
-        group, blocks = profile.heavy_group if self.team == 1 else 512 // self.team, self.blocks(problem, profile)
-        launch = Launch("attention.comp", problem, profile, group, block=self.block, team=self.team)
-        launch.constants |= {"depth": self._depth(problem, profile), "ragged": bool(problem.q.shape[-1] % 4)}
-        launch.constants |= {"columns": ceil_div(texels(problem.out), blocks[-2]), "zero_if": problem.zero_if}
+    def build(self, op: Attention, profile: Profile) -> list[Launch]:
+        group, blocks = profile.heavy_group if self.team == 1 else 512 // self.team, self.blocks(op, profile)
+        launch = Launch("attention.comp", op, profile, group, block=self.block, team=self.team)
+        launch.constants |= {"depth": self._depth(op, profile), "partial_texel": bool(op.q.shape[-1] % 4)}
+        launch.constants |= {"columns": ceil_div(texels(op.out), blocks[-2]), "zero_if": op.zero_if}
         launch.constants["by_lane"] = profile.registers > 64
         for name in "qkv":
-            launch.expression(name, getattr(problem, name), problem.outer)
-        launch.expression("score", problem.score, problem.outer, "vec4")
-        launch.ops |= {"exp", "finite_or"}
-        launch.finish(problem)
+            launch.expression(name, getattr(op, name), op.outer)
+        launch.expression("score", op.score, op.outer, "vec4")
+        launch.calls |= {"exp", "finite_or"}
+        launch.finish(op)
         launch.space("block_size", blocks)
-        launch.parameters |= {"blocks": math.prod(blocks), "queries": problem.out.shape[-2], "keys": problem.keys}
-        launch.parameters["terms"], launch.turns = problem.q.shape[-1], self._turns(problem, profile)
+        launch.parameters |= {"blocks": math.prod(blocks), "queries": op.out.shape[-2], "keys": op.keys}
+        launch.parameters["terms"], launch.iterations = op.q.shape[-1], self._iterations(op, profile)
         if self.team == 1:
             return [launch.grid([math.prod(blocks)])]
         launch.shared = [Shared("partial", "vec4", self.team * (group + 1))]
         return [launch.grid([ceil_div(math.prod(blocks), group // self.team)], item_is_group=True)]
 
 
-_APART = Spelled(lambda graph, a: in_passes(graph, a.q, a.k, a.v, a.score, a.zero_if)[0])
-_ALONE, _TEAMS = Streaming(1), (Streaming(1, 8), Streaming(1, 16))
-VARIANTS = Streaming(4), _ALONE, *_TEAMS, _APART
+_APART = Decomposition(lambda graph, a: in_passes(graph, a.q, a.k, a.v, a.score, a.zero_if)[0])
+_ALONE, _TEAMS = FlashAttention(1), (FlashAttention(1, 8), FlashAttention(1, 16))
+VARIANTS = FlashAttention(4), _ALONE, *_TEAMS, _APART
 
 
-def default(problem: Attention, profile: Profile, allowed: Collection[Variant]) -> Variant:
+def default(op: Attention, profile: Profile, allowed: Collection[Variant]) -> Variant:
     """A CPU gains most from using each load for several queries, and a GPU from having enough invocations."""
-    queries = math.prod(_ALONE.blocks(problem, profile))
-    wanted = [Streaming(4) if profile.on_cpu and problem.out.shape[-2] >= 4 else _ALONE, *_TEAMS]
+    queries = math.prod(_ALONE.blocks(op, profile))
+    wanted = [FlashAttention(4) if profile.on_cpu and op.out.shape[-2] >= 4 else _ALONE, *_TEAMS]
     if not profile.on_cpu:
-        wanted = [variant for variant in wanted if variant.suits(problem, profile)]
-        needed = min(profile.busy_threads // queries, problem.keys // 8)
+        wanted = [variant for variant in wanted if variant.suits(op, profile)]
+        needed = min(profile.busy_threads // queries, op.keys // 8)
         wanted = [variant for variant in wanted if variant.team >= needed] or wanted[-1:]
     return next((variant for variant in wanted if variant in allowed), _APART)

@@ -19,20 +19,20 @@ TILED = (*matrix_gemm.VARIANTS, *tiled_gemm.VARIANTS)
 VARIANTS = tuple(dict.fromkeys((*_SOFTWARE, *_SMALL, *TILED, SplitSum(), *_WINOGRAD)))
 
 
-def default(problem: Convolution, profile: Profile, allowed: Collection[Variant]) -> Variant:
+def default(op: Convolution, profile: Profile, allowed: Collection[Variant]) -> Variant:
     if profile.on_cpu:
-        return _software(problem, allowed)
-    allowed = suited(allowed, problem, profile)
+        return _software(op, allowed)
+    allowed = suited(allowed, op, profile)
     matrices = any(variant in allowed for variant in _matrices(profile))
-    if not matrices and min(problem.terms, problem.out.shape[-1]) >= 64 and problem.terms <= _WINOGRAD_CHANNELS:
+    if not matrices and min(op.terms, op.out.shape[-1]) >= 64 and op.terms <= _WINOGRAD_CHANNELS:
         for winograd, least_pixels in ((Winograd(4), 18 * 18), (Winograd(2), 32)):
-            if problem.pixels >= least_pixels and winograd in allowed:
+            if op.pixels >= least_pixels and winograd in allowed:
                 return winograd
-    if profile.tiles and (seconds := estimates(problem, profile, allowed)):
+    if profile.tiles and (seconds := estimates(op, profile, allowed)):
         return min(seconds, key=seconds.__getitem__)
-    if 4 * blocks(problem, 4, 2) <= profile.busy_threads and SplitSum() in allowed:
+    if 4 * blocks(op, 4, 2) <= profile.busy_threads and SplitSum() in allowed:
         return SplitSum()
-    return largest_to_fill(_SMALL, problem, profile)
+    return largest_to_fill(_SMALL, op, profile)
 
 
 def _matrices(profile: Profile) -> Sequence[Tiled]:
@@ -40,20 +40,20 @@ def _matrices(profile: Profile) -> Sequence[Tiled]:
     return () if profile.few_registers else matrix_gemm.VARIANTS
 
 
-def estimates(problem: Convolution, profile: Profile, allowed: Collection[Variant]) -> dict[Variant, float]:
+def estimates(op: Convolution, profile: Profile, allowed: Collection[Variant]) -> dict[Variant, float]:
     """The seconds that the model of the GPU expects of the variants that suit one."""
     candidates: Sequence[Tiled | Direct] = (*_matrices(profile), *tiled_gemm.VARIANTS, *_SMALL)
     return {
-        variant: profile.chip.seconds(variant.work(problem, profile))
+        variant: profile.cost_model.seconds(variant.work(op, profile))
         for variant in candidates
-        if variant in allowed and variant.suits(problem, profile)
+        if variant in allowed and variant.suits(op, profile)
     }
 
 
-def _software(problem: Convolution, allowed: Collection[Variant]) -> Variant:
-    costs: dict[Variant, float] = {variant: variant.cost(problem) for variant in _SOFTWARE if variant in allowed}
+def _software(op: Convolution, allowed: Collection[Variant]) -> Variant:
+    costs: dict[Variant, float] = {variant: variant.cost(op) for variant in _SOFTWARE if variant in allowed}
     for winograd in _WINOGRAD:
-        if 8 <= problem.terms <= _WINOGRAD_CHANNELS and winograd in allowed:
-            product = winograd.product(problem)
-            costs[winograd] = winograd.transform_cost(problem) + min(v.cost(product) for v in _SOFTWARE)
+        if 8 <= op.terms <= _WINOGRAD_CHANNELS and winograd in allowed:
+            product = winograd.product(op)
+            costs[winograd] = winograd.transform_cost(op) + min(v.cost(product) for v in _SOFTWARE)
     return min(costs, key=costs.__getitem__, default=_SOFTWARE[0])

@@ -8,7 +8,7 @@ import numpy as np
 
 from gcompute.core.geometry import ceil_div
 from gcompute.core.views import View
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.elementwise import Map
 from gcompute.ir.ops.gather import Gather
 from gcompute.ir.ops.lookup import Lookup
@@ -28,31 +28,27 @@ class Texels(Variant):
     def name(self) -> str:
         return f"texels_{self.count}"
 
-    def suits(self, problem: Problem, profile: Profile) -> bool:
+    def suits(self, op: Op, profile: Profile) -> bool:
         return self.count == 1 or profile.registers > 64
 
-    def excess(self, problem: Problem, profile: Profile) -> float:
-        tables = problem.tables.values() if isinstance(problem, Gather) else ()
-        return 16 * sum(table.index.size for table in tables) / profile.binding_room
+    def excess(self, op: Op, profile: Profile) -> float:
+        tables = op.tables.values() if isinstance(op, Gather) else ()
+        return 16 * sum(table.index.size for table in tables) / profile.binding_capacity
 
-    def build(self, problem: Problem, profile: Profile) -> list[Launch]:
-        template, bind_inputs = _KINDS[type(problem)]
-        launch = Launch(template, problem, profile, profile.group, texels=self.count)
-        width = (
-            1
-            if isinstance(problem, Reshaping | Lookup)
-            else launch.width_for((problem.out, *problem.reads), texels(problem.out))
-        )
-        bind_inputs(launch, problem, width)
-        launch.finish(problem, width)
-        launch.parameters["texel_gap"] = gap = ceil_div(texels(problem.out) // width, self.count)
-        return [launch.grid((*problem.out.shape[:-1], gap))]
+    def build(self, op: Op, profile: Profile) -> list[Launch]:
+        template, bind_inputs = _KINDS[type(op)]
+        launch = Launch(template, op, profile, profile.group, texels=self.count)
+        width = 1 if isinstance(op, Reshaping | Lookup) else launch.width_for((op.out, *op.reads), texels(op.out))
+        bind_inputs(launch, op, width)
+        launch.finish(op, width)
+        launch.parameters["texel_gap"] = gap = ceil_div(texels(op.out) // width, self.count)
+        return [launch.grid((*op.out.shape[:-1], gap))]
 
 
-def _bind_gather(launch: Launch, problem: Gather, width: int) -> None:
-    launch.expression("source", problem.x, problem.outer, width=width)
+def _bind_gather(launch: Launch, op: Gather, width: int) -> None:
+    launch.expression("source", op.x, op.outer, width=width)
     entries, start = [], 0
-    for axis, table in problem.tables.items():
+    for axis, table in op.tables.items():
         rows = np.zeros((table.index.size, 4), np.int32)
         rows[:, 0] = table.index.ravel()
         if table.weights is not None:
@@ -61,30 +57,30 @@ def _bind_gather(launch: Launch, problem: Gather, width: int) -> None:
         launch.parameters[f"table_start{axis}"] = start
         start += len(rows)
     launch.bind("table", View.constant(np.concatenate(entries).ravel()))
-    launch.parameters |= {"taps": problem.taps, "fill": problem.blank}
-    weighted = any(table.weights is not None for table in problem.tables.values())
-    launch.constants |= {"tabled": tuple(problem.tables), "weighted": weighted}
+    launch.parameters |= {"taps": op.taps, "fill": op.blank}
+    weighted = any(table.weights is not None for table in op.tables.values())
+    launch.constants |= {"tabled": tuple(op.tables), "weighted": weighted}
 
 
-def _bind_reshaping(launch: Launch, problem: Reshaping, width: int) -> None:
-    launch.expression("source", problem.positions, problem.outer)
-    x = problem.x.reshape([n for n in problem.x.shape if n > 1] or [1])
+def _bind_reshaping(launch: Launch, op: Reshaping, width: int) -> None:
+    launch.expression("source", op.positions, op.outer)
+    x = op.x.reshape([n for n in op.x.shape if n > 1] or [1])
     launch.bind("x", x.reshape((*x.shape, 1)), mode="repeated")
     launch.parameters |= {f"x_step{a}": stride for a, stride in enumerate(x.strides)}
     launch.space("x_size", x.shape)
     launch.constants["x_rank"] = x.rank
 
 
-def _bind_lookup(launch: Launch, problem: Lookup, width: int) -> None:
-    for name, value in problem.inputs.items():
-        launch.expression(name, value, problem.outer + 1)
-    launch.bind("x", problem.x.spread(0, 2), mode="repeated")
-    launch.parameters |= {"x_first": problem.x.offset, "x_count": problem.x.size, "taps": problem.turns}
-    launch.constants |= {"weighted": problem.weights is not None, "whole_texels": problem.whole_texels}
+def _bind_lookup(launch: Launch, op: Lookup, width: int) -> None:
+    for name, value in op.inputs.items():
+        launch.expression(name, value, op.outer + 1)
+    launch.bind("x", op.x.spread(0, 2), mode="repeated")
+    launch.parameters |= {"x_first": op.x.offset, "x_count": op.x.size, "taps": op.iterations}
+    launch.constants |= {"weighted": op.weights is not None, "whole_texels": op.whole_texels}
 
 
 _KINDS: dict[type, tuple[str, Callable[[Launch, Any, int], None]]] = {
-    Map: ("elementwise.comp", lambda launch, problem, width: None),
+    Map: ("elementwise.comp", lambda launch, op, width: None),
     Gather: ("gather.comp", _bind_gather),
     Reshaping: ("reshape.comp", _bind_reshaping),
     Lookup: ("lookup.comp", _bind_lookup),
@@ -92,8 +88,8 @@ _KINDS: dict[type, tuple[str, Callable[[Launch, Any, int], None]]] = {
 VARIANTS = Texels(1), Texels(4)
 
 
-def default(problem: Problem, profile: Profile, allowed: Collection[Variant]) -> Variant:
+def default(op: Op, profile: Profile, allowed: Collection[Variant]) -> Variant:
     """Several texels share the cost of finding a position, if there are enough to go round."""
-    row = texels(problem.out)
-    plenty = problem.out.size >= (1 << 14 if profile.on_cpu else 64 * profile.busy_threads)
-    return Texels(4 if plenty and Texels(4).suits(problem, profile) and (row % 4 == 0 or row > 16) else 1)
+    row = texels(op.out)
+    plenty = op.out.size >= (1 << 14 if profile.on_cpu else 64 * profile.busy_threads)
+    return Texels(4 if plenty and Texels(4).suits(op, profile) and (row % 4 == 0 or row > 16) else 1)

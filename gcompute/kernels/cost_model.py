@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gcompute.backends.info import DeviceInfo
 from gcompute.core.geometry import ceil_div
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 
 
 class Work(NamedTuple):
@@ -19,7 +19,7 @@ class Work(NamedTuple):
 
     groups: int
     invocations: int  # of a group
-    turns: int
+    iterations: int
     multiply_adds: float = 0  # of a group in a turn, counting other instructions as what they displace
     matrix_multiply_adds: float = 0
     loaded_bytes: float = 0  # by a group in a turn, from the caches or beyond
@@ -29,10 +29,10 @@ class Work(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Chip:
+class CostModel:
     cores: int
     dispatch_seconds: float = 3e-6  # with its barrier
-    turn_seconds: float = 4e-7  # a load's latency, and the barriers of a turn
+    iteration_seconds: float = 4e-7  # a load's latency, and the barriers of a turn
     # The rest are for each core.
     multiply_adds_a_second: float = 2e11
     matrix_multiply_adds_a_second: float = 1.2e12
@@ -42,24 +42,24 @@ class Chip:
     registers: int = 64 << 10
 
     @staticmethod
-    def of(info: DeviceInfo) -> Chip:
-        return Chip(info.cores or (48 if info.kind == "discrete" else 8))
+    def of(info: DeviceInfo) -> CostModel:
+        return CostModel(info.cores or (48 if info.kind == "discrete" else 8))
 
     def seconds(self, work: Work) -> float:
-        """Groups run in waves of as many as the cores hold. A wave's turns take their latency or their throughput."""
+        """Groups run in waves of as many as the cores hold. Each wave is bound by latency or by throughput."""
         a_core = ceil_div(work.groups, self.cores)
         resident = min(
             self.shared_bytes // (work.shared_bytes or 1), self.registers // (work.invocations * work.registers)
         )
         waves = ceil_div(a_core, max(resident, 1))
-        waiting = waves * (work.turns + 2) * self.turn_seconds  # starting and storing cost about a turn each
+        waiting = waves * (work.iterations + 2) * self.iteration_seconds  # starting and storing cost one each
         arithmetic = work.multiply_adds / self.multiply_adds_a_second
         arithmetic += work.matrix_multiply_adds / self.matrix_multiply_adds_a_second
-        busy = a_core * work.turns * max(arithmetic, work.loaded_bytes / self.cached_bytes_a_second)
+        busy = a_core * work.iterations * max(arithmetic, work.loaded_bytes / self.cached_bytes_a_second)
         streaming = work.memory_bytes / (self.cores * self.memory_bytes_a_second)
         bounds = waiting, busy, streaming
         return self.dispatch_seconds + max(bounds) + 0.25 * (sum(bounds) - max(bounds))  # they overlap, but not fully
 
-    def streaming_seconds(self, problem: Problem) -> float:
-        """For a step that is bound by memory."""
-        return self.seconds(Work(self.cores, 64, 1, memory_bytes=problem.nbytes))
+    def streaming_seconds(self, op: Op) -> float:
+        """For an op that is bound by memory."""
+        return self.seconds(Work(self.cores, 64, 1, memory_bytes=op.nbytes))

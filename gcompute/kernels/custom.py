@@ -13,12 +13,12 @@ from gcompute.kernels.variant import Variant
 class AsWritten(Variant):
     name = "custom"
 
-    def build(self, problem: Custom, profile: Profile) -> Sequence[Launch]:
-        return list(problem.launches(profile))
+    def build(self, op: Custom, profile: Profile) -> Sequence[Launch]:
+        return list(op.launches(profile))
 
 
 VARIANTS = (AsWritten(),)
 
 
-def default(problem: Custom, profile: Profile, allowed: Collection[Variant]) -> Variant:
+def default(op: Custom, profile: Profile, allowed: Collection[Variant]) -> Variant:
     return VARIANTS[0]

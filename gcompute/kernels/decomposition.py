@@ -1,4 +1,4 @@
-"""The variant that does a problem as the simpler ones that it stands for."""
+"""The variant that does an op as the simpler ones that it stands for."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,20 +7,20 @@ from typing import Any
 from gcompute.core import expressions as ex
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant
 from gcompute.passes.ops.epilogue_fusion import optimise
 
 
 @dataclass(frozen=True)
-class Spelled(Variant):
+class Decomposition(Variant):
     """It has no limits of its own, as each of its parts is cut to fit."""
 
     name = "apart"
     spell: Callable[[Graph, Any], View]
 
-    def build(self, problem: Problem, profile: Profile) -> list[Problem]:
+    def build(self, op: Op, profile: Profile) -> list[Op]:
         graph = Graph()
-        graph.write(problem.out, ex.with_result(problem.tail, self.spell(graph, problem)))
-        return optimise(graph.steps, {problem.out.storage}, finds_attention=False)
+        graph.write(op.out, ex.with_result(op.epilogue, self.spell(graph, op)))
+        return optimise(graph.ops, {op.out.storage}, finds_attention=False)

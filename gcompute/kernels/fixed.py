@@ -1,10 +1,10 @@
-"""The problems that have only one way to be done."""
+"""The ops that have only one way to be done."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from gcompute.core.geometry import ceil_div
-from gcompute.ir.ops.fixed_kernel import Routine
+from gcompute.ir.ops.fixed_kernel import FixedKernel
 from gcompute.ir.ops.lookup import Claim
 from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.profile import Profile
@@ -15,26 +15,26 @@ from gcompute.kernels.variant import Variant
 class Only(Variant):
     name = "plain"
 
-    def build(self, problem: Routine | Claim, profile: Profile) -> list[Launch]:
-        return [_claim(problem, profile) if isinstance(problem, Claim) else _routine(problem, profile)]
+    def build(self, op: FixedKernel | Claim, profile: Profile) -> list[Launch]:
+        return [_claim(op, profile) if isinstance(op, Claim) else _routine(op, profile)]
 
 
-def _routine(problem: Routine, profile: Profile) -> Launch:
-    launch = Launch(problem.template, problem, profile, problem.team or profile.group, **problem.constants)
-    for name, view in problem.operands.items():
+def _routine(op: FixedKernel, profile: Profile) -> Launch:
+    launch = Launch(op.template, op, profile, op.team or profile.group, **op.constants)
+    for name, view in op.operands.items():
         launch.expression(name, view, view.rank - 1)
-    launch.parameters |= problem.numbers
-    launch.ops.update(problem.ops)
-    launch.shared = [Shared(*array) for array in problem.shared]
-    launch.finish(problem)
-    return launch.grid((problem.out.shape[0], *problem.grid), item_is_group=bool(problem.team))
+    launch.parameters |= op.numbers
+    launch.calls.update(op.calls)
+    launch.shared = [Shared(*array) for array in op.shared]
+    launch.finish(op)
+    return launch.grid((op.out.shape[0], *op.grid), item_is_group=bool(op.team))
 
 
-def _claim(problem: Claim, profile: Profile) -> Launch:
-    launch, targets = Launch("claim.comp", None, profile, profile.group), problem.targets
+def _claim(op: Claim, profile: Profile) -> Launch:
+    launch, targets = Launch("claim.comp", None, profile, profile.group), op.targets
     launch.expression("targets", targets, 0)
-    launch.bind("y", problem.out, write=True, mode="words")
-    launch.parameters |= {"y_first": problem.out.offset, "y_count": problem.out.size}
+    launch.bind("y", op.out, write=True, mode="words")
+    launch.parameters |= {"y_first": op.out.offset, "y_count": op.out.size}
     launch.parameters |= {"first_number": targets.offset, "count": targets.size}
     return launch.grid([ceil_div(targets.size, 4)])
 
@@ -42,5 +42,5 @@ def _claim(problem: Claim, profile: Profile) -> Launch:
 VARIANTS = (Only(),)
 
 
-def default(problem: Routine | Claim, profile: Profile, allowed: Collection[Variant]) -> Variant:
+def default(op: FixedKernel | Claim, profile: Profile, allowed: Collection[Variant]) -> Variant:
     return VARIANTS[0]

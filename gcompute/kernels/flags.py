@@ -1,4 +1,4 @@
-"""Turns each watched value's flags into an alarm.
+"""Iterations each watched value's flags into an alarm.
 
 The flags say whether it held magnitudes (1) below, (2) within or (3) above its range. It is out of range if any was
 above, or if all but zeros were below.
@@ -18,7 +18,7 @@ def raised(flags: np.ndarray) -> np.ndarray:
     return flags[:, 3] | (flags[:, 1] > flags[:, 2])
 
 
-def guard_step(flags: View, alarms: View) -> Custom:
+def latch_op(flags: View, alarms: View) -> Custom:
     """On the device, for runs that the host may never look at: an alarm stays set, and the flags are cleared."""
 
     def launches(profile: Profile) -> list[Launch]:

@@ -1,4 +1,4 @@
-"""Steps in one dispatch, or `apart`. A fusion repeats work, so the model of the GPU weighs it against the dispatch."""
+"""Ops in one dispatch, or `apart`. A fusion repeats work, so the model of the GPU weighs it against the dispatch."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from gcompute.core.geometry import ceil_div
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.convolution import Convolution
 from gcompute.ir.ops.fused import Fed, Fused, Pooled
 from gcompute.ir.ops.reduction import Reduction
@@ -28,14 +28,14 @@ _MOST_POOLING_TURNS = 8  # a longer sum is begun by a dispatch of its own
 class Apart(Variant):
     name = "apart"
 
-    def build(self, problem: Fused, profile: Profile) -> Sequence[Problem]:
-        return problem.parts
+    def build(self, op: Fused, profile: Profile) -> Sequence[Op]:
+        return op.parts
 
-    def seconds(self, problem: Fused, profile: Profile) -> float:
-        return sum(_seconds_alone(part, profile) for part in problem.parts)
+    def seconds(self, op: Fused, profile: Profile) -> float:
+        return sum(_seconds_alone(part, profile) for part in op.parts)
 
 
-def _seconds_alone(part: Problem, profile: Profile) -> float:
+def _seconds_alone(part: Op, profile: Profile) -> float:
     if isinstance(part, Convolution):
         able = [
             variant
@@ -44,24 +44,24 @@ def _seconds_alone(part: Problem, profile: Profile) -> float:
         ]
         return min(conv.estimates(part, profile, able).values())
     two_passes = isinstance(part, Reduction) and reduce.default(part, profile, ()).split
-    return profile.chip.streaming_seconds(part) + two_passes * profile.chip.dispatch_seconds
+    return profile.cost_model.streaming_seconds(part) + two_passes * profile.cost_model.dispatch_seconds
 
 
-def _does_not_fit(problem: Fused, flags: int, profile: Profile) -> str | None:
+def _does_not_fit(op: Fused, flags: int, profile: Profile) -> str | None:
     """A fusion is not cut up; its parts are."""
-    reads = problem.reads
-    if len(reads) + len(problem.writes) + flags > profile.limits.storage_buffers:
+    reads = op.reads
+    if len(reads) + len(op.writes) + flags > profile.limits.storage_buffers:
         return "it needs more storage buffers than the device has"
-    too_long = any(part.turns > LONGEST_LOOP for part in problem.parts)
-    too_large = max(view.storage.nbytes for view in (problem.out, *reads)) > profile.binding_room // 4
-    if too_long or too_large or problem.cost > profile.most_work:
+    too_long = any(part.iterations > LONGEST_LOOP for part in op.parts)
+    too_large = max(view.storage.nbytes for view in (op.out, *reads)) > profile.binding_capacity // 4
+    if too_long or too_large or op.cost > profile.most_work:
         return "it is too large for one dispatch"
     return None
 
 
 @dataclass(frozen=True)
 class InTile(Variant):
-    """The first step's values are made as a tiled convolution loads them, once for each column of its tiles."""
+    """The first op's values are made as a tiled convolution loads them, once for each column of its tiles."""
 
     tiled: Tiled
 
@@ -69,34 +69,34 @@ class InTile(Variant):
     def name(self) -> str:
         return f"fused_{self.tiled.name}"
 
-    def refusal(self, problem: Fused, profile: Profile) -> str | None:
-        if not isinstance(problem, Fed):
+    def refusal(self, op: Fused, profile: Profile) -> str | None:
+        if not isinstance(op, Fed):
             return "it is for a step that feeds a 1x1 convolution"
-        producer, product = problem.parts
-        if reason := self.tiled.refusal(problem, profile):
+        producer, product = op.parts
+        if reason := self.tiled.refusal(op, profile):
             return reason
         assert isinstance(product, Convolution)
         tile = self.tiled.geometry(product, profile)
-        loads = tile.pixels * tile.depth // (4 * tile.unit * tile.invocations) * max(producer.turns, 1)
+        loads = tile.pixels * tile.depth // (4 * tile.unit * tile.invocations) * max(producer.iterations, 1)
         if loads > 40:
             return "an invocation would have too many loads in flight"
-        return _does_not_fit(problem, bool(producer.out.storage.watch), profile)
+        return _does_not_fit(op, bool(producer.out.storage.watch), profile)
 
-    def suits(self, problem: Fused, profile: Profile) -> bool:
-        """The first step's loads are in flight beside the tile's own."""
+    def suits(self, op: Fused, profile: Profile) -> bool:
+        """The first op's loads are in flight beside the tile's own."""
         return not profile.few_registers
 
-    def layout(self, problem: Fused, profile: Profile) -> WeightLayout:
-        return self.tiled.layout(problem, profile)
+    def layout(self, op: Fused, profile: Profile) -> WeightLayout:
+        return self.tiled.layout(op, profile)
 
-    def work(self, problem: Fused, profile: Profile) -> Work:
-        return self.tiled.work(problem, profile)
+    def work(self, op: Fused, profile: Profile) -> Work:
+        return self.tiled.work(op, profile)
 
-    def seconds(self, problem: Fused, profile: Profile) -> float:
-        return profile.chip.seconds(self.work(problem, profile))
+    def seconds(self, op: Fused, profile: Profile) -> float:
+        return profile.cost_model.seconds(self.work(op, profile))
 
-    def build(self, problem: Fused, profile: Profile) -> Sequence[Launch]:
-        return self.tiled.build(problem, profile)
+    def build(self, op: Fused, profile: Profile) -> Sequence[Launch]:
+        return self.tiled.build(op, profile)
 
 
 class _Sweep(NamedTuple):
@@ -105,7 +105,7 @@ class _Sweep(NamedTuple):
     texels: int
     terms: int
     columns: int
-    turns: int
+    iterations: int
 
 
 @dataclass(frozen=True)
@@ -118,16 +118,16 @@ class AfterPooling(Variant):
     def _group(profile: Profile) -> int:
         return 1 << min(profile.limits.invocations, 512).bit_length() - 1
 
-    def _shared(self, problem: Fused, profile: Profile) -> list[Shared]:
+    def _shared(self, op: Fused, profile: Profile) -> list[Shared]:
         """Lengths are rounded up, so that layers of similar size share a shader."""
-        lengths = [max(1 << (texels(part.out) - 1).bit_length(), 64) for part in problem.parts[:-1]]
+        lengths = [max(1 << (texels(part.out) - 1).bit_length(), 64) for part in op.parts[:-1]]
         vectors = [Shared(f"vector{i}", "vec4", length) for i, length in enumerate(lengths)]
         return [Shared("partial", "vec4", self._group(profile)), *vectors]
 
-    def refusal(self, problem: Fused, profile: Profile) -> str | None:
-        if not isinstance(problem, Pooled):
+    def refusal(self, op: Fused, profile: Profile) -> str | None:
+        if not isinstance(op, Pooled):
             return "it is for the layers that follow a global pooling"
-        return group_refusal(1, self._shared(problem, profile), profile) or _does_not_fit(problem, 0, profile)
+        return group_refusal(1, self._shared(op, profile), profile) or _does_not_fit(op, 0, profile)
 
     def _runs(self, pooling: Any, profile: Profile) -> int:
         """How many partial sums a first dispatch makes of each map; 0 if there is none."""
@@ -138,46 +138,48 @@ class AfterPooling(Variant):
             min(2 * at_once // texels(pooling.out), pooling.terms // 16), ceil_div(pooling.terms, LONGEST_LOOP), 1
         )
 
-    def _sweeps(self, problem: Fused, terms: int, profile: Profile) -> list[_Sweep]:
-        group, samples, sweeps = self._group(profile), problem.out.shape[0], []
-        for part in problem.parts:
+    def _sweeps(self, op: Fused, terms: int, profile: Profile) -> list[_Sweep]:
+        group, samples, sweeps = self._group(profile), op.out.shape[0], []
+        for part in op.parts:
             count = texels(part.out)
-            if part is problem.parts[-1]:  # enough slices to fill the device, of at least a cache sector each
-                columns = min(1 << max(ceil_div(count * samples, profile.chip.cores) - 1, 1).bit_length(), group)
+            if part is op.parts[-1]:  # enough slices to fill the device, of at least a cache sector each
+                columns = min(1 << max(ceil_div(count * samples, profile.cost_model.cores) - 1, 1).bit_length(), group)
                 passes = 1
             else:
-                columns = min((1 << i for i in range(2, group.bit_length())), key=partial(_turns, count, terms, group))
+                columns = min(
+                    (1 << i for i in range(2, group.bit_length())), key=partial(_iterations, count, terms, group)
+                )
                 passes = ceil_div(count, columns)
-            sweeps.append(_Sweep(count, terms, columns, passes * _turns(columns, terms, group, columns)))
+            sweeps.append(_Sweep(count, terms, columns, passes * _iterations(columns, terms, group, columns)))
             terms = 4 * count
         return sweeps
 
-    def work(self, problem: Fused, profile: Profile) -> Work:
-        pooling: Any = problem.parts[0]
-        sweeps = self._sweeps(problem, self._runs(pooling, profile) or pooling.terms, profile)
-        groups, group = problem.out.shape[0] * ceil_div(sweeps[-1].texels, sweeps[-1].columns), self._group(profile)
-        turns, itemsize = sum(sweep.turns for sweep in sweeps), pooling.reads[0].dtype.itemsize
+    def work(self, op: Fused, profile: Profile) -> Work:
+        pooling: Any = op.parts[0]
+        sweeps = self._sweeps(op, self._runs(pooling, profile) or pooling.terms, profile)
+        groups, group = op.out.shape[0] * ceil_div(sweeps[-1].texels, sweeps[-1].columns), self._group(profile)
+        iterations, itemsize = sum(sweep.iterations for sweep in sweeps), pooling.reads[0].dtype.itemsize
         made = [*(sweep.texels for sweep in sweeps[:-1]), sweeps[-1].columns]
-        loaded = 4 * itemsize * sum(count * sweep.terms for count, sweep in zip(made, sweeps, strict=True)) / turns
-        return Work(groups, group, turns, loaded_bytes=loaded, memory_bytes=problem.nbytes)
+        loaded = 4 * itemsize * sum(count * sweep.terms for count, sweep in zip(made, sweeps, strict=True)) / iterations
+        return Work(groups, group, iterations, loaded_bytes=loaded, memory_bytes=op.nbytes)
 
-    def seconds(self, problem: Fused, profile: Profile) -> float:
-        pooling = problem.parts[0]
-        first = profile.chip.streaming_seconds(pooling) if self._runs(pooling, profile) else 0
-        return first + profile.chip.seconds(self.work(problem, profile))
+    def seconds(self, op: Fused, profile: Profile) -> float:
+        pooling = op.parts[0]
+        first = profile.cost_model.streaming_seconds(pooling) if self._runs(pooling, profile) else 0
+        return first + profile.cost_model.seconds(self.work(op, profile))
 
-    def build(self, problem: Fused, profile: Profile) -> Sequence[Launch]:
-        pooling: Any = problem.parts[0]
+    def build(self, op: Fused, profile: Profile) -> Sequence[Launch]:
+        pooling: Any = op.parts[0]
         launches = []
         if runs := self._runs(pooling, profile):
             begun, pooling = Team(16).in_runs(pooling, profile, runs)
             launches.append(begun)
-        parts: list[Any] = [pooling, *problem.parts[1:]]
-        sweeps = self._sweeps(problem, pooling.terms, profile)
+        parts: list[Any] = [pooling, *op.parts[1:]]
+        sweeps = self._sweeps(op, pooling.terms, profile)
 
         launch = Launch("pooled.comp", parts[-1], profile, self._group(profile), steps=len(parts))
         launch.constants["in_flight"] = _TERMS_IN_FLIGHT
-        launch.shared, launch.parameters["terms0"] = self._shared(problem, profile), pooling.terms
+        launch.shared, launch.parameters["terms0"] = self._shared(op, profile), pooling.terms
         launch.expression("source", pooling.source, 2)
         for i, (part, sweep) in enumerate(zip(parts, sweeps, strict=True)):
             launch.parameters |= {f"texels{i}": sweep.texels, f"log_columns{i}": sweep.columns.bit_length() - 1}
@@ -185,14 +187,14 @@ class AfterPooling(Variant):
                 launch.bind_weights(TermRows((), 1).packed(part.w, profile), f"w{i}")
             if part is not parts[-1]:
                 launch.parameters[f"channels{i}"] = part.out.shape[-1]
-                launch.expression(f"after{i}_", part.tail, 1, "vec4")
+                launch.expression(f"after{i}_", part.epilogue, 1, "vec4")
         launch.finish(parts[-1])
-        launch.turns = max(sweep.turns for sweep in sweeps)
+        launch.iterations = max(sweep.iterations for sweep in sweeps)
         slices = ceil_div(sweeps[-1].texels, sweeps[-1].columns)
-        return [*launches, launch.grid((problem.out.shape[0], slices), item_is_group=True)]
+        return [*launches, launch.grid((op.out.shape[0], slices), item_is_group=True)]
 
 
-def _turns(count: int, terms: int, group: int, columns: int) -> int:
+def _iterations(count: int, terms: int, group: int, columns: int) -> int:
     """To make `count` texels, `columns` at a time. Meeting the teams' sums counts as one."""
     return ceil_div(count, columns) * (ceil_div(terms, _TERMS_IN_FLIGHT * (group // columns)) + (columns < group))
 
@@ -200,6 +202,6 @@ def _turns(count: int, terms: int, group: int, columns: int) -> int:
 VARIANTS: tuple[Apart | InTile | AfterPooling, ...] = (Apart(), AfterPooling(), *map(InTile, conv.TILED))
 
 
-def default(problem: Fused, profile: Profile, allowed: Collection[Variant]) -> Variant:
-    allowed = suited(allowed, problem, profile)
-    return min((variant for variant in VARIANTS if variant in allowed), key=lambda v: v.seconds(problem, profile))
+def default(op: Fused, profile: Profile, allowed: Collection[Variant]) -> Variant:
+    allowed = suited(allowed, op, profile)
+    return min((variant for variant in VARIANTS if variant in allowed), key=lambda v: v.seconds(op, profile))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gcompute.core.expressions import Expr, Result
 from gcompute.core.geometry import Shape, ceil_div
 from gcompute.core.views import View
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.convolution import Convolution
 from gcompute.kernels.cost_model import Work
 from gcompute.kernels.launch import Launch
@@ -17,23 +17,23 @@ from gcompute.kernels.weights import Columns, Rows, WeightLayout
 from gcompute.kernels.window import bind_slides
 
 
-def product_launch(template: str, problem: Convolution, profile: Profile, group: int) -> Launch:
-    slid, pixel_axes = tuple(problem.slides), problem.pixel_axes
-    launch = Launch(template, problem, profile, group, slid=slid, padded=slid if problem.is_padded else ())
-    launch.constants |= {"group_axes": problem.group_axes, "pixel_axes": pixel_axes}
-    launch.parameters |= {"pixels": problem.pixels, "channels": problem.terms}
-    launch.space("pixel_size", [problem.out.shape[a] for a in pixel_axes])
+def product_launch(template: str, op: Convolution, profile: Profile, group: int) -> Launch:
+    slid, pixel_axes = tuple(op.slides), op.pixel_axes
+    launch = Launch(template, op, profile, group, slid=slid, padded=slid if op.is_padded else ())
+    launch.constants |= {"group_axes": op.group_axes, "pixel_axes": pixel_axes}
+    launch.parameters |= {"pixels": op.pixels, "channels": op.terms}
+    launch.space("pixel_size", [op.out.shape[a] for a in pixel_axes])
     return launch
 
 
-def product_grid(problem: Convolution, pixels: int, width: int) -> Shape:
-    groups = (problem.out.shape[a] for a in problem.group_axes)
-    return (*groups, ceil_div(problem.pixels, pixels), ceil_div(texels(problem.out), width))
+def product_grid(op: Convolution, pixels: int, width: int) -> Shape:
+    groups = (op.out.shape[a] for a in op.group_axes)
+    return (*groups, ceil_div(op.pixels, pixels), ceil_div(texels(op.out), width))
 
 
-def blocks(problem: Convolution, pixels: int, width: int) -> int:
+def blocks(op: Convolution, pixels: int, width: int) -> int:
     """How many blocks of `pixels` x `width` texels cover the output."""
-    return math.prod(product_grid(problem, pixels, width))
+    return math.prod(product_grid(op, pixels, width))
 
 
 @dataclass(frozen=True)
@@ -47,65 +47,65 @@ class Direct(Variant):
     def name(self) -> str:
         return f"direct_{self.pixels}x{self.width}"
 
-    def suits(self, problem: Convolution, profile: Profile) -> bool:
+    def suits(self, op: Convolution, profile: Profile) -> bool:
         """Blocks of over four pixels are for CPUs. A GPU's compiler may never finish one."""
         size = self.pixels * self.width
-        columns = self.width if problem.result is Result.INT else 1  # of weights: compilers unpack all bytes first
+        columns = self.width if op.result is Result.INT else 1  # of weights: compilers unpack all bytes first
         held = size + self.pixels + 4 * columns  # texels of sums, of x and of weights
         return profile.on_cpu or (self.pixels <= 4 and 16 + 4 * held <= profile.registers)
 
-    def cost(self, problem: Convolution) -> float:
+    def cost(self, op: Convolution) -> float:
         """A software driver's time, counted in loads. Multiplying a texel by a 4x4 matrix costs about one."""
         size = self.pixels * self.width
-        tap = self.pixels * (texels(problem.x) + 0.3 * len(problem.slides))
-        tap += problem.terms * (self.width + 0.27 * size)
-        batches = ceil_div(blocks(problem, self.pixels, self.width), SOFTWARE_LANES)
-        streaming = problem.w.unbroadcast().size / 16  # weights come from main memory
-        return batches * (4 + problem.taps * tap + 4 * size) + streaming
+        tap = self.pixels * (texels(op.x) + 0.3 * len(op.slides))
+        tap += op.terms * (self.width + 0.27 * size)
+        batches = ceil_div(blocks(op, self.pixels, self.width), SOFTWARE_LANES)
+        streaming = op.w.unbroadcast().size / 16  # weights come from main memory
+        return batches * (4 + op.taps * tap + 4 * size) + streaming
 
-    def work(self, problem: Convolution, profile: Profile) -> Work:
+    def work(self, op: Convolution, profile: Profile) -> Work:
         group, size, loads = profile.heavy_group, self.pixels * self.width, self.pixels + 4 * self.width
         return Work(
-            ceil_div(blocks(problem, self.pixels, self.width), group),
+            ceil_div(blocks(op, self.pixels, self.width), group),
             group,
-            problem.taps * texels(problem.x),
+            op.taps * texels(op.x),
             multiply_adds=group * (16 * size + 12 * loads),
-            loaded_bytes=group * loads * problem.x.dtype.itemsize,  # neighbours share most of what they load
+            loaded_bytes=group * loads * op.x.dtype.itemsize,  # neighbours share most of what they load
             registers=32 + 4 * (size + loads),
-            memory_bytes=problem.nbytes,
+            memory_bytes=op.nbytes,
         )
 
-    def layout(self, problem: Convolution, profile: Profile) -> WeightLayout:
-        return Columns(self.width) if profile.on_cpu and problem.w.is_constant else Rows()
+    def layout(self, op: Convolution, profile: Profile) -> WeightLayout:
+        return Columns(self.width) if profile.on_cpu and op.w.is_constant else Rows()
 
-    def build(self, problem: Convolution, profile: Profile) -> list[Launch]:
-        w = self.layout(problem, profile).packed(problem.w, profile)
-        launch, masked = self._launch("conv_direct.comp", problem, profile, w), not problem.w.is_constant
-        launch.constants |= {"masked": masked, "whole_texels": masked or problem.terms >= 4}
-        launch.constants["odd_channels"] = 0 if masked else problem.terms % 4
+    def build(self, op: Convolution, profile: Profile) -> list[Launch]:
+        w = self.layout(op, profile).packed(op.w, profile)
+        launch, masked = self._launch("conv_direct.comp", op, profile, w), not op.w.is_constant
+        launch.constants |= {"masked": masked, "whole_texels": masked or op.terms >= 4}
+        launch.constants["odd_channels"] = 0 if masked else op.terms % 4
         return [launch]
 
-    def _launch(self, template: str, problem: Convolution, profile: Profile, w: View, **operands: Expr) -> Launch:
+    def _launch(self, template: str, op: Convolution, profile: Profile, w: View, **operands: Expr) -> Launch:
         """`w` is the weights in this variant's layout."""
-        launch = product_launch(template, problem, profile, profile.heavy_group)
-        bind_slides(launch, problem, problem.slides)
+        launch = product_launch(template, op, profile, profile.heavy_group)
+        bind_slides(launch, op, op.slides)
         launch.bind_weights(w)
         for name, operand in operands.items():
-            launch.expression(name, operand, problem.outer)
-        launch.finish(problem)
-        in_columns = isinstance(self.layout(problem, profile), Columns)
+            launch.expression(name, operand, op.outer)
+        launch.finish(op)
+        in_columns = isinstance(self.layout(op, profile), Columns)
         launch.parameters["w_skip"] = w.strides[-2] // 4 - self.width if in_columns else 0
         launch.constants |= {"block_pixels": self.pixels, "block_texels": self.width}
-        launch.parameters["taps"], launch.turns = problem.taps, problem.taps * texels(problem.x)
-        launch.space("window", [slide.window for slide in problem.slides.values()])
-        return launch.grid(product_grid(problem, self.pixels, self.width))
+        launch.parameters["taps"], launch.iterations = op.taps, op.taps * texels(op.x)
+        launch.space("window", [slide.window for slide in op.slides.values()])
+        return launch.grid(product_grid(op, self.pixels, self.width))
 
 
-def largest_to_fill(largest_first: Sequence[Direct], problem: Convolution, profile: Profile) -> Direct:
+def largest_to_fill(largest_first: Sequence[Direct], op: Convolution, profile: Profile) -> Direct:
     """The largest block that still keeps a GPU busy, or else the smallest."""
-    candidates = suited(largest_first, problem, profile)
-    fitting = [v for v in candidates if v.pixels <= problem.pixels and v.width <= texels(problem.out)]
-    return next((v for v in fitting if blocks(problem, v.pixels, v.width) >= profile.busy_threads), fitting[-1])
+    candidates = suited(largest_first, op, profile)
+    fitting = [v for v in candidates if v.pixels <= op.pixels and v.width <= texels(op.out)]
+    return next((v for v in fitting if blocks(op, v.pixels, v.width) >= profile.busy_threads), fitting[-1])
 
 
 @dataclass(frozen=True)
@@ -114,9 +114,9 @@ class SplitSum(Variant):
 
     name = "split_sum"
 
-    def refusal(self, problem: Convolution, profile: Profile) -> str | None:
-        return "it needs at least 128 input channels a group" if problem.terms < 128 else None
+    def refusal(self, op: Convolution, profile: Profile) -> str | None:
+        return "it needs at least 128 input channels a group" if op.terms < 128 else None
 
-    def build(self, problem: Convolution, profile: Profile) -> list[Problem]:
-        wanted = profile.busy_threads // blocks(problem, 4, 2)
-        return problem.in_parts(min(max(wanted, 2), problem.terms // 64))
+    def build(self, op: Convolution, profile: Profile) -> list[Op]:
+        wanted = profile.busy_threads // blocks(op, 4, 2)
+        return op.in_parts(min(max(wanted, 2), op.terms // 64))

@@ -18,7 +18,7 @@ from gcompute.core.geometry import Shape, ceil_div, round_up
 from gcompute.core.storage import Storage
 from gcompute.core.user_code import Source, UserOp
 from gcompute.core.views import View
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 from gcompute.kernels import templates
 from gcompute.kernels.profile import Profile
 
@@ -89,26 +89,26 @@ def _numbered(prefix: str, count: int) -> tuple[str, ...]:
 
 
 class Launch:
-    """Constants are compiled in; parameters are not, so problems that differ only in size share a shader."""
+    """Constants are compiled in; parameters are not, so ops that differ only in size share a shader."""
 
-    def __init__(self, template: str, problem: Problem | None, profile: Profile, group: int, **constants: Any) -> None:
+    def __init__(self, template: str, op: Op | None, profile: Profile, group: int, **constants: Any) -> None:
         self.template, self.profile, self.group = template, profile, group
         self.constants: dict[str, Hashable] = constants  # for the kernel's own template; nothing here reads them
-        self.outer = problem.outer if problem else 0
-        self.lead = problem.out.offset % 4 if problem else 0  # the lanes of its first texel that the result leaves
-        self.type = glsl_type(problem.result) if problem and problem.INPUTS else ""  # of its results, before the tail
+        self.outer = op.outer if op else 0
+        self.lead = op.out.offset % 4 if op else 0  # the lanes of its first texel that the result leaves
+        self.type = glsl_type(op.result) if op and op.INPUTS else ""  # of its results, before the epilogue
         self.parameters: dict[str, int | float] = {}
         self.divisors: dict[str, int] = {}
         self.accessors: dict[str, Accessor] = {}
         self.formulas: list[Formula] = []
         self.ranges: list[Range] = []
         self.shared: Sequence[Shared] = ()
-        self.ops: set[str] = set()
+        self.calls: set[str] = set()
         self.extensions: set[str] = set()
         self.subgroup_size = 0  # if it needs full subgroups of just that size
         self.watches: dict[str, int] = {}  # the binding of the flags of each value whose range it notes
-        self.turns = 1  # of an invocation's longest loop
-        self.cost = 0  # of the problem that it solves, or helps to
+        self.iterations = 1  # of an invocation's longest loop
+        self.cost = 0  # of the op that it solves, or helps to
         self.width = 1  # texels a unit of its result
         self.items, self.item_is_group, self.groups = 0, False, (1, 1)
 
@@ -184,7 +184,7 @@ class Launch:
             arguments = tuple([variables.get(arg) or self._number(arg) for arg in node.args])
             variables[node] = f"value{i}"
             lines.append((variables[node], "ivec4" if node.is_integer else "vec4", node.name, arguments))
-            self.ops.add(node.name)
+            self.calls.add(node.name)
         value = variables.get(root) or self._number(root)
         self.formulas.append(Formula(name, glsl_type(root), outer, result, operands, tuple(lines), value, width))
 
@@ -193,13 +193,13 @@ class Launch:
         self.parameters[name] = value
         return f"vec4({name})" if isinstance(value, float) else f"ivec4({name})"
 
-    def finish(self, problem: Problem, width: int = 1) -> None:
-        """Give the shader `finish(...)`, which applies the problem's tail and stores to its output.
+    def finish(self, op: Op, width: int = 1) -> None:
+        """Give the shader `finish(...)`, which applies the op's epilogue and stores to its output.
 
         With a `width`, it must be called for each `part` of a unit in turn.
         """
-        self.width, out = width, problem.out
-        self.expression("tail", problem.tail, problem.outer, self.type, width)
+        self.width, out = width, op.out
+        self.expression("epilogue", op.epilogue, op.outer, self.type, width)
         self.bind(
             "y", out, write=True, reread=bool(self.lead), width=width if width > 1 and out.is_aligned(4 * width) else 1
         )
@@ -259,12 +259,12 @@ class Launch:
             (self.template, self.profile, self.group, self.outer, self.lead, self.type, self.item_is_group),
             (tuple(self.constants.items()), tuple(self.parameters), self._codes(), tuple(self.divisors)),
             (tuple(self.accessors.items()), tuple(self.formulas), tuple(self.shared)),
-            (frozenset(self.ops), frozenset(self.extensions), self.subgroup_size, tuple(self.watches), self.width),
+            (frozenset(self.calls), frozenset(self.extensions), self.subgroup_size, tuple(self.watches), self.width),
         )
 
     @property
     def _user_ops(self) -> list[UserOp]:
-        return sorted(name for name in self.ops if isinstance(name, UserOp))
+        return sorted(name for name in self.calls if isinstance(name, UserOp))
 
     @property
     def user_sources(self) -> list[Source]:
@@ -278,7 +278,7 @@ class Launch:
     def _context(self) -> dict[str, Any]:
         profile, extensions = self.profile, set(self.extensions)
         dtypes = {accessor.dtype for accessor in self.accessors.values()}
-        dtypes |= {op.removeprefix("round_") for op in self.ops & {"round_float16", "round_bfloat16"}}
+        dtypes |= {op.removeprefix("round_") for op in self.calls & {"round_float16", "round_bfloat16"}}
         native_half = profile.native_half and "float16" in dtypes
         if native_half:
             extensions |= {"GL_EXT_shader_explicit_arithmetic_types_float16", "GL_EXT_spirv_intrinsics"}
@@ -307,7 +307,7 @@ class Launch:
             "dtypes": sorted(dtypes),
             "functions": self.formulas,
             "shared": list(self.shared),
-            "ops": sorted(self.ops),
+            "ops": sorted(self.calls),
             "user_ops": [(name, name.definition, "ivec4" if name.is_integer else "vec4") for name in self._user_ops],
         }
 

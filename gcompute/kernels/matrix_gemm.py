@@ -35,7 +35,7 @@ def fragment_shape(conv: Convolution, profile: Profile) -> Shape | None:
 
 
 @dataclass(frozen=True)
-class Fragments(Tiled):
+class MatrixGemm(Tiled):
     """A grid of `subgroups`, each of which takes so many `fragments` a turn: both along pixels, filters and terms.
 
     Its name gives the tile's size with fragments of 16x16. A device with smaller ones gets a smaller tile.
@@ -63,11 +63,11 @@ class Fragments(Tiled):
         (height, width, _), (down, across, deep) = self._shape(conv, profile), self.subgroups
         return down * 16 // height, across * 16 // width, deep
 
-    def refusal(self, problem: Any, profile: Profile) -> str | None:
-        conv = Operands.of(problem).conv
+    def refusal(self, op: Any, profile: Profile) -> str | None:
+        conv = Operands.of(op).conv
         if not profile.limits.subgroup_size or not fragment_shape(conv, profile):
             return f"it needs Vulkan cooperative matrices of {conv.x.dtype.name} inputs and {conv.w.dtype.name} weights"
-        return super().refusal(problem, profile)
+        return super().refusal(op, profile)
 
     def geometry(self, conv: Convolution, profile: Profile) -> Geometry:
         grid = self._grid(conv, profile)
@@ -104,8 +104,8 @@ class Fragments(Tiled):
             "registers": 64 + height * width * rows * columns // profile.limits.subgroup_size,
         }
 
-    def layout(self, problem: Any, profile: Profile) -> WeightLayout:
-        conv = Operands.of(problem).conv
+    def layout(self, op: Any, profile: Profile) -> WeightLayout:
+        conv = Operands.of(op).conv
         return FilterRows(conv.group_axes, conv.taps)
 
     def bind_packed(self, launch: Launch, conv: Convolution, w: View) -> None:
@@ -116,8 +116,8 @@ class Fragments(Tiled):
     def result_width(self, launch: Launch, conv: Convolution) -> int:
         return launch.width_for([conv.out], texels(conv.out), most=self._shape(conv, launch.profile)[1] // 4)
 
-    def build(self, problem: Any, profile: Profile) -> list[Launch]:
-        (launch,), (conv, producer) = super().build(problem, profile), Operands.of(problem)
+    def build(self, op: Any, profile: Profile) -> list[Launch]:
+        (launch,), (conv, producer) = super().build(op, profile), Operands.of(op)
         launch.extensions |= {*_EXTENSIONS, _TYPE_EXTENSIONS[name_of(conv.x.dtype)]}
         launch.subgroup_size = profile.limits.subgroup_size
         if producer:  # its values are rounded to 16 bits here, as they would be in memory
@@ -126,11 +126,11 @@ class Fragments(Tiled):
 
 
 VARIANTS = (
-    Fragments((2, 2, 1), (4, 4, 2)),
-    Fragments((2, 2, 1), (4, 2, 2)),
-    Fragments((2, 2, 1), (2, 2, 4)),
-    Fragments((4, 1, 1), (2, 2, 2)),
-    Fragments((2, 1, 2), (2, 2, 2)),
-    Fragments((1, 1, 4), (2, 2, 2)),
-    Fragments((1, 1, 6), (1, 2, 4)),
+    MatrixGemm((2, 2, 1), (4, 4, 2)),
+    MatrixGemm((2, 2, 1), (4, 2, 2)),
+    MatrixGemm((2, 2, 1), (2, 2, 4)),
+    MatrixGemm((4, 1, 1), (2, 2, 2)),
+    MatrixGemm((2, 1, 2), (2, 2, 2)),
+    MatrixGemm((1, 1, 4), (2, 2, 2)),
+    MatrixGemm((1, 1, 6), (1, 2, 4)),
 )

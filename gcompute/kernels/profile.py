@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from gcompute.backends.commands import ALIGNMENT
 from gcompute.backends.info import DeviceInfo, Limits
-from gcompute.kernels.cost_model import Chip
+from gcompute.kernels.cost_model import CostModel
 
 # VideoCore and Midgard have 64 on paper. But the one then halves its threads, and the other allots them in fours.
 # Adreno has 192, but its loads take several for their addresses.
@@ -32,13 +32,13 @@ class Profile:
     fetches: bool  # loads go through texel buffers
     wide_weights: bool  # constant weights are stored in 32 bits whatever their dtype
     tiles: bool  # shared memory is quick, so convolutions are tiled, and fused, as `chip` advises
-    chip: Chip
+    cost_model: CostModel
     native_half: bool  # the device's own conversion makes float16
     flushes_halves: bool  # the driver reads float16 subnormals as zero
     packed_dots: bool  # dotPacked4x8EXT is allowed, and quicker than unpacking the bytes
 
     @property
-    def binding_room(self) -> int:
+    def binding_capacity(self) -> int:
         """The bytes that fit one binding wherever they start."""
         return self.limits.binding_bytes - ALIGNMENT - 16
 
@@ -50,7 +50,7 @@ class Profile:
     @lru_cache(maxsize=64)
     def of(info: DeviceInfo, flushes_halves: bool = False) -> Profile:
         limits, cpu, discrete = info.limits, info.kind == "software", info.kind == "discrete"
-        chip, tiles = Chip.of(info), discrete or (not cpu and bool(limits.matrix_shapes))
+        cost_model, tiles = CostModel.of(info), discrete or (not cpu and bool(limits.matrix_shapes))
         # About 0.2 s: at a Raspberry Pi's 2.7 GFLOP/s, or at a tenth of a discrete GPU's peak. One that does not
         # count its cores may be the smallest.
         most_work = {"software": 2**34, "integrated": 2**29, "discrete": (info.cores or 4) << 33}[info.kind]
@@ -61,7 +61,7 @@ class Profile:
             on_cpu=cpu,
             group=64,
             heavy_group=8 if cpu else 64,  # one SIMD batch, so that a few long invocations still spread over the cores
-            busy_threads={"software": 64, "integrated": 1 << 11, "discrete": chip.cores << 10}[info.kind],
+            busy_threads={"software": 64, "integrated": 1 << 11, "discrete": cost_model.cores << 10}[info.kind],
             most_work=most_work,
             # Adreno's watchdog times a whole submit, at 750 ms, and amdgpu's at 2 s. 2^31 is 0.2 s at 10 GFLOP/s.
             most_submitted_work=max(most_work, 2**31),
@@ -71,7 +71,7 @@ class Profile:
             fetches=cpu and limits.texel_buffers,  # Mesa's CPU drivers load from a storage buffer lane by lane
             wide_weights=cpu,  # unpacking costs a CPU more than loading
             tiles=tiles,
-            chip=chip,
+            cost_model=cost_model,
             native_half=not cpu and limits.half_storage and not flushes_halves,
             flushes_halves=flushes_halves,
             packed_dots=limits.integer_dots and info.fast_dots,

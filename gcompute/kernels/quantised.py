@@ -37,15 +37,15 @@ class Bytes(Direct):
     def name(self) -> str:
         return f"bytes_{self.pixels}x{self.width}"
 
-    def suits(self, problem: Convolution, profile: Profile) -> bool:
+    def suits(self, op: Convolution, profile: Profile) -> bool:
         if profile.few_registers:
-            return super().suits(problem, profile)
+            return super().suits(op, profile)
         return profile.on_cpu or self in _HARDWARE
 
-    def build(self, problem: Convolution, profile: Profile) -> list[Launch]:
-        w = self.layout(problem, profile).packed(_in_words(problem.w), profile)
-        launch = self._launch("conv_bytes.comp", problem, profile, w, zero=problem.inputs["zero"])
-        launch.constants |= {"packed_dots": profile.packed_dots, "lanes": min(problem.terms, 4)}
+    def build(self, op: Convolution, profile: Profile) -> list[Launch]:
+        w = self.layout(op, profile).packed(_in_words(op.w), profile)
+        launch = self._launch("conv_bytes.comp", op, profile, w, zero=op.inputs["zero"])
+        launch.constants |= {"packed_dots": profile.packed_dots, "lanes": min(op.terms, 4)}
         if profile.packed_dots:
             launch.extensions.add("GL_EXT_integer_dot_product")
         return [launch]
@@ -56,7 +56,7 @@ _HARDWARE = Bytes(8, 2), Bytes(4, 2), Bytes(2, 1), Bytes(1, 1)  # largest first
 VARIANTS = tuple(dict.fromkeys((*_SOFTWARE, *_HARDWARE)))
 
 
-def default(problem: ByteConvolution, profile: Profile, allowed: Collection[Variant]) -> Variant:
+def default(op: ByteConvolution, profile: Profile, allowed: Collection[Variant]) -> Variant:
     if profile.on_cpu:
-        return min(_SOFTWARE, key=lambda variant: variant.cost(problem))
-    return largest_to_fill(_HARDWARE if profile.tiles else _HARDWARE[1:], problem, profile)
+        return min(_SOFTWARE, key=lambda variant: variant.cost(op))
+    return largest_to_fill(_HARDWARE if profile.tiles else _HARDWARE[1:], op, profile)

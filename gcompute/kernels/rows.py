@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gcompute.core.geometry import Shape, ceil_div
 from gcompute.ir.lowering.rows import in_passes
 from gcompute.ir.ops.rows import Rows
-from gcompute.kernels.decomposition import Spelled
+from gcompute.kernels.decomposition import Decomposition
 from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant, texels
@@ -15,12 +15,12 @@ from gcompute.kernels.variant import Variant, texels
 _LONGEST_RUN = 2048  # terms an invocation: bounds both its loops and its rounding error
 
 
-def _row(problem: Rows) -> Shape:
-    return (problem.x.shape[-2], texels(problem.out)) if problem.across else (problem.x.shape[-2],)
+def _row(op: Rows) -> Shape:
+    return (op.x.shape[-2], texels(op.out)) if op.across else (op.x.shape[-2],)
 
 
-def _rows(problem: Rows) -> Shape:
-    return problem.x.shape[:-2] if problem.across else (*problem.x.shape[:-2], texels(problem.out))
+def _rows(op: Rows) -> Shape:
+    return op.x.shape[:-2] if op.across else (*op.x.shape[:-2], texels(op.out))
 
 
 def _team_group(profile: Profile) -> int:
@@ -38,44 +38,44 @@ class Team(Variant):
     def name(self) -> str:
         return f"tree_{self.size}" if self.size > 1 else "serial"
 
-    def refusal(self, problem: Rows, profile: Profile) -> str | None:
-        if math.prod(_row(problem)) > self.size * _LONGEST_RUN:
+    def refusal(self, op: Rows, profile: Profile) -> str | None:
+        if math.prod(_row(op)) > self.size * _LONGEST_RUN:
             return "its rows are too long"
-        rows, channels = problem.x.shape[-2:]
-        spans = [4 * ((rows - 1) * abs(view.strides[-2]) + 4 + channels) for view in (problem.out, problem.x)]
-        return "a row does not fit one binding" if max(spans) > profile.binding_room else None
+        rows, channels = op.x.shape[-2:]
+        spans = [4 * ((rows - 1) * abs(view.strides[-2]) + 4 + channels) for view in (op.out, op.x)]
+        return "a row does not fit one binding" if max(spans) > profile.binding_capacity else None
 
-    def suits(self, problem: Rows, profile: Profile) -> bool:
+    def suits(self, op: Rows, profile: Profile) -> bool:
         return self.size <= _team_group(profile)
 
-    def build(self, problem: Rows, profile: Profile) -> list[Launch]:
+    def build(self, op: Rows, profile: Profile) -> list[Launch]:
         group = profile.heavy_group if self.size == 1 else max(self.size, _team_group(profile))
-        rows = math.prod(_rows(problem))
-        launch = Launch("rows.comp", problem, profile, group, team=self.size, kind=problem.kind, across=problem.across)
-        launch.ops |= (
-            {"add", "max", "finite_or", "is_zero", "exp", "log1p"} if "softmax" in problem.kind else {"add", "sqrt"}
+        rows = math.prod(_rows(op))
+        launch = Launch("rows.comp", op, profile, group, team=self.size, kind=op.kind, across=op.across)
+        launch.calls |= (
+            {"add", "max", "finite_or", "is_zero", "exp", "log1p"} if "softmax" in op.kind else {"add", "sqrt"}
         )
-        launch.constants["down"] = problem.x.shape[-2] > 1
-        launch.expression("source", problem.x, problem.outer)
-        launch.finish(problem)
-        launch.space("row_size", _rows(problem))
-        launch.space("term_size", _row(problem))
-        launch.parameters |= {"rows": rows, "terms": math.prod(_row(problem))}
-        launch.parameters |= {"count": float(problem.terms), "epsilon": problem.epsilon}
-        launch.turns = ceil_div(math.prod(_row(problem)), self.size)
+        launch.constants["down"] = op.x.shape[-2] > 1
+        launch.expression("source", op.x, op.outer)
+        launch.finish(op)
+        launch.space("row_size", _rows(op))
+        launch.space("term_size", _row(op))
+        launch.parameters |= {"rows": rows, "terms": math.prod(_row(op))}
+        launch.parameters |= {"count": float(op.terms), "epsilon": op.epsilon}
+        launch.iterations = ceil_div(math.prod(_row(op)), self.size)
         if self.size == 1:
             return [launch.grid([rows])]
         launch.shared = [Shared("partial", "vec4", group)]
         return [launch.grid([ceil_div(rows, group // self.size)], item_is_group=True)]
 
 
-_APART = Spelled(lambda graph, rows: in_passes(graph, rows.x, rows.axes, rows.kind, rows.epsilon))
+_APART = Decomposition(lambda graph, rows: in_passes(graph, rows.x, rows.axes, rows.kind, rows.epsilon))
 VARIANTS = Team(1), Team(16), Team(128), _APART
 
 
-def default(problem: Rows, profile: Profile, allowed: Collection[Variant]) -> Variant:
-    steps = math.prod(_row(problem))
-    neighbours_adjoin = not problem.across and math.prod(_rows(problem)) >= profile.busy_threads
-    team = 128 if steps >= 256 and Team(128).suits(problem, profile) else 16
+def default(op: Rows, profile: Profile, allowed: Collection[Variant]) -> Variant:
+    steps = math.prod(_row(op))
+    neighbours_adjoin = not op.across and math.prod(_rows(op)) >= profile.busy_threads
+    team = 128 if steps >= 256 and Team(128).suits(op, profile) else 16
     least = 1 if profile.on_cpu or steps < 16 or neighbours_adjoin else team
     return next((Team(size) for size in (1, 16, 128) if size >= least and Team(size) in allowed), _APART)

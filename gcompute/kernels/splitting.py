@@ -1,4 +1,4 @@
-"""Rewrites a problem that exceeds a device's limits as smaller ones that do not."""
+"""Rewrites an op that exceeds a device's limits as smaller ones that do not."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from gcompute.core.errors import UnsupportedError
 from gcompute.core.expressions import Expr
 from gcompute.core.geometry import Shape
 from gcompute.core.views import View, padded_layout
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.custom import Custom
 from gcompute.ir.ops.elementwise import Map
 from gcompute.ir.ops.fused import Fused
@@ -16,34 +16,34 @@ from gcompute.ir.ops.reduction import Reduction
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant
 
-LONGEST_LOOP = 16384  # llvmpipe silently ends an invocation's loops after 65,535 turns in all
+LONGEST_LOOP = 16384  # llvmpipe silently ends an invocation's loops after 65,535 iterations in all
 _HELPFUL = 1.6  # a cut whose halves are together less than so many times as far over the limits
 
 
-def fit(problem: Problem, variant: Variant, profile: Profile) -> Sequence[Problem]:
-    """Problems that together do this one, each nearer to fitting; none if it fits already."""
-    if isinstance(problem, Custom | Fused):
+def fit(op: Op, variant: Variant, profile: Profile) -> Sequence[Op]:
+    """Ops that together do this one, each nearer to fitting; none if it fits already."""
+    if isinstance(op, Custom | Fused):
         return ()
-    reads, room = problem.reads, profile.binding_room
-    whole = [view.storage.nbytes for view in (problem.out, *reads)]
-    tables = isinstance(problem, Gather)
-    if len(reads) + len(problem.writes) + tables > profile.limits.storage_buffers:
-        return _with_fewer_operands(problem, profile.limits.storage_buffers - 1)
-    plainly_small = max(whole) <= room and problem.flops + 4 * sum(whole) <= profile.most_work
-    if plainly_small and problem.turns <= LONGEST_LOOP and variant.excess(problem, profile) <= 1:
+    reads, room = op.reads, profile.binding_capacity
+    whole = [view.storage.nbytes for view in (op.out, *reads)]
+    tables = isinstance(op, Gather)
+    if len(reads) + len(op.writes) + tables > profile.limits.storage_buffers:
+        return _with_fewer_operands(op, profile.limits.storage_buffers - 1)
+    plainly_small = max(whole) <= room and op.flops + 4 * sum(whole) <= profile.most_work
+    if plainly_small and op.iterations <= LONGEST_LOOP and variant.excess(op, profile) <= 1:
         return ()
-    if (excess := _excess(problem, variant, profile)) > 1:
-        return _cut(problem, variant, profile, excess)
+    if (excess := _excess(op, variant, profile)) > 1:
+        return _cut(op, variant, profile, excess)
     for view in reads:
         if _span_bytes(view) > room:
-            return _staged(problem, view)
+            return _staged(op, view)
     return ()
 
 
-def _cut(problem: Problem, variant: Variant, profile: Profile, excess: float) -> Sequence[Problem]:
+def _cut(op: Op, variant: Variant, profile: Profile, excess: float) -> Sequence[Op]:
     """The first cut that helps, trying the outermost axes first and the sum itself last."""
-    axes = sorted(range(problem.outer), key=lambda a: -abs(problem.out.strides[a]))
-    cuts = [cut for cut in (*map(problem.halves, (*axes, -1)), problem.in_sequence()) if cut]
+    axes = sorted(range(op.outer), key=lambda a: -abs(op.out.strides[a]))
+    cuts = [cut for cut in (*map(op.halves, (*axes, -1)), op.in_sequence()) if cut]
     if not cuts:
         limit = profile.limits.binding_bytes
         raise UnsupportedError(f"this work cannot be cut to fit the device's {limit:,}-byte bindings")
@@ -53,19 +53,19 @@ def _cut(problem: Problem, variant: Variant, profile: Profile, excess: float) ->
     return cuts[0]
 
 
-def _excess(problem: Problem, variant: Variant, profile: Profile) -> float:
-    """How many times over its tightest limit a problem is."""
-    bindings = _largest_binding(problem, profile.binding_room) / profile.binding_room
-    loops = problem.turns / LONGEST_LOOP
-    work = problem.cost / profile.most_work
-    return max(bindings, loops, work, variant.excess(problem, profile))
+def _excess(op: Op, variant: Variant, profile: Profile) -> float:
+    """How many times over its tightest limit an op is."""
+    bindings = _largest_binding(op, profile.binding_capacity) / profile.binding_capacity
+    loops = op.iterations / LONGEST_LOOP
+    work = op.cost / profile.most_work
+    return max(bindings, loops, work, variant.excess(op, profile))
 
 
-def _largest_binding(problem: Problem, room: int) -> int:
+def _largest_binding(op: Op, room: int) -> int:
     """In bytes. An input whose elements are too scattered counts as the copy that would gather them."""
-    may_gather = not (isinstance(problem, Map) and problem.staging)
-    largest = _span_bytes(problem.out)
-    for view in problem.reads:
+    may_gather = not (isinstance(op, Map) and op.staging)
+    largest = _span_bytes(op.out)
+    for view in op.reads:
         nbytes = _span_bytes(view)
         if may_gather and nbytes > room:
             gathered = padded_layout(view.unbroadcast().shape, _compact_order(view))[1] * view.dtype.itemsize
@@ -83,26 +83,26 @@ def _compact_order(view: View) -> Shape:
     return (*(a for a in view.order if a != view.rank - 1), view.rank - 1) if view.is_packed else view.order
 
 
-def _staged(problem: Problem, view: View) -> list[Problem]:
+def _staged(op: Op, view: View) -> list[Op]:
     """Gather an operand whose few elements lie too far apart for one binding."""
     order, source = _compact_order(view), view.unbroadcast()
     if view.is_constant:
-        return [problem.reading(view, view.packed_constant(order=order))]
+        return [op.reading(view, view.packed_constant(order=order))]
     near = View.new(source.shape, view.dtype, order)
-    gather = Map(out=near.permute(order), tail=source.permute(order), staging=True)
-    return [gather, problem.reading(view, near.broadcast(view.shape))]
+    gather = Map(out=near.permute(order), epilogue=source.permute(order), staging=True)
+    return [gather, op.reading(view, near.broadcast(view.shape))]
 
 
-def _with_fewer_operands(problem: Problem, most: int) -> list[Problem]:
-    """Move the tail, or else part of the problem's one expression, into a pass of its own."""
-    if isinstance(problem, Reduction) and not ex.views(problem.tail):
-        earlier, source = _largest_piece(problem.source, most)
-        return [earlier, problem.but(source=source)]
-    if isinstance(problem, Map):
-        earlier, tail = _largest_piece(problem.tail, most)
-        return [earlier, problem.but(tail=tail)]
-    bare = View.new(problem.out.shape, ex.computed_in(problem.result))
-    return [problem.but(out=bare, tail=problem.result), Map(out=problem.out, tail=ex.with_result(problem.tail, bare))]
+def _with_fewer_operands(op: Op, most: int) -> list[Op]:
+    """Move the epilogue, or else part of the op's one expression, into a pass of its own."""
+    if isinstance(op, Reduction) and not ex.views(op.epilogue):
+        earlier, source = _largest_piece(op.source, most)
+        return [earlier, op.but(source=source)]
+    if isinstance(op, Map):
+        earlier, epilogue = _largest_piece(op.epilogue, most)
+        return [earlier, op.but(epilogue=epilogue)]
+    bare = View.new(op.out.shape, ex.computed_in(op.result))
+    return [op.but(out=bare, epilogue=op.result), Map(out=op.out, epilogue=ex.with_result(op.epilogue, bare))]
 
 
 def _largest_piece(root: Expr, most: int) -> tuple[Map, Expr]:
@@ -110,4 +110,4 @@ def _largest_piece(root: Expr, most: int) -> tuple[Map, Expr]:
     pieces = [node for node in ex.operations(root) if len(node.views) <= most]
     piece = max(pieces, key=lambda node: (len(node.views), node.weight))
     value = View.new(piece.views[0].shape, ex.computed_in(piece))
-    return Map(out=value, tail=piece), ex.substitute(root, {piece: value})
+    return Map(out=value, epilogue=piece), ex.substitute(root, {piece: value})

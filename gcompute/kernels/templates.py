@@ -1,4 +1,4 @@
-"""Turns the templates in shaders/ into GLSL."""
+"""Iterations the templates in shaders/ into GLSL."""
 
 import hashlib
 from collections.abc import Iterable

@@ -14,7 +14,7 @@ from gcompute.kernels.weights import TermRows, WeightLayout
 
 
 @dataclass(frozen=True)
-class Lanes(Tiled):
+class TiledGemm(Tiled):
     """A group makes `pixels` x `filters`, `depth` terms a turn. Each invocation of its `teams` keeps a `block`."""
 
     template: ClassVar[str] = "conv_tiled.comp"
@@ -35,8 +35,8 @@ class Lanes(Tiled):
         can_halve = self.pixels * self.teams <= rows * self.depth
         return (rows, 1) if profile.few_registers and can_halve else self.block
 
-    def suits(self, problem: Any, profile: Profile) -> bool:
-        return super().suits(problem, profile) and (not profile.few_registers or self._block(profile) == (4, 1))
+    def suits(self, op: Any, profile: Profile) -> bool:
+        return super().suits(op, profile) and (not profile.few_registers or self._block(profile) == (4, 1))
 
     def geometry(self, conv: Convolution, profile: Profile) -> Geometry:
         invocations = self.pixels * self.filters // 4 // math.prod(self._block(profile)) * self.teams
@@ -64,8 +64,8 @@ class Lanes(Tiled):
             "registers": 48 + 4 * rows * (columns + 1),
         }
 
-    def layout(self, problem: Any, profile: Profile) -> WeightLayout:
-        conv = Operands.of(problem).conv
+    def layout(self, op: Any, profile: Profile) -> WeightLayout:
+        conv = Operands.of(op).conv
         return TermRows(conv.group_axes, conv.taps)
 
     def bind_packed(self, launch: Launch, conv: Convolution, w: View) -> None:
@@ -74,9 +74,9 @@ class Lanes(Tiled):
 
 
 VARIANTS = (
-    Lanes(128, 128, 16, (8, 2)),
-    Lanes(64, 64, 16, (4, 2)),
-    Lanes(128, 32, 16, (4, 2)),
-    Lanes(32, 32, 64, (4, 2), teams=4),
-    Lanes(16, 16, 128, (4, 1), teams=8),
+    TiledGemm(128, 128, 16, (8, 2)),
+    TiledGemm(64, 64, 16, (4, 2)),
+    TiledGemm(128, 32, 16, (4, 2)),
+    TiledGemm(32, 32, 64, (4, 2), teams=4),
+    TiledGemm(16, 16, 128, (4, 1), teams=8),
 )

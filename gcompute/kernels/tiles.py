@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from gcompute.core.geometry import Slide, ceil_div
 from gcompute.core.views import View
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.convolution import Convolution
 from gcompute.ir.ops.fused import Fed
 from gcompute.ir.ops.window import Window
@@ -26,11 +26,11 @@ class Operands(NamedTuple):
     """A convolution, and the step that is fused in front of it, if any."""
 
     conv: Convolution
-    producer: Problem | None
+    producer: Op | None
 
     @staticmethod
-    def of(problem: Any) -> Operands:
-        producer, conv = problem.parts if isinstance(problem, Fed) else (None, problem)
+    def of(op: Any) -> Operands:
+        producer, conv = op.parts if isinstance(op, Fed) else (None, op)
         assert isinstance(conv, Convolution)
         return Operands(conv, producer)
 
@@ -62,23 +62,23 @@ class Tiled(Variant):
     @abstractmethod
     def bind_packed(self, launch: Launch, conv: Convolution, w: View) -> None: ...
 
-    def refusal(self, problem: Any, profile: Profile) -> str | None:
-        conv = Operands.of(problem).conv
+    def refusal(self, op: Any, profile: Profile) -> str | None:
+        conv = Operands.of(op).conv
         return group_refusal(self.geometry(conv, profile).invocations, self.arrangement(conv, profile)[:1], profile)
 
-    def suits(self, problem: Any, profile: Profile) -> bool:
+    def suits(self, op: Any, profile: Profile) -> bool:
         if not profile.few_registers:
             return True
-        return profile.true_shared_memory and self.work(problem, profile).registers <= profile.registers
+        return profile.true_shared_memory and self.work(op, profile).registers <= profile.registers
 
-    def excess(self, problem: Any, profile: Profile) -> float:
-        return super().excess(Operands.of(problem).conv, profile)
+    def excess(self, op: Any, profile: Profile) -> float:
+        return super().excess(Operands.of(op).conv, profile)
 
-    def work(self, problem: Any, profile: Profile) -> Work:
-        conv, producer = Operands.of(problem)
+    def work(self, op: Any, profile: Profile) -> Work:
+        conv, producer = Operands.of(op)
         tile = self.geometry(conv, profile)
         groups = blocks(conv, tile.pixels, tile.filters // 4)
-        turns = ceil_div(4 * conv.taps * texels(conv.x), tile.depth)
+        iterations = ceil_div(4 * conv.taps * texels(conv.x), tile.depth)
         counts = self.arithmetic(conv, profile)
         values = tile.pixels * tile.depth
         # An instruction costs about as much as a multiply-add; finding, loading and staging a texel takes a dozen.
@@ -92,18 +92,18 @@ class Tiled(Variant):
         return Work(
             groups,
             tile.invocations,
-            turns,
+            iterations,
             loaded_bytes=x_bytes + w_bytes,
             shared_bytes=shared,
-            memory_bytes=problem.nbytes,
+            memory_bytes=op.nbytes,
             **counts,
         )
 
     def result_width(self, launch: Launch, conv: Convolution) -> int:
         return 1
 
-    def build(self, problem: Any, profile: Profile) -> list[Launch]:
-        conv, producer = Operands.of(problem)
+    def build(self, op: Any, profile: Profile) -> list[Launch]:
+        conv, producer = Operands.of(op)
         tile, (shared, constants) = self.geometry(conv, profile), self.arrangement(conv, profile)
         launch = product_launch(self.template, conv, profile, tile.invocations)
         launch.shared = [shared]
@@ -113,8 +113,8 @@ class Tiled(Variant):
         launch.constants["loads"] = tile.unit if producer else tile.unit // width
 
         window, row = [slide.window for slide in conv.slides.values()], texels(conv.x)
-        launch.turns = ceil_div(4 * conv.taps * row, tile.depth)
-        launch.parameters |= {"terms": conv.taps * row // width, "turns": launch.turns}
+        launch.iterations = ceil_div(4 * conv.taps * row, tile.depth)
+        launch.parameters |= {"terms": conv.taps * row // width, "iterations": launch.iterations}
         launch.space("term_size", [*window, row // width])
         if conv.w.is_constant:
             w = self.layout(conv, profile).packed(conv.w, profile)
@@ -140,13 +140,16 @@ class Tiled(Variant):
         whole_units = not conv.terms % (4 * tile.unit) and conv.x.is_aligned(4 * tile.unit)
         width = tile.unit if whole_units else 1
         bind_slides(launch, conv, conv.slides, width)
-        launch.constants |= {"producer": "", "ragged": bool(conv.terms % 4) or (not conv.w.is_constant and width == 1)}
+        launch.constants |= {
+            "producer": "",
+            "partial_texel": bool(conv.terms % 4) or (not conv.w.is_constant and width == 1),
+        }
         return width
 
     @staticmethod
-    def _bind_producer(launch: Launch, producer: Problem, tile: Geometry) -> int:
+    def _bind_producer(launch: Launch, producer: Op, tile: Geometry) -> int:
         width = tile.unit if not texels(producer.out) % tile.unit else 1
-        launch.constants |= {"producer": "map", "ragged": False}
+        launch.constants |= {"producer": "map", "partial_texel": False}
         if isinstance(producer, Window) and producer.w:
             filters = Rows().packed(producer.w, launch.profile)
             width = width if producer.x.is_aligned(4 * width) and filters.is_aligned(4 * width) else 1
@@ -156,5 +159,7 @@ class Tiled(Variant):
             window = tuple(slide.window for slide in slides.values())
             taps = tuple(product(*map(range, window)))
             launch.constants |= {"producer": "window", "producer_window": window, "producer_taps": taps}
-        launch.expression("source", producer.tail, producer.outer, launch.type * isinstance(producer, Window), width)
+        launch.expression(
+            "source", producer.epilogue, producer.outer, launch.type * isinstance(producer, Window), width
+        )
         return width

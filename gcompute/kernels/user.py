@@ -15,16 +15,16 @@ from gcompute.kernels.variant import Variant
 class AsGiven(Variant):
     name = "custom"
 
-    def build(self, problem: UserKernel, profile: Profile) -> list[Launch]:
-        kernel, limits = problem.kernel, profile.limits
-        names = [*(name for name in kernel.inputs if name not in problem.numbers), *kernel.outputs]
+    def build(self, op: UserKernel, profile: Profile) -> list[Launch]:
+        kernel, limits = op.kernel, profile.limits
+        names = [*(name for name in kernel.inputs if name not in op.numbers), *kernel.outputs]
         if len(names) > limits.storage_buffers:
             raise UnsupportedError(
                 f"the kernel has {len(names)} tensors, and the device can bind {limits.storage_buffers}"
             )
         launch, tensors = Launch("user.comp", None, profile, profile.group), []
-        for i, (name, view) in enumerate(zip(names, (*problem.reads, *problem.writes), strict=True)):
-            if (view.span[1] - view.span[0]) * view.dtype.itemsize > profile.binding_room:
+        for i, (name, view) in enumerate(zip(names, (*op.reads, *op.writes), strict=True)):
+            if (view.span[1] - view.span[0]) * view.dtype.itemsize > profile.binding_capacity:
                 raise UnsupportedError(f"{name} does not fit the device's {limits.binding_bytes:,}-byte bindings")
             written = name in kernel.outputs
             bound = view if view.size else View.new((1,) * view.rank, view.dtype)  # every index is outside it anyway
@@ -33,19 +33,19 @@ class AsGiven(Variant):
             )
             launch.sizes(f"tensor{i}", view.spread(0, view.rank + 1))
             tensors.append((name, view.rank))
-        launch.parameters |= {f"number{i}": value for i, value in enumerate(problem.numbers.values())}
-        numbers = tuple((name, type(value).__name__) for name, value in problem.numbers.items())
+        launch.parameters |= {f"number{i}": value for i, value in enumerate(op.numbers.values())}
+        numbers = tuple((name, type(value).__name__) for name, value in op.numbers.items())
         launch.constants |= {
             "tensors": tuple(tensors),
             "numbers": numbers,
-            "axes": len(problem.grid),
+            "axes": len(op.grid),
             "source": kernel.source,
         }
-        return [launch.grid(problem.grid)]
+        return [launch.grid(op.grid)]
 
 
 VARIANTS = (AsGiven(),)
 
 
-def default(problem: UserKernel, profile: Profile, allowed: Collection[Variant]) -> Variant:
+def default(op: UserKernel, profile: Profile, allowed: Collection[Variant]) -> Variant:
     return VARIANTS[0]

@@ -1,11 +1,11 @@
-"""A variant is one way to solve a kind of problem."""
+"""A variant is one way to solve a kind of op."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from gcompute.core.views import View
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.index_mapped import Sliding
 from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.profile import Profile
@@ -19,35 +19,35 @@ class Variant(ABC):
     @abstractmethod
     def name(self) -> str: ...
 
-    def refusal(self, problem: Any, profile: Profile) -> str | None:
-        """Why this variant cannot run the problem, if it cannot."""
+    def refusal(self, op: Any, profile: Profile) -> str | None:
+        """Why this variant cannot run the op, if it cannot."""
         return None
 
-    def suits(self, problem: Any, profile: Profile) -> bool:
+    def suits(self, op: Any, profile: Profile) -> bool:
         """Whether it may be a default, or be timed by tuning. It may not if it would overflow the registers."""
         return True
 
-    def needs_fast_math(self, problem: Any) -> bool:
+    def needs_fast_math(self, op: Any) -> bool:
         """Whether rounding errors can cross from one output into another. If so, it runs only on request."""
         return False
 
-    def layout(self, problem: Any, profile: Profile) -> WeightLayout:
+    def layout(self, op: Any, profile: Profile) -> WeightLayout:
         """How it wants its weights."""
         return Rows()
 
-    def excess(self, problem: Any, profile: Profile) -> float:
-        """How many times too large its own buffers would be. Above 1, it gets the problem in parts."""
-        w = problem.w if isinstance(problem, Sliding) else None
-        return self.layout(problem, profile).most_bytes(w) / profile.binding_room if w and w.is_constant else 0
+    def excess(self, op: Any, profile: Profile) -> float:
+        """How many times too large its own buffers would be. Above 1, it gets the op in parts."""
+        w = op.w if isinstance(op, Sliding) else None
+        return self.layout(op, profile).most_bytes(w) / profile.binding_capacity if w and w.is_constant else 0
 
     @abstractmethod
-    def build(self, problem: Any, profile: Profile) -> Sequence[Launch | Problem]:
-        """Launches, and simpler problems, that do the work in this order."""
+    def build(self, op: Any, profile: Profile) -> Sequence[Launch | Op]:
+        """Launches, and simpler ops, that do the work in this order."""
 
 
-def suited[V: Variant](variants: Collection[V], problem: Problem, profile: Profile) -> Collection[V]:
+def suited[V: Variant](variants: Collection[V], op: Op, profile: Profile) -> Collection[V]:
     """Those that suit the device; or all, if none does."""
-    return [variant for variant in variants if variant.suits(problem, profile)] or variants
+    return [variant for variant in variants if variant.suits(op, profile)] or variants
 
 
 def texels(view: View) -> int:

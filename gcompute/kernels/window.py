@@ -19,18 +19,18 @@ _MOST_PRODUCTS = 512  # unrolled in one shader; more would take too long to comp
 _STILL = Slide(1)
 
 
-def bind_slides(launch: Launch, problem: Sliding, axes: dict[int, Slide], width: int = 1) -> None:
+def bind_slides(launch: Launch, op: Sliding, axes: dict[int, Slide], width: int = 1) -> None:
     """Give the shader x, and how each window moves over it."""
-    launch.bind("x", problem.x, width=width)
-    launch.sizes("x", problem.x)
+    launch.bind("x", op.x, width=width)
+    launch.sizes("x", op.x)
     for a, slide in axes.items():
         launch.parameters |= {f"stride{a}": slide.stride, f"dilation{a}": slide.dilation, f"before{a}": slide.before}
 
 
-def unit_width(launch: Launch, problem: Window, w: View | None) -> int:
+def unit_width(launch: Launch, op: Window, w: View | None) -> int:
     """At most two texels a unit, as each takes its own registers."""
-    width = launch.width_for([problem.x], texels(problem.out), most=2) if problem.multiplier == 1 else 1
-    return width if all(view.is_aligned(4 * width) for view in (problem.x, w) if view) else 1
+    width = launch.width_for([op.x], texels(op.out), most=2) if op.multiplier == 1 else 1
+    return width if all(view.is_aligned(4 * width) for view in (op.x, w) if view) else 1
 
 
 @lru_cache(maxsize=256)
@@ -61,70 +61,70 @@ class Tile(Variant):
     def name(self) -> str:
         return ("loop", "row_{}", "tile_{}x{}")[len(self.block)].format(*self.block)
 
-    def _unrolled(self, problem: Window) -> list[Slide]:
-        slides = problem.slides
-        return [Slide(*slides.get(a, _STILL)[:3]) for a in range(problem.outer - len(self.block), problem.outer)]
+    def _unrolled(self, op: Window) -> list[Slide]:
+        slides = op.slides
+        return [Slide(*slides.get(a, _STILL)[:3]) for a in range(op.outer - len(self.block), op.outer)]
 
-    def refusal(self, problem: Window, profile: Profile) -> str | None:
-        unrolled = self._unrolled(problem)
+    def refusal(self, op: Window, profile: Profile) -> str | None:
+        unrolled = self._unrolled(op)
         if math.prod(self.block) * math.prod(slide.window for slide in unrolled) > _MOST_PRODUCTS:
             return "the window is too large to unroll"
         if any(max(slide.stride, slide.dilation) > 1024 for slide in unrolled):
             return "the stride or dilation is over 1024"
         return None
 
-    def _counts(self, problem: Window) -> tuple[int, int, int]:
+    def _counts(self, op: Window) -> tuple[int, int, int]:
         """The outputs, taps and inputs that are unrolled."""
-        unrolled = self._unrolled(problem)
+        unrolled = self._unrolled(op)
         loads = math.prod(
             len({o * slide.stride + k * slide.dilation for o in range(n) for k in range(slide.window)})
             for n, slide in zip(self.block, unrolled, strict=True)
         )
         return math.prod(self.block), math.prod(slide.window for slide in unrolled), loads
 
-    def _registers(self, problem: Window) -> int:
+    def _registers(self, op: Window) -> int:
         """For a unit of one texel. Compilers issue all the loads first. A pool's tests for NaN stand for weights."""
-        return 4 * sum(self._counts(problem))
+        return 4 * sum(self._counts(op))
 
-    def suits(self, problem: Window, profile: Profile) -> bool:
-        return self._registers(problem) <= profile.registers
+    def suits(self, op: Window, profile: Profile) -> bool:
+        return self._registers(op) <= profile.registers
 
-    def cost(self, problem: Window) -> float:
+    def cost(self, op: Window) -> float:
         """A software driver's time, counted in loads."""
-        size, taps, loads = self._counts(problem)
-        step = 1.5 + loads + taps * bool(problem.w) + 0.15 * size * taps
-        items = math.prod(self._grid(problem.with_outer(len(self.block))))
-        return ceil_div(items, SOFTWARE_LANES) * (4 + problem.taps // taps * step + 4 * size)
+        size, taps, loads = self._counts(op)
+        step = 1.5 + loads + taps * bool(op.w) + 0.15 * size * taps
+        items = math.prod(self._grid(op.with_outer(len(self.block))))
+        return ceil_div(items, SOFTWARE_LANES) * (4 + op.taps // taps * step + 4 * size)
 
-    def _full_block(self, problem: Window) -> Shape:
-        return (1,) * (problem.outer - len(self.block)) + self.block
+    def _full_block(self, op: Window) -> Shape:
+        return (1,) * (op.outer - len(self.block)) + self.block
 
-    def _grid(self, problem: Window) -> Shape:
-        return (*map(ceil_div, problem.out.shape, self._full_block(problem)), texels(problem.out))
+    def _grid(self, op: Window) -> Shape:
+        return (*map(ceil_div, op.out.shape, self._full_block(op)), texels(op.out))
 
-    def build(self, problem: Window, profile: Profile) -> list[Launch]:
-        problem = problem.with_outer(len(self.block))
-        outer = problem.outer - len(self.block)
-        looped = {a: slide.window for a, slide in problem.slides.items() if a < outer}
-        tile = _tile(self._full_block(problem), (*[_STILL] * outer, *self._unrolled(problem)))
-        launch = Launch("depthwise.comp", problem, profile, profile.heavy_group, looped=tuple(looped), **tile)
-        w = problem.w and self.layout(problem, profile).packed(problem.w, profile)
-        has_room = math.prod(self.block) <= 4 and 2 * self._registers(problem) <= profile.registers
-        width = unit_width(launch, problem, w) if has_room else 1
-        bind_slides(launch, problem, dict.fromkeys(range(problem.outer), _STILL) | problem.slides, width)
+    def build(self, op: Window, profile: Profile) -> list[Launch]:
+        op = op.with_outer(len(self.block))
+        outer = op.outer - len(self.block)
+        looped = {a: slide.window for a, slide in op.slides.items() if a < outer}
+        tile = _tile(self._full_block(op), (*[_STILL] * outer, *self._unrolled(op)))
+        launch = Launch("depthwise.comp", op, profile, profile.heavy_group, looped=tuple(looped), **tile)
+        w = op.w and self.layout(op, profile).packed(op.w, profile)
+        has_room = math.prod(self.block) <= 4 and 2 * self._registers(op) <= profile.registers
+        width = unit_width(launch, op, w) if has_room else 1
+        bind_slides(launch, op, dict.fromkeys(range(op.outer), _STILL) | op.slides, width)
         if w:
             launch.bind_weights(w, width=width)
         else:
-            launch.ops.add(problem.combine)
-        multiplier = problem.multiplier
-        launch.constants |= {"weighted": bool(problem.w), "combine": problem.combine, "multiplied": multiplier > 1}
-        launch.constants["padded"] = tuple(problem.slides) if problem.is_padded else ()
-        launch.parameters |= {"taps": math.prod(looped.values()), "identity": problem.blank, "multiplier": multiplier}
-        launch.turns = math.prod(looped.values())
+            launch.calls.add(op.combine)
+        multiplier = op.multiplier
+        launch.constants |= {"weighted": bool(op.w), "combine": op.combine, "multiplied": multiplier > 1}
+        launch.constants["padded"] = tuple(op.slides) if op.is_padded else ()
+        launch.parameters |= {"taps": math.prod(looped.values()), "identity": op.blank, "multiplier": multiplier}
+        launch.iterations = math.prod(looped.values())
         launch.space("window", list(looped.values()))
-        launch.sizes("y", problem.out)
-        launch.finish(problem, width)
-        *positions, row = self._grid(problem)
+        launch.sizes("y", op.out)
+        launch.finish(op, width)
+        *positions, row = self._grid(op)
         return [launch.grid((*positions, row // width))]
 
 
@@ -132,16 +132,14 @@ VARIANTS = Tile(()), Tile((2,)), Tile((4,)), Tile((7,)), Tile((1, 1)), Tile((2, 
 _FOR_GPUS = Tile((2,)), Tile((1, 1))
 
 
-def default(problem: Window, profile: Profile, allowed: Collection[Tile]) -> Variant:
+def default(op: Window, profile: Profile, allowed: Collection[Tile]) -> Variant:
     if profile.on_cpu:
-        return min(
-            (variant for variant in allowed if variant not in _FOR_GPUS), key=lambda variant: variant.cost(problem)
-        )
+        return min((variant for variant in allowed if variant not in _FOR_GPUS), key=lambda variant: variant.cost(op))
     # Several outputs an invocation, if that still fills the GPU. A row holds fewer weights in registers.
-    allowed = suited(allowed, problem, profile)
-    squares = [Tile((2, 2))] if len(problem.slides) == 2 and problem.taps <= 9 else []
+    allowed = suited(allowed, op, profile)
+    squares = [Tile((2, 2))] if len(op.slides) == 2 and op.taps <= 9 else []
     for wanted in (*squares, Tile((4,)), Tile((2,))):
-        if wanted in allowed and problem.out.size >= 16 * profile.busy_threads:
+        if wanted in allowed and op.out.size >= 16 * profile.busy_threads:
             return wanted
     # Else one, with all its loads in flight at once if there are registers for that.
-    return Tile((1, 1)) if profile.tiles and problem.taps <= 25 and Tile((1, 1)) in allowed else Tile(())
+    return Tile((1, 1)) if profile.tiles and op.taps <= 25 and Tile((1, 1)) in allowed else Tile(())

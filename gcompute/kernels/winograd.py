@@ -14,13 +14,13 @@ import numpy as np
 
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import FLOAT32, UINT8
-from gcompute.core.expressions import Expr, Op, Result
+from gcompute.core.expressions import Call, Expr, Result
 from gcompute.core.geometry import Shape, Slide, ceil_div, round_up
 from gcompute.core.packing import transfer
 from gcompute.core.storage import Storage
 from gcompute.core.views import View, padded_layout
 from gcompute.ir.index_maps import Rule
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.convolution import Convolution
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
@@ -73,15 +73,17 @@ def _depends_on_result(expr: Expr) -> bool:
     return expr is Result.FLOAT or any(arg is Result.FLOAT for node in ex.operations(expr) for arg in node.args)
 
 
-def _saturates(tail: Expr) -> bool:
+def _saturates(epilogue: Expr) -> bool:
     """Whether results stay small however large the sums are."""
-    while isinstance(tail, Op):
-        if tail.name in ("tanh", "sigmoid", "hardsigmoid", "erf") or (tail.name == "clip" and tail.args[2] != math.inf):
+    while isinstance(epilogue, Call):
+        if epilogue.name in ("tanh", "sigmoid", "hardsigmoid", "erf") or (
+            epilogue.name == "clip" and epilogue.args[2] != math.inf
+        ):
             return True
-        fed = [arg for arg in tail.args if _depends_on_result(arg)]
+        fed = [arg for arg in epilogue.args if _depends_on_result(arg)]
         if len(fed) != 1:  # as in x * sigmoid(x)
             return False
-        tail = fed[0]
+        epilogue = fed[0]
     return False
 
 
@@ -108,51 +110,49 @@ class Winograd(Variant):
     def name(self) -> str:
         return f"winograd_{self.tile}"
 
-    def needs_fast_math(self, problem: Convolution) -> bool:
-        return problem.result is Result.FLOAT
+    def needs_fast_math(self, op: Convolution) -> bool:
+        return op.result is Result.FLOAT
 
-    def suits(self, problem: Convolution, profile: Profile) -> bool:
-        points = math.prod(len(transform.inputs) for transform in self._transforms(problem))
+    def suits(self, op: Convolution, profile: Profile) -> bool:
+        points = math.prod(len(transform.inputs) for transform in self._transforms(op))
         return 40 + 4 * points <= profile.registers  # a transform holds a whole tile
 
-    def layout(self, problem: Convolution, profile: Profile) -> WeightLayout:
+    def layout(self, op: Convolution, profile: Profile) -> WeightLayout:
         return Transformed(self.tile)
 
-    def _transforms(self, problem: Convolution) -> list[Transform]:
+    def _transforms(self, op: Convolution) -> list[Transform]:
         def applies(rule: Rule) -> bool:
             if not isinstance(rule, Slide) or rule.stride > 1 or rule.dilation > 1:
                 return False
             return rule.window >= 3 if self.tile == 3 else rule.window == 3
 
-        return [_TRANSFORMS[self.tile] if applies(rule) else _NONE for rule in (None, None, *problem.rules)[-3:-1]]
+        return [_TRANSFORMS[self.tile] if applies(rule) else _NONE for rule in (None, None, *op.rules)[-3:-1]]
 
-    def _shift(self, problem: Convolution) -> int:
+    def _shift(self, op: Convolution) -> int:
         """Integers cannot divide the weights, so their sums come out times 2 ** this."""
-        divisor = math.prod(transform.divisor for transform in self._transforms(problem))
-        return (divisor & -divisor).bit_length() - 1 if problem.result is Result.INT else 0
+        divisor = math.prod(transform.divisor for transform in self._transforms(op))
+        return (divisor & -divisor).bit_length() - 1 if op.result is Result.INT else 0
 
-    def refusal(self, problem: Convolution, profile: Profile) -> str | None:
-        if all(transform is _NONE for transform in self._transforms(problem)):
+    def refusal(self, op: Convolution, profile: Profile) -> str | None:
+        if all(transform is _NONE for transform in self._transforms(op)):
             window = "3 or more" if self.tile == 3 else "3"
             return f"it needs a window of {window}, with stride and dilation 1, on one of the last two axes"
-        if not problem.w.is_constant:
+        if not op.w.is_constant:
             return "it needs constant weights"
-        if self.tile > 2 and problem.out.dtype == FLOAT32 and _saturates(problem.tail):
+        if self.tile > 2 and op.out.dtype == FLOAT32 and _saturates(op.epilogue):
             return "its rounding error grows with the sums, which float32 shows once an activation bounds them"
-        if shift := self._shift(problem):
-            sizes = np.abs(problem.w.unbroadcast().array(), dtype=np.int16)
-            if (255 if problem.x.dtype == UINT8 else 128) * int(sizes.sum((*problem.slides, -2)).max()) >= 2 ** (
-                31 - shift
-            ):
+        if shift := self._shift(op):
+            sizes = np.abs(op.w.unbroadcast().array(), dtype=np.int16)
+            if (255 if op.x.dtype == UINT8 else 128) * int(sizes.sum((*op.slides, -2)).max()) >= 2 ** (31 - shift):
                 return "its scaled integer sums could overflow with these weights"
         return None
 
-    def product(self, problem: Convolution) -> Convolution:
+    def product(self, op: Convolution) -> Convolution:
         """The multiplications, between scratch views whose first axis counts the transformed points."""
-        problem = problem.with_outer(2)
-        dtype, transforms = ex.computed_in(problem.result), self._transforms(problem)
-        x, out, rules = list(problem.x.shape), list(problem.out.shape), list(problem.rules)
-        stored, w = list(problem.w.unbroadcast().shape), list(problem.w.shape)
+        op = op.with_outer(2)
+        dtype, transforms = ex.computed_in(op.result), self._transforms(op)
+        x, out, rules = list(op.x.shape), list(op.out.shape), list(op.rules)
+        stored, w = list(op.w.unbroadcast().shape), list(op.w.shape)
         for axis, transform in zip((-3, -2), transforms, strict=True):
             if transform is not _NONE:
                 out[axis], pieces = ceil_div(out[axis], self.tile), ceil_div(w[axis - 1], 3)
@@ -161,54 +161,54 @@ class Winograd(Variant):
         points = math.prod(len(transform.inputs) for transform in transforms)
         return Convolution(
             out=_sketch((points, *out), dtype),
-            tail=problem.result,
+            epilogue=op.result,
             x=_sketch((points, *x), dtype),
             w=_sketch((points, *stored), dtype).broadcast((points, *w)),
             rules=(None, *rules),
-            label=problem.label,
+            label=op.label,
         )
 
-    def excess(self, problem: Convolution, profile: Profile) -> float:
+    def excess(self, op: Convolution, profile: Profile) -> float:
         """Large maps go in bands, which bounds the scratch and keeps it in a CPU's cache."""
-        product = self.product(problem)
+        product = self.product(op)
         x, w, out = (view.storage.nbytes for view in (product.x, product.w, product.out))
         band = max(profile.cache_bytes, 2 * w)
-        return max(max(x, w, out) / profile.binding_room, (x + out) / band)
+        return max(max(x, w, out) / profile.binding_capacity, (x + out) / band)
 
-    def transform_cost(self, problem: Convolution) -> float:
+    def transform_cost(self, op: Convolution) -> float:
         """A software driver's time for both transforms, counted in loads. A store costs about four."""
-        product = self.product(problem)
-        points, outputs = product.x.shape[0], math.prod(len(t.outputs) for t in self._transforms(problem))
+        product = self.product(op)
+        points, outputs = product.x.shape[0], math.prod(len(t.outputs) for t in self._transforms(op))
         tiles = math.prod(product.out.shape[1:-1])
         forward, back = 6 * points * texels(product.x), (2 * points + 4 * outputs) * texels(product.out)
         return tiles * (forward + back) / SOFTWARE_LANES + 10_000  # and two more dispatches
 
-    def _with_weights(self, problem: Convolution, product: Convolution) -> Convolution:
-        shape, shift = product.w.unbroadcast().shape, self._shift(problem) if problem.result is Result.INT else None
-        change = partial(_transform_weights, transforms=self._transforms(problem), shape=shape, shift=shift)
+    def _with_weights(self, op: Convolution, product: Convolution) -> Convolution:
+        shape, shift = product.w.unbroadcast().shape, self._shift(op) if op.result is Result.INT else None
+        change = partial(_transform_weights, transforms=self._transforms(op), shape=shape, shift=shift)
         size, layout = (product.w.storage.size,), Transformed(self.tile)
-        data = problem.w.unbroadcast().transformed(layout, size, product.w.dtype, change)
+        data = op.w.unbroadcast().transformed(layout, size, product.w.dtype, change)
         return product.but(w=product.w.on(data.storage))
 
-    def build(self, problem: Convolution, profile: Profile) -> list[Launch | Problem]:
-        problem = problem.with_outer(2)
-        product, (down, across) = self._with_weights(problem, self.product(problem)), self._transforms(problem)
+    def build(self, op: Convolution, profile: Profile) -> list[Launch | Op]:
+        op = op.with_outer(2)
+        product, (down, across) = self._with_weights(op, self.product(op)), self._transforms(op)
         group = profile.heavy_group
 
-        forward = Launch("winograd_input.comp", problem, profile, group, down=down.inputs, across=across.inputs)
+        forward = Launch("winograd_input.comp", op, profile, group, down=down.inputs, across=across.inputs)
         forward.constants["tile"] = len(down.outputs), len(across.outputs)
-        forward.bind("x", problem.x)
-        forward.sizes("x", problem.x)
+        forward.bind("x", op.x)
+        forward.sizes("x", op.x)
         forward.bind("y", product.x, write=True)
-        for axis, transform in enumerate((down, across), problem.outer - 2):
-            forward.parameters[f"before{axis}"] = 0 if transform is _NONE else problem.slides[axis].before
+        for axis, transform in enumerate((down, across), op.outer - 2):
+            forward.parameters[f"before{axis}"] = 0 if transform is _NONE else op.slides[axis].before
         forward.grid((*product.x.shape[1:-1], texels(product.x)))
 
-        back = Launch("winograd_output.comp", problem, profile, group, down=down.outputs, across=across.outputs)
-        back.constants["shift"] = self._shift(problem)
+        back = Launch("winograd_output.comp", op, profile, group, down=down.outputs, across=across.outputs)
+        back.constants["shift"] = self._shift(op)
         back.bind("x", product.out)
-        back.sizes("y", problem.out)
-        back.finish(problem)
+        back.sizes("y", op.out)
+        back.finish(op)
         back.grid((*product.out.shape[1:-1], texels(product.out)))
         return [forward, product, back]
 

@@ -127,7 +127,7 @@ class Model:
     def on_cpu(self) -> list[str]:
         """The nodes that `fallback` gives to the CPU. One that is refused for its shapes joins at its first run."""
         fallback = self._settings.tracer.fallback
-        return [str(layer) for layer in fallback.layers] if fallback else []
+        return [str(node) for node in fallback.nodes] if fallback else []
 
     def require(self, outputs: Iterable[str] | None = None) -> None:
         """Raise now what the first run would, if some nodes that these outputs need are not supported."""
@@ -142,8 +142,8 @@ class Model:
     @property
     def values(self) -> list[str]:
         """The names of the values that the outputs depend on, in the order in which they are computed."""
-        layers = needed_for(self.network.layers, self._outputs)
-        return [name for layer in layers for name in layer.outputs if name not in self.network.on_host]
+        nodes = needed_for(self.network.nodes, self._outputs)
+        return [name for node in nodes for name in node.outputs if name not in self.network.on_host]
 
     def run(self, inputs: Inputs, outputs: Iterable[str] | None = None) -> Outputs:
         """The model's outputs, or any named values of its graph. A lone array or tensor serves a one-input model."""
@@ -196,9 +196,9 @@ class Model:
             return slot.plan
 
     def tune(self, inputs: Inputs, outputs: Iterable[str] | None = None) -> dict[str, dict[str, float]]:
-        """Time every variant of every layer, keep the fastest and remember them on disk.
+        """Time every variant of every node, keep the fastest and remember them on disk.
 
-        Returns the seconds of each variant, by layer.
+        Returns the seconds of each variant, by node.
         """
         with self.device.backend.active():
             seconds = tune_stages(self.device, self.stages(inputs, outputs), self._settings.options())

@@ -1,4 +1,4 @@
-"""Runs the layers that the device cannot through ONNX Runtime, for a model that was given `fallback=True`."""
+"""Runs the nodes that the device cannot through ONNX Runtime, for a model that was given `fallback=True`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,44 +9,44 @@ from onnx import helper
 from gcompute.core.errors import UnsupportedError, require
 from gcompute.engine.folding import as_declared, plain_session
 from gcompute.engine.network import Network
-from gcompute.ir.nodes import Layer
+from gcompute.ir.nodes import Node
 
 
 class Fallback:
     def __init__(self, network: Network) -> None:
         self._network, self._runtime = network, require("onnxruntime", "onnx")
-        self.layers = dict.fromkeys(network.unsupported(network.outputs))  # those found since come after them
-        self._sessions: dict[Layer, Any] = {}
+        self.nodes = dict.fromkeys(network.unsupported(network.outputs))  # those found since come after them
+        self._sessions: dict[Node, Any] = {}
 
-    def run(self, layer: Layer, inputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
-        names = [name for name in layer.outputs if name]
+    def run(self, node: Node, inputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        names = [name for name in node.outputs if name]
         if not all(isinstance(value, np.ndarray) for value in inputs.values()):
-            raise UnsupportedError(f"{layer} takes something other than tensors, which cannot go to the CPU")
-        if layer not in self._sessions:
-            self._sessions[layer] = self._session(layer, inputs, names)
+            raise UnsupportedError(f"{node} takes something other than tensors, which cannot go to the CPU")
+        if node not in self._sessions:
+            self._sessions[node] = self._session(node, inputs, names)
         try:
-            results = self._sessions[layer].run(
+            results = self._sessions[node].run(
                 names, {name: np.asarray(array, order="C") for name, array in inputs.items()}
             )
         except Exception as error:  # its exceptions share no narrower base
-            raise ValueError(f"{layer} fails in ONNX Runtime: {error}") from error
+            raise ValueError(f"{node} fails in ONNX Runtime: {error}") from error
         if not all(isinstance(result, np.ndarray) and result.dtype != object for result in results):
             raise UnsupportedError(
-                f"{layer} gives something other than tensors of numbers, which cannot come back from the CPU"
+                f"{node} gives something other than tensors of numbers, which cannot come back from the CPU"
             )
         return {name: as_declared(x, self._network.dtypes.get(name)) for name, x in zip(names, results, strict=True)}
 
-    def _session(self, layer: Layer, inputs: Mapping[str, np.ndarray], names: list[str]) -> Any:
-        node, whole = self._network.nodes[layer], self._network.loaded.model
+    def _session(self, node: Node, inputs: Mapping[str, np.ndarray], names: list[str]) -> Any:
+        proto, whole = self._network.protos[node], self._network.loaded.model
         typed = [
             helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(a.dtype), None) for k, a in inputs.items()
         ]
-        graph = helper.make_graph([node], "fallback", typed, [helper.make_empty_tensor_value_info(k) for k in names])
-        opsets = {entry.domain: entry.version for entry in whole.opset_import} | {node.domain: layer.opset}
+        graph = helper.make_graph([proto], "fallback", typed, [helper.make_empty_tensor_value_info(k) for k in names])
+        opsets = {entry.domain: entry.version for entry in whole.opset_import} | {proto.domain: node.opset}
         imports = [helper.make_opsetid(*entry) for entry in opsets.items()]
         try:
             return plain_session(
                 self._runtime, helper.make_model(graph, opset_imports=imports, ir_version=whole.ir_version)
             )
         except Exception as error:  # its exceptions share no narrower base
-            raise UnsupportedError(f"neither the device nor ONNX Runtime can run {layer}: {error}") from error
+            raise UnsupportedError(f"neither the device nor ONNX Runtime can run {node}: {error}") from error

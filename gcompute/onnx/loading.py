@@ -194,9 +194,9 @@ def opset_of(model: onnx.ModelProto) -> int:
 
 
 @cache
-def version_of(op: str, opset: int) -> int | None:
+def version_of(op_type: str, opset: int) -> int | None:
     """The opset in which a standard operator was last revised, if it is there at all."""
-    return onnx.defs.get_schema(op, opset).since_version if onnx.defs.has(op, opset) else None
+    return onnx.defs.get_schema(op_type, opset).since_version if onnx.defs.has(op_type, opset) else None
 
 
 def _check(model: onnx.ModelProto) -> None:
@@ -217,5 +217,5 @@ def _check(model: onnx.ModelProto) -> None:
 
 
 @cache
-def _is_deprecated(op: str, opset: int) -> bool:
-    return onnx.defs.get_schema(op, opset).deprecated
+def _is_deprecated(op_type: str, opset: int) -> bool:
+    return onnx.defs.get_schema(op_type, opset).deprecated

@@ -1,4 +1,4 @@
-"""Turns ONNX's nodes into layers, with a type for every value and no name used twice.
+"""Turns ONNX's nodes into nodes, with a type for every value and no name used twice.
 
 An operator that has no translation, but that ONNX defines by others, is replaced by those.
 """
@@ -13,19 +13,19 @@ import onnx
 from onnx import AttributeProto, NodeProto, TypeProto, helper
 
 from gcompute.engine.registry import Operator
-from gcompute.ir.nodes import Body, Layer
+from gcompute.ir.nodes import Node, Subgraph
 from gcompute.onnx.loading import Loaded, constants_of, in_order, is_constant
 
 
 class _Scope(NamedTuple):
-    names: MutableMapping[str, str]  # what each of the file's is called among the layers
+    names: MutableMapping[str, str]  # what each of the file's is called among the nodes
     opsets: Mapping[str, int]
     arguments: Mapping[str, AttributeProto]  # of the function that the nodes are in
     caller: str = ""
 
 
-def schema_of(op: str, opset: int) -> Any:
-    domain, _, name = op.rpartition("::")
+def schema_of(op_type: str, opset: int) -> Any:
+    domain, _, name = op_type.rpartition("::")
     return onnx.defs.get_schema(name, opset, domain) if onnx.defs.has(name, opset, domain) else None
 
 
@@ -48,15 +48,15 @@ class Reading:
         graph, self._operators = loaded.model.graph, operators
         self.weights = dict(loaded.weights)
         self.types: dict[str, TypeProto] = {}
-        self.nodes: dict[Layer, NodeProto] = {}  # each as it would be written, under the layers' names
+        self.protos: dict[Node, NodeProto] = {}  # each as it would be written, under the nodes' names
         names = {
             name: name
-            for name in ("", *(v.name for v in graph.input), *(n for node in graph.node for n in node.output))
+            for name in ("", *(v.name for v in graph.input), *(n for proto in graph.node for n in proto.output))
         }
         self._taken = set(names)
         scope = _Scope(names, {entry.domain: entry.version for entry in loaded.model.opset_import}, {})
         self._note_types(graph, scope)
-        self.layers = self._layers(graph.node, scope)
+        self.nodes = self._nodes(graph.node, scope)
         self.dtypes = {name: helper.tensor_dtype_to_np_dtype(_element(kind)) for name, kind in self.types.items()}
 
     def _define(self, names: Iterable[str], scope: _Scope) -> None:
@@ -74,69 +74,71 @@ class Reading:
         self.weights[name] = array
         self.types[name] = helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
 
-    def _layers(self, nodes: Iterable[NodeProto], scope: _Scope) -> list[Layer]:
-        layers = []
-        for given in nodes:
-            node = _resolved(given, scope)
-            op, opset = f"{node.domain}::{node.op_type}".removeprefix("::"), scope.opsets.get(node.domain, 1)
-            if is_constant(node):
-                self._add_weight(*next(constants_of(onnx.GraphProto(node=[node]), None)))
-            elif op not in self._operators and (function := self._function(node, schema_of(op, opset), opset)):
-                layers += self._called(node, function, schema_of(op, opset), scope)
+    def _nodes(self, protos: Iterable[NodeProto], scope: _Scope) -> list[Node]:
+        nodes = []
+        for given in protos:
+            proto = _resolved(given, scope)
+            op_type, opset = f"{proto.domain}::{proto.op_type}".removeprefix("::"), scope.opsets.get(proto.domain, 1)
+            if is_constant(proto):
+                self._add_weight(*next(constants_of(onnx.GraphProto(node=[proto]), None)))
+            elif op_type not in self._operators and (
+                function := self._function(proto, schema_of(op_type, opset), opset)
+            ):
+                nodes += self._called(proto, function, schema_of(op_type, opset), scope)
             else:
-                layers.append(self._layer(node, op, opset, scope))
-        return layers
+                nodes.append(self._node(proto, op_type, opset, scope))
+        return nodes
 
-    def _layer(self, node: NodeProto, op: str, opset: int, scope: _Scope) -> Layer:
-        attributes = {a.name: _plain(helper.get_attribute_value(a)) for a in node.attribute if not a.HasField("g")}
-        bodies = {a.name: self._body(a.g, node, scope) for a in node.attribute if a.HasField("g")}
+    def _node(self, proto: NodeProto, op_type: str, opset: int, scope: _Scope) -> Node:
+        attributes = {a.name: _plain(helper.get_attribute_value(a)) for a in proto.attribute if not a.HasField("g")}
+        bodies = {a.name: self._body(a.g, proto, scope) for a in proto.attribute if a.HasField("g")}
         captured = dict.fromkeys(name for body in bodies.values() for name in body.captured)
-        layer = Layer(op, (*node.input, *captured), tuple(node.output), attributes, node.name, (), opset, bodies)
-        self.nodes[layer] = node
-        if any(name and name not in self.types for name in node.output):
-            for name, kind in self._inferred(layer, node).items():
+        node = Node(op_type, (*proto.input, *captured), tuple(proto.output), attributes, proto.name, (), opset, bodies)
+        self.protos[node] = proto
+        if any(name and name not in self.types for name in proto.output):
+            for name, kind in self._inferred(node, proto).items():
                 if _element(kind):
                     self.types.setdefault(name, kind)
-        return layer
+        return node
 
-    def _inferred(self, layer: Layer, node: NodeProto) -> Mapping[str, TypeProto]:
+    def _inferred(self, node: Node, proto: NodeProto) -> Mapping[str, TypeProto]:
         """For what inference on the whole model did not reach."""
-        if layer.bodies:
-            inner = next(iter(layer.bodies.values())).outputs[layer.op == "Loop" :]
-            return {name: self.types.get(own, TypeProto()) for name, own in zip(layer.outputs, inner, strict=False)}
-        operator = self._operators.get(layer.op)
+        if node.bodies:
+            inner = next(iter(node.bodies.values())).outputs[node.op_type == "Loop" :]
+            return {name: self.types.get(own, TypeProto()) for name, own in zip(node.outputs, inner, strict=False)}
+        operator = self._operators.get(node.op_type)
         if operator and operator.typed_like is not None:
-            name = "".join(layer.inputs[operator.typed_like :][:1])
+            name = "".join(node.inputs[operator.typed_like :][:1])
             element = _element(self.types.get(name, TypeProto())) if name else onnx.TensorProto.FLOAT
-            results = layer.outputs[:1] if layer.op == "LayerNormalization" else layer.outputs  # not its statistics
+            results = node.outputs[:1] if node.op_type == "LayerNormalization" else node.outputs  # not its statistics
             return dict.fromkeys(results, helper.make_tensor_type_proto(element, None))
-        if (schema := schema_of(layer.op, layer.opset)) and all(name in self.types for name in node.input if name):
+        if (schema := schema_of(node.op_type, node.opset)) and all(name in self.types for name in proto.input if name):
             with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-                kinds = {name: self.types.get(name, TypeProto()) for name in node.input}
+                kinds = {name: self.types.get(name, TypeProto()) for name in proto.input}
                 return onnx.shape_inference.infer_node_outputs(
-                    schema, node, kinds, opset_imports=[helper.make_opsetid(node.domain, layer.opset)]
+                    schema, proto, kinds, opset_imports=[helper.make_opsetid(proto.domain, node.opset)]
                 )
         return {}
 
-    def _body(self, graph: onnx.GraphProto, holder: NodeProto, outer: _Scope) -> Body:
+    def _body(self, graph: onnx.GraphProto, holder: NodeProto, outer: _Scope) -> Subgraph:
         scope, constants = (
             outer._replace(names=ChainMap({}, outer.names)),
             dict(constants_of(onnx.GraphProto(initializer=graph.initializer), None)),
         )
         inputs = [value.name for value in graph.input if value.name not in constants]
-        self._define([*inputs, *constants, *(name for node in graph.node for name in node.output)], scope)
+        self._define([*inputs, *constants, *(name for proto in graph.node for name in proto.output)], scope)
         for name, array in constants.items():
             self._add_weight(scope.names[name], array)
         self._note_types(graph, scope)
         for name, given in zip(inputs, holder.input, strict=False):
             if given in self.types and scope.names[name] not in self.types:
                 self.types[scope.names[name]] = helper.make_tensor_type_proto(_element(self.types[given]), None)
-        layers = tuple(self._layers(in_order(graph.node), scope))
+        nodes = tuple(self._nodes(in_order(graph.node), scope))
         outputs = tuple(scope.names[value.name] for value in graph.output)
         shapes = tuple(tuple(dim.dim_value for dim in value.type.tensor_type.shape.dim) for value in graph.output)
-        return Body(tuple(scope.names[name] for name in inputs), outputs, layers, shapes)
+        return Subgraph(tuple(scope.names[name] for name in inputs), outputs, nodes, shapes)
 
-    def _function(self, node: NodeProto, schema: Any, opset: int) -> onnx.FunctionProto | None:
+    def _function(self, proto: NodeProto, schema: Any, opset: int) -> onnx.FunctionProto | None:
         """ONNX's definition of an operator by others, if it has one."""
         if schema is None:
             return None
@@ -146,33 +148,33 @@ class Reading:
             return None
         version = max((v for v in versions if v <= opset), default=min(versions))
         if dependent:
-            kinds = [self.types.get(name, TypeProto()).SerializeToString() for name in node.input]
-            data = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), kinds)
+            kinds = [self.types.get(name, TypeProto()).SerializeToString() for name in proto.input]
+            data = schema.get_context_dependent_function_with_opset_version(version, proto.SerializeToString(), kinds)
         else:
             data = schema.get_function_with_opset_version(version)
         function = onnx.FunctionProto.FromString(data)
         return function if function.node else None
 
-    def _called(self, node: NodeProto, function: onnx.FunctionProto, schema: Any, outer: _Scope) -> list[Layer]:
+    def _called(self, proto: NodeProto, function: onnx.FunctionProto, schema: Any, outer: _Scope) -> list[Node]:
         defaults = {name: a.default_value for name, a in schema.attributes.items() if a.default_value.type}
         opsets = {**outer.opsets, **{entry.domain: entry.version for entry in function.opset_import}}
-        names = dict.fromkeys(("", *function.input), "") | dict(zip(function.input, node.input, strict=False))
-        results = {own: name for own, name in zip(function.output, node.output, strict=False) if name}
+        names = dict.fromkeys(("", *function.input), "") | dict(zip(function.input, proto.input, strict=False))
+        results = {own: name for own, name in zip(function.output, proto.output, strict=False) if name}
         scope = _Scope(
-            names | results, opsets, defaults | {a.name: a for a in node.attribute}, node.name or node.output[0]
+            names | results, opsets, defaults | {a.name: a for a in proto.attribute}, proto.name or proto.output[0]
         )
         self._define([name for inner in function.node for name in inner.output if name not in results], scope)
-        return self._layers(function.node, scope)
+        return self._nodes(function.node, scope)
 
 
-def _resolved(node: NodeProto, scope: _Scope) -> NodeProto:
-    """The node under the layers' names, with the attributes that it takes from its function filled in."""
-    inputs, outputs = ([scope.names[name] for name in names] for names in (node.input, node.output))
-    if (inputs, outputs) == (node.input, node.output) and not scope.caller:
-        return node
-    domain = "" if node.domain == "ai.onnx" else node.domain
-    copy = helper.make_node(node.op_type, inputs, outputs, node.name or scope.caller, domain=domain)
-    for attribute in node.attribute:
+def _resolved(proto: NodeProto, scope: _Scope) -> NodeProto:
+    """The node under the nodes' names, with the attributes that it takes from its function filled in."""
+    inputs, outputs = ([scope.names[name] for name in names] for names in (proto.input, proto.output))
+    if (inputs, outputs) == (proto.input, proto.output) and not scope.caller:
+        return proto
+    domain = "" if proto.domain == "ai.onnx" else proto.domain
+    copy = helper.make_node(proto.op_type, inputs, outputs, proto.name or scope.caller, domain=domain)
+    for attribute in proto.attribute:
         if given := scope.arguments.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute:
             copy.attribute.add().CopyFrom(given)
             copy.attribute[-1].name = attribute.name

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gcompute.backends.commands import Binding, Block, Command, Copy
 from gcompute.compiler import memory, selection
-from gcompute.compiler.selection import Chooser
+from gcompute.compiler.selection import Selector
 from gcompute.core import expressions as ex
 from gcompute.core.checks import one_of
 from gcompute.core.dtypes import FLOAT16, INT32
@@ -20,14 +20,14 @@ from gcompute.core.geometry import MAX_ELEMENTS
 from gcompute.core.storage import Storage
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
-from gcompute.ir.ops.base import Problem, main_step, values_of
-from gcompute.kernels.flags import guard_step
+from gcompute.ir.ops.base import Op, main_op, values_of
+from gcompute.kernels.flags import latch_op
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant
 from gcompute.passes.ops import exactness, kernel_fusion, precision, spatial_tiling
 from gcompute.passes.ops.epilogue_fusion import optimise
-from gcompute.passes.ops.precision import Storing
+from gcompute.passes.ops.precision import Precision
 from gcompute.runtime import tuned
 from gcompute.runtime.device import Device
 from gcompute.runtime.pipelines import Progress
@@ -52,9 +52,9 @@ Port = Tensor | View | Held  # a bare view lives in scratch memory, where `Progr
 @dataclass(frozen=True)
 class Options:
     name: Callable[[tuple[str, ...]], str] = "".join  # of a stage, from the values that it computes
-    variant: str | None = None  # for the main step, and any other that it can run
+    variant: str | None = None  # for the main op, and any other that it can run
     fast_math: bool = False
-    storing: Storing | None = None
+    storing: Precision | None = None
     sticky_alarms: bool = False  # they stay set through later runs
     progress: Progress | None = None
     # A model's plans have these in common.
@@ -67,11 +67,11 @@ def compile(
 ) -> Program:
     options = options or Options()
     with device.backend.active():
-        kept = {_view(port).storage for port in outputs} | set(graph.faults)
-        steps = optimise(graph.steps, kept)
-        narrowed = precision.narrowed(steps, options.storing, graph.faults)
-        profile = profile_for(device, narrowed.steps)
-        steps = prepared(narrowed.steps, {narrowed.moved.get(storage, storage) for storage in kept}, profile)
+        kept = {_view(port).storage for port in outputs} | set(graph.assertions)
+        ops = optimise(graph.ops, kept)
+        narrowed = precision.narrowed(ops, options.storing, graph.assertions)
+        profile = profile_for(device, narrowed.ops)
+        ops = prepared(narrowed.ops, {narrowed.moved.get(storage, storage) for storage in kept}, profile)
 
         homes = _Homes(device, narrowed.moved)
         reads, writes = homes.add_ports(inputs, homes.first), homes.add_ports(outputs, homes.last)
@@ -82,15 +82,15 @@ def compile(
             if options.sticky_alarms:
                 alarms = View.new(flags.shape[:1], INT32)
                 homes.add_zeroed(alarms.storage)
-                steps.append(guard_step(flags, alarms))
+                ops.append(latch_op(flags, alarms))
             else:
                 zeros = device.backend.upload(bytes(flags.storage.nbytes))
                 clearing.append(Stage("", [Copy(zeros, homes.of(flags.storage))]))
 
-        chooser = Chooser(profile, options.fast_math, tuned.choices(device, profile, options.fast_math))
+        selector = Selector(profile, options.fast_math, tuned.choices(device, profile, options.fast_math))
         if options.earlier_choices is not None:
-            chooser.earlier, chooser.size = options.earlier_choices, sum(_view(port).size for port in inputs)
-        variants, launches = _lowered(steps, chooser, options)
+            selector.earlier, selector.size = options.earlier_choices, sum(_view(port).size for port in inputs)
+        variants, launches = _lowered(ops, selector, options)
         every = [launch for group in launches for launch in group]
         scratch_bytes = homes.place(every, options.scratch)
         with _blaming_user_code(every):
@@ -98,7 +98,7 @@ def compile(
         commands = [[next(dispatches) for _ in group] for group in launches]
     return Program(
         device,
-        [*clearing, *_stages(steps, variants, commands, options)],
+        [*clearing, *_stages(ops, variants, commands, options)],
         reads,
         writes,
         homes={port.storage: homes.of(port.storage) for port in (*inputs, *outputs) if isinstance(port, View)},
@@ -125,21 +125,21 @@ def _view(port: Port) -> View:
     return port if isinstance(port, View) else port.view
 
 
-def prepared(steps: Sequence[Problem], kept: Collection[Storage], profile: Profile) -> list[Problem]:
-    """Steps in the form that the device's variants expect."""
-    steps = spatial_tiling.banded(exactness.with_exact_arithmetic(steps), kept, _MOST_WHOLE_BYTES[profile.tiles])
-    for step in (step for step in steps if step.out.storage.size > MAX_ELEMENTS):
+def prepared(ops: Sequence[Op], kept: Collection[Storage], profile: Profile) -> list[Op]:
+    """Ops in the form that the device's variants expect."""
+    ops = spatial_tiling.banded(exactness.with_exact_arithmetic(ops), kept, _MOST_WHOLE_BYTES[profile.tiles])
+    for op in (op for op in ops if op.out.storage.size > MAX_ELEMENTS):
         raise UnsupportedError(
-            f"{repr(step.label[-1]) if step.label else 'a value'} is too large: it is needed all at once, "
+            f"{repr(op.label[-1]) if op.label else 'a value'} is too large: it is needed all at once, "
             f"and a tensor holds at most {MAX_ELEMENTS:,} elements"
         )
     if profile.flushes_halves:
-        steps = [precision.with_normal_weights(step) for step in steps]
-    return kernel_fusion.grouped(steps, kept) if profile.tiles else list(steps)
+        ops = [precision.with_normal_weights(op) for op in ops]
+    return kernel_fusion.grouped(ops, kept) if profile.tiles else list(ops)
 
 
-def profile_for(device: Device, steps: Sequence[Problem]) -> Profile:
-    if device.flushes_halves is None and any(map(_meets_float16, steps)):
+def profile_for(device: Device, ops: Sequence[Op]) -> Profile:
+    if device.flushes_halves is None and any(map(_meets_float16, ops)):
         try:
             device.flushes_halves = False  # for the probe itself
             device.flushes_halves = _flushes_halves(device)
@@ -149,50 +149,50 @@ def profile_for(device: Device, steps: Sequence[Problem]) -> Profile:
     return Profile.of(device.info, bool(device.flushes_halves))
 
 
-def _meets_float16(step: Problem) -> bool:
-    rounds = any(node.name == "round_float16" for node in ex.operations(step.tail))
-    return rounds or any(view.dtype == FLOAT16 for view in (step.out, *step.reads))
+def _meets_float16(op: Op) -> bool:
+    rounds = any(node.name == "round_float16" for node in ex.operations(op.epilogue))
+    return rounds or any(view.dtype == FLOAT16 for view in (op.out, *op.reads))
 
 
 def _flushes_halves(device: Device) -> bool:
     """Drivers may read or write float16 subnormals as zero, and few say whether they do. So try one."""
     tiny, doubled, graph = device.tensor([2.0**-24], FLOAT16), device.empty(1, FLOAT16), Graph()
-    graph.write(doubled.view, ex.op("mul", tiny.view, 2.0))
+    graph.write(doubled.view, ex.call("mul", tiny.view, 2.0))
     device.backend.submit(compile(device, graph, [tiny], [doubled]).recording)
     return doubled.item(0) == 0
 
 
-def _lowered(steps: Sequence[Problem], chooser: Chooser, options: Options) -> tuple[list[Variant], list[list[Launch]]]:
-    named = options.variant is not None and steps
-    wanted = _named_variant(options.variant, main_step(steps), chooser.profile) if named else None
+def _lowered(ops: Sequence[Op], selector: Selector, options: Options) -> tuple[list[Variant], list[list[Launch]]]:
+    named = options.variant is not None and ops
+    wanted = _named_variant(options.variant, main_op(ops), selector.profile) if named else None
     variants, launches = [], []
     seen: Counter[tuple[str, ...]] = Counter()
-    for step in steps:
-        seen[step.label] += 1
-        place = None if options.earlier_choices is None else (step.label, seen[step.label])
-        variants.append(chooser.choose(step, wanted, place))
-        launches.append(chooser.lower(step, variants[-1], place))
+    for op in ops:
+        seen[op.label] += 1
+        place = None if options.earlier_choices is None else (op.label, seen[op.label])
+        variants.append(selector.choose(op, wanted, place))
+        launches.append(selector.lower(op, variants[-1], place))
     return variants, launches
 
 
-def _named_variant(name: str | None, problem: Problem, profile: Profile) -> Variant:
-    known = {variant.name: variant for variant in selection.variants(problem)}
+def _named_variant(name: str | None, op: Op, profile: Profile) -> Variant:
+    known = {variant.name: variant for variant in selection.variants(op)}
     variant = known[one_of("variant", name, known)]
-    if reason := variant.refusal(problem, profile):
+    if reason := variant.refusal(op, profile):
         raise UnsupportedError(f"variant {name!r} cannot run this problem: {reason}")
     return variant
 
 
 def _stages(
-    steps: Sequence[Problem], variants: Sequence[Variant], commands: Sequence[Sequence[Command]], options: Options
+    ops: Sequence[Op], variants: Sequence[Variant], commands: Sequence[Sequence[Command]], options: Options
 ) -> list[Stage]:
-    """One for each run of steps that end in the same value. It goes by the variant of its main step."""
+    """One for each run of ops that end in the same value. It goes by the variant of its main op."""
     stages = []
-    for _, run in groupby(range(len(steps)), key=lambda i: steps[i].label[-1:]):
-        members = {steps[i]: i for i in run}
+    for _, run in groupby(range(len(ops)), key=lambda i: ops[i].label[-1:]):
+        members = {ops[i]: i for i in run}
         values = values_of([*members])
         work = [command for i in members.values() for command in commands[i]]
-        variant = variants[members[main_step([*members])]]
+        variant = variants[members[main_op([*members])]]
         stages.append(Stage(options.name(values), work, [*members], variant.name))
     return stages or [Stage(options.name(()), [])]
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from gcompute.backends.base import Fence
 from gcompute.backends.commands import Block, Command, Recording
 from gcompute.core.storage import Storage
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 from gcompute.runtime.deferred import Doubt
 from gcompute.runtime.profiling import Entry
 from gcompute.runtime.tensor import Tensor
@@ -24,7 +24,7 @@ class Stage:
 
     name: str
     commands: Sequence[Command]
-    steps: Sequence[Problem] = ()
+    ops: Sequence[Op] = ()
     variant: str = "none"
 
 
@@ -53,8 +53,8 @@ class Program:
         return Program(parts[0].device, [stage for part in parts for stage in part.stages], parts=parts, doubt=doubt)
 
     @property
-    def steps(self) -> list[Problem]:
-        return [step for stage in self.stages for step in stage.steps]
+    def ops(self) -> list[Op]:
+        return [op for stage in self.stages for op in stage.ops]
 
     @property
     def recording(self) -> Recording:
@@ -83,7 +83,7 @@ class Program:
             device.backend.submit(*before)
         for stage, seconds in zip(self.stages, self.time(), strict=True):
             if stage.name:
-                flops, nbytes = sum(step.flops for step in stage.steps), sum(step.nbytes for step in stage.steps)
+                flops, nbytes = sum(op.flops for op in stage.ops), sum(op.nbytes for op in stage.ops)
                 device.report.add(stage, Entry(stage.name, stage.variant, flops, nbytes), seconds)
         return device.backend.submitted
 

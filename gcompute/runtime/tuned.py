@@ -1,4 +1,4 @@
-"""What tuning has found: for each device and version of the shaders, the fastest variant by a problem's signature."""
+"""What tuning has found: for each device and version of the shaders, the fastest variant by an op's signature."""
 
 import json
 from collections.abc import Mapping

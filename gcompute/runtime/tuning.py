@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gcompute.compiler import selection
 from gcompute.ir.graph import Graph
-from gcompute.ir.ops.base import Problem, main_step
+from gcompute.ir.ops.base import Op, main_op
 from gcompute.ir.ops.fused import Fused
 from gcompute.kernels.variant import Variant
 from gcompute.runtime import tuned
@@ -17,16 +17,16 @@ _ROUNDS = 5
 
 
 def able_variants(program: Program) -> list[Variant]:
-    """Those that can run its main step."""
-    if not program.steps:
+    """Those that can run its main op."""
+    if not program.ops:
         return []
-    main, profile = main_step(program.steps), profile_for(program.device, program.steps)
+    main, profile = main_op(program.ops), profile_for(program.device, program.ops)
     return [variant for variant in selection.variants(main) if not variant.refusal(main, profile)]
 
 
 def contenders(program: Program, fast_math: bool) -> list[str]:
     """The names of those that are worth timing on the device."""
-    main, profile = main_step(program.steps), profile_for(program.device, program.steps)
+    main, profile = main_op(program.ops), profile_for(program.device, program.ops)
     suited = [variant for variant in able_variants(program) if variant.suits(main, profile)]
     return [variant.name for variant in suited if fast_math or not variant.needs_fast_math(main)]
 
@@ -42,38 +42,38 @@ def race(
 
 def tune(program: Program, build: Callable[[str], Program], fast_math: bool) -> tuple[Program, dict[str, float]]:
     """The winner of the race, which is remembered, and each variant's seconds."""
-    if not program.steps:
+    if not program.ops:
         return program, {}
     programs, seconds = race(program, build, fast_math)
     best = min(seconds, key=seconds.__getitem__)
-    alike = [step for step in program.steps if best in (variant.name for variant in selection.variants(step))]
-    profile = profile_for(program.device, program.steps)
-    tuned.remember(program.device, profile, fast_math, {step.signature: best for step in alike})
+    alike = [op for op in program.ops if best in (variant.name for variant in selection.variants(op))]
+    profile = profile_for(program.device, program.ops)
+    tuned.remember(program.device, profile, fast_math, {op.signature: best for op in alike})
     return programs[best], seconds
 
 
 def tune_stages(device: Device, stages: Sequence[Stage], options: Options) -> dict[str, dict[str, float]]:
-    """Tune each step that has a choice. Returns the seconds of the variants of each named stage's main step."""
+    """Tune each op that has a choice. Returns the seconds of the variants of each named stage's main op."""
     known: dict[str, dict[str, float]] = {}
     seconds = {}
     for stage in stages:
-        for step in (step for whole in stage.steps for step in _parts_first(whole)):
-            if len(selection.variants(step)) > 1 and step.signature not in known:
-                build = builder(device, step, options)
-                known[step.signature] = tune(build(None), build, options.fast_math)[1]
-        if stage.name and main_step(stage.steps).signature in known:
-            seconds[stage.steps[-1].label[-1]] = known[main_step(stage.steps).signature]
+        for op in (op for whole in stage.ops for op in _parts_first(whole)):
+            if len(selection.variants(op)) > 1 and op.signature not in known:
+                build = builder(device, op, options)
+                known[op.signature] = tune(build(None), build, options.fast_math)[1]
+        if stage.name and main_op(stage.ops).signature in known:
+            seconds[stage.ops[-1].label[-1]] = known[main_op(stage.ops).signature]
     return seconds
 
 
-def _parts_first(step: Problem) -> list[Problem]:
+def _parts_first(op: Op) -> list[Op]:
     """A fusion is raced against its parts at their best."""
-    return [*(part.simplified() for part in step.parts), step] if isinstance(step, Fused) else [step]
+    return [*(part.simplified() for part in op.parts), op] if isinstance(op, Fused) else [op]
 
 
-def builder(device: Device, step: Problem, options: Options) -> Callable[[str | None], Program]:
-    """Makes one step of a larger program, alone on scratch memory, in the named variant."""
+def builder(device: Device, op: Op, options: Options) -> Callable[[str | None], Program]:
+    """Makes one op of a larger program, alone on scratch memory, in the named variant."""
     graph = Graph()
-    graph.steps.append(step)
-    inputs = [view for view in step.reads if not view.is_constant]
-    return lambda variant: compile(device, graph, inputs, [step.out], replace(options, variant=variant))
+    graph.ops.append(op)
+    inputs = [view for view in op.reads if not view.is_constant]
+    return lambda variant: compile(device, graph, inputs, [op.out], replace(options, variant=variant))

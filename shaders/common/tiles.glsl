@@ -1,7 +1,7 @@
 {# What the kernels that stage tiles in shared memory share. A group makes BM pixels x BN filters, `units` units of
-   terms a turn. A unit is U texels of x, and terms count texels over all taps.
+   terms an iteration. A unit is U texels of x, and terms count texels over all taps.
 
-   Coordinates are worked out once, before the loop. Each turn's loads go into registers a turn ahead, as the words
+   Coordinates are worked out once, before the loop. Each iteration's loads go into registers an iteration ahead, as the words
    that they are, and nothing looks at them until they are put into the tile: so no load is awaited early. #}
 % import "common/macros.glsl" as m
 % import "common/conv.glsl" as conv with context
@@ -24,15 +24,15 @@ int p{{ r }}_at = x_base{{ m.steps("x", "p%d_" % r, range(outer)) }};
 int next_mask{{ r }}_{{ h }};
 % endfor
 % endfor
-% for h in range(loads) if ragged
+% for h in range(loads) if partial_texel
 int next_live{{ h }};
 % endfor
 {% endmacro %}
 
-{% macro fetch_x(turn) %}
+{% macro fetch_x(iteration) %}
 % for h in range(U // x_width)
 {
-    int term = (({{ turn }}) * {{ units }} + x_unit) * {{ U // x_width }} + {{ h }};
+    int term = (({{ iteration }}) * {{ units }} + x_unit) * {{ U // x_width }} + {{ h }};
     {{ m.unravel("min(term, terms - 1)" if producer else "term", "term_size", names("k", slid) + ["c"]) }}
     % if producer
     % for r in x_rows
@@ -57,7 +57,7 @@ int next_live{{ h }};
     next_mask{{ r }}_{{ h }} = {% for a in padded %}{{ " && " if not loop.first }}uint(p{{ r }}_{{ a }} + k{{ a }}) < uint(x_size{{ a }}){% else %}term < terms{% endfor %} ? -1 : 0;
     next_x{{ r }}_{{ h }} = {{ ("x_data[%s]" if x_width > 1 else "x_words(%s)") % ("(p%d_at + offset) & next_mask%d_%d" % (r, r, h)) }};
     % endfor
-    % if ragged
+    % if partial_texel
     next_live{{ h }} = channels - 4 * c;
     % endif
     % endif
@@ -69,7 +69,7 @@ int next_live{{ h }};
 {% macro x_value(r, h) %}
 % set value = "x_decode(x_masked(next_x%d_%d, next_mask%d_%d))" % (r, h, r, h)
 {%- if producer %}next_x{{ r }}_{{ h }}
-{%- elif ragged %}mix({{ type }}(0), {{ value }}, lessThan(LANES, ivec4(next_live{{ h }})))
+{%- elif partial_texel %}mix({{ type }}(0), {{ value }}, lessThan(LANES, ivec4(next_live{{ h }})))
 {%- else %}{{ value }}
 {%- endif %}
 {%- endmacro %}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gcompute import Device
 from gcompute.backends.commands import Shader
-from gcompute.compiler.selection import Chooser
+from gcompute.compiler.selection import Selector
 from gcompute.core.tables import table
 from gcompute.kernels import conv, matrix_gemm, tiled_gemm
 from gcompute.kernels.profile import Profile
@@ -73,11 +73,11 @@ def _loops(text: str) -> Iterator[list[str]]:
 
 def _main_loops(device: Device, compiler: Compiler) -> bool:
     """Of every tile, on a 3x3 convolution of 256 channels. Returns whether all are within their bounds."""
-    chooser, rows, good = Chooser(Profile.of(device.info)), [], True
+    selector, rows, good = Selector(Profile.of(device.info)), [], True
     for variant in conv.TILED:
         on_matrices = variant in matrix_gemm.VARIANTS
         (problem,) = typical.problems("small 3x3", "float16" if on_matrices else "float32")
-        (launch,) = chooser.lower(problem, variant)
+        (launch,) = selector.lower(problem, variant)
         result = _compiled(device, compiler, launch.to_shader())
         if on_matrices:
             figures = f"{result.instructions_a_matrix_product:.1f}", ""

@@ -12,7 +12,7 @@ import numpy as np
 from gcompute import Device, Model
 from gcompute.backends.commands import Binding, Dispatch, Pipeline
 from gcompute.ir.ops.attention import Attention
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.convolution import ByteConvolution
 from gcompute.ir.ops.rows import Rows
 from gcompute.kernels.launch import Launch
@@ -83,7 +83,7 @@ class _Bench:
             print(json.dumps(Measured(work, kernel, default, *figures, seconds)), flush=True)
         self._pipelines.unreported.clear()
 
-    def _run(self, problem: Problem, variant: str | None = None) -> Program:
+    def _run(self, problem: Op, variant: str | None = None) -> Program:
         program = tuning.builder(self.device, problem, Options())(variant)
         program.run()
         return program
@@ -104,7 +104,7 @@ class _Bench:
             Model(getattr(architectures, name)(), self.device, dtype).run(np.zeros((1, 3, 224, 224), np.float32))
             self._report(f"{name}, {dtype}")
 
-    def _tuned(self, dtype: str) -> Iterator[tuple[str, Problem]]:
+    def _tuned(self, dtype: str) -> Iterator[tuple[str, Op]]:
         for name in _TUNED:
             yield f"{name}, {dtype}", typical.problems(name, dtype)[0]
         for network, kind in _TUNED_STEPS:

@@ -75,7 +75,7 @@ def layer_by_layer(path: Path, inputs: Arrays, found: Arrays, quantised: dict[st
 def distance(path: Path, model: Model, given: dict[str, np.ndarray], found: Arrays) -> float:
     """To ONNX Runtime's results with or without its optimisations, which can break a tie differently."""
     inputs, kinds = [*given.values()], model.network.dtypes
-    if any(layer.op.endswith("QuantizeLinear") for layer in model.network.layers):
+    if any(layer.op_type.endswith("QuantizeLinear") for layer in model.network.nodes):
         names = [name for name in model.values if kinds.get(name) in (np.dtype("int8"), np.dtype("uint8"))]
         return layer_by_layer(path, inputs, found, model.run(given, names))
     return min(error(found, native(path, inputs, level)) for level in (_LEVELS.ORT_DISABLE_ALL, _LEVELS.ORT_ENABLE_ALL))

@@ -120,14 +120,14 @@ def reduce(options: Namespace) -> Workload:
         terms = np.prod([x.shape[axis] for axis in axes])
         wide = x.astype(np.float32)
         x = {"prod": 1 + wide / terms**0.5 / 4, "sum": (wide + 1) / terms**0.5, "mean": wide + 1}.get(
-            options.op, x
+            options.op_type, x
         ).astype(x.dtype)
 
     def twin(torch: Any, x: Any, op: str, axes: tuple[int, ...]) -> Callable[[], Any]:
         rows = x.movedim(sorted(axes), list(range(4 - len(axes), 4))).flatten(4 - len(axes))
         return partial(getattr(torch, {"max": "amax", "min": "amin"}.get(op, op)), rows, -1)
 
-    return Workload(Reduce, reference.reduce, x, (options.op, axes), {}, lambda _: x.size, twin)
+    return Workload(Reduce, reference.reduce, x, (options.op_type, axes), {}, lambda _: x.size, twin)
 
 
 WORKLOADS = {"conv": conv, "depthwise": depthwise, "border": border, "reduce": reduce}

@@ -8,7 +8,7 @@ import numpy as np
 from gcompute.apps.viewer.patches import Grids, Tokens
 from gcompute.apps.vision.scores import as_probabilities
 from gcompute.core.geometry import Shape
-from gcompute.ir.nodes import Layer
+from gcompute.ir.nodes import Node
 from gcompute.models.model import Model
 
 Patch = tuple[int, int]  # row and column
@@ -17,31 +17,38 @@ Patch = tuple[int, int]  # row and column
 class Site(NamedTuple):
     """An Attention node, or a Softmax that weights a product."""
 
-    layer: Layer
+    layer: Node
 
     @property
     def name(self) -> str:
-        return self.layer.outputs[0] + " weights" * (self.layer.op == "Attention")
+        return self.layer.outputs[0] + " weights" * (self.layer.op_type == "Attention")
 
     @property
     def needs(self) -> list[str]:
         """The weights themselves; or the queries, the keys and any mask."""
         layer = self.layer
-        return [*layer.inputs[:2], *filter(None, layer.inputs[3:4])] if layer.op == "Attention" else [layer.outputs[0]]
+        return (
+            [*layer.inputs[:2], *filter(None, layer.inputs[3:4])]
+            if layer.op_type == "Attention"
+            else [layer.outputs[0]]
+        )
 
 
 def sites_of(model: Model) -> list[Site]:
-    layers, values = model.network.layers, set(model.values)
-    weighting = {name for layer in layers if layer.op in ("MatMul", "Einsum") for name in layer.inputs}
+    layers, values = model.network.nodes, set(model.values)
+    weighting = {name for layer in layers if layer.op_type in ("MatMul", "Einsum") for name in layer.inputs}
     for layer in reversed(layers):
-        if layer.op in ("Cast", "Dropout", "Expand", "Identity", "Reshape", "Where") and layer.outputs[0] in weighting:
+        if (
+            layer.op_type in ("Cast", "Dropout", "Expand", "Identity", "Reshape", "Where")
+            and layer.outputs[0] in weighting
+        ):
             weighting.update(layer.inputs)
     return [
         Site(layer)
         for layer in layers
         if layer.outputs[0] in values
-        if (layer.op == "Attention" and not any(layer.inputs[4:]))
-        or (layer.op == "Softmax" and layer.outputs[0] in weighting)
+        if (layer.op_type == "Attention" and not any(layer.inputs[4:]))
+        or (layer.op_type == "Softmax" and layer.outputs[0] in weighting)
     ]
 
 
@@ -60,7 +67,7 @@ class Attention:
         if not all(name in shapes for name in site.needs[:2]):
             return None
         first, last = shapes[site.needs[0]], shapes[site.needs[:2][-1]]
-        if site.layer.op == "Attention":
+        if site.layer.op_type == "Attention":
             heads, count = first[1] if len(first) == 4 else site.layer.attributes["q_num_heads"], last[-2]
             is_whole = first[0] == 1
         else:
@@ -79,7 +86,7 @@ class Attention:
         row, column = patch or (rows // 2, columns // 2)
         token = 0 if patch is None and special else special + row * columns + column
         self._values = self._values or [self._read(name) for name in self.site.needs]
-        weights = self._row(token) if self.site.layer.op == "Attention" else self._values[0][..., token, :]
+        weights = self._row(token) if self.site.layer.op_type == "Attention" else self._values[0][..., token, :]
         return weights.reshape(self.heads, -1)[:, special:].reshape(self.heads, rows, columns).astype(np.float32)
 
     def _row(self, token: int) -> np.ndarray:

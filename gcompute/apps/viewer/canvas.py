@@ -25,8 +25,8 @@ _LARGEST_PHOTO = 2048  # pixels a side, which any OpenGL ES 3 texture may have
 _HEADER = 3 + 256  # texels before the cells, in the shader's `controls`
 
 
-def _binding_room(device: Device) -> int:
-    return Profile.of(device.info).binding_room
+def _binding_capacity(device: Device) -> int:
+    return Profile.of(device.info).binding_capacity
 
 
 def _resized(device: Device, texture: Any, size: tuple[int, int]) -> Any:
@@ -79,7 +79,7 @@ class Canvas:
         maps = session.maps
         self.show_input(session.outcome.seen)
         # Maps that are too large for one binding are shown through a copy: of one channel, or thinned out.
-        oversize = maps.tensor.view.storage.nbytes > _binding_room(self.device)
+        oversize = maps.tensor.view.storage.nbytes > _binding_capacity(self.device)
         lone = int(channels[0]) if oversize and len(channels) == 1 else None
         if (wanted := (maps, size, self._backdrop, lone)) != self._built:
             self._build(session, size, oversize, lone)
@@ -110,7 +110,7 @@ class Canvas:
         x, graph = maps.tensor.view, Graph()
         if oversize:
             x = x if lone is None else x.slice(0, lone, lone + 1)
-            step = math.ceil(math.sqrt(8 * x.size / _binding_room(device)))
+            step = math.ceil(math.sqrt(8 * x.size / _binding_capacity(device)))
             x = x.slice(1, None, None, step).slice(2, None, None, step)
             x = graph.copy(x, View.new(x.shape, x.dtype))
         graph.add(Custom(out=self._pixels.view, operands=(x,), launches=lambda profile: [self._launch(x, profile)]))

@@ -30,11 +30,11 @@ class _Statistics(Function):
         setup = Setup(maps)
 
         def finite_or(other: float) -> ex.Expr:
-            return ex.op("finite_or", ex.as_float(setup.x), other)
+            return ex.call("finite_or", ex.as_float(setup.x), other)
 
         terms = ("min", finite_or(math.inf)), ("max", finite_or(-math.inf)), ("mean", finite_or(0.0))
         rows = [
-            reduce(setup, x, op, (1, 2)) for op, x in (*terms, ("max", ex.op("sub", finite_or(1.0), finite_or(0.0))))
+            reduce(setup, x, op, (1, 2)) for op, x in (*terms, ("max", ex.call("sub", finite_or(1.0), finite_or(0.0))))
         ]
         return self._install(setup, setup.concat([row.reshape((1, row.size)) for row in rows], 0), None, None, FLOAT32)
 

@@ -69,8 +69,8 @@ def _bounded(picture: Image.Image) -> Image.Image:
 def _sized_by_data(model: Model) -> set[str]:
     """The values from a detector's choice of boxes on."""
     found: set[str] = set()
-    for layer in model.network.layers:
-        if layer.op in SELECTING or found.intersection(layer.inputs):
+    for layer in model.network.nodes:
+        if layer.op_type in SELECTING or found.intersection(layer.inputs):
             found.update(filter(None, layer.outputs))
     return found
 
@@ -107,7 +107,7 @@ class Onnx:
         self.model.require()
         self._counted = _sized_by_data(self.model)
         self._sites = [site for site in sites_of(self.model) if self._counted.isdisjoint(site.needs)]
-        self._multiplies = any(layer.op in ("Attention", "Einsum", "MatMul") for layer in self.model.network.layers)
+        self._multiplies = any(layer.op_type in ("Attention", "Einsum", "MatMul") for layer in self.model.network.nodes)
         self._asked: Postprocessing | None = None
         self._names: list[str] = []
         self._plan: object = None
@@ -140,7 +140,7 @@ class Onnx:
         """The fused layers and the outputs, up to where the sizes would change, and the plan too, with every frame."""
         model, counted = self.model, self._counted
         values = set(model.values) - counted
-        last = [name for layer in model.network.layers if counted.intersection(layer.outputs) for name in layer.inputs]
+        last = [name for layer in model.network.nodes if counted.intersection(layer.outputs) for name in layer.inputs]
         ends = [*(name for name in model.outputs if name not in counted), *(name for name in last if name in values)]
         return list(dict.fromkeys([*(layer.name for layer in model.compute(inputs, ends).layers), *ends]))
 

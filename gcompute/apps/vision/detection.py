@@ -118,7 +118,7 @@ def read_yolov5(outputs: Outputs) -> Boxes:
 
 
 def fits_yolov7(signature: Signature) -> bool:
-    weighs = any(layer.op in ("Conv", "Gemm", "MatMul", "Softmax") for layer in signature.network.layers)
+    weighs = any(layer.op_type in ("Conv", "Gemm", "MatMul", "Softmax") for layer in signature.network.nodes)
     has_seven_classes = weighs and signature.first in signature.batched and not signature.has_lists
     return (signature.shapes[signature.first][1:] == (7,) and not has_seven_classes) or fits_yolov5(signature)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from gcompute.apps.vision.framing import Size
 from gcompute.engine.inputs import Input
-from gcompute.ir.nodes import Layer
+from gcompute.ir.nodes import Node
 
 if TYPE_CHECKING:
     from gcompute.engine.network import Network
@@ -51,7 +51,7 @@ class Signature:
         dims = {value.name: value.type.tensor_type.shape.dim for value in model.graph.output}
         shapes = {name: tuple(max(dim.dim_value, 0) for dim in dims[name]) for name in dims}
         batches = {1} | {spec.shape[0] for spec in network.inputs.values() if spec.shape}
-        has_lists = any(layer.op in SELECTING for layer in network.layers)
+        has_lists = any(layer.op_type in SELECTING for layer in network.nodes)
         if all(isinstance(n, int) for n in batches):
             has_lists |= len(shapes) > 1 and any(len(shape) == 1 for shape in shapes.values())
         firsts = {name: dims[name][0].dim_value or dims[name][0].dim_param for name in dims if dims[name]}
@@ -83,12 +83,16 @@ class Signature:
         """The last operator that gives an output's values their range."""
         producers, pooled = self.network.producers, False
         layer = producers.get(output)
-        while layer and (layer.op in (*_MOVING, *_POOLING, "Resize") or (pooled and layer.op == "Relu")):
-            pooled |= layer.op in _POOLING  # SqueezeNet pools a Relu of its logits
+        while layer and (layer.op_type in (*_MOVING, *_POOLING, "Resize") or (pooled and layer.op_type == "Relu")):
+            pooled |= layer.op_type in _POOLING  # SqueezeNet pools a Relu of its logits
             layer = producers.get(layer.inputs[0])
-        if layer and layer.op == "Add" and "MatMul" in [producers[n].op for n in layer.inputs if n in producers]:
+        if (
+            layer
+            and layer.op_type == "Add"
+            and "MatMul" in [producers[n].op_type for n in layer.inputs if n in producers]
+        ):
             return "Gemm"
-        return layer.op if layer else ""
+        return layer.op_type if layer else ""
 
     @property
     def picture_input(self) -> tuple[str, Input]:
@@ -100,19 +104,19 @@ class Signature:
             raise ValueError(f"a picture needs a model with one input; this one has {list(inputs)}")
         return names[0], inputs[names[0]]
 
-    def _first_reader(self, past: Sequence[str]) -> Layer | None:
+    def _first_reader(self, past: Sequence[str]) -> Node | None:
         """The one layer that reads the picture's values, looking past some operators."""
         name = self.picture_input[0]
         while True:
-            readers = [layer for layer in self.network.layers if name in layer.inputs and layer.op != "Shape"]
-            if len(readers) != 1 or readers[0].op not in past:
+            readers = [layer for layer in self.network.nodes if name in layer.inputs and layer.op_type != "Shape"]
+            if len(readers) != 1 or readers[0].op_type not in past:
                 return readers[0] if len(readers) == 1 else None
             name = readers[0].outputs[0]
 
     def _first_filters(self) -> int | None:
         """How many channels the model convolves its input as, if that is the first thing that it does."""
         conv = self._first_reader(("Cast", "Identity", "Pad"))
-        weights = self.network.weights.get(conv.inputs[1]) if conv and conv.op == "Conv" else None
+        weights = self.network.weights.get(conv.inputs[1]) if conv and conv.op_type == "Conv" else None
         if conv is None or weights is None or weights.ndim != 4:
             return None
         return weights.shape[1] * conv.attributes.get("group", 1)
@@ -154,10 +158,10 @@ class Signature:
         if first is None or len(constants) != 1 or constants[0].size not in CHANNELS:
             return None
         numbers = constants[0].astype(float)
-        if first.op in ("Mul", "Div"):
-            steps = numbers if first.op == "Mul" else 1 / np.maximum(numbers, 1e-30)
+        if first.op_type in ("Mul", "Div"):
+            steps = numbers if first.op_type == "Mul" else 1 / np.maximum(numbers, 1e-30)
             return 255 if ((steps >= 1 / 256) & (steps <= 1 / 127)).all() else None
-        if first.op in ("Sub", "Add"):
-            means = numbers if first.op == "Sub" else -numbers
+        if first.op_type in ("Sub", "Add"):
+            means = numbers if first.op_type == "Sub" else -numbers
             return next((white for white in (1, 255) if ((means > 0.35 * white) & (means < 0.55 * white)).all()), None)
         return None

@@ -5,31 +5,31 @@ from dataclasses import replace
 from typing import Any
 
 from gcompute.engine.dynamic import indexing, shapes, sizes
-from gcompute.engine.dynamic.rules import RULES, Use, pointwise
-from gcompute.engine.registry import Node, Operator
-from gcompute.engine.values import Ragged, Sizes, exactly
+from gcompute.engine.dynamic.rules import RULES, DynamicContext, pointwise
+from gcompute.engine.registry import Context, Operator
+from gcompute.engine.values import Padded, Sizes, exactly
 
 __all__ = ["indexing", "results", "shapes"]
 
 
-def results(node: Node, operator: Operator, translate: Callable[[Node], list[Any]]) -> list[Any]:
+def results(ctx: Context, operator: Operator, translate: Callable[[Context], list[Any]]) -> list[Any]:
     try:
-        return _by_rule(node, operator, translate)
+        return _by_rule(ctx, operator, translate)
     except OverflowError:
-        raise exactly(*node.inputs) from None
+        raise exactly(*ctx.inputs) from None
 
 
-def _by_rule(node: Node, operator: Operator, translate: Callable[[Node], list[Any]]) -> list[Any]:
-    if (found := sizes.evaluated(node)) is not None:
+def _by_rule(ctx: Context, operator: Operator, translate: Callable[[Context], list[Any]]) -> list[Any]:
+    if (found := sizes.evaluated(ctx)) is not None:
         return found
     inputs = [
-        value.on_device(node.graph) if isinstance(value, Sizes) and i not in operator.static else value
-        for i, value in enumerate(node.inputs)
+        value.on_device(ctx.graph) if isinstance(value, Sizes) and i not in operator.static else value
+        for i, value in enumerate(ctx.inputs)
     ]
-    node = replace(node, inputs=inputs)
-    if not any(isinstance(value, Ragged | Sizes | list) for value in inputs):
-        return translate(node)
-    rule = RULES.get(node.layer.op, pointwise if operator.pointwise else None)
+    ctx = replace(ctx, inputs=inputs)
+    if not any(isinstance(value, Padded | Sizes | list) for value in inputs):
+        return translate(ctx)
+    rule = RULES.get(ctx.node.op_type, pointwise if operator.pointwise else None)
     if rule is None:
         raise exactly(*inputs)
-    return rule(Use(node, translate))
+    return rule(DynamicContext(ctx, translate))

@@ -8,148 +8,150 @@ from typing import Any
 import numpy as np
 
 from gcompute.core import expressions as ex
-from gcompute.core.expressions import op
+from gcompute.core.expressions import call
 from gcompute.core.geometry import with_item
 from gcompute.core.views import View
-from gcompute.engine.dynamic.rules import MOST_ROOM, Use, rule, with_lengths
+from gcompute.engine.dynamic.rules import MOST_CAPACITY, DynamicContext, rule, with_lengths
 from gcompute.engine.dynamic.sizes import combined, term
-from gcompute.engine.values import Number, Size, Wait, bounds, cut, map_views
+from gcompute.engine.values import GraphBreak, Number, Size, bounds, cut, map_views
 from gcompute.ir.lowering import int64
 
 
-def _checked(use: Use, index: int64.Data, valid: ex.Expr | None, size: Number, room: int) -> View:
+def _checked(dyn: DynamicContext, index: int64.Data, valid: ex.Expr | None, size: Number, capacity: int) -> View:
     """Indices into an axis of that true size, counted from its start; in the padding, 0."""
-    counted = replace(use.node, valid=valid).indices(map_views(index, View.unbroadcast), term(size))
-    inside = op("clip", counted if valid is None else op("where", valid, counted, 0), 0, room - 1)
-    return use.node.graph.bounded(inside, 0, room - 1).broadcast(index.shape)
+    counted = replace(dyn.ctx, valid=valid).indices(map_views(index, View.unbroadcast), term(size))
+    inside = call("clip", counted if valid is None else call("where", valid, counted, 0), 0, capacity - 1)
+    return dyn.ctx.graph.bounded(inside, 0, capacity - 1).broadcast(index.shape)
 
 
-def _along(use: Use, axis: int) -> dict[int, Any]:
+def _along(dyn: DynamicContext, axis: int) -> dict[int, Any]:
     """The second input as checked indices, if the operator's own check will not do."""
-    if not any(use.lengths(1)) and not use.lengths()[axis]:
+    if not any(dyn.lengths(1)) and not dyn.lengths()[axis]:
         return {}
-    return {1: _checked(use, use.data(1), use.valid(1), use.extents()[axis], use.data().shape[axis])}
+    return {1: _checked(dyn, dyn.data(1), dyn.valid(1), dyn.extents()[axis], dyn.data().shape[axis])}
 
 
-def _in_tuples(use: Use) -> tuple[dict[int, Any], int]:
+def _in_tuples(dyn: DynamicContext) -> tuple[dict[int, Any], int]:
     """The same for tuples of indices; and how long those are."""
-    index, depth, valid = use.data(1), use.data(1).shape[-1], use.valid(1)
-    if use.lengths(1)[-1] or use.node.get("batch_dims") or not depth:
-        raise use.give_up()
+    index, depth, valid = dyn.data(1), dyn.data(1).shape[-1], dyn.valid(1)
+    if dyn.lengths(1)[-1] or dyn.ctx.get("batch_dims") or not depth:
+        raise dyn.give_up()
     columns = [
         _checked(
-            use, map_views(index, partial(View.slice, axis=-1, start=a, stop=a + 1)), valid, size, use.data().shape[a]
+            dyn, map_views(index, partial(View.slice, axis=-1, start=a, stop=a + 1)), valid, size, dyn.data().shape[a]
         )
-        for a, size in enumerate(use.extents()[:depth])
+        for a, size in enumerate(dyn.extents()[:depth])
     ]
-    return {1: columns[0] if depth == 1 else use.node.graph.concat(columns, len(index.shape) - 1)}, depth
+    return {1: columns[0] if depth == 1 else dyn.ctx.graph.concat(columns, len(index.shape) - 1)}, depth
 
 
 @rule("Gather")
-def _gather(use: Use) -> list[Any]:
-    axis, own = use.node.axis(0), use.lengths()
-    use.require_room([*with_item(use.data().shape, axis, 1), *use.node.inputs[1].shape])
-    return with_lengths(use.plain(_along(use, axis)), (*own[:axis], *use.lengths(1), *own[axis + 1 :]))
+def _gather(dyn: DynamicContext) -> list[Any]:
+    axis, own = dyn.ctx.axis(0), dyn.lengths()
+    dyn.require_capacity([*with_item(dyn.data().shape, axis, 1), *dyn.ctx.inputs[1].shape])
+    return with_lengths(dyn.plain(_along(dyn, axis)), (*own[:axis], *dyn.lengths(1), *own[axis + 1 :]))
 
 
 @rule("GatherND")
-def _gather_nd(use: Use) -> list[Any]:
-    changes, depth = _in_tuples(use)
-    use.require_room([*use.data(1).shape[:-1], *use.data().shape[depth:]])
-    return with_lengths(use.plain(changes), (*use.lengths(1)[:-1], *use.lengths()[depth:]))
+def _gather_nd(dyn: DynamicContext) -> list[Any]:
+    changes, depth = _in_tuples(dyn)
+    dyn.require_capacity([*dyn.data(1).shape[:-1], *dyn.data().shape[depth:]])
+    return with_lengths(dyn.plain(changes), (*dyn.lengths(1)[:-1], *dyn.lengths()[depth:]))
 
 
-def _assume_within(use: Use, axis: int) -> None:
+def _assume_within(dyn: DynamicContext, axis: int) -> None:
     """On the other axes, the indices reach no further than the data."""
-    for a, (own, index) in enumerate(zip(use.extents(), use.extents(1), strict=True)):
+    for a, (own, index) in enumerate(zip(dyn.extents(), dyn.extents(1), strict=True)):
         if a != axis:
-            if use.data(1).shape[a] > use.data().shape[a]:
-                raise use.give_up()
-            use.assume_equal(combined(use.node.graph, "min", own, index), index)
+            if dyn.data(1).shape[a] > dyn.data().shape[a]:
+                raise dyn.give_up()
+            dyn.assume_equal(combined(dyn.ctx.graph, "min", own, index), index)
 
 
 @rule("GatherElements")
-def _gather_elements(use: Use) -> list[Any]:
-    _assume_within(use, use.node.axis(0))
-    return with_lengths(use.plain(_along(use, use.node.axis(0))), use.lengths(1))
+def _gather_elements(dyn: DynamicContext) -> list[Any]:
+    _assume_within(dyn, dyn.ctx.axis(0))
+    return with_lengths(dyn.plain(_along(dyn, dyn.ctx.axis(0))), dyn.lengths(1))
 
 
 @rule("ScatterElements", "Scatter")
-def _scatter_elements(use: Use) -> list[Any]:
-    _assume_within(use, use.node.axis(0))
-    inputs, _ = use.aligned([1, 2])
-    if inputs[1].shape != use.data(1).shape:
-        raise use.give_up()
-    return with_lengths(use.plain(inputs | _along(use, use.node.axis(0)), valid=use.valid(1)), use.lengths())
+def _scatter_elements(dyn: DynamicContext) -> list[Any]:
+    _assume_within(dyn, dyn.ctx.axis(0))
+    inputs, _ = dyn.aligned([1, 2])
+    if inputs[1].shape != dyn.data(1).shape:
+        raise dyn.give_up()
+    return with_lengths(dyn.plain(inputs | _along(dyn, dyn.ctx.axis(0)), valid=dyn.valid(1)), dyn.lengths())
 
 
 @rule("ScatterND")
-def _scatter_nd(use: Use) -> list[Any]:
-    changes, depth = _in_tuples(use)
-    expected, room = (
-        (*use.extents(1)[:-1], *use.extents()[depth:]),
-        (*use.data(1).shape[:-1], *use.data().shape[depth:]),
+def _scatter_nd(dyn: DynamicContext) -> list[Any]:
+    changes, depth = _in_tuples(dyn)
+    expected, capacity = (
+        (*dyn.extents(1)[:-1], *dyn.extents()[depth:]),
+        (*dyn.data(1).shape[:-1], *dyn.data().shape[depth:]),
     )
-    if len(expected) != len(use.lengths(2)) or cut(use.data(2), room).shape != room:
-        raise use.give_up()
-    for pair in zip(expected, use.extents(2), strict=True):
-        use.assume_equal(*pair)
-    valid = use.valid(1)
+    if len(expected) != len(dyn.lengths(2)) or cut(dyn.data(2), capacity).shape != capacity:
+        raise dyn.give_up()
+    for pair in zip(expected, dyn.extents(2), strict=True):
+        dyn.assume_equal(*pair)
+    valid = dyn.valid(1)
     valid = valid and ex.map_views(valid, lambda view: view.at(-1, 0) if view.rank else view)
-    return with_lengths(use.plain(changes | {2: cut(use.data(2), room)}, valid=valid), use.lengths())
+    return with_lengths(dyn.plain(changes | {2: cut(dyn.data(2), capacity)}, valid=valid), dyn.lengths())
 
 
 @rule("NonZero")
-def _non_zero(use: Use) -> list[Any]:
-    return use.plain({0: use.filled(0, 0)})
+def _non_zero(dyn: DynamicContext) -> list[Any]:
+    return dyn.plain({0: dyn.filled(0, 0)})
 
 
 @rule("Compress")
-def _compress(use: Use) -> list[Any]:
-    if use.node.get("axis") is None and len(use.lengths()) > 1:
-        raise use.give_up()
-    axis = use.node.axis(0)
-    if any(with_item(use.lengths(), axis, None)) or use.data(1).shape[0] > use.data().shape[axis]:
-        raise use.give_up()
-    use.assume_equal(use.extents()[axis], use.extents(1)[0])
-    return use.plain({1: use.filled(1, 0)})
+def _compress(dyn: DynamicContext) -> list[Any]:
+    if dyn.ctx.get("axis") is None and len(dyn.lengths()) > 1:
+        raise dyn.give_up()
+    axis = dyn.ctx.axis(0)
+    if any(with_item(dyn.lengths(), axis, None)) or dyn.data(1).shape[0] > dyn.data().shape[axis]:
+        raise dyn.give_up()
+    dyn.assume_equal(dyn.extents()[axis], dyn.extents(1)[0])
+    return dyn.plain({1: dyn.filled(1, 0)})
 
 
 @rule("TopK")
-def _top_k(use: Use) -> list[Any]:
+def _top_k(dyn: DynamicContext) -> list[Any]:
     """Padding is made the worst value. It comes last, so it loses ties too."""
-    node, axis = use.node, use.node.axis(-1)
-    count = np.ravel(np.array(use.numbers(1, "k"), object))[0]
-    use.assume_equal(combined(node.graph, "min", combined(node.graph, "max", count, 0), use.extents()[axis]), count)
-    room = min(bounds(count)[1], use.data().shape[axis])
-    if not isinstance(count, Size) and room < count:
-        raise use.give_up()
-    filled = use.filled(0, -math.inf if node.get("largest", 1) else math.nan, [axis])
-    return with_lengths(use.plain({0: filled, 1: np.array([room])}), with_item(use.lengths(), axis, count))
+    ctx, axis = dyn.ctx, dyn.ctx.axis(-1)
+    count = np.ravel(np.array(dyn.numbers(1, "k"), object))[0]
+    dyn.assume_equal(combined(ctx.graph, "min", combined(ctx.graph, "max", count, 0), dyn.extents()[axis]), count)
+    capacity = min(bounds(count)[1], dyn.data().shape[axis])
+    if not isinstance(count, Size) and capacity < count:
+        raise dyn.give_up()
+    filled = dyn.filled(0, -math.inf if ctx.get("largest", 1) else math.nan, [axis])
+    return with_lengths(dyn.plain({0: filled, 1: np.array([capacity])}), with_item(dyn.lengths(), axis, count))
 
 
 @rule("NonMaxSuppression")
-def _non_max_suppression(use: Use) -> list[Any]:
+def _non_max_suppression(dyn: DynamicContext) -> list[Any]:
     """A score of NaN is never chosen."""
-    use.only(0, 1)
-    if any((*use.lengths()[::2], *use.lengths(1)[:2])) or not (use.lengths()[1] and use.lengths(1)[2]):
-        raise use.give_up()
-    use.assume_equal(use.extents()[1], use.extents(1)[2])
-    boxes, scores = use.data(), use.filled(1, math.nan)
-    room = min(boxes.shape[1], scores.shape[2])
-    return use.plain({0: cut(boxes, with_item(boxes.shape, 1, room)), 1: cut(scores, with_item(scores.shape, 2, room))})
+    dyn.only(0, 1)
+    if any((*dyn.lengths()[::2], *dyn.lengths(1)[:2])) or not (dyn.lengths()[1] and dyn.lengths(1)[2]):
+        raise dyn.give_up()
+    dyn.assume_equal(dyn.extents()[1], dyn.extents(1)[2])
+    boxes, scores = dyn.data(), dyn.filled(1, math.nan)
+    capacity = min(boxes.shape[1], scores.shape[2])
+    return dyn.plain(
+        {0: cut(boxes, with_item(boxes.shape, 1, capacity)), 1: cut(scores, with_item(scores.shape, 2, capacity))}
+    )
 
 
 @rule("RoiAlign")
-def _roi_align(use: Use) -> list[Any]:
-    use.only(1, 2)
-    if use.lengths(1)[1] or use.data(1).shape[0] != use.data(2).shape[0]:
-        raise use.give_up()
-    use.assume_equal(use.extents(1)[0], use.extents(2)[0])
-    regions = use.extents(1)[0]
-    room = (
-        use.data(1).shape[0] * use.data().shape[1] * use.node.get("output_height", 1) * use.node.get("output_width", 1)
+def _roi_align(dyn: DynamicContext) -> list[Any]:
+    dyn.only(1, 2)
+    if dyn.lengths(1)[1] or dyn.data(1).shape[0] != dyn.data(2).shape[0]:
+        raise dyn.give_up()
+    dyn.assume_equal(dyn.extents(1)[0], dyn.extents(2)[0])
+    regions = dyn.extents(1)[0]
+    capacity = (
+        dyn.data(1).shape[0] * dyn.data().shape[1] * dyn.ctx.get("output_height", 1) * dyn.ctx.get("output_width", 1)
     )
-    if isinstance(regions, Size) and not regions.fitted and room > MOST_ROOM:
-        raise Wait((regions,), roughly=True)
-    return with_lengths(use.plain(valid=use.valid(2)), (regions, None, None, None))
+    if isinstance(regions, Size) and not regions.fitted and capacity > MOST_CAPACITY:
+        raise GraphBreak((regions,), roughly=True)
+    return with_lengths(dyn.plain(valid=dyn.valid(2)), (regions, None, None, None))

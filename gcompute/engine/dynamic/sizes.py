@@ -9,11 +9,11 @@ import numpy as np
 from onnx import TensorProto
 
 from gcompute.core.dtypes import INT32, INT64
-from gcompute.core.expressions import op
+from gcompute.core.expressions import call
 from gcompute.core.views import View
 from gcompute.engine import folding
-from gcompute.engine.registry import Node
-from gcompute.engine.values import Number, Ragged, Size, Sizes, bounds, of_items
+from gcompute.engine.registry import Context
+from gcompute.engine.values import Number, Padded, Size, Sizes, bounds, of_items
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import semantics
 from gcompute.ir.lowering.int64 import HIGHEST, LOWEST
@@ -49,7 +49,7 @@ def combined(graph: Graph, name: str, a: Number, b: Number) -> Number:
         raise OverflowError("a size could outgrow 32 bits")
     fitted = all(n.fitted for n in (a, b) if isinstance(n, Size))
     return Size(
-        graph.bounded(op(name, term(a), term(b)), least, most),
+        graph.bounded(call(name, term(a), term(b)), least, most),
         least,
         most,
         fitted,
@@ -79,16 +79,16 @@ def _items(value: Any) -> np.ndarray:
     return value.items if isinstance(value, Sizes) else value.astype(object)
 
 
-def _measured(node: Node, x: Ragged) -> Sizes | np.ndarray:
+def _measured(ctx: Context, x: Padded) -> Sizes | np.ndarray:
     numbers = [size or n for n, size in zip(x.shape, x.lengths, strict=True)]
-    if node.layer.op == "Size":
-        return of_items(np.array(total(node.graph, "mul", numbers), object))
-    return of_items(np.array(numbers[node.get("start") : node.get("end")], object))
+    if ctx.node.op_type == "Size":
+        return of_items(np.array(total(ctx.graph, "mul", numbers), object))
+    return of_items(np.array(numbers[ctx.get("start") : ctx.get("end")], object))
 
 
-def _moved(node: Node) -> list[Any] | None:
+def _moved(ctx: Context) -> list[Any] | None:
     """The operator is done on the elements' numbers."""
-    moved, inputs = range(len(node.inputs))[_MOVING[node.layer.op]], list(node.inputs)
+    moved, inputs = range(len(ctx.inputs))[_MOVING[ctx.node.op_type]], list(ctx.inputs)
     items: list[Number] = []
     for i in moved:
         own = _items(inputs[i])
@@ -97,7 +97,7 @@ def _moved(node: Node) -> list[Any] | None:
     if any(isinstance(value, Sizes) for value in inputs):
         return None
     pool = np.array(items, object)
-    return [of_items(pool[numbers.ravel()].reshape(numbers.shape)) for numbers in folding.fold(node.layer, inputs)]
+    return [of_items(pool[numbers.ravel()].reshape(numbers.shape)) for numbers in folding.fold(ctx.node, inputs)]
 
 
 def _equal(a: Number, b: Number) -> bool | None:
@@ -105,26 +105,26 @@ def _equal(a: Number, b: Number) -> bool | None:
     return True if a == b else False if apart else None
 
 
-def evaluated(node: Node) -> list[Any] | None:
+def evaluated(ctx: Context) -> list[Any] | None:
     """None if the operator is not shape arithmetic, or its results are not sizes."""
-    name, graph = node.layer.op, node.graph
+    name, graph = ctx.node.op_type, ctx.graph
     if name in folding.MEASURING:
-        return [_measured(node, node.inputs[0])]
-    if not all(value is None or isinstance(value, Sizes | np.ndarray) for value in node.inputs):
+        return [_measured(ctx, ctx.inputs[0])]
+    if not all(value is None or isinstance(value, Sizes | np.ndarray) for value in ctx.inputs):
         return None
     if name in _MOVING:
-        return _moved(node) if node.dtype(name == "Where") in (INT32, INT64) else None
-    if name == "Cast" and node.get("to") in (TensorProto.INT32, TensorProto.INT64):
-        return node.inputs
-    if name == "Div" and any(bounds(n)[0] <= 0 <= bounds(n)[1] for n in _items(node.inputs[1]).flat):
+        return _moved(ctx) if ctx.dtype(name == "Where") in (INT32, INT64) else None
+    if name == "Cast" and ctx.get("to") in (TensorProto.INT32, TensorProto.INT64):
+        return ctx.inputs
+    if name == "Div" and any(bounds(n)[0] <= 0 <= bounds(n)[1] for n in _items(ctx.inputs[1]).flat):
         return None  # the operator itself checks for a zero
     if name in _BINARY:
         each = np.frompyfunc(partial(combined, graph, name.lower()), 2, 1)
-        return [of_items(np.asarray(fold_left(each, map(_items, node.inputs)), object))]
-    if name in _TOTALS and len(node.inputs[0].shape) == 1 and not node.get("noop_with_empty_axes"):
-        result = np.array(total(graph, _TOTALS[name], _items(node.inputs[0])), object)
-        return [of_items(result.reshape((1,) * node.get("keepdims", 1)))]
+        return [of_items(np.asarray(fold_left(each, map(_items, ctx.inputs)), object))]
+    if name in _TOTALS and len(ctx.inputs[0].shape) == 1 and not ctx.get("noop_with_empty_axes"):
+        result = np.array(total(graph, _TOTALS[name], _items(ctx.inputs[0])), object)
+        return [of_items(result.reshape((1,) * ctx.get("keepdims", 1)))]
     if name == "Equal":
-        answers = np.asarray(np.frompyfunc(_equal, 2, 1)(*map(_items, node.inputs)), object)
+        answers = np.asarray(np.frompyfunc(_equal, 2, 1)(*map(_items, ctx.inputs)), object)
         return None if None in answers.ravel().tolist() else [answers.astype(bool)]
     return None

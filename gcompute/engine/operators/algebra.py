@@ -6,10 +6,10 @@ import numpy as np
 
 from gcompute.core.checks import integer
 from gcompute.core.dtypes import FLOAT32
-from gcompute.core.expressions import op
+from gcompute.core.expressions import call
 from gcompute.core.geometry import axis_index, common_shape, with_item
 from gcompute.core.views import View, check_size
-from gcompute.engine.registry import REALS, Node, operator
+from gcompute.engine.registry import REALS, Context, operator
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import indexing
 from gcompute.ir.lowering.convolution import matmul
@@ -41,9 +41,9 @@ def _summed(graph: Graph, x: View, own: str, needed: str, sizes: dict[str, int])
 
 
 @operator("Einsum", "equation", types=(*REALS, "int32"))
-def _einsum(node: Node) -> View:
-    graph, operands = node.graph, [node.view(i) for i in range(len(node.inputs))]
-    given, arrow, result = node.get("equation").replace(" ", "").partition("->")
+def _einsum(ctx: Context) -> View:
+    graph, operands = ctx.graph, [ctx.view(i) for i in range(len(ctx.inputs))]
+    given, arrow, result = ctx.get("equation").replace(" ", "").partition("->")
     terms = [_labels(term, x.rank) for term, x in zip(given.split(","), operands, strict=True)]
     sizes: dict[str, int] = {}
     for name, n in (pair for term, x in zip(terms, operands, strict=True) for pair in zip(term, x.shape, strict=True)):
@@ -52,7 +52,7 @@ def _einsum(node: Node) -> View:
     lone = sorted(name for name in sizes if name not in spread and given.count(name) == 1)
     result = result.replace("...", spread) if arrow else spread + "".join(lone)
     if not set(result) <= set(sizes) or len(set(result)) < len(result):
-        raise ValueError(f"the result of {node.get('equation')!r} must have distinct labels of its inputs")
+        raise ValueError(f"the result of {ctx.get('equation')!r} must have distinct labels of its inputs")
 
     a, left = _summed(graph, operands[0], terms[0], result + "".join(terms[1:]), sizes)
     for i in range(1, len(terms)):
@@ -74,20 +74,22 @@ def _einsum(node: Node) -> View:
 
 
 @operator("Det")
-def _det(node: Node) -> View:
+def _det(ctx: Context) -> View:
     """By elimination: the row with the largest first element changes places with the first, and clears its column."""
-    graph, x = node.graph, node.view()
+    graph, x = ctx.graph, ctx.view()
     if x.rank < 2 or x.shape[-1] != x.shape[-2]:
         raise ValueError(f"the matrices must be square; got shape {x.shape}")
     axis, result = x.rank - 2, View.full((*x.shape[:-2], 1, 1), 1.0)
     while x.shape[-1]:
-        best, row = reduce(graph, op("abs", x.slice(-1, 0, 1)), "argmax", [axis]), View.coordinate(x.shape, axis)
-        x = indexing.take_along(graph, x, op("where", row, op("where", op("equal", row, best), 0, row), best), axis)
+        best, row = reduce(graph, call("abs", x.slice(-1, 0, 1)), "argmax", [axis]), View.coordinate(x.shape, axis)
+        x = indexing.take_along(
+            graph, x, call("where", row, call("where", call("equal", row, best), 0, row), best), axis
+        )
         top, below = x.slice(axis, 0, 1), x.slice(axis, 1, None)
         pivot = top.slice(-1, 0, 1)
-        result = graph.map(op("mul", result, op("where", best, op("neg", pivot), pivot)))
-        factors = op("where", op("equal", pivot, 0.0), 0.0, op("div", below.slice(-1, 0, 1), pivot))
-        x = graph.map(op("sub", below.slice(-1, 1, None), op("mul", factors, top.slice(-1, 1, None))))
+        result = graph.map(call("mul", result, call("where", best, call("neg", pivot), pivot)))
+        factors = call("where", call("equal", pivot, 0.0), 0.0, call("div", below.slice(-1, 0, 1), pivot))
+        x = graph.map(call("sub", below.slice(-1, 1, None), call("mul", factors, top.slice(-1, 1, None))))
     return result.reshape(result.shape[:-2])
 
 
@@ -112,20 +114,20 @@ def _fourier(graph: Graph, x: View, length: int, inverse: bool, onesided: bool) 
 
 
 @operator("DFT", "axis inverse onesided", static=(1, 2), note="As a matrix product, so it suits short signals")
-def _dft(node: Node) -> View:
-    x, inverse, onesided = node.view(), bool(node.get("inverse")), bool(node.get("onesided"))
-    axis = axis_index(node.number("axis", 1 if node.opset < 20 else -2, 2), x.rank)
+def _dft(ctx: Context) -> View:
+    x, inverse, onesided = ctx.view(), bool(ctx.get("inverse")), bool(ctx.get("onesided"))
+    axis = axis_index(ctx.number("axis", 1 if ctx.opset < 20 else -2, 2), x.rank)
     length = integer(
-        "dft_length", node.number("", 2 * x.shape[axis] - 2 if inverse and onesided else x.shape[axis], 1), 1
+        "dft_length", ctx.number("", 2 * x.shape[axis] - 2 if inverse and onesided else x.shape[axis], 1), 1
     )
-    return _fourier(node.graph, x.move(axis, -2), length, inverse, onesided).move(-2, axis)
+    return _fourier(ctx.graph, x.move(axis, -2), length, inverse, onesided).move(-2, axis)
 
 
 @operator("STFT", "onesided", static=(1, 3))
-def _stft(node: Node) -> View:
-    x, window, step = node.view(), node.optional(2), integer("frame_step", node.number("", None, 1), 1)
+def _stft(ctx: Context) -> View:
+    x, window, step = ctx.view(), ctx.optional(2), integer("frame_step", ctx.number("", None, 1), 1)
     x = x.spread(0, 3)
-    length = integer("frame_length", node.number("", window.size if window else x.shape[1], 3), 1)
+    length = integer("frame_length", ctx.number("", window.size if window else x.shape[1], 3), 1)
     starts = x.slice(1, 0, max(x.shape[1] - length + 1, 0), step).resplit(2, 1, x.shape[2])
     frames = View(
         x.storage,
@@ -133,5 +135,5 @@ def _stft(node: Node) -> View:
         with_item(starts.strides, 2, x.strides[1] * (length > 1)),
         x.offset,
     )
-    frames = node.graph.map(op("mul", frames, window.spread(0, 2))) if window else frames
-    return _fourier(node.graph, frames, length, False, bool(node.get("onesided", 1)))
+    frames = ctx.graph.map(call("mul", frames, window.spread(0, 2))) if window else frames
+    return _fourier(ctx.graph, frames, length, False, bool(ctx.get("onesided", 1)))

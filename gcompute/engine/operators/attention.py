@@ -1,4 +1,4 @@
-"""Attention and recurrent layers."""
+"""Attention and recurrent nodes."""
 
 import math
 from functools import partial
@@ -7,60 +7,64 @@ from typing import Any
 
 from gcompute.core import expressions as ex
 from gcompute.core.checks import integer
-from gcompute.core.expressions import Expr, Result, op
+from gcompute.core.expressions import Expr, Result, call
 from gcompute.core.views import View
-from gcompute.engine.registry import REALS, Node, operator
+from gcompute.engine.registry import REALS, Context, operator
 from gcompute.ir.lowering import attention, recurrent
 from gcompute.ir.lowering.borders import pad
 from gcompute.ir.lowering.convolution import matmul
 
 
-def _in_heads(node: Node, index: int, count: str) -> View:
+def _in_heads(ctx: Context, index: int, count: str) -> View:
     """(batch, heads, sequence, size)"""
-    x = node.view(index)
+    x = ctx.view(index)
     if x.rank == 4:
         return x
-    heads = integer(count, node.get(count), 1)
+    heads = integer(count, ctx.get(count), 1)
     if x.rank != 3 or x.shape[2] % heads:
         raise ValueError(f"shape {x.shape} does not hold {heads} heads")
     return x.resplit(2, heads, x.shape[2] // heads).move(2, 1)
 
 
-def _allowed(node: Node, queries: int, keys: int) -> list[Expr]:
+def _allowed(ctx: Context, queries: int, keys: int) -> list[Expr]:
     """The tests of position that a key must pass, each of a shape that broadcasts to (batch, 1, queries, keys)."""
-    key, filled = View.counter((keys,)), node.optional(6)
+    key, filled = View.counter((keys,)), ctx.optional(6)
     filled = filled and filled.spread(0, 4)
-    start = node.inputs[4].shape[2] if node.given(4) is not None else op("sub", filled, queries) if filled else 0
-    behind = op("add", View.counter((queries, keys), (1, -1)), start)
-    left, right = (node.get(f"{side}_window_size", -1) for side in ("left", "right"))
-    tests: list[Expr] = [op("less", key, filled)] if filled else []
-    tests += [op("less_equal", behind, left)] * (left >= 0)
-    return tests + [op("less_equal", 0 if node.get("is_causal") else -right, behind)] * bool(
-        node.get("is_causal") or right >= 0
+    start = ctx.inputs[4].shape[2] if ctx.given(4) is not None else call("sub", filled, queries) if filled else 0
+    behind = call("add", View.counter((queries, keys), (1, -1)), start)
+    left, right = (ctx.get(f"{side}_window_size", -1) for side in ("left", "right"))
+    tests: list[Expr] = [call("less", key, filled)] if filled else []
+    tests += [call("less_equal", behind, left)] * (left >= 0)
+    return tests + [call("less_equal", 0 if ctx.get("is_causal") else -right, behind)] * bool(
+        ctx.get("is_causal") or right >= 0
     )
 
 
-def _scores(node: Node, q: View, keys: int) -> list[Expr]:
+def _scores(ctx: Context, q: View, keys: int) -> list[Expr]:
     """As expressions of the bare products: scaled, then capped, then masked."""
-    scaled = op("mul", Result.FLOAT, float(node.get("scale", max(q.shape[3], 1) ** -0.5)))
-    cap = node.get("softcap", 0.0)
-    capped = masked = op("mul", op("tanh", op("div", scaled, cap)), cap) if cap > 0 else scaled
-    tests = _allowed(node, q.shape[2], keys)
-    if mask := node.optional(3):
-        missing = keys - mask.shape[-1] if mask.rank and (mask.shape[-1] > 1 or node.opset > 23) else 0
+    scaled = call("mul", Result.FLOAT, float(ctx.get("scale", max(q.shape[3], 1) ** -0.5)))
+    cap = ctx.get("softcap", 0.0)
+    capped = masked = call("mul", call("tanh", call("div", scaled, cap)), cap) if cap > 0 else scaled
+    tests = _allowed(ctx, q.shape[2], keys)
+    if mask := ctx.optional(3):
+        missing = keys - mask.shape[-1] if mask.rank and (mask.shape[-1] > 1 or ctx.opset > 23) else 0
         if missing > 0:
             mask = pad(
-                node.graph,
+                ctx.graph,
                 mask,
                 ((0, 0),) * (mask.rank - 1) + ((0, missing),),
                 "constant",
                 0 if ex.is_integer(mask) else -math.inf,
             )
-        if node.dtype(3).kind == "b":
+        if ctx.dtype(3).kind == "b":
             tests.append(mask)
         else:
-            masked = op("add", capped, ex.as_float(mask))
-    return [scaled, capped, op("where", fold_left(partial(op, "and"), tests), masked, -math.inf) if tests else masked]
+            masked = call("add", capped, ex.as_float(mask))
+    return [
+        scaled,
+        capped,
+        call("where", fold_left(partial(call, "and"), tests), masked, -math.inf) if tests else masked,
+    ]
 
 
 @operator(
@@ -70,11 +74,11 @@ def _scores(node: Node, q: View, keys: int) -> list[Expr]:
     outputs=4,
     qk_matmul_output_mode=range(4),
 )
-def _attention(node: Node) -> list[Any]:
-    graph, q = node.graph, _in_heads(node, 0, "q_num_heads")
-    k, v = (_in_heads(node, i, "kv_num_heads") for i in (1, 2))
-    if node.given(4) is not None:
-        k, v = graph.concat([node.view(4), k], 2, range(4)), graph.concat([node.view(5), v], 2, range(4))
+def _attention(ctx: Context) -> list[Any]:
+    graph, q = ctx.graph, _in_heads(ctx, 0, "q_num_heads")
+    k, v = (_in_heads(ctx, i, "kv_num_heads") for i in (1, 2))
+    if ctx.given(4) is not None:
+        k, v = graph.concat([ctx.view(4), k], 2, range(4)), graph.concat([ctx.view(5), v], 2, range(4))
     (batch, heads, queries, _), (_, groups, keys, _) = q.shape, k.shape
     if not groups or heads % groups:
         raise ValueError(f"{heads} heads of queries cannot share {groups} of keys")
@@ -82,41 +86,41 @@ def _attention(node: Node) -> list[Any]:
     def grouped(view: View) -> View:
         return view.broadcast((batch, heads, queries, keys)).resplit(1, groups, heads // groups)
 
-    scores = [ex.map_views(score, grouped) for score in _scores(node, q, keys)]
+    scores = [ex.map_views(score, grouped) for score in _scores(ctx, q, keys)]
     operands = q.resplit(1, groups, heads // groups), k.resplit(1, groups, 1), v.resplit(1, groups, 1)
     shown = None
-    if node.wants(3):
+    if ctx.wants(3):
         result, shown = attention.in_passes(graph, *operands, scores[2], "masked")
-        if (mode := node.get("qk_matmul_output_mode", 0)) < 3:
+        if (mode := ctx.get("qk_matmul_output_mode", 0)) < 3:
             shown = graph.map(ex.with_result(scores[mode], matmul(graph, operands[0], operands[1].move(-1, -2))))
         shown = graph.reshape(shown, (batch, heads, queries, keys))
     else:
         result = attention.attention(graph, *operands, scores[2], "masked")
     result = graph.reshape(result, (batch, heads, queries, v.shape[3]))
-    if len(node.inputs[0].shape) == 3:
+    if len(ctx.inputs[0].shape) == 3:
         result = graph.reshape(result.move(1, 2), (batch, queries, heads * v.shape[3]))
     return [result, k, v, shown]
 
 
 # Each with the defaults of the parameters that it takes.
 _ACTIVATIONS: dict[str, tuple[Any, tuple[float, ...]]] = {
-    **{name: (partial(op, name), ()) for name in ("sigmoid", "tanh", "softplus")},
-    "relu": (lambda x: op("max", x, 0.0), ()),
-    "softsign": (lambda x: op("div", x, op("add", op("abs", x), 1.0)), ()),
-    "leakyrelu": (partial(op, "leaky_relu"), (0.01,)),
-    "elu": (partial(op, "elu"), (1.0,)),
-    "thresholdedrelu": (lambda x, alpha: op("where", op("less", alpha, x), x, 0.0), (1.0,)),
-    "hardsigmoid": (partial(op, "hardsigmoid"), (0.2, 0.5)),
-    "affine": (lambda x, alpha, beta: op("add", op("mul", x, alpha), beta), (1.0, 0.0)),
-    "scaledtanh": (lambda x, alpha, beta: op("mul", op("tanh", op("mul", x, beta)), alpha), (1.0, 1.0)),
+    **{name: (partial(call, name), ()) for name in ("sigmoid", "tanh", "softplus")},
+    "relu": (lambda x: call("max", x, 0.0), ()),
+    "softsign": (lambda x: call("div", x, call("add", call("abs", x), 1.0)), ()),
+    "leakyrelu": (partial(call, "leaky_relu"), (0.01,)),
+    "elu": (partial(call, "elu"), (1.0,)),
+    "thresholdedrelu": (lambda x, alpha: call("where", call("less", alpha, x), x, 0.0), (1.0,)),
+    "hardsigmoid": (partial(call, "hardsigmoid"), (0.2, 0.5)),
+    "affine": (lambda x, alpha, beta: call("add", call("mul", x, alpha), beta), (1.0, 0.0)),
+    "scaledtanh": (lambda x, alpha, beta: call("mul", call("tanh", call("mul", x, beta)), alpha), (1.0, 1.0)),
 }
 _USUAL = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
 
 
-def _activations(node: Node, directions: int) -> list[recurrent.Activation]:
-    usual, clip = _USUAL[node.layer.op], node.get("clip")
-    given, chosen = [iter(node.get(f"activation_{name}", ())) for name in ("alpha", "beta")], []
-    for name in map(str.lower, node.get("activations", usual * directions)):
+def _activations(ctx: Context, directions: int) -> list[recurrent.Activation]:
+    usual, clip = _USUAL[ctx.node.op_type], ctx.get("clip")
+    given, chosen = [iter(ctx.get(f"activation_{name}", ())) for name in ("alpha", "beta")], []
+    for name in map(str.lower, ctx.get("activations", usual * directions)):
         if name not in _ACTIVATIONS:
             raise ValueError(f"{name!r} is not an activation of a recurrent layer")
         chosen.append(
@@ -124,19 +128,19 @@ def _activations(node: Node, directions: int) -> list[recurrent.Activation]:
         )
 
     def activate(place: int, x: Expr) -> Expr:
-        x = op("clip", x, -clip, clip) if clip and place < 2 else x  # an LSTM's cells are not clipped
+        x = call("clip", x, -clip, clip) if clip and place < 2 else x  # an LSTM's cells are not clipped
         forward, backward = chosen[place], chosen[place + len(usual) * (directions - 1)]
         results = [_ACTIVATIONS[name][0](x, *parameters) for name, parameters in (forward, backward)]
-        return results[0] if forward == backward else op("where", View.counter((2, 1, 1)), *results[::-1])
+        return results[0] if forward == backward else call("where", View.counter((2, 1, 1)), *results[::-1])
 
     if len(chosen) < len(usual) * directions:
         raise ValueError(f"it needs {len(usual) * directions} activations; got {len(chosen)}")
     return [partial(activate, place) for place in range(len(usual))]
 
 
-def _recurrent(node: Node) -> list[View]:
-    kind, x, w, r, batch_first = node.layer.op, node.view(), node.view(1), node.view(2), node.get("layout")
-    backward = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[node.get("direction", "forward")]
+def _recurrent(ctx: Context) -> list[View]:
+    kind, x, w, r, batch_first = ctx.node.op_type, ctx.view(), ctx.view(1), ctx.view(2), ctx.get("layout")
+    backward = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[ctx.get("direction", "forward")]
     x, hidden, width = (
         x.move(0, 1) if batch_first else x,
         r.shape[-1],
@@ -145,16 +149,16 @@ def _recurrent(node: Node) -> list[View]:
     if x.rank != 3 or w.shape != (len(backward), width, x.shape[2]) or r.shape != (len(backward), width, hidden):
         raise ValueError(f"weights of shapes {w.shape} and {r.shape} do not fit an input of shape {x.shape}")
     state = []
-    for start in map(node.optional, (5, 6) if kind == "LSTM" else (5,)):
+    for start in map(ctx.optional, (5, 6) if kind == "LSTM" else (5,)):
         start = (start.move(0, 1) if batch_first else start) if start else View.full((), 0.0)
         state.append(start.broadcast((len(backward), x.shape[1], hidden)))
-    if lengths := node.optional(4):
-        node.graph.forbid(
-            op("less_unsigned", x.shape[0], lengths), f"{node.layer} was given a length outside its input"
+    if lengths := ctx.optional(4):
+        ctx.graph.assert_zero(
+            call("less_unsigned", x.shape[0], lengths), f"{ctx.node} was given a length outside its input"
         )
-    flags = bool(node.get("linear_before_reset")), bool(node.get("input_forget"))
-    cell = recurrent.Cell(kind, w, r, node.optional(3), node.optional(7), _activations(node, len(backward)), *flags)
-    every, *last = recurrent.run(node.graph, cell, x, state, backward, lengths)
+    flags = bool(ctx.get("linear_before_reset")), bool(ctx.get("input_forget"))
+    cell = recurrent.Cell(kind, w, r, ctx.optional(3), ctx.optional(7), _activations(ctx, len(backward)), *flags)
+    every, *last = recurrent.run(ctx.graph, cell, x, state, backward, lengths)
     return [every.move(2, 0), *(view.move(0, 1) for view in last)] if batch_first else [every, *last]
 
 

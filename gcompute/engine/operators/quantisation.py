@@ -12,11 +12,11 @@ from gcompute.core import expressions as ex
 from gcompute.core.checks import integer
 from gcompute.core.dtypes import FLOAT32, SMALL_INTEGERS, UINT8, is_integer, name_of
 from gcompute.core.errors import UnsupportedError
-from gcompute.core.expressions import Expr, op
+from gcompute.core.expressions import Expr, call
 from gcompute.core.geometry import axis_index, ceil_div
 from gcompute.core.views import View
 from gcompute.engine.operators import windows
-from gcompute.engine.registry import EVERYTHING, OPERATORS, Node, operator
+from gcompute.engine.registry import EVERYTHING, OPERATORS, Context, operator
 from gcompute.ir.lowering import convolution, quantisation
 from gcompute.ir.lowering.normalisation import affine, per_channel
 from gcompute.ir.lowering.quantisation import Quantised
@@ -24,70 +24,70 @@ from gcompute.ir.lowering.quantisation import Quantised
 quantised = partial(operator, types=EVERYTHING)
 
 
-def _parameter(node: Node, index: int | None, x: View, axis: int, default: float) -> Any:
+def _parameter(ctx: Context, index: int | None, x: View, axis: int, default: float) -> Any:
     """A scale or a zero point, as a number or shaped to broadcast against x."""
-    given = None if index is None else node.given(index)
+    given = None if index is None else ctx.given(index)
     if given is None or index is None:
         return default
     if isinstance(given, np.ndarray) and given.size and (given == given.flat[0]).all():
         return type(default)(given.flat[0]) if is_integer(given.dtype) else float(given.flat[0])
-    values = node.view(index)
+    values = ctx.view(index)
     if isinstance(default, float) and ex.is_integer(values):  # a scale may be int32
-        values = node.graph.map(ex.as_float(values))
+        values = ctx.graph.map(ex.as_float(values))
     if values.size == 1:
         return values.reshape(())
     axis = axis_index(axis, x.rank)
-    if block := node.get("block_size"):
-        return quantisation.per_block(node.graph, values, axis, block, x.shape[axis])
+    if block := ctx.get("block_size"):
+        return quantisation.per_block(ctx.graph, values, axis, block, x.shape[axis])
     if values.rank == 1 and values.size != x.shape[axis]:
         raise ValueError(f"{values.size} scales or zero points do not fit axis {axis} of shape {x.shape}")
     return values.spread(axis, x.rank) if values.rank == 1 else values
 
 
-def operand(node: Node, index: int, scale: int | None, zero: int, axis: int = 1) -> Quantised:
+def operand(ctx: Context, index: int, scale: int | None, zero: int, axis: int = 1) -> Quantised:
     """From the inputs at these places."""
-    x, dtype = node.view(index), node.dtype(index)
+    x, dtype = ctx.view(index), ctx.dtype(index)
     if x.is_constant and name_of(dtype) in SMALL_INTEGERS:
-        x = quantisation.from_nibbles(node.graph, x, dtype)
+        x = quantisation.from_nibbles(ctx.graph, x, dtype)
     return Quantised(
         x,
         dtype,
-        _parameter(node, scale, x, axis, 1.0),
-        _parameter(node, zero, x, axis, 0 if is_integer(dtype) else 0.0),
+        _parameter(ctx, scale, x, axis, 1.0),
+        _parameter(ctx, zero, x, axis, 0 if is_integer(dtype) else 0.0),
     )
 
 
-def dequantising(node: Node) -> Quantised:
-    return operand(node, 0, 1, 2, node.get("axis", 1))
+def dequantising(ctx: Context) -> Quantised:
+    return operand(ctx, 0, 1, 2, ctx.get("axis", 1))
 
 
 def _requantised(
-    node: Node, real: Expr, scale: int, dtype: np.dtype | None = None, precision: np.dtype = FLOAT32
+    ctx: Context, real: Expr, scale: int, dtype: np.dtype | None = None, precision: np.dtype = FLOAT32
 ) -> View:
     """By the scale at that place among the inputs, and the zero point after it."""
-    x, axis = node.graph.map(real), node.get("axis", 1)
-    dtype = node.dtype(scale + 1) if node.given(scale + 1) is not None else dtype or node.dtype()
-    numbers = _parameter(node, scale, x, axis, 1.0), _parameter(node, scale + 1, x, axis, 0)
-    return quantisation.quantised(node.graph, x, *numbers, dtype, bool(node.get("saturate", 1)), precision)
+    x, axis = ctx.graph.map(real), ctx.get("axis", 1)
+    dtype = ctx.dtype(scale + 1) if ctx.given(scale + 1) is not None else dtype or ctx.dtype()
+    numbers = _parameter(ctx, scale, x, axis, 1.0), _parameter(ctx, scale + 1, x, axis, 0)
+    return quantisation.quantised(ctx.graph, x, *numbers, dtype, bool(ctx.get("saturate", 1)), precision)
 
 
-def _precision(node: Node) -> np.dtype:
+def _precision(ctx: Context) -> np.dtype:
     """What QuantizeLinear divides in. Before opset 23 ONNX does not say, and ONNX Runtime takes float32."""
-    if named := node.get("precision"):
+    if named := ctx.get("precision"):
         return helper.tensor_dtype_to_np_dtype(named)
-    return node.dtype(1) if node.opset >= 23 else FLOAT32
+    return ctx.dtype(1) if ctx.opset >= 23 else FLOAT32
 
 
 @quantised("QuantizeLinear", "axis block_size output_dtype saturate precision")
-def _quantize_linear(node: Node) -> View:
-    named = node.get("output_dtype")
+def _quantize_linear(ctx: Context) -> View:
+    named = ctx.get("output_dtype")
     dtype = helper.tensor_dtype_to_np_dtype(named) if named else UINT8
-    return _requantised(node, ex.as_float(node.view()), 1, dtype, _precision(node))
+    return _requantised(ctx, ex.as_float(ctx.view()), 1, dtype, _precision(ctx))
 
 
-quantised("DequantizeLinear", "axis block_size output_dtype")(lambda node: dequantising(node).real)
+quantised("DequantizeLinear", "axis block_size output_dtype")(lambda ctx: dequantising(ctx).real)
 operator("DynamicQuantizeLinear", outputs=3)(
-    lambda node: list(quantisation.dynamically_quantised(node.graph, node.view()))
+    lambda ctx: list(quantisation.dynamically_quantised(ctx.graph, ctx.view()))
 )
 
 
@@ -99,55 +99,55 @@ def _varies_only_along(x: Quantised, *axes: int) -> bool:
 
 def _scaled(sums: View, *scales: View | float) -> Expr:
     numbers = math.prod(scale for scale in scales if isinstance(scale, float))
-    result = op("mul", op("to_float", sums), float(numbers))
+    result = call("mul", call("to_float", sums), float(numbers))
     for scale in (scale for scale in scales if isinstance(scale, View)):
-        result = op("mul", result, scale)
+        result = call("mul", result, scale)
     return result
 
 
-def _conv_sums(node: Node, x: Quantised, w: Quantised) -> View:
-    return quantisation.conv(node.graph, x, w, windows.slides_of(node, x.integers, w.integers), windows.groups_of(node))
+def _conv_sums(ctx: Context, x: Quantised, w: Quantised) -> View:
+    return quantisation.conv(ctx.graph, x, w, windows.slides_of(ctx, x.integers, w.integers), windows.groups_of(ctx))
 
 
-def real_conv(node: Node, x: Quantised, w: Quantised, bias: View | None) -> Expr:
+def real_conv(ctx: Context, x: Quantised, w: Quantised, bias: View | None) -> Expr:
     """In integers, unless a scale varies along what is summed."""
-    graph = node.graph
+    graph = ctx.graph
     if not (_varies_only_along(x) and _varies_only_along(w, 0)):
-        slides = windows.slides_of(node, x.integers, w.integers)
-        return convolution.conv(graph, graph.map(x.real), graph.map(w.real), slides, windows.groups_of(node), bias)
-    sums = _conv_sums(node, x, w)
+        slides = windows.slides_of(ctx, x.integers, w.integers)
+        return convolution.conv(graph, graph.map(x.real), graph.map(w.real), slides, windows.groups_of(ctx), bias)
+    sums = _conv_sums(ctx, x, w)
     return affine(
         _scaled(sums, x.scale, quantisation.for_results(w.scale)), None, bias and per_channel("the bias", bias, sums)
     )
 
 
-def real_product(node: Node, a: Quantised, b: Quantised) -> Expr:
+def real_product(ctx: Context, a: Quantised, b: Quantised) -> Expr:
     """The same for MatMul, or for Gemm before its factors."""
-    graph = node.graph
-    a, b = (x.transposed if node.get(name) else x for x, name in ((a, "transA"), (b, "transB")))
+    graph = ctx.graph
+    a, b = (x.transposed if ctx.get(name) else x for x, name in ((a, "transA"), (b, "transB")))
     if min(a.integers.rank, b.integers.rank) > 1 and _varies_only_along(a, -2) and _varies_only_along(b, -1):
         return _scaled(quantisation.matmul(graph, a, b), a.scale, b.scale)
     return convolution.matmul(graph, graph.map(a.real), graph.map(b.real))
 
 
 windowed = partial(quantised, free=f"{windows.WINDOW} group", auto_pad=windows.AUTO_PADS)
-windowed("ConvInteger")(lambda node: _conv_sums(node, operand(node, 0, None, 2), operand(node, 1, None, 3, 0)))
+windowed("ConvInteger")(lambda ctx: _conv_sums(ctx, operand(ctx, 0, None, 2), operand(ctx, 1, None, 3, 0)))
 quantised("MatMulInteger")(
-    lambda node: quantisation.matmul(node.graph, operand(node, 0, None, 2, -2), operand(node, 1, None, 3, -1))
+    lambda ctx: quantisation.matmul(ctx.graph, operand(ctx, 0, None, 2, -2), operand(ctx, 1, None, 3, -1))
 )
 
 
 @windowed("QLinearConv")
-def _qlinear_conv(node: Node) -> View:
-    x, w, bias = operand(node, 0, 1, 2), operand(node, 3, 4, 5, 0), node.optional(8)
-    sums = _conv_sums(node, x, w)
-    sums = node.graph.map(affine(sums, None, bias and per_channel("the bias", bias, sums)))
-    return _requantised(node, _scaled(sums, x.scale, quantisation.for_results(w.scale)), 6)
+def _qlinear_conv(ctx: Context) -> View:
+    x, w, bias = operand(ctx, 0, 1, 2), operand(ctx, 3, 4, 5, 0), ctx.optional(8)
+    sums = _conv_sums(ctx, x, w)
+    sums = ctx.graph.map(affine(sums, None, bias and per_channel("the bias", bias, sums)))
+    return _requantised(ctx, _scaled(sums, x.scale, quantisation.for_results(w.scale)), 6)
 
 
 @quantised("QLinearMatMul")
-def _qlinear_matmul(node: Node) -> View:
-    return _requantised(node, real_product(node, operand(node, 0, 1, 2, -2), operand(node, 3, 4, 5, -1)), 6)
+def _qlinear_matmul(ctx: Context) -> View:
+    return _requantised(ctx, real_product(ctx, operand(ctx, 0, 1, 2, -2), operand(ctx, 3, 4, 5, -1)), 6)
 
 
 def _microsoft(name: str, free: str = "", like: int | None = 0, **options: Any) -> Any:
@@ -155,72 +155,72 @@ def _microsoft(name: str, free: str = "", like: int | None = 0, **options: Any) 
 
 
 _microsoft("QuantizeLinear", "axis", like=2)(_quantize_linear)
-_microsoft("DequantizeLinear", "axis", like=1)(lambda node: dequantising(node).real)
+_microsoft("DequantizeLinear", "axis", like=1)(lambda ctx: dequantising(ctx).real)
 
 
 @_microsoft("QGemm", "alpha transA transB", like=8)
-def _qgemm(node: Node) -> Expr:
-    a, b = operand(node, 0, 1, 2), operand(node, 3, 4, 5, 0 if node.get("transB") else 1)
-    real = real_product(node, a, b)
-    if bias := node.optional(6):
-        real = op("add", real, _scaled(bias, a.scale, b.transposed.scale if node.get("transB") else b.scale))
-    real = op("mul", real, node.get("alpha", 1.0))
-    return real if node.given(7) is None else _requantised(node, real, 7)
+def _qgemm(ctx: Context) -> Expr:
+    a, b = operand(ctx, 0, 1, 2), operand(ctx, 3, 4, 5, 0 if ctx.get("transB") else 1)
+    real = real_product(ctx, a, b)
+    if bias := ctx.optional(6):
+        real = call("add", real, _scaled(bias, a.scale, b.transposed.scale if ctx.get("transB") else b.scale))
+    real = call("mul", real, ctx.get("alpha", 1.0))
+    return real if ctx.given(7) is None else _requantised(ctx, real, 7)
 
 
 @_microsoft("MatMulIntegerToFloat", like=2)
-def _matmul_integer_to_float(node: Node) -> Expr:
-    return affine(real_product(node, operand(node, 0, 2, 4, -2), operand(node, 1, 3, 5, -1)), None, node.optional(6))
+def _matmul_integer_to_float(ctx: Context) -> Expr:
+    return affine(real_product(ctx, operand(ctx, 0, 2, 4, -2), operand(ctx, 1, 3, 5, -1)), None, ctx.optional(6))
 
 
 @_microsoft("DynamicQuantizeMatMul")
-def _dynamic_quantize_matmul(node: Node) -> Expr:
-    integers, scale, zero = quantisation.dynamically_quantised(node.graph, node.view())
+def _dynamic_quantize_matmul(ctx: Context) -> Expr:
+    integers, scale, zero = quantisation.dynamically_quantised(ctx.graph, ctx.view())
     return affine(
-        real_product(node, Quantised(integers, UINT8, scale, zero), operand(node, 1, 2, 3, -1)), None, node.optional(4)
+        real_product(ctx, Quantised(integers, UINT8, scale, zero), operand(ctx, 1, 2, 3, -1)), None, ctx.optional(4)
     )
 
 
 @_microsoft("MatMulNBits", "K N block_size accuracy_level", bits=(2, 4, 8))
-def _matmul_nbits(node: Node) -> Expr:
+def _matmul_nbits(ctx: Context) -> Expr:
     """Its weights are (N, blocks, bytes), with the earlier ones in a byte's lower bits."""
-    graph, bits = node.graph, node.get("bits", 4)
-    if node.given(4) is not None:
+    graph, bits = ctx.graph, ctx.get("bits", 4)
+    if ctx.given(4) is not None:
         raise UnsupportedError("its g_idx input is not supported")
-    columns, terms, block = (integer(name, node.get(name), 1) for name in ("N", "K", "block_size"))
+    columns, terms, block = (integer(name, ctx.get(name), 1) for name in ("N", "K", "block_size"))
     blocks = ceil_div(terms, block)
 
     def unpacked(packed: View, count: int) -> View:
         rows = graph.reshape(packed, (columns, packed.size // columns, 1))
-        fields = op("and", op("shift_right", rows, View.counter((8 // bits,), (bits,))), (1 << bits) - 1)
+        fields = call("and", call("shift_right", rows, View.counter((8 // bits,), (bits,))), (1 << bits) - 1)
         apart = graph.copy(fields, View.new((*rows.shape[:2], 8 // bits), UINT8, (1, 2, 0)))
         return graph.reshape(apart, (columns, apart.size // columns)).slice(1, 0, count)
 
-    zero: Any = node.optional(3) or 1 << bits - 1
+    zero: Any = ctx.optional(3) or 1 << bits - 1
     if isinstance(zero, View):
         zero = (unpacked(zero, blocks) if ex.is_integer(zero) else graph.reshape(zero, (columns, blocks))).spread(0, 3)
-    integers = unpacked(node.view(1), blocks * block).resplit(1, blocks, block)
-    centred = op("sub", op("to_float", integers), float(zero) if isinstance(zero, int) else ex.as_float(zero))
-    scales = graph.reshape(node.view(2), (columns, blocks, 1))
-    weights = graph.copy(op("mul", centred, scales), View.new(integers.shape, FLOAT32, (1, 2, 0)))
+    integers = unpacked(ctx.view(1), blocks * block).resplit(1, blocks, block)
+    centred = call("sub", call("to_float", integers), float(zero) if isinstance(zero, int) else ex.as_float(zero))
+    scales = graph.reshape(ctx.view(2), (columns, blocks, 1))
+    weights = graph.copy(call("mul", centred, scales), View.new(integers.shape, FLOAT32, (1, 2, 0)))
     rows = graph.reshape(weights.move(0, 2), (blocks * block, columns)).slice(0, 0, terms)
-    return affine(convolution.matmul(graph, node.view(), rows), None, node.optional(5))
+    return affine(convolution.matmul(graph, ctx.view(), rows), None, ctx.optional(5))
 
 
-def _as_floats(name: str, first: int, result: int, node: Node) -> View:
+def _as_floats(name: str, first: int, result: int, ctx: Context) -> View:
     """A standard operator between dequantising and quantising. Its inputs come in threes from `first` on."""
-    starts = range(first, result if result > first else len(node.inputs), 3)
+    starts = range(first, result if result > first else len(ctx.inputs), 3)
     inputs = [
-        *node.inputs[: first * (name == "Where")],
-        *(node.graph.map(operand(node, i, i + 1, i + 2).real) for i in starts),
+        *ctx.inputs[: first * (name == "Where")],
+        *(ctx.graph.map(operand(ctx, i, i + 1, i + 2).real) for i in starts),
     ]
-    last = bool(node.get("channels_last"))
+    last = bool(ctx.get("channels_last"))
     inputs = [x.move(-1, 1) for x in inputs] if last else inputs
-    names = (*node.layer.inputs[: first * (name == "Where")], *[""] * len(starts))
-    layer = replace(node.layer, op=name, inputs=names, opset=node.get("opset", 13))
-    made = OPERATORS[name].translate(replace(node, layer=layer, inputs=inputs))
-    real = node.graph.map(made[0] if isinstance(made, list) else made)
-    return _requantised(node, real.move(1, -1) if last else real, result, node.dtype(first))
+    names = (*ctx.node.inputs[: first * (name == "Where")], *[""] * len(starts))
+    node = replace(ctx.node, op_type=name, inputs=names, opset=ctx.get("opset", 13))
+    made = OPERATORS[name].translate(replace(ctx, node=node, inputs=inputs))
+    real = ctx.graph.map(made[0] if isinstance(made, list) else made)
+    return _requantised(ctx, real.move(1, -1) if last else real, result, ctx.dtype(first))
 
 
 for _name, _free, _first, _result in (

@@ -13,8 +13,8 @@ from gcompute.core.errors import UnsupportedError
 from gcompute.core.expressions import Expr
 from gcompute.core.geometry import axis_indices
 from gcompute.core.views import View
-from gcompute.engine.registry import EVERYTHING, Node, operator
-from gcompute.ir.lowering.int64 import Wide
+from gcompute.engine.registry import EVERYTHING, Context, operator
+from gcompute.ir.lowering.int64 import Int64
 from gcompute.ir.lowering.resizing import COORDINATES, MODES, ROUNDINGS, Sampling, Stretch, as_meant, resize
 
 
@@ -24,28 +24,28 @@ def _scaled(n: int, scale: float) -> Stretch:
     return Stretch(int(np.float32(scale) * np.float32(n)), as_meant(scale, FLOAT32))
 
 
-def _resizable(node: Node) -> View:
-    if ex.is_integer(node.view()) and node.get("mode", "nearest") != "nearest":
+def _resizable(ctx: Context) -> View:
+    if ex.is_integer(ctx.view()) and ctx.get("mode", "nearest") != "nearest":
         raise UnsupportedError("integers can only be resized in nearest mode")
-    return node.view()
+    return ctx.view()
 
 
 @operator("Upsample", "scales", static=(1,), types=EVERYTHING, mode=("nearest", "linear"))
-def _upsample(node: Node) -> Expr:
+def _upsample(ctx: Context) -> Expr:
     """Also Resize as it was in opset 10, where shrinking rounds up and enlarging down."""
-    x, sampling = _resizable(node), Sampling(node.get("mode", "nearest"), "asymmetric")
-    stretches = [_scaled(n, scale) for n, scale in zip(x.shape, node.get("scales", [], 1), strict=True)]
+    x, sampling = _resizable(ctx), Sampling(ctx.get("mode", "nearest"), "asymmetric")
+    stretches = [_scaled(n, scale) for n, scale in zip(x.shape, ctx.get("scales", [], 1), strict=True)]
     for rounding, shrinks in (("ceil", True), ("floor", False)):
         some = {axis: stretch for axis, stretch in enumerate(stretches) if (stretch.scale < 1) == shrinks}
-        x = resize(node.graph, x, some, replace(sampling, rounding=rounding))
+        x = resize(ctx.graph, x, some, replace(sampling, rounding=rounding))
     return x
 
 
-def _stretches(node: Node, old: Sequence[int]) -> list[Stretch]:
-    if not (sizes := node.get("sizes", [], 3)):
-        return [_scaled(n, scale) for n, scale in zip(old, node.get("scales", [], 2), strict=True)]
+def _stretches(ctx: Context, old: Sequence[int]) -> list[Stretch]:
+    if not (sizes := ctx.get("sizes", [], 3)):
+        return [_scaled(n, scale) for n, scale in zip(old, ctx.get("scales", [], 2), strict=True)]
     stretches = [Stretch.to_size(n, m) for n, m in zip(old, sizes, strict=True)]
-    if pick := {"not_larger": min, "not_smaller": max}.get(node.get("keep_aspect_ratio_policy")):
+    if pick := {"not_larger": min, "not_smaller": max}.get(ctx.get("keep_aspect_ratio_policy")):
         scale = pick([stretch.scale for stretch in stretches])
         return [Stretch(int(n * scale + Fraction(1, 2)), scale) for n in old]
     return stretches
@@ -62,21 +62,21 @@ def _stretches(node: Node, old: Sequence[int]) -> list[Stretch]:
     nearest_mode=ROUNDINGS,
     keep_aspect_ratio_policy=("stretch", "not_larger", "not_smaller"),
 )
-def _resize(node: Node) -> Expr | Wide | list[Expr]:
-    if node.opset < 11:
-        return _upsample(node)
-    x, coordinates = _resizable(node), node.get("coordinate_transformation_mode", "half_pixel")
-    axes = axis_indices(node.get("axes"), x.rank, "axes")
-    stretches = _stretches(node, [x.shape[axis] for axis in axes])
-    if coordinates == "tf_crop_and_resize" and (roi := [as_meant(edge, FLOAT32) for edge in node.get("roi", [], 1)]):
+def _resize(ctx: Context) -> Expr | Int64 | list[Expr]:
+    if ctx.opset < 11:
+        return _upsample(ctx)
+    x, coordinates = _resizable(ctx), ctx.get("coordinate_transformation_mode", "half_pixel")
+    axes = axis_indices(ctx.get("axes"), x.rank, "axes")
+    stretches = _stretches(ctx, [x.shape[axis] for axis in axes])
+    if coordinates == "tf_crop_and_resize" and (roi := [as_meant(edge, FLOAT32) for edge in ctx.get("roi", [], 1)]):
         stretches = [s._replace(crop=(roi[i], roi[len(axes) + i])) for i, s in enumerate(stretches)]
     sampling = Sampling(
-        node.get("mode", "nearest"),
+        ctx.get("mode", "nearest"),
         coordinates,
-        node.get("nearest_mode", "round_prefer_floor"),
-        bool(node.get("antialias")),
-        bool(node.get("exclude_outside")),
-        node.get("cubic_coeff_a", -0.75),
-        node.get("extrapolation_value", 0.0),
+        ctx.get("nearest_mode", "round_prefer_floor"),
+        bool(ctx.get("antialias")),
+        bool(ctx.get("exclude_outside")),
+        ctx.get("cubic_coeff_a", -0.75),
+        ctx.get("extrapolation_value", 0.0),
     )
-    return resize(node.graph, x, dict(zip(axes, stretches, strict=True)), sampling)
+    return resize(ctx.graph, x, dict(zip(axes, stretches, strict=True)), sampling)

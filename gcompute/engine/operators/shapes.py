@@ -12,34 +12,34 @@ from gcompute.core import geometry
 from gcompute.core.checks import integer, integers
 from gcompute.core.dtypes import FLOAT32, INT32
 from gcompute.core.errors import UnsupportedError
-from gcompute.core.expressions import Expr, op
+from gcompute.core.expressions import Expr, call
 from gcompute.core.geometry import Shape, axis_indices, ceil_div, common_shape
 from gcompute.core.views import View, check_size
-from gcompute.engine.registry import EVERYTHING, Node, operator
+from gcompute.engine.registry import EVERYTHING, Context, operator
 from gcompute.engine.values import map_views
 from gcompute.ir.lowering import int64, semantics
 from gcompute.ir.lowering.borders import pad
-from gcompute.ir.lowering.int64 import Data, Wide
+from gcompute.ir.lowering.int64 import Data, Int64
 
 moving = partial(operator, types=EVERYTHING, moves=True)
 # These are folded, unless a size depends on data.
 for _name in ("Shape", "Size"):
-    operator(_name, "start end", types=EVERYTHING)(Node.value)
+    operator(_name, "start end", types=EVERYTHING)(Context.value)
 
 
 # `ratio` and `seed` only concern training.
 @operator("Dropout", "ratio seed", static=(1, 2), outputs=2, pointwise=True, note="Inference only")
-def _dropout(node: Node) -> list[Expr]:
-    if node.get("training_mode", False, 2) and node.get("ratio", 0.5, 1):
+def _dropout(ctx: Context) -> list[Expr]:
+    if ctx.get("training_mode", False, 2) and ctx.get("ratio", 0.5, 1):
         raise UnsupportedError("it is in training mode")
-    mask = np.ones((), FLOAT32 if node.opset < 10 else INT32)
-    return [node.view(), View.constant(mask).broadcast(node.view().shape)]
+    mask = np.ones((), FLOAT32 if ctx.opset < 10 else INT32)
+    return [ctx.view(), View.constant(mask).broadcast(ctx.view().shape)]
 
 
 @operator("ConstantOfShape", "value", static=(0,), types=EVERYTHING)
-def _constant_of_shape(node: Node) -> Expr | Wide:
-    value = np.float32(0) if node.get("value") is None else numpy_helper.to_array(node.get("value"))
-    shape, constant = integers("shape", node.get("shape", index=0), 0), int64.constant(np.reshape(value, ()))
+def _constant_of_shape(ctx: Context) -> Expr | Int64:
+    value = np.float32(0) if ctx.get("value") is None else numpy_helper.to_array(ctx.get("value"))
+    shape, constant = integers("shape", ctx.get("shape", index=0), 0), int64.constant(np.reshape(value, ()))
     check_size(shape)
     return map_views(constant, lambda view: view.broadcast(shape))
 
@@ -53,106 +53,108 @@ def arange(start: np.ndarray, stop: np.ndarray, step: np.ndarray) -> np.ndarray:
     return (first + gap * np.arange(count)).astype(start.dtype)
 
 
-operator("Range", "stash_type", static=(0, 1, 2))(lambda node: arange(*node.inputs))
+operator("Range", "stash_type", static=(0, 1, 2))(lambda ctx: arange(*ctx.inputs))
 
 
 @operator("EyeLike", "dtype k", types=EVERYTHING)
-def _eye_like(node: Node) -> Data:
-    rows, columns = node.inputs[0].shape
-    ones = node.graph.bounded(op("equal", View.counter((rows, columns), (-1, 1)), node.get("k", 0)), 0, 1)
-    dtype = helper.tensor_dtype_to_np_dtype(node.get("dtype")) if node.get("dtype") else node.dtype()
-    return semantics.cast(node.graph, ones, INT32, dtype)
+def _eye_like(ctx: Context) -> Data:
+    rows, columns = ctx.inputs[0].shape
+    ones = ctx.graph.bounded(call("equal", View.counter((rows, columns), (-1, 1)), ctx.get("k", 0)), 0, 1)
+    dtype = helper.tensor_dtype_to_np_dtype(ctx.get("dtype")) if ctx.get("dtype") else ctx.dtype()
+    return semantics.cast(ctx.graph, ones, INT32, dtype)
 
 
 @moving("Trilu", "upper", static=(1,))
-def _trilu(node: Node) -> Expr:
-    x = node.view()
+def _trilu(ctx: Context) -> Expr:
+    x = ctx.view()
     rows, columns = x.shape[-2:]
-    pair = min(max(node.number("", 0, 1), -rows), columns), View.counter((rows, columns), (-1, 1))
-    return op("where", op("less_equal", *pair[:: 1 if node.get("upper", 1) else -1]), x, 0 if ex.is_integer(x) else 0.0)
+    pair = min(max(ctx.number("", 0, 1), -rows), columns), View.counter((rows, columns), (-1, 1))
+    return call(
+        "where", call("less_equal", *pair[:: 1 if ctx.get("upper", 1) else -1]), x, 0 if ex.is_integer(x) else 0.0
+    )
 
 
 @moving("Tile", static=(1,))
-def _tile(node: Node) -> Expr:
-    x, repeats = node.view(), integers("repeats", node.get("repeats", index=1), 0)
+def _tile(ctx: Context) -> Expr:
+    x, repeats = ctx.view(), integers("repeats", ctx.get("repeats", index=1), 0)
     if len(repeats) != x.rank:
         raise ValueError(f"repeats {repeats} do not fit shape {x.shape}")
     shape = [n * times for n, times in zip(x.shape, repeats, strict=True)]
     check_size(shape)
     apart = x.reshape([m for n in x.shape for m in (1, n)])
-    return node.graph.reshape(apart.broadcast([m for pair in zip(repeats, x.shape, strict=True) for m in pair]), shape)
+    return ctx.graph.reshape(apart.broadcast([m for pair in zip(repeats, x.shape, strict=True) for m in pair]), shape)
 
 
 @moving("Reshape", "allowzero", static=(1,))
-def _reshape(node: Node) -> Expr:
-    x, shape = node.view(), node.get("shape", index=1)
-    if not node.get("allowzero"):
+def _reshape(ctx: Context) -> Expr:
+    x, shape = ctx.view(), ctx.get("shape", index=1)
+    if not ctx.get("allowzero"):
         shape = [x.shape[a] if n == 0 and a < x.rank else n for a, n in enumerate(shape)]
-    return node.graph.reshape(x, geometry.reshaped(x.shape, shape))
+    return ctx.graph.reshape(x, geometry.reshaped(x.shape, shape))
 
 
 @moving("Flatten", "axis")
-def _flatten(node: Node) -> Expr:
-    x, axis = node.view(), node.get("axis", 1)
+def _flatten(ctx: Context) -> Expr:
+    x, axis = ctx.view(), ctx.get("axis", 1)
     if abs(axis) > x.rank:
         raise ValueError(f"axis {axis} is out of range for a tensor of rank {x.rank}")
-    return node.graph.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+    return ctx.graph.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
 @moving("Squeeze", "axes", static=(1,))
-def _squeeze(node: Node) -> Expr:
-    x, axes = node.view(), node.get("axes", index=1)
+def _squeeze(ctx: Context) -> Expr:
+    x, axes = ctx.view(), ctx.get("axes", index=1)
     return x.reshape(
         np.broadcast_to(0, x.shape).squeeze(integers("axes", axes) if axes not in (None, []) else None).shape
     )
 
 
 @moving("Unsqueeze", "axes", static=(1,))
-def _unsqueeze(node: Node) -> Expr:
-    x = node.view()
-    return x.reshape(np.expand_dims(np.broadcast_to(0, x.shape), node.get("axes", index=1)).shape)
+def _unsqueeze(ctx: Context) -> Expr:
+    x = ctx.view()
+    return x.reshape(np.expand_dims(np.broadcast_to(0, x.shape), ctx.get("axes", index=1)).shape)
 
 
-def permutation(node: Node) -> Shape:
-    x = node.inputs[0]
-    order = axis_indices(node.get("perm", range(len(x.shape))[::-1]), len(x.shape), "perm")
+def permutation(ctx: Context) -> Shape:
+    x = ctx.inputs[0]
+    order = axis_indices(ctx.get("perm", range(len(x.shape))[::-1]), len(x.shape), "perm")
     if len(order) != len(x.shape):
         raise ValueError(f"perm {order} does not fit shape {x.shape}")
     return order
 
 
-moving("Transpose", "perm")(lambda node: node.view().permute(permutation(node)))
+moving("Transpose", "perm")(lambda ctx: ctx.view().permute(permutation(ctx)))
 
 
 @moving("Expand", static=(1,))
-def _expand(node: Node) -> Expr:
-    shape = common_shape(node.view().shape, integers("shape", node.get("shape", index=1), 0))
+def _expand(ctx: Context) -> Expr:
+    shape = common_shape(ctx.view().shape, integers("shape", ctx.get("shape", index=1), 0))
     check_size([math.prod(shape)])
-    return node.view().broadcast(shape)
+    return ctx.view().broadcast(shape)
 
 
 @moving("Concat", "axis")
-def _concat(node: Node) -> Expr:
-    parts = [node.view(i) for i in range(len(node.inputs))]
-    return parts[0] if len(parts) == 1 else node.graph.concat(parts, node.axis(0))
+def _concat(ctx: Context) -> Expr:
+    parts = [ctx.view(i) for i in range(len(ctx.inputs))]
+    return parts[0] if len(parts) == 1 else ctx.graph.concat(parts, ctx.axis(0))
 
 
 @moving("Split", "axis split num_outputs", static=(1,), outputs=None)
-def _split(node: Node) -> list[Expr]:
-    x, axis = node.view(), node.axis(0)
-    n, count = x.shape[axis], node.get("num_outputs", node.outputs)
-    sizes = node.get("split", index=1)
+def _split(ctx: Context) -> list[Expr]:
+    x, axis = ctx.view(), ctx.axis(0)
+    n, count = x.shape[axis], ctx.get("num_outputs", ctx.outputs)
+    sizes = ctx.get("split", index=1)
     edges = list(accumulate(sizes, initial=0)) if sizes else [min(i * ceil_div(n, count), n) for i in range(count + 1)]
-    if edges[-1] != n or edges != sorted(edges) or len(edges) - 1 != node.outputs:
-        raise ValueError(f"{n} elements cannot be split as {sizes or count} among {node.outputs} outputs")
+    if edges[-1] != n or edges != sorted(edges) or len(edges) - 1 != ctx.outputs:
+        raise ValueError(f"{n} elements cannot be split as {sizes or count} among {ctx.outputs} outputs")
     return [x.slice(axis, start, stop) for start, stop in pairwise(edges)]
 
 
 @moving("Slice", "starts ends axes", static=(1, 2, 3, 4))
-def _slice(node: Node) -> Expr:
-    x, starts, ends = node.view(), node.get("starts", index=1), node.get("ends", index=2)
-    axes = axis_indices(node.get("axes", range(len(starts)), 3), x.rank, "axes")
-    for axis, start, end, step in zip(axes, starts, ends, node.get("steps", [1] * len(starts), 4), strict=True):
+def _slice(ctx: Context) -> Expr:
+    x, starts, ends = ctx.view(), ctx.get("starts", index=1), ctx.get("ends", index=2)
+    axes = axis_indices(ctx.get("axes", range(len(starts)), 3), x.rank, "axes")
+    for axis, start, end, step in zip(axes, starts, ends, ctx.get("steps", [1] * len(starts), 4), strict=True):
         x = x.slice(axis, max(start, -x.shape[axis]), end, step)  # going backwards, Python would not clamp a start
     return x
 
@@ -163,16 +165,16 @@ def checked_indices(index: np.ndarray, n: int) -> np.ndarray:
     return index
 
 
-def pad_widths(node: Node) -> list[tuple[int, int]]:
-    rank, amounts = node.view().rank, node.get("pads", index=1)
-    axes = axis_indices(node.get("axes", index=3), rank, "axes")
+def pad_widths(ctx: Context) -> list[tuple[int, int]]:
+    rank, amounts = ctx.view().rank, ctx.get("pads", index=1)
+    axes = axis_indices(ctx.get("axes", index=3), rank, "axes")
     given = dict(zip(axes, zip(amounts[: len(axes)], amounts[len(axes) :], strict=True), strict=True))
     return [given.get(axis, (0, 0)) for axis in range(rank)]
 
 
-def padded(node: Node) -> View:
-    x, pads, mode = node.view(), pad_widths(node), node.get("mode", "constant")
-    value = np.ravel(node.get("value", 0, 2))
+def padded(ctx: Context) -> View:
+    x, pads, mode = ctx.view(), pad_widths(ctx), ctx.get("mode", "constant")
+    value = np.ravel(ctx.get("value", 0, 2))
 
     def cropped(view: View) -> View:
         for axis, (before, after) in enumerate(pads):
@@ -181,33 +183,33 @@ def padded(node: Node) -> View:
 
     added = tuple((max(before, 0), max(after, 0)) for before, after in pads)
     if mode == "constant":  # a negative pad may cut into what the other side adds
-        return cropped(pad(node.graph, x, added, mode, value.item() if value.size else 0))
-    return pad(node.graph, cropped(x), added, mode)
+        return cropped(pad(ctx.graph, x, added, mode, value.item() if value.size else 0))
+    return pad(ctx.graph, cropped(x), added, mode)
 
 
 moving("Pad", "pads value", static=(1, 2, 3), mode=("constant", "reflect", "edge", "wrap"))(padded)
 
 
-def _blocks(node: Node) -> tuple[View, int]:
-    x = node.view()
+def _blocks(ctx: Context) -> tuple[View, int]:
+    x = ctx.view()
     if x.rank != 4:
         raise ValueError(f"the input must have rank 4; got shape {x.shape}")
-    return x, integer("blocksize", node.get("blocksize"), 1)
+    return x, integer("blocksize", ctx.get("blocksize"), 1)
 
 
 @moving("DepthToSpace", "blocksize", mode=("DCR", "CRD"))
-def _depth_to_space(node: Node) -> Expr:
-    x, b = _blocks(node)
+def _depth_to_space(ctx: Context) -> Expr:
+    x, b = _blocks(ctx)
     n, c, h, w = x.shape
     depth = geometry.reshaped((c,), (-1, b, b))[0]
-    parts = x.resplit(1, depth, b, b) if node.get("mode") == "CRD" else x.resplit(1, b, b, depth).move(3, 1)
-    return node.graph.reshape(parts.permute((0, 1, 4, 2, 5, 3)), (n, depth, h * b, w * b))
+    parts = x.resplit(1, depth, b, b) if ctx.get("mode") == "CRD" else x.resplit(1, b, b, depth).move(3, 1)
+    return ctx.graph.reshape(parts.permute((0, 1, 4, 2, 5, 3)), (n, depth, h * b, w * b))
 
 
 @moving("SpaceToDepth", "blocksize", mode=("DCR", "CRD"))
-def _space_to_depth(node: Node) -> Expr:
-    x, b = _blocks(node)
+def _space_to_depth(ctx: Context) -> Expr:
+    x, b = _blocks(ctx)
     n, c, h, w = x.shape
     parts = x.reshape(geometry.reshaped(x.shape, (n, c, h // b, b, w // b, b)))
-    order = (0, 1, 3, 5, 2, 4) if node.get("mode") == "CRD" else (0, 3, 5, 1, 2, 4)
-    return node.graph.reshape(parts.permute(order), (n, c * b * b, h // b, w // b))
+    order = (0, 1, 3, 5, 2, 4) if ctx.get("mode") == "CRD" else (0, 3, 5, 1, 2, 4)
+    return ctx.graph.reshape(parts.permute(order), (n, c * b * b, h // b, w // b))

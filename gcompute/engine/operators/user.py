@@ -5,22 +5,22 @@ from typing import Any
 
 from gcompute.core.user_code import Definition, Elementwise
 from gcompute.core.views import View
-from gcompute.engine.registry import ANY, NUMBERS, Node, Operator
+from gcompute.engine.registry import ANY, NUMBERS, Context, Operator
 from gcompute.ir.lowering import user
 
 
-def _translate(definition: Definition, node: Node) -> list[Any]:
-    count = len(node.inputs)
-    missing = [name for name in definition.inputs[count:] if not isinstance(node.get(name), int | float)]
+def _translate(definition: Definition, ctx: Context) -> list[Any]:
+    count = len(ctx.inputs)
+    missing = [name for name in definition.inputs[count:] if not isinstance(ctx.get(name), int | float)]
     if missing or count > len(definition.inputs):
         raise ValueError(
             f"its kernel takes {', '.join(definition.inputs)}, as inputs and then as attributes that are numbers"
         )
-    operands = [*map(node.view, range(count)), *map(node.get, definition.inputs[count:])]
+    operands = [*map(ctx.view, range(count)), *map(ctx.get, definition.inputs[count:])]
     if isinstance(definition, Elementwise):
         return [definition.applied(operands)]
     # A copy, unlike what a kernel writes word by word, can be stored in 16 bits.
-    return [node.graph.copy(x, View.new(x.shape, x.dtype, x.order)) for x in user.run(node.graph, definition, operands)]
+    return [ctx.graph.copy(x, View.new(x.shape, x.dtype, x.order)) for x in user.run(ctx.graph, definition, operands)]
 
 
 def as_operator(definition: Definition) -> Operator:

@@ -1,1 +1,1 @@
-"""Each kind of layer, as the problems that compute it."""
+"""Each kind of layer, as the ops that compute it."""

@@ -1,10 +1,10 @@
-"""Attention: as one problem, and as the passes that it stands for. Shapes are those of the problem."""
+"""Attention: as one op, and as the passes that it stands for. Shapes are those of the op."""
 
 import math
 
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import FLOAT32
-from gcompute.core.expressions import Expr, Result, op
+from gcompute.core.expressions import Expr, Result, call
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering.convolution import matmul
@@ -24,7 +24,7 @@ def attention(graph: Graph, q: View, k: View, v: View, score: Expr, zero_if: str
     q, k, v = (graph.packed(x).broadcast((*heads, *x.shape[-2:])) for x in (q, k, v))
     score = ex.map_views(score, lambda view: view.broadcast((*heads, queries, keys)))
     out = View.new((*heads, queries, v.shape[-1]), FLOAT32)
-    graph.add(Attention(out=out, tail=Result.FLOAT, q=q, k=k, v=v, score=score, zero_if=zero_if))
+    graph.add(Attention(out=out, epilogue=Result.FLOAT, q=q, k=k, v=v, score=score, zero_if=zero_if))
     return out
 
 
@@ -34,6 +34,8 @@ def in_passes(graph: Graph, q: View, k: View, v: View, score: Expr, zero_if: str
     axes = [scores.rank - 1]
     shares = normalised(graph, scores, axes, "softmax")
     if zero_if:
-        blank = op("is_nan", shares) if zero_if == "nan" else op("equal", reduce(graph, scores, "max", axes), -math.inf)
-        shares = graph.map(op("where", blank, 0.0, shares))
+        blank = (
+            call("is_nan", shares) if zero_if == "nan" else call("equal", reduce(graph, scores, "max", axes), -math.inf)
+        )
+        shares = graph.map(call("where", blank, 0.0, shares))
     return matmul(graph, shares, v), shares

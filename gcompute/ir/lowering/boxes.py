@@ -4,12 +4,12 @@ import math
 
 from gcompute.core.dtypes import FLOAT32, INT32
 from gcompute.core.errors import UnsupportedError
-from gcompute.core.expressions import Expr, Result, op
+from gcompute.core.expressions import Expr, Result, call
 from gcompute.core.geometry import Shape, ceil_div
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import indexing, sorting
-from gcompute.ir.ops.fixed_kernel import Routine
+from gcompute.ir.ops.fixed_kernel import FixedKernel
 
 _TEAM = 128  # invocations that settle a block of boxes, with four each
 MOST_SAMPLES = 16384  # in one bin of a region
@@ -32,21 +32,21 @@ def suppressed(
     for current in range(blocks):
         before, alive = alive, View.new((rows, n), INT32)
         graph.add(
-            Routine(
+            FixedKernel(
                 out=alive,
-                tail=Result.INT,
+                epilogue=Result.INT,
                 template="suppress.comp",
                 operands={"alive": before, "boxes": ranked},
                 grid=(blocks,),
                 numbers={"count": n, "current": current, "threshold": overlap, "most": most},
                 constants={"centred": centred},
-                ops=("exact_div",),
+                calls=("exact_div",),
                 team=_TEAM,
                 shared=(("rivals", "vec4", 4 * _TEAM), ("living", "int", 4 * _TEAM), ("reach", "int", 1)),
                 effort=16 * 4 * _TEAM,
             )
         )
-    numbers, count = indexing.chosen(graph, graph.map(op("and", alive, 1)), rows * most)
+    numbers, count = indexing.chosen(graph, graph.map(call("and", alive, 1)), rows * most)
     places = indexing.unravelled(graph, numbers, scores.shape)
     which = indexing.take(graph, graph.reshape(order, (rows * n,)), [numbers])
     return graph.bounded(graph.stack([places.at(0, 0), places.at(0, 1), which]), 0, max(scores.shape) - 1), count
@@ -69,12 +69,14 @@ def roi_align(
     if ratio * ratio > MOST_SAMPLES:
         raise UnsupportedError(too_many)
     if not ratio:
-        spans = (op("sub", regions.at(1, i + 2), regions.at(1, i)) for i in range(2))
+        spans = (call("sub", regions.at(1, i + 2), regions.at(1, i)) for i in range(2))
         across, down = (
-            op("ceil", op("div", op("mul", span, scale), float(n))) for span, n in zip(spans, size[::-1], strict=True)
+            call("ceil", call("div", call("mul", span, scale), float(n)))
+            for span, n in zip(spans, size[::-1], strict=True)
         )
-        graph.forbid(
-            op("and", op("less", float(MOST_SAMPLES), op("mul", across, down)), op("less_equal", 0, pictures)), too_many
+        graph.assert_zero(
+            call("and", call("less", float(MOST_SAMPLES), call("mul", across, down)), call("less_equal", 0, pictures)),
+            too_many,
         )
     out = View.new((count, *size, channels), FLOAT32)
     numbers = {
@@ -84,9 +86,9 @@ def roi_align(
         "ratio": ratio,
     }
     graph.add(
-        Routine(
+        FixedKernel(
             out=out,
-            tail=Result.FLOAT,
+            epilogue=Result.FLOAT,
             template="roi_align.comp",
             operands={"x": graph.packed(x.move(1, -1)), "regions": regions, "pictures": pictures.spread(0, 2)},
             whole=("x",),
@@ -94,7 +96,7 @@ def roi_align(
             numbers=numbers
             | {"rows": size[0], "columns": size[1], "x_pictures": batch, "x_height": height, "x_width": width},
             constants={"average": average, "most_samples": MOST_SAMPLES},
-            ops=("exact_div",),
+            calls=("exact_div",),
             effort=16 * (ratio or 4) ** 2,
         )
     )

@@ -32,24 +32,26 @@ def _product(zero: View | int | None, **fields: Any) -> Convolution:
 
 
 def _plan(graph: Graph, x: View, w: View, size: Shape, zero: View | int | None = None) -> tuple[Sliding, View]:
-    """For weights (G, K/G, C/G, *window): a problem whose axes are (group, batch, *spatial, channel), with no
+    """For weights (G, K/G, C/G, *window): an op whose axes are (group, batch, *spatial, channel), with no
     windows yet, and its output as (N, *spatial, G, K/G)."""
     groups, filters, channels, *window = w.shape
     batch, result = x.shape[0], result_of(x)
     rules = (None,) * x.rank
     if channels == 1 and (groups > 1 or filters == 1):
-        x = x if zero is None else graph.map(ex.op("sub", x, zero))
+        x = x if zero is None else graph.map(ex.call("sub", x, zero))
         w = graph.reshape(w.move(0, -1).move(0, -1), (*window, groups * filters))
         w = (w if w.is_constant else graph.packed(w)).broadcast((1, batch, *w.shape))
         x = graph.packed(x.move(1, -1))
         out = View.new((1, batch, *size, groups * filters), ex.computed_in(x))
-        window_problem = Window(out=out, tail=result, x=x.reshape((1, *x.shape)), w=w, rules=(*rules, Repeat(filters)))
+        window_problem = Window(
+            out=out, epilogue=result, x=x.reshape((1, *x.shape)), w=w, rules=(*rules, Repeat(filters))
+        )
         return window_problem, out.reshape((batch, *size, groups, filters))
     w = w.move(2, -1).move(1, -1)
     w = (w if w.is_constant else graph.packed(w)).resplit(0, groups, 1).broadcast((groups, batch, *w.shape[1:]))
     x = graph.packed(x.move(1, -1).resplit(-1, groups, channels)).move(-2, 0)
     out = View.new((batch, *size, groups, filters), ex.computed_in(x))
-    return _product(zero, out=out.move(-2, 0), tail=result, x=x, w=w, rules=(*rules, Mixed())), out
+    return _product(zero, out=out.move(-2, 0), epilogue=result, x=x, w=w, rules=(*rules, Mixed())), out
 
 
 def _channels_first(graph: Graph, grouped: View) -> View:
@@ -69,14 +71,14 @@ def conv(
     """Weights are (K, C/groups, *window). With a `zero` point for x, x is bytes and the weights are constant int8."""
     _check(x, w, groups, groups * w.shape[1])
     size = slid_shape(x.shape[2:], slides)
-    problem, out = _plan(graph, x, w.resplit(0, groups, w.shape[0] // groups), size, zero)
-    tail = problem.tail
+    op, out = _plan(graph, x, w.resplit(0, groups, w.shape[0] // groups), size, zero)
+    epilogue = op.epilogue
     if bias:
         if bias.shape != w.shape[:1]:
             raise ValueError(f"the bias must have one value for each channel, shape {w.shape[:1]}; got {bias.shape}")
-        each = bias.reshape((problem.out.shape[0], *[1] * (x.rank - 1), problem.out.shape[-1]))
-        tail = ex.op("add", tail, each.broadcast(problem.out.shape))
-    graph.add(problem.but(tail=tail, rules=(None, None, *slides, problem.rules[-1])))
+        each = bias.reshape((op.out.shape[0], *[1] * (x.rank - 1), op.out.shape[-1]))
+        epilogue = ex.call("add", epilogue, each.broadcast(op.out.shape))
+    graph.add(op.but(epilogue=epilogue, rules=(None, None, *slides, op.rules[-1])))
     return _channels_first(graph, out)
 
 
@@ -103,7 +105,7 @@ def conv_transpose(graph: Graph, x: View, w: View, slides: Sequence[Slide], grou
         if weights.size:
             graph.add(whole.but(out=target, w=weights, rules=tuple(rules)))
         else:
-            graph.add(Map(out=target, tail=whole.blank))
+            graph.add(Map(out=target, epilogue=whole.blank))
     return _channels_first(graph, out)
 
 
@@ -127,5 +129,5 @@ def matmul(graph: Graph, a: View, b: View, zero: View | int | None = None) -> Vi
     x = graph.packed(a).broadcast((*leading, a.shape[-1]))
     w = (b if b.is_constant else graph.packed(b)).resplit(-2, 1, b.shape[-2]).broadcast((*leading, *b.shape[-2:]))
     out = View.new((*leading, b.shape[-1]), ex.computed_in(a))
-    graph.add(_product(zero, out=out, tail=result_of(a), x=x, w=w, rules=(*[None] * len(leading), Mixed())))
+    graph.add(_product(zero, out=out, epilogue=result_of(a), x=x, w=w, rules=(*[None] * len(leading), Mixed())))
     return out.reshape((*stack, *rows, *columns))

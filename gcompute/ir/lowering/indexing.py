@@ -7,7 +7,7 @@ import numpy as np
 
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import FLOAT32, INT32
-from gcompute.core.expressions import Expr, op
+from gcompute.core.expressions import Expr, call
 from gcompute.core.geometry import Shape, c_steps, inverse
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph, broadcast
@@ -22,19 +22,19 @@ def checked(graph: Graph, index: Data, size: View | int, message: str, valid: Ex
     """Indices counted from the start of an axis. One that is outside it, and `valid`, is a fault of the run."""
     index = int64.saturated(graph, index)
     low, high = graph.bounds(index)
-    counted = index if low >= 0 else op("where", op("less", index, 0), op("add", index, size), index)
+    counted = index if low >= 0 else call("where", call("less", index, 0), call("add", index, size), index)
     if not (isinstance(size, int) and -size <= low and high < size):
-        outside = op("xor", op("less_unsigned", counted, size), 1)
-        graph.forbid(outside if valid is None else op("and", outside, valid), message)
+        outside = call("xor", call("less_unsigned", counted, size), 1)
+        graph.assert_zero(outside if valid is None else call("and", outside, valid), message)
     return counted
 
 
 def offsets_of(indices: Sequence[Expr], steps: Sequence[int]) -> Expr:
     total, *others = [
-        index if step == 1 else op("mul", index, step) for index, step in zip(indices, steps, strict=True)
+        index if step == 1 else call("mul", index, step) for index, step in zip(indices, steps, strict=True)
     ]
     for term in others:
-        total = op("add", total, term)
+        total = call("add", total, term)
     return total
 
 
@@ -61,11 +61,13 @@ def read(graph: Graph, x: View, offsets: Expr, shape: Shape, steps: Sequence[int
 
     first, stop = x.span
     flat = View(x.storage, (x.storage.size,), (1,)).slice(0, first // 4 * 4, stop)
-    positions = ex.map_views(op("add", offsets, View.counter(tapped, (0, *steps, 0), x.offset)), arranged)
+    positions = ex.map_views(call("add", offsets, View.counter(tapped, (0, *steps, 0), x.offset)), arranged)
     weights = weights and arranged(weights.broadcast(tapped[:-1]).reshape(tapped))
     out = View.new([(*shape, 1)[a] for a in order], FLOAT32 if weights else x.dtype)
     graph.add(
-        Lookup(out=out, tail=ex.result_of(x), x=flat, positions=positions, weights=weights, whole_texels=whole_texels)
+        Lookup(
+            out=out, epilogue=ex.result_of(x), x=flat, positions=positions, weights=weights, whole_texels=whole_texels
+        )
     )
     if ex.is_integer(x):
         graph.bounded(out, min(graph.bounds(x)[0], 0), max(graph.bounds(x)[1], 0))
@@ -87,7 +89,7 @@ def take(graph: Graph, x: View, indices: Sequence[Expr], axis: int = 0, batch: i
 def take_along(graph: Graph, x: View, index: Expr, axis: int, shape: Shape | None = None) -> View:
     """`numpy.take_along_axis`, with the index broadcast to a shape."""
     shape, steps = shape or broadcast(index)[1].shape, [0 if a == axis else s for a, s in enumerate(x.strides)]
-    return read(graph, x, op("mul", index, x.strides[axis]), shape, steps)
+    return read(graph, x, call("mul", index, x.strides[axis]), shape, steps)
 
 
 def claimed(graph: Graph, targets: Expr, count: int) -> View:
@@ -106,9 +108,9 @@ def chosen(graph: Graph, mask: View, most: int | None = None) -> tuple[View, Vie
         return flat, View.full((), 0)
     most = mask.size if most is None else min(most, mask.size)
     ranks = scans.running(graph, flat, 0)
-    found = claimed(graph, op("where", flat, op("sub", ranks, 1), NOWHERE), most)
-    return graph.bounded(op("max", found, 0), 0, mask.size - 1), graph.bounded(
-        op("min", ranks.at(0, -1), most), 0, most
+    found = claimed(graph, call("where", flat, call("sub", ranks, 1), NOWHERE), most)
+    return graph.bounded(call("max", found, 0), 0, mask.size - 1), graph.bounded(
+        call("min", ranks.at(0, -1), most), 0, most
     )
 
 
@@ -117,12 +119,12 @@ def unravelled(graph: Graph, numbers: View, shape: Shape) -> View:
     if len(shape) == 1:
         return numbers.spread(1, 2)
     sizes, steps = (View.constant(np.array(v, INT32).reshape(-1, 1)) for v in (shape, c_steps(shape)))
-    return graph.bounded(op("fmod", op("div", numbers, steps), sizes), 0, max(shape, default=1) - 1)
+    return graph.bounded(call("fmod", call("div", numbers, steps), sizes), 0, max(shape, default=1) - 1)
 
 
 def reversed_within(graph: Graph, x: View, axis: int, lengths: View) -> View:
     """The first `lengths` elements along an axis in reverse, and the rest as they are."""
     step = View.coordinate(x.shape, axis)
     return take_along(
-        graph, x, op("where", op("less", step, lengths), op("sub", op("sub", lengths, 1), step), step), axis
+        graph, x, call("where", call("less", step, lengths), call("sub", call("sub", lengths, 1), step), step), axis
     )

@@ -9,18 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 from gcompute.core.dtypes import FLOAT32, INT32, INT64, convert, held_in, is_integer
-from gcompute.core.expressions import Expr, Result, op
+from gcompute.core.expressions import Expr, Result, call
 from gcompute.core.geometry import Shape
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering.reduction import reduce
 from gcompute.ir.ops.base import identity
-from gcompute.ir.ops.fixed_kernel import Routine
+from gcompute.ir.ops.fixed_kernel import FixedKernel
 
 LOWEST, HIGHEST = -(2**31), 2**31 - 1
 
 
-class Wide(NamedTuple):
+class Int64(NamedTuple):
     low: View
     high: View
 
@@ -29,13 +29,13 @@ class Wide(NamedTuple):
         return self.low.shape
 
     @staticmethod
-    def from_pairs(pairs: View) -> Wide:
+    def from_pairs(pairs: View) -> Int64:
         """From int32s whose last axis holds the two halves, as a little-endian host has them."""
-        return Wide(pairs.at(-1, 0), pairs.at(-1, 1))
+        return Int64(pairs.at(-1, 0), pairs.at(-1, 1))
 
 
-Data = View | Wide
-Term = View | Wide | int | float  # among the terms of an operation, at least one is not a number
+Data = View | Int64
+Term = View | Int64 | int | float  # among the terms of an operation, at least one is not a number
 _Words = tuple[Expr, Expr]
 
 
@@ -54,27 +54,27 @@ def constant(values: np.ndarray) -> Data:
     if not is_integer(values.dtype):
         return View.lazy(values.shape, FLOAT32, partial(convert, values, FLOAT32, "a constant"))
     if not fits_int32(values):
-        return Wide(*map(View.constant, halves(values)))
+        return Int64(*map(View.constant, halves(values)))
     return View.lazy(values.shape, held_in(values.dtype), partial(np.asarray, values))
 
 
 def words(x: Term) -> _Words:
-    if isinstance(x, Wide):
+    if isinstance(x, Int64):
         return x
-    return (x, op("clip", x, -1, 0)) if isinstance(x, View) else (x, -int(x < 0))
+    return (x, call("clip", x, -1, 0)) if isinstance(x, View) else (x, -int(x < 0))
 
 
-def _stored(graph: Graph, x: _Words) -> Wide:
-    return Wide(graph.map(x[0]), graph.map(x[1]))
+def _stored(graph: Graph, x: _Words) -> Int64:
+    return Int64(graph.map(x[0]), graph.map(x[1]))
 
 
-def widened(graph: Graph, x: Data) -> Wide:
+def widened(graph: Graph, x: Data) -> Int64:
     return _stored(graph, words(x))
 
 
 def by_halves(graph: Graph, move: Callable[..., Expr], *values: Data) -> Data:
     """`move(*values)`, for a function that only moves or picks elements."""
-    if not any(isinstance(value, Wide) for value in values):
+    if not any(isinstance(value, Int64) for value in values):
         return graph.map(move(*values))
     lows, highs = zip(*(widened(graph, value) for value in values), strict=True)
     return _stored(graph, (move(*lows), move(*highs)))
@@ -84,7 +84,7 @@ def narrowed(graph: Graph, x: Data, message: str) -> View:
     """As int32. A value that does not fit is a fault of the run."""
     if isinstance(x, View):
         return x
-    graph.forbid(op("xor", x.high, op("clip", x.low, -1, 0)), message)
+    graph.assert_zero(call("xor", x.high, call("clip", x.low, -1, 0)), message)
     return x.low
 
 
@@ -92,54 +92,57 @@ def saturated(graph: Graph, x: Data) -> View:
     """The nearest int32."""
     if isinstance(x, View):
         return x
-    fits, nearest = op("equal", x.high, op("clip", x.low, -1, 0)), op("xor", op("shift_right", x.high, 31), HIGHEST)
-    return graph.map(op("where", fits, x.low, nearest))
+    fits, nearest = (
+        call("equal", x.high, call("clip", x.low, -1, 0)),
+        call("xor", call("shift_right", x.high, 31), HIGHEST),
+    )
+    return graph.map(call("where", fits, x.low, nearest))
 
 
-def from_float(graph: Graph, x: View) -> Wide:
-    return _stored(graph, (op("int64_low", x), op("int64_high", x)))
+def from_float(graph: Graph, x: View) -> Int64:
+    return _stored(graph, (call("int64_low", x), call("int64_high", x)))
 
 
-def to_float(x: Wide, signed: bool = True) -> Expr:
+def to_float(x: Int64, signed: bool = True) -> Expr:
     if signed:
-        return op("int64_to_float", *x)
+        return call("int64_to_float", *x)
     low, high = _shifted_right(x, 1)  # half of it, with a last bit that says whether one was lost
-    doubled = op("mul", op("int64_to_float", op("or", low, op("and", x.low, 1)), high), 2.0)
-    return op("where", op("less", x.high, 0), doubled, op("int64_to_float", *x))
+    doubled = call("mul", call("int64_to_float", call("or", low, call("and", x.low, 1)), high), 2.0)
+    return call("where", call("less", x.high, 0), doubled, call("int64_to_float", *x))
 
 
 def compare(name: str, a: Term, b: Term, signed: bool = True) -> Expr:
     """`name` is equal, less or less_equal."""
     if name == "less_equal":
-        return op("xor", compare("less", b, a, signed), 1)
+        return call("xor", compare("less", b, a, signed), 1)
     (a_low, a_high), (b_low, b_high) = words(a), words(b)
-    same_high = op("equal", a_high, b_high)
+    same_high = call("equal", a_high, b_high)
     if name == "equal":
-        return op("and", same_high, op("equal", a_low, b_low))
-    by_high = op("less" if signed else "less_unsigned", a_high, b_high)
-    return op("or", by_high, op("and", same_high, op("less_unsigned", a_low, b_low)))
+        return call("and", same_high, call("equal", a_low, b_low))
+    by_high = call("less" if signed else "less_unsigned", a_high, b_high)
+    return call("or", by_high, call("and", same_high, call("less_unsigned", a_low, b_low)))
 
 
-def where(graph: Graph, condition: Expr, a: Term, b: Term) -> Wide:
-    return Wide(*(graph.map(op("where", condition, *pair)) for pair in zip(words(a), words(b), strict=True)))
+def where(graph: Graph, condition: Expr, a: Term, b: Term) -> Int64:
+    return Int64(*(graph.map(call("where", condition, *pair)) for pair in zip(words(a), words(b), strict=True)))
 
 
 def _sum(a: _Words, b: _Words) -> _Words:
-    low = op("add", a[0], b[0])
-    return low, op("add", op("add", a[1], b[1]), op("less_unsigned", low, a[0]))
+    low = call("add", a[0], b[0])
+    return low, call("add", call("add", a[1], b[1]), call("less_unsigned", low, a[0]))
 
 
 def _difference(a: _Words, b: _Words) -> _Words:
-    return op("sub", a[0], b[0]), op("sub", op("sub", a[1], b[1]), op("less_unsigned", a[0], b[0]))
+    return call("sub", a[0], b[0]), call("sub", call("sub", a[1], b[1]), call("less_unsigned", a[0], b[0]))
 
 
 def _product(a: _Words, b: _Words) -> _Words:
-    crossed = op("add", op("mul", a[0], b[1]), op("mul", a[1], b[0]))
-    return op("mul", a[0], b[0]), op("add", op("mul_high", a[0], b[0]), crossed)
+    crossed = call("add", call("mul", a[0], b[1]), call("mul", a[1], b[0]))
+    return call("mul", a[0], b[0]), call("add", call("mul_high", a[0], b[0]), crossed)
 
 
 def _flipped(x: _Words, mask: Expr) -> _Words:
-    return op("xor", x[0], mask), op("xor", x[1], mask)
+    return call("xor", x[0], mask), call("xor", x[1], mask)
 
 
 def _negated_if(x: _Words, mask: Expr) -> _Words:
@@ -148,53 +151,57 @@ def _negated_if(x: _Words, mask: Expr) -> _Words:
 
 def _shifted(x: _Words, n: Expr, onward: str, back: str) -> _Words:
     """The first word's bits move into the second."""
-    entering = op("or", op(onward, x[0], op("sub", n, 32)), op(back, x[0], op("sub", 32, n)))
-    return op(onward, x[0], n), op("or", op(onward, x[1], n), entering)
+    entering = call("or", call(onward, x[0], call("sub", n, 32)), call(back, x[0], call("sub", 32, n)))
+    return call(onward, x[0], n), call("or", call(onward, x[1], n), entering)
 
 
 def _shifted_right(x: _Words, n: Expr) -> _Words:
     return _shifted(x[::-1], n, "shift_unsigned", "shift_left")[::-1]
 
 
-def _divided(graph: Graph, a: _Words, b: _Words, signed: bool) -> tuple[Wide, Wide]:
+def _divided(graph: Graph, a: _Words, b: _Words, signed: bool) -> tuple[Int64, Int64]:
     """The quotient, toward zero, and the remainder."""
-    a_sign, b_sign = (op("shift_right", x[1], 31) if signed else 0 for x in (a, b))
+    a_sign, b_sign = (call("shift_right", x[1], 31) if signed else 0 for x in (a, b))
     sizes = (*_negated_if(a, a_sign), *_negated_if(b, b_sign))
-    zeros = graph.map(op("and", op("xor", a[0], b[0]), 0))  # it has the shape that the two broadcast to
-    pairs = graph.reshape(graph.stack([graph.map(op("or", word, zeros)) for word in sizes]), (zeros.size, 4))
+    zeros = graph.map(call("and", call("xor", a[0], b[0]), 0))  # it has the shape that the two broadcast to
+    pairs = graph.reshape(graph.stack([graph.map(call("or", word, zeros)) for word in sizes]), (zeros.size, 4))
     out = View.new(pairs.shape, INT32)
-    graph.add(Routine(out=out, tail=Result.INT, template="divide64.comp", operands={"pairs": pairs}, effort=256))
+    graph.add(
+        FixedKernel(out=out, epilogue=Result.INT, template="divide64.comp", operands={"pairs": pairs}, effort=256)
+    )
     found = [out.at(1, i).reshape(zeros.shape) for i in range(4)]
-    quotient = _negated_if((found[0], found[1]), op("xor", a_sign, b_sign))
+    quotient = _negated_if((found[0], found[1]), call("xor", a_sign, b_sign))
     return _stored(graph, quotient), _stored(graph, _negated_if((found[2], found[3]), a_sign))
 
 
-def combined(graph: Graph, name: str, a: Term, b: Term, signed: bool = True) -> Wide:
+def combined(graph: Graph, name: str, a: Term, b: Term, signed: bool = True) -> Int64:
     """An operation of two integers, which wraps around at 64 bits."""
     x, y = words(a), words(b)
     if name in ("add", "sub", "mul"):
         return _stored(graph, {"add": _sum, "sub": _difference, "mul": _product}[name](x, y))
     if name in ("and", "or", "xor"):
-        return _stored(graph, (op(name, x[0], y[0]), op(name, x[1], y[1])))
+        return _stored(graph, (call(name, x[0], y[0]), call(name, x[1], y[1])))
     if name in ("min", "max"):
         return where(graph, graph.map(compare("less", a, b, signed)), *((a, b) if name == "min" else (b, a)))
     if name.startswith("shift"):
-        count = op("where", y[1], 64, y[0])
+        count = call("where", y[1], 64, y[0])
         if name == "shift_left":
             return _stored(graph, _shifted(x, count, "shift_left", "shift_unsigned"))
-        sign = op("shift_right", x[1], 31) if signed else 0
+        sign = call("shift_right", x[1], 31) if signed else 0
         return _stored(graph, _flipped(_shifted_right(_flipped(x, sign), count), sign))
     quotient, rest = _divided(graph, x, y, signed)
     if name == "mod" and signed:  # it takes the divisor's sign
-        opposed = op("and", op("less", op("xor", rest.high, y[1]), 0), op("xor", compare("equal", rest, 0), 1))
+        opposed = call("and", call("less", call("xor", rest.high, y[1]), 0), call("xor", compare("equal", rest, 0), 1))
         return where(graph, graph.map(opposed), combined(graph, "add", rest, b), rest)
     return quotient if name == "div" else rest
 
 
-def ranked(graph: Graph, x: Wide, name: str, axes: Sequence[int]) -> View:
+def ranked(graph: Graph, x: Int64, name: str, axes: Sequence[int]) -> View:
     """int32s whose "min" or "max" over some axes is just where x's is."""
     best = reduce(graph, x.high, name, axes)
-    signed_low = op("add", x.low, LOWEST)
-    contending = op("if_equal", x.high, best, signed_low, identity(name, True))
-    at_best = op("if_equal", x.high, best, op("if_equal", signed_low, reduce(graph, contending, name, axes), 1, 0), 0)
-    return graph.map(at_best if name == "max" else op("neg", at_best))
+    signed_low = call("add", x.low, LOWEST)
+    contending = call("if_equal", x.high, best, signed_low, identity(name, True))
+    at_best = call(
+        "if_equal", x.high, best, call("if_equal", signed_low, reduce(graph, contending, name, axes), 1, 0), 0
+    )
+    return graph.map(at_best if name == "max" else call("neg", at_best))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gcompute.core.dtypes import FLOAT32
-from gcompute.core.expressions import Expr, op
+from gcompute.core.expressions import Expr, call
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
 from gcompute.ir.index_maps import Table
@@ -21,17 +21,17 @@ def per_channel(name: str, values: View, x: View, axis: int = 1) -> View:
 
 
 def affine(x: Expr, scale: View | None, bias: View | None) -> Expr:
-    x = op("mul", x, scale) if scale else x
-    return op("add", x, bias) if bias else x
+    x = call("mul", x, scale) if scale else x
+    return call("add", x, bias) if bias else x
 
 
 def standardise(graph: Graph, x: View, axes: Sequence[int], epsilon: float) -> tuple[View, View, View]:
     """x with zero mean and unit variance over some axes; and that mean, and the inverse standard deviation."""
     mean = reduce(graph, x, "mean", axes)
-    centred = op("sub", x, mean)
-    variance = reduce(graph, op("square", centred), "mean", axes)
-    inverse = graph.map(op("reciprocal", op("sqrt", op("add", variance, epsilon))))
-    return graph.map(op("mul", centred, inverse)), mean, inverse
+    centred = call("sub", x, mean)
+    variance = reduce(graph, call("square", centred), "mean", axes)
+    inverse = graph.map(call("reciprocal", call("sqrt", call("add", variance, epsilon))))
+    return graph.map(call("mul", centred, inverse)), mean, inverse
 
 
 def group_norm(graph: Graph, x: View, groups: int, epsilon: float) -> View:
@@ -57,13 +57,13 @@ def batch_norm(graph: Graph, x: View, scale: View, bias: View, mean: View, varia
     if scale.is_constant and variance.is_constant:
         factor = _constant_factor(scale, variance, epsilon)
     else:
-        factor = graph.map(op("div", scale, op("sqrt", op("add", variance, epsilon))))
-    return graph.map(affine(op("sub", x, mean), factor, bias))
+        factor = graph.map(call("div", scale, call("sqrt", call("add", variance, epsilon))))
+    return graph.map(affine(call("sub", x, mean), factor, bias))
 
 
 def local_response_norm(graph: Graph, x: View, size: int, alpha: float, beta: float, bias: float) -> View:
     channels, before = x.shape[1], min((size - 1) // 2, x.shape[1])
     index = np.arange(channels)[:, None] + np.arange(-before, min(size // 2, channels) + 1)
     table = Table(np.where((index >= 0) & (index < channels), index, -1), np.full(index.shape, alpha / size))
-    energy = graph.gather(graph.map(op("square", x)), {1: table})
-    return graph.map(op("mul", x, op("pow", op("add", energy, bias), -beta)))
+    energy = graph.gather(graph.map(call("square", x)), {1: table})
+    return graph.map(call("mul", x, call("pow", call("add", energy, bias), -beta)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import INT32
-from gcompute.core.expressions import Expr, op, result_of
+from gcompute.core.expressions import Expr, call, result_of
 from gcompute.core.geometry import Slide, slid_shape
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
@@ -41,7 +41,7 @@ def pool(
     size = slid_shape(inputs, slides, ceil_mode)
     terms: Expr = x if kind == "max" else ex.as_float(x)
     if kind == "lp":
-        terms = op("square", terms) if p == 2 else op("pow", op("abs", terms), p)
+        terms = call("square", terms) if p == 2 else call("pow", call("abs", terms), p)
 
     is_global = all(
         slide.window == slide.reach == n and not slide.before and m == 1
@@ -53,18 +53,18 @@ def pool(
         source = graph.packed(graph.map(terms).move(1, -1))
         out = View.new((x.shape[0], *size, x.shape[1]), ex.computed_in(source))
         combine = "max" if kind == "max" else "add"
-        graph.add(Window(out=out, tail=result_of(source), x=source, rules=(None, *slides, None), combine=combine))
+        graph.add(Window(out=out, epilogue=result_of(source), x=source, rules=(None, *slides, None), combine=combine))
         total = out.move(-1, 1)
 
     if kind == "lp":
-        return graph.map(op("sqrt", total) if p == 2 else op("pow", total, 1 / p))
+        return graph.map(call("sqrt", total) if p == 2 else call("pow", total, 1 / p))
     if kind == "max" or not total.size:
         return total
     if is_global:
-        return graph.map(op("div", total, float(math.prod(inputs))))
+        return graph.map(call("div", total, float(math.prod(inputs))))
     counts = [_counts(slide, n, m, count_padding) for slide, n, m in zip(slides, inputs, size, strict=True)]
     divisor = fold(np.multiply.outer, counts).astype(np.float32)
-    return graph.map(op("div", total, View.constant(divisor) if np.ptp(divisor) else float(divisor.flat[0])))
+    return graph.map(call("div", total, View.constant(divisor) if np.ptp(divisor) else float(divisor.flat[0])))
 
 
 def places(graph: Graph, x: View, maxima: View, slides: Sequence[Slide], column_major: bool = False) -> View:
@@ -79,11 +79,11 @@ def places(graph: Graph, x: View, maxima: View, slides: Sequence[Slide], column_
     values, numbers = (graph.gather(view, tables, x.size * (view is numbers)).reshape(shape) for view in (x, numbers))
     taps = range(3, len(shape), 2)
     best = maxima.reshape([1 if axis in taps else n for axis, n in enumerate(shape)])
-    found = reduce(graph, op("if_equal", values, best, numbers, x.size), "min", taps).reshape(maxima.shape)
+    found = reduce(graph, call("if_equal", values, best, numbers, x.size), "min", taps).reshape(maxima.shape)
     if column_major:
         area = math.prod(x.shape[2:])
         turned = View.counter(
             x.shape, (x.shape[1] * area, area, *(math.prod(x.shape[2:axis]) for axis in range(2, x.rank)))
         )
-        found = indexing.take(graph, graph.dense(graph.map(op("add", turned, 0)), INT32).reshape((x.size,)), [found])
+        found = indexing.take(graph, graph.dense(graph.map(call("add", turned, 0)), INT32).reshape((x.size,)), [found])
     return graph.bounded(found, 0, x.size - 1)

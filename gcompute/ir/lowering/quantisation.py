@@ -8,7 +8,7 @@ import numpy as np
 
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import FLOAT32, INT8, INT32, UINT8, held_in, is_integer, limits_of, name_of
-from gcompute.core.expressions import Expr, op
+from gcompute.core.expressions import Expr, call
 from gcompute.core.geometry import Shape, Slide, ceil_div, round_up
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph, broadcast
@@ -26,11 +26,11 @@ class Quantised(NamedTuple):
 
     @property
     def centred(self) -> Expr:
-        return self.integers if self.zero == 0 else op("sub", self.integers, self.zero)
+        return self.integers if self.zero == 0 else call("sub", self.integers, self.zero)
 
     @property
     def real(self) -> Expr:
-        return op("mul", ex.as_float(self.centred), self.scale)
+        return call("mul", ex.as_float(self.centred), self.scale)
 
     @property
     def transposed(self) -> "Quantised":
@@ -49,23 +49,25 @@ def quantised(
     """`precision` is the float dtype that the division is done in."""
     if precision.itemsize == 2:
         x = semantics.rounded(
-            op("div", semantics.rounded(x, precision), semantics.rounded(scale, precision)), precision
+            call("div", semantics.rounded(x, precision), semantics.rounded(scale, precision)), precision
         )
         scale = 1.0
     if not is_integer(dtype):
-        return graph.map(semantics.rounded(op("add", op("div", x, scale), zero), dtype, saturate))
+        return graph.map(semantics.rounded(call("add", call("div", x, scale), zero), dtype, saturate))
     low, high = limits_of(dtype)
-    shifted = op("add", op("exact_quantum", x, scale), ex.as_float(zero) if isinstance(zero, View) else float(zero))
-    value, like = broadcast(op("round_to_int", op("clip", shifted, float(low), float(high))))
+    shifted = call("add", call("exact_quantum", x, scale), ex.as_float(zero) if isinstance(zero, View) else float(zero))
+    value, like = broadcast(call("round_to_int", call("clip", shifted, float(low), float(high))))
     return graph.copy(value, View.new(like.shape, held_in(dtype), like.order))
 
 
 def dynamically_quantised(graph: Graph, x: View) -> tuple[View, View, View]:
     """As uint8, by the range that it turns out to have; and the scale and the zero point."""
-    low, high = (op(name, reduction.reduce(graph, x, name, range(x.rank)).reshape(()), 0.0) for name in ("min", "max"))
-    span = op("sub", high, low)
-    scale = graph.map(op("where", op("equal", span, 0.0), 1.0, op("div", span, 255.0)))
-    zero = graph.map(op("round_to_int", op("clip", op("div", op("neg", low), scale), 0.0, 255.0)))
+    low, high = (
+        call(name, reduction.reduce(graph, x, name, range(x.rank)).reshape(()), 0.0) for name in ("min", "max")
+    )
+    span = call("sub", high, low)
+    scale = graph.map(call("where", call("equal", span, 0.0), 1.0, call("div", span, 255.0)))
+    zero = graph.map(call("round_to_int", call("clip", call("div", call("neg", low), scale), 0.0, 255.0)))
     return quantised(graph, x, scale, zero, UINT8), scale, zero
 
 
@@ -85,8 +87,8 @@ def from_nibbles(graph: Graph, constant: View, dtype: np.dtype) -> View:
         return first | second << 4
 
     pairs = constant.transformed("nibbles", (half,), UINT8, pack)
-    shifted = op("shift_right", pairs, View.counter((2, 1), (4, 0)))
-    both = graph.copy(op("add", op("and", shifted, 15), low), View.new((2, half), held_in(dtype)))
+    shifted = call("shift_right", pairs, View.counter((2, 1), (4, 0)))
+    both = graph.copy(call("add", call("and", shifted, 15), low), View.new((2, half), held_in(dtype)))
     return both.reshape((2 * half,)).slice(0, 0, constant.size).reshape(constant.shape)
 
 
@@ -100,7 +102,7 @@ def _summed(
 ) -> View:
     """`product` of the two less their zero points, in int32. `ones` is weights that sum each result's inputs."""
     if not w.integers.is_constant or max(x.dtype.itemsize, w.dtype.itemsize) > 1:
-        return product(graph.map(op("add", x.centred, 0)), graph.map(op("add", w.centred, 0)), zero=None)
+        return product(graph.map(call("add", x.centred, 0)), graph.map(call("add", w.centred, 0)), zero=None)
     held, source = held_in(x.dtype), x.integers
     source = source if source.dtype == held else graph.copy(source, View.new(source.shape, held, source.order))
     weights, shift = w.integers, 128 * (name_of(w.dtype) == "uint8")
@@ -108,8 +110,8 @@ def _summed(
     sums = product(source, signed, zero=x.zero)
     if graph.bounds(w.zero) == (shift, shift):
         return sums
-    offset = op("sub", zero_of_result(w.zero) if isinstance(w.zero, View) else w.zero, shift)
-    return graph.map(op("sub", sums, op("mul", product(source, ones, zero=x.zero), offset)))
+    offset = call("sub", zero_of_result(w.zero) if isinstance(w.zero, View) else w.zero, shift)
+    return graph.map(call("sub", sums, call("mul", product(source, ones, zero=x.zero), offset)))
 
 
 def for_results(of_filters: Any) -> Any:

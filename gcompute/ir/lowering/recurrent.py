@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gcompute.core.dtypes import FLOAT32
-from gcompute.core.expressions import Expr, op
+from gcompute.core.expressions import Expr, call
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import indexing
@@ -32,7 +32,7 @@ def _gates(view: View, hidden: int) -> list[View]:
 
 
 def _rnn(graph: Graph, cell: Cell, fed: View, state: State) -> list[Expr]:
-    return [cell.activations[0](op("add", matmul(graph, state[0], cell.r.move(1, 2)), fed))]
+    return [cell.activations[0](call("add", matmul(graph, state[0], cell.r.move(1, 2)), fed))]
 
 
 def _gru(graph: Graph, cell: Cell, fed: View, state: State) -> list[Expr]:
@@ -40,29 +40,33 @@ def _gru(graph: Graph, cell: Cell, fed: View, state: State) -> list[Expr]:
     hidden = h.shape[-1]
     used = r if cell.linear_before_reset else r.slice(-1, 0, 2 * hidden)
     own, given = _gates(matmul(graph, h, used), hidden), _gates(fed, hidden)
-    update, reset = (f(op("add", own[i], given[i])) for i in range(2))
+    update, reset = (f(call("add", own[i], given[i])) for i in range(2))
     bias = cell.bias.slice(1, 5 * hidden, None).resplit(1, 1, hidden) if cell.bias else 0.0
     if cell.linear_before_reset:
-        recalled = op("mul", reset, op("add", own[2], bias))
+        recalled = call("mul", reset, call("add", own[2], bias))
     else:
-        recalled = op("add", matmul(graph, graph.map(op("mul", reset, h)), r.slice(-1, 2 * hidden, None)), bias)
-    return [op("add", op("mul", op("sub", 1.0, update), g(op("add", given[2], recalled))), op("mul", update, h))]
+        recalled = call("add", matmul(graph, graph.map(call("mul", reset, h)), r.slice(-1, 2 * hidden, None)), bias)
+    return [
+        call("add", call("mul", call("sub", 1.0, update), g(call("add", given[2], recalled))), call("mul", update, h))
+    ]
 
 
 def _lstm(graph: Graph, cell: Cell, fed: View, state: State) -> list[Expr]:
     (h, c), (f, g, last) = state, cell.activations
     hidden = h.shape[-1]
-    sums = _gates(graph.map(op("add", matmul(graph, h, cell.r.move(1, 2)), fed)), hidden)
+    sums = _gates(graph.map(call("add", matmul(graph, h, cell.r.move(1, 2)), fed)), hidden)
 
     def gate(index: int, cells: View) -> Expr:
         if not cell.peepholes:
             return f(sums[index])
-        return f(op("add", sums[index], op("mul", _gates(cell.peepholes, hidden)[index].resplit(1, 1, hidden), cells)))
+        return f(
+            call("add", sums[index], call("mul", _gates(cell.peepholes, hidden)[index].resplit(1, 1, hidden), cells))
+        )
 
     admit = gate(0, c)
-    forget = op("sub", 1.0, admit) if cell.input_forget else gate(2, c)
-    c = graph.map(op("add", op("mul", forget, c), op("mul", admit, g(sums[3]))))
-    return [op("mul", gate(1, c), last(c)), c]
+    forget = call("sub", 1.0, admit) if cell.input_forget else gate(2, c)
+    c = graph.map(call("add", call("mul", forget, c), call("mul", admit, g(sums[3]))))
+    return [call("mul", gate(1, c), last(c)), c]
 
 
 def _turned(graph: Graph, x: View, backward: Sequence[bool], lengths: View | None) -> View:
@@ -83,8 +87,8 @@ def run(graph: Graph, cell: Cell, x: View, state: State, backward: Sequence[bool
     fed = matmul(graph, flat, cell.w.move(1, 2))
     if cell.bias:
         own, recurrent = (half.resplit(1, 1, width) for half in _gates(cell.bias, width))
-        shared = op("less", View.counter((width,)), 2 * hidden if cell.kind == "GRU" else width)  # its last is reset
-        fed = graph.map(op("add", fed, op("add", own, op("where", shared, recurrent, 0.0))))
+        shared = call("less", View.counter((width,)), 2 * hidden if cell.kind == "GRU" else width)  # its last is reset
+        fed = graph.map(call("add", fed, call("add", own, call("where", shared, recurrent, 0.0))))
     fed = _turned(graph, fed.resplit(1, steps, batch).move(1, 0), backward, lengths)
 
     every, advance = (
@@ -94,9 +98,9 @@ def run(graph: Graph, cell: Cell, x: View, state: State, backward: Sequence[bool
     for step in range(steps):
         new = advance(graph, cell, fed.at(0, step), state)
         if lengths:
-            going = op("less", step, lengths.spread(1, 3))
-            graph.write(every.at(0, step), op("where", going, new[0], 0.0))
-            state = [graph.map(op("where", going, *pair)) for pair in zip(new, state, strict=True)]
+            going = call("less", step, lengths.spread(1, 3))
+            graph.write(every.at(0, step), call("where", going, new[0], 0.0))
+            state = [graph.map(call("where", going, *pair)) for pair in zip(new, state, strict=True)]
         else:
             state = [graph.copy(new[0], every.at(0, step)), *map(graph.map, new[1:])]
     return [_turned(graph, every, backward, lengths), *state]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from gcompute.core import expressions as ex
-from gcompute.core.expressions import Expr, op, result_of
+from gcompute.core.expressions import Expr, call, result_of
 from gcompute.core.geometry import Shape, inverse
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph, broadcast
@@ -18,7 +18,7 @@ def _pass(graph: Graph, source: Expr, shape: Shape, combine: str, across: bool =
     """One reduction of the source, seen as (*leading, R, C)."""
     source = ex.map_views(source, lambda view: view.reshape(shape))
     out = View.new((*shape[:-2], 1 if across else shape[-1]), ex.computed_in(source))
-    graph.add(Reduction(out=out, tail=result_of(source), source=source, combine=combine, across=across))
+    graph.add(Reduction(out=out, epilogue=result_of(source), source=source, combine=combine, across=across))
     return out
 
 
@@ -58,27 +58,27 @@ def reduce(graph: Graph, x: Expr, name: str, axes: Sequence[int], last: bool = F
     shape = broadcast(x)[1].shape
     sizes = tuple(n if a in axes else 1 for a, n in enumerate(shape))
     if name == "mean":
-        return graph.map(op("div", _fold(graph, ex.as_float(x), axes, "add"), float(math.prod(sizes))))
+        return graph.map(call("div", _fold(graph, ex.as_float(x), axes, "add"), float(math.prod(sizes))))
     if name in COMBINE:
         return _fold(graph, x, axes, COMBINE[name])
     extreme = _fold(graph, x, axes, name.removeprefix("arg"))
-    candidates = op("if_equal", x, extreme, View.counter(sizes), 0 if last else math.prod(sizes) - 1)
+    candidates = call("if_equal", x, extreme, View.counter(sizes), 0 if last else math.prod(sizes) - 1)
     return _fold(graph, candidates, axes, "max" if last else "min")
 
 
 def shifted(graph: Graph, x: View, axes: Sequence[int]) -> tuple[Expr, View]:
     """x less its maximum, and that maximum."""
-    top = graph.map(op("finite_or", reduce(graph, x, "max", axes), 0.0))
-    return op("sub", x, top), top
+    top = graph.map(call("finite_or", reduce(graph, x, "max", axes), 0.0))
+    return call("sub", x, top), top
 
 
 def log_total(graph: Graph, below: Expr, axes: Sequence[int]) -> View:
     """log(sum(exp(below))). The maxima are counted apart, as their 1 would swamp a sum of tiny terms."""
-    tie = op("is_zero", below)
-    rest = reduce(graph, op("mul", op("exp", below), op("sub", 1.0, tie)), "sum", axes)
-    return graph.map(op("log1p", op("add", op("sub", reduce(graph, tie, "sum", axes), 1.0), rest)))
+    tie = call("is_zero", below)
+    rest = reduce(graph, call("mul", call("exp", below), call("sub", 1.0, tie)), "sum", axes)
+    return graph.map(call("log1p", call("add", call("sub", reduce(graph, tie, "sum", axes), 1.0), rest)))
 
 
 def log_sum_exp(graph: Graph, x: View, axes: Sequence[int]) -> View:
     below, top = shifted(graph, x, axes)
-    return graph.map(op("add", log_total(graph, below, axes), top))
+    return graph.map(call("add", log_total(graph, below, axes), top))

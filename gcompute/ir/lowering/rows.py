@@ -1,10 +1,10 @@
-"""Softmax and the normalisations of rows: as one problem, and as the passes that it stands for."""
+"""Softmax and the normalisations of rows: as one op, and as the passes that it stands for."""
 
 import math
 from collections.abc import Sequence
 
 from gcompute.core.dtypes import FLOAT32
-from gcompute.core.expressions import Result, op
+from gcompute.core.expressions import Result, call
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering.normalisation import standardise
@@ -23,7 +23,7 @@ def normalised(graph: Graph, x: View, axes: Sequence[int], kind: str, epsilon: f
         source, target = (view.permute((*kept, *down, innermost)).try_reshape(shape) for view in (x, out))
         if source and target:
             graph.add(
-                Rows(out=target, tail=Result.FLOAT, x=source, kind=kind, across=innermost in axes, epsilon=epsilon)
+                Rows(out=target, epilogue=Result.FLOAT, x=source, kind=kind, across=innermost in axes, epsilon=epsilon)
             )
             return out
     return in_passes(graph, x, axes, kind, epsilon)
@@ -33,8 +33,10 @@ def in_passes(graph: Graph, x: View, axes: Sequence[int], kind: str, epsilon: fl
     if kind == "layer":
         return standardise(graph, x, axes, epsilon)[0]
     if kind == "rms":
-        return graph.map(op("div", x, op("sqrt", op("add", reduce(graph, op("square", x), "mean", axes), epsilon))))
+        return graph.map(
+            call("div", x, call("sqrt", call("add", reduce(graph, call("square", x), "mean", axes), epsilon)))
+        )
     below, _ = shifted(graph, x, axes)
     if kind == "log_softmax":
-        return graph.map(op("sub", below, log_total(graph, below, axes)))
-    return graph.map(op("div", op("exp", below), reduce(graph, op("exp", below), "sum", axes)))
+        return graph.map(call("sub", below, log_total(graph, below, axes)))
+    return graph.map(call("div", call("exp", below), reduce(graph, call("exp", below), "sum", axes)))

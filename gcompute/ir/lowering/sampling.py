@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gcompute.core.dtypes import FLOAT32
-from gcompute.core.expressions import Expr, op
+from gcompute.core.expressions import Expr, call
 from gcompute.core.geometry import Slide, slid_shape
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
@@ -28,20 +28,20 @@ class Edges(NamedTuple):
         """A position brought back to the map."""
         if self.mode == "reflection":
             low, span = (0.0, n - 1.0) if self.align_corners else (-0.5, float(n))
-            phase = op("mod", op("sub", at, low), 2 * span or 1.0)
-            at = op("sub", low + span, op("abs", op("sub", phase, span)))
-        return at if self.mode == "zeros" else op("clip", at, 0.0, n - 1.0)
+            phase = call("mod", call("sub", at, low), 2 * span or 1.0)
+            at = call("sub", low + span, call("abs", call("sub", phase, span)))
+        return at if self.mode == "zeros" else call("clip", at, 0.0, n - 1.0)
 
 
 def _weight(distance: Expr, mode: str) -> Expr:
     if mode != "cubic":
-        return op("sub", 1.0, distance)
-    a, beyond = -0.75, op("sub", distance, 2.0)
-    near = op("add", op("mul", op("sub", op("mul", distance, a + 2), a + 3), op("square", distance)), 1.0)
-    return op(
+        return call("sub", 1.0, distance)
+    a, beyond = -0.75, call("sub", distance, 2.0)
+    near = call("add", call("mul", call("sub", call("mul", distance, a + 2), a + 3), call("square", distance)), 1.0)
+    return call(
         "where",
-        op("less", 1.0, distance),
-        op("mul", op("mul", op("sub", distance, 1.0), a), op("square", beyond)),
+        call("less", 1.0, distance),
+        call("mul", call("mul", call("sub", distance, 1.0), a), call("square", beyond)),
         near,
     )
 
@@ -59,18 +59,18 @@ def sampled(graph: Graph, x: View, places: Sequence[Expr], mode: str, edges: Edg
     weights: list[Expr] = [factor] if factor else []
     for axis, at in enumerate(places):
         n, step = x.shape[batch + 1 + axis], View.constant(corners[:, axis].astype(FLOAT32)).spread(0, at.rank + 1)
-        pixel = op("add", op("round" if mode == "nearest" else "floor", at), step)
-        weights.append(_weight(op("abs", op("sub", at, pixel)), mode))
-        indices.append(op("to_int", edges.folded(pixel, n) if mode == "cubic" else pixel))
-        inside.append(op("less_unsigned", indices[-1], n))
-    within = fold(partial(op, "and"), inside)
-    offsets = graph.map(op("where", within, indexing.offsets_of(indices, x.strides[-spatial:]), indexing.NOWHERE))
+        pixel = call("add", call("round" if mode == "nearest" else "floor", at), step)
+        weights.append(_weight(call("abs", call("sub", at, pixel)), mode))
+        indices.append(call("to_int", edges.folded(pixel, n) if mode == "cubic" else pixel))
+        inside.append(call("less_unsigned", indices[-1], n))
+    within = fold(partial(call, "and"), inside)
+    offsets = graph.map(call("where", within, indexing.offsets_of(indices, x.strides[-spatial:]), indexing.NOWHERE))
     shape = (*x.shape[: batch + 1], *offsets.shape[batch + 2 :])
     steps = (*x.strides[: batch + 1], *[0] * (len(shape) - batch - 1))
     if mode == "nearest":
         return indexing.read(graph, x, offsets.at(0, 0), shape, steps)
     return indexing.read(
-        graph, x, offsets, shape, steps, graph.map(op("where", within, fold(partial(op, "mul"), weights), 0.0))
+        graph, x, offsets, shape, steps, graph.map(call("where", within, fold(partial(call, "mul"), weights), 0.0))
     )
 
 
@@ -80,9 +80,9 @@ def grid_sample(graph: Graph, x: View, grid: View, mode: str, edges: Edges) -> V
         raise ValueError(f"a grid of shape {grid.shape} does not fit an input of shape {x.shape}")
     places = []
     for axis, n in enumerate(x.shape[2:]):
-        raised = op("add", grid.at(-1, x.rank - 3 - axis).resplit(0, x.shape[0], 1), 1.0)
+        raised = call("add", grid.at(-1, x.rank - 3 - axis).resplit(0, x.shape[0], 1), 1.0)
         places.append(
-            op("mul", raised, (n - 1) / 2) if edges.align_corners else op("sub", op("mul", raised, n / 2), 0.5)
+            call("mul", raised, (n - 1) / 2) if edges.align_corners else call("sub", call("mul", raised, n / 2), 0.5)
         )
     return sampled(graph, x, places, mode, edges)
 
@@ -109,8 +109,8 @@ def deformable_conv(
     moves, places = offsets.resplit(1, offset_groups, 1, taps, spatial), []
     for axis, slide in enumerate(slides):
         tap = (np.indices(window)[axis].ravel() * slide.dilation - slide.before).astype(FLOAT32)
-        start = op("to_float", View.counter(size, [slide.stride * (a == axis) for a in range(spatial)]))
-        places.append(op("add", op("add", start, View.constant(tap).spread(0, spatial + 1)), moves.at(4, axis)))
+        start = call("to_float", View.counter(size, [slide.stride * (a == axis) for a in range(spatial)]))
+        places.append(call("add", call("add", start, View.constant(tap).spread(0, spatial + 1)), moves.at(4, axis)))
     grouped = x.resplit(1, offset_groups, channels // offset_groups)
     columns = sampled(graph, grouped, places, "linear", Edges(), mask and mask.resplit(1, offset_groups, 1, taps))
     columns = graph.reshape(columns, (batch, channels, taps, *size))

@@ -8,12 +8,12 @@ import numpy as np
 
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import INT32, is_integer, limits_of
-from gcompute.core.expressions import op
+from gcompute.core.expressions import call
 from gcompute.core.geometry import Slide, inverse, with_item
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import int64, reduction, semantics
-from gcompute.ir.lowering.int64 import Data, Wide
+from gcompute.ir.lowering.int64 import Data, Int64
 from gcompute.ir.ops.base import identity
 from gcompute.ir.ops.window import Window
 
@@ -30,7 +30,7 @@ def running(graph: Graph, x: View, axis: int, combine: str = "add") -> View:
     while reach < x.shape[axis]:
         out, slide = View.new(source.shape, ex.computed_in(x)), Slide(_RADIX, 1, reach, (_RADIX - 1) * reach)
         rules = (*[None] * (source.rank - 2), slide, None)
-        graph.add(Window(out=out, tail=ex.result_of(x), x=source, rules=rules, combine=combine))
+        graph.add(Window(out=out, epilogue=ex.result_of(x), x=source, rules=rules, combine=combine))
         source, reach = out, reach * _RADIX
     return source.reshape([x.shape[a] for a in order]).permute(inverse(order))
 
@@ -46,8 +46,8 @@ def doubling(graph: Graph, x: Data, axis: int, step: Callable[[Data, Data, int],
     """A running total for any operation: `step(x, earlier, by)` joins each element with the one `by` before it."""
     by = 1
     while by < x.shape[axis]:
-        earlier = delayed(graph, x, axis, by, 0 if isinstance(x, Wide) or ex.is_integer(x) else 0.0)
-        x = semantics.where(graph, op("less", View.coordinate(x.shape, axis), by), x, step(x, earlier, by))
+        earlier = delayed(graph, x, axis, by, 0 if isinstance(x, Int64) or ex.is_integer(x) else 0.0)
+        x = semantics.where(graph, call("less", View.coordinate(x.shape, axis), by), x, step(x, earlier, by))
         by *= 2
     return x
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import INT32, INT64, SMALL_FLOATS, SMALL_INTEGERS, held_in, is_integer, limits_of, name_of
-from gcompute.core.expressions import Expr, op
+from gcompute.core.expressions import Expr, call
 from gcompute.core.geometry import ceil_div
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import int64
-from gcompute.ir.lowering.int64 import Data, Term, Wide
+from gcompute.ir.lowering.int64 import Data, Int64, Term
 
 Bounds = tuple[int, int]
 
@@ -40,56 +40,56 @@ def bounds_after(name: str, a: Bounds, b: Bounds) -> Bounds | None:
     return (int64.LOWEST, int64.HIGHEST) if name in ("and", "or", "xor") else None
 
 
-def _wrapped(graph: Graph, x: Expr | Wide, dtype: np.dtype) -> Data:
+def _wrapped(graph: Graph, x: Expr | Int64, dtype: np.dtype) -> Data:
     """The low bits that an integer dtype has."""
     low, high = limits_of(dtype)
     if dtype.itemsize == 8:
-        return x if isinstance(x, Wide) else graph.map(x)
-    x = x.low if isinstance(x, Wide) else x
+        return x if isinstance(x, Int64) else graph.map(x)
+    x = x.low if isinstance(x, Int64) else x
     if name_of(dtype) == "uint32":
-        return Wide(graph.map(x), View.full(graph.map(x).shape, 0))
+        return Int64(graph.map(x), View.full(graph.map(x).shape, 0))
     if dtype == INT32:
         return graph.map(x)
-    return graph.bounded(op("add", op("and", op("sub", x, low), high - low), low), low, high)
+    return graph.bounded(call("add", call("and", call("sub", x, low), high - low), low), low, high)
 
 
 def combined(graph: Graph, name: str, a: Term, b: Term, dtype: np.dtype) -> Data:
     """An operation of two values of one dtype. Integers wrap around."""
-    if not isinstance(a, Wide) and not isinstance(b, Wide):
+    if not isinstance(a, Int64) and not isinstance(b, Int64):
         if not is_integer(dtype):
-            return graph.map(op(name, a, b))
+            return graph.map(call(name, a, b))
         bounds = bounds_after(name, graph.bounds(a), graph.bounds(b))  # type: ignore[arg-type]
         low, high = limits_of(dtype)
         if bounds and max(low, int64.LOWEST) <= bounds[0] and bounds[1] <= min(high, int64.HIGHEST):
-            return graph.bounded(op(name, a, b), *bounds)
+            return graph.bounded(call(name, a, b), *bounds)
         if not _is_wide(dtype):
-            return _wrapped(graph, op(name, a, b), dtype)
+            return _wrapped(graph, call(name, a, b), dtype)
     return _wrapped(graph, int64.combined(graph, name, a, b, name_of(dtype) == "int64"), dtype)
 
 
 def compared(graph: Graph, name: str, a: Term, b: Term, dtype: np.dtype) -> View:
     """`name` is equal, less or less_equal."""
-    if isinstance(a, Wide) or isinstance(b, Wide):
+    if isinstance(a, Int64) or isinstance(b, Int64):
         return graph.bounded(int64.compare(name, a, b, name_of(dtype) != "uint64"), 0, 1)
-    return graph.bounded(op(name, a, b), 0, 1)
+    return graph.bounded(call(name, a, b), 0, 1)
 
 
 def in_signed_order(graph: Graph, x: Data, dtype: np.dtype) -> Data:
     """Numbers that are in x's order when they are read as signed."""
-    if isinstance(x, Wide) and name_of(dtype) == "uint64":
-        return Wide(x.low, graph.map(op("xor", x.high, int64.LOWEST)))
+    if isinstance(x, Int64) and name_of(dtype) == "uint64":
+        return Int64(x.low, graph.map(call("xor", x.high, int64.LOWEST)))
     return x
 
 
 def where(graph: Graph, condition: Expr, a: Term, b: Term) -> Data:
-    if isinstance(a, Wide) or isinstance(b, Wide):
+    if isinstance(a, Int64) or isinstance(b, Int64):
         chosen = int64.where(graph, condition, a, b)
         shape = np.broadcast_shapes(chosen.low.shape, chosen.high.shape)
-        return Wide(*(half.broadcast(shape) for half in chosen))
+        return Int64(*(half.broadcast(shape) for half in chosen))
     if isinstance(a, float) or isinstance(b, float) or not ex.is_integer(a):
-        return graph.map(op("where", condition, a, b))
+        return graph.map(call("where", condition, a, b))
     both = graph.bounds(a) + graph.bounds(b)
-    return graph.bounded(op("where", condition, a, b), min(both), max(both))
+    return graph.bounded(call("where", condition, a, b), min(both), max(both))
 
 
 def power(graph: Graph, base: Data, exponent: View | int, dtype: np.dtype) -> Data:
@@ -98,26 +98,28 @@ def power(graph: Graph, base: Data, exponent: View | int, dtype: np.dtype) -> Da
         return combined(graph, "mul", base, base, dtype)
     exponent = exponent if isinstance(exponent, View) else View.full((), exponent)
     # Beyond these, all that matters is whether it is odd.
-    within = graph.map(op("where", op("less_unsigned", exponent, 64), exponent, op("add", op("and", exponent, 1), 64)))
+    within = graph.map(
+        call("where", call("less_unsigned", exponent, 64), exponent, call("add", call("and", exponent, 1), 64))
+    )
     result: Term = 1
     square = base
     for bit in range(7):
-        result = where(graph, op("and", within, 1 << bit), combined(graph, "mul", square, result, dtype), result)
+        result = where(graph, call("and", within, 1 << bit), combined(graph, "mul", square, result, dtype), result)
         square = combined(graph, "mul", square, square, dtype)
-    unit = op("or", compared(graph, "equal", base, 1, dtype), compared(graph, "equal", base, -1, dtype))
-    return where(graph, graph.map(op("or", op("less_equal", 0, exponent), unit)), result, 0)
+    unit = call("or", compared(graph, "equal", base, 1, dtype), compared(graph, "equal", base, -1, dtype))
+    return where(graph, graph.map(call("or", call("less_equal", 0, exponent), unit)), result, 0)
 
 
 def rounded(x: Expr, dtype: np.dtype, saturate: bool = True) -> Expr:
     """The nearest value of a float dtype."""
     name = name_of(dtype)
     if name not in SMALL_FLOATS:
-        return op(f"round_{name}", x) if "16" in name else x
+        return call(f"round_{name}", x) if "16" in name else x
     import ml_dtypes  # slow to import
 
     info = ml_dtypes.finfo(dtype)
     overflow = float(info.max) if saturate or "float4" in name else math.inf if name == "float8_e5m2" else math.nan
-    return op("round_small", x, float(info.eps), float(info.smallest_normal), float(info.max), overflow)
+    return call("round_small", x, float(info.eps), float(info.smallest_normal), float(info.max), overflow)
 
 
 def cast(graph: Graph, x: Data, source: np.dtype, target: np.dtype, saturate: bool = True) -> Data:
@@ -126,19 +128,19 @@ def cast(graph: Graph, x: Data, source: np.dtype, target: np.dtype, saturate: bo
         return x
     if target.kind == "b":
         zero = compared(graph, "equal", x, 0 if is_integer(source) else 0.0, source)
-        return graph.bounded(op("xor", zero, 1), 0, 1)
+        return graph.bounded(call("xor", zero, 1), 0, 1)
     if not is_integer(target):
-        value = int64.to_float(x, name_of(source) != "uint64") if isinstance(x, Wide) else ex.as_float(x)
+        value = int64.to_float(x, name_of(source) != "uint64") if isinstance(x, Int64) else ex.as_float(x)
         return graph.map(rounded(value, target, saturate))
-    if isinstance(x, Wide):
+    if isinstance(x, Int64):
         return _wrapped(graph, x, target)
     if not is_integer(source) and name_of(target) in SMALL_INTEGERS:  # as in ONNX's reference, what does not fit is 0
-        whole = op("to_int", x)
+        whole = call("to_int", x)
         return graph.bounded(
-            op("where", op("equal", whole, op("clip", whole, *limits_of(target))), whole, 0), *limits_of(target)
+            call("where", call("equal", whole, call("clip", whole, *limits_of(target))), whole, 0), *limits_of(target)
         )
     if not is_integer(source):
-        return _wrapped(graph, int64.from_float(graph, x) if _is_wide(target) else op("to_int", x), target)
+        return _wrapped(graph, int64.from_float(graph, x) if _is_wide(target) else call("to_int", x), target)
     (low, high), (least, most) = graph.bounds(x), limits_of(target)
     if least <= low and high <= most:
         if x.dtype in (INT32, held_in(target)):

@@ -8,30 +8,30 @@ import numpy as np
 
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import INT32
-from gcompute.core.expressions import Expr, Result, op
+from gcompute.core.expressions import Expr, Result, call
 from gcompute.core.geometry import ceil_div
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import indexing, int64, reduction, scans, semantics
-from gcompute.ir.lowering.int64 import Data, Wide
-from gcompute.ir.ops.fixed_kernel import Routine
+from gcompute.ir.lowering.int64 import Data, Int64
+from gcompute.ir.ops.fixed_kernel import FixedKernel
 
 _EACH = 8  # records that an invocation merges
 
 
 def _keys(x: Data) -> tuple[Expr, Expr]:
     """Two int32s that are in x's order, if the first is compared first."""
-    if isinstance(x, Wide):
-        return x.high, op("add", x.low, int64.LOWEST)
-    return x if ex.is_integer(x) else op("sort_key", x), 0
+    if isinstance(x, Int64):
+        return x.high, call("add", x.low, int64.LOWEST)
+    return x if ex.is_integer(x) else call("sort_key", x), 0
 
 
 def order_of(graph: Graph, x: Data, axis: int, count: int, descending: bool = False, valid: Expr | None = None) -> View:
     """The indices of the first `count` along an axis, by a stable sort. What is not `valid` comes last."""
     n, rank = x.shape[axis], len(x.shape)
-    high, low = (op("xor", key, -1) if descending else key for key in _keys(x))
+    high, low = (call("xor", key, -1) if descending else key for key in _keys(x))
     if valid is not None:
-        high, low = op("where", valid, high, int64.HIGHEST), op("where", valid, low, int64.HIGHEST)
+        high, low = call("where", valid, high, int64.HIGHEST), call("where", valid, low, int64.HIGHEST)
 
     def in_lanes(view: View) -> View:
         return view.broadcast(x.shape).move(axis, -1).spread(0, rank + 1)
@@ -39,12 +39,12 @@ def order_of(graph: Graph, x: Data, axis: int, count: int, descending: bool = Fa
     *leading, _ = in_lanes(View.counter(x.shape)).shape[:-1]
     lane, records = View.counter((4,)), View.new((*leading, n, 4), INT32)
     high, low, own = (ex.map_views(word, in_lanes) for word in (high, low, View.coordinate(x.shape, axis)))
-    graph.write(records, op("where", op("less", lane, 2), op("where", lane, low, high), own))
+    graph.write(records, call("where", call("less", lane, 2), call("where", lane, low, high), own))
     records, run = records.reshape((math.prod(leading), n, 4)), 1
     while 0 < run < records.shape[1] and count:
         records, run = _merged(graph, records, run, min(2 * run, count))
     found = records.slice(1, 0, count).at(2, 2).reshape((*leading, count)).move(-1, axis)
-    return graph.bounded(op("max", found, 0), 0, max(n - 1, 0))
+    return graph.bounded(call("max", found, 0), 0, max(n - 1, 0))
 
 
 def _merged(graph: Graph, records: View, run: int, made: int) -> tuple[View, int]:
@@ -52,9 +52,9 @@ def _merged(graph: Graph, records: View, run: int, made: int) -> tuple[View, int
     pairs, rest = divmod(count, 2 * run)
     out = View.new((rows, pairs * made + min(rest, made), 4), INT32)
     graph.add(
-        Routine(
+        FixedKernel(
             out=out,
-            tail=Result.INT,
+            epilogue=Result.INT,
             template="merge.comp",
             operands={"records": records},
             grid=(pairs + bool(rest), ceil_div(made, _EACH)),
@@ -82,10 +82,10 @@ def scattered(graph: Graph, data: Data, targets: Expr, updates: Data, combine: s
     if combine:
         numbers, rows = _totals_by_target(graph, graph.reshape(numbers, (numbers.size,)), rows, combine, dtype)
     last = indexing.claimed(graph, numbers, math.prod(places)).reshape(places)
-    new = _rows(graph, rows, op("max", last, 0))
+    new = _rows(graph, rows, call("max", last, 0))
     if combine:
         new = semantics.combined(graph, combine, data, new, dtype)
-    return semantics.where(graph, op("less", last.spread(0, len(data.shape)), 0), data, new)
+    return semantics.where(graph, call("less", last.spread(0, len(data.shape)), 0), data, new)
 
 
 def _totals_by_target(graph: Graph, targets: View, rows: Data, combine: str, dtype: np.dtype) -> tuple[View, Data]:
@@ -109,22 +109,24 @@ def distinct(graph: Graph, rows: Data, dtype: np.dtype, by_value: bool) -> tuple
     """
     n, columns = rows.shape
     position = View.counter((n,))
-    order = graph.bounded(op("add", position, 0), 0, max(n - 1, 0))
+    order = graph.bounded(call("add", position, 0), 0, max(n - 1, 0))
     for column in reversed(range(columns)):
         keys = _rows(graph, int64.by_halves(graph, partial(View.at, axis=1, index=column), rows), order)
         order = indexing.take(graph, order, [order_of(graph, keys, 0, n)])
     ranked = _rows(graph, rows, order)
-    same = semantics.compared(graph, "equal", ranked, _rows(graph, ranked, op("max", op("sub", position, 1), 0)), dtype)
-    repeats = op("and", reduction.reduce(graph, same, "min", [1]).reshape((n,)), op("less", 0, position))
-    fresh = graph.map(op("xor", repeats, 1))
+    same = semantics.compared(
+        graph, "equal", ranked, _rows(graph, ranked, call("max", call("sub", position, 1), 0)), dtype
+    )
+    repeats = call("and", reduction.reduce(graph, same, "min", [1]).reshape((n,)), call("less", 0, position))
+    fresh = graph.map(call("xor", repeats, 1))
     starts, count = indexing.chosen(graph, fresh)
-    following = op("add", position, 1)
-    stops = op("where", op("less", following, count), indexing.take(graph, starts, [following]), n)
-    firsts, counts = indexing.take(graph, order, [starts]), graph.map(op("sub", stops, starts))
-    group = graph.map(op("sub", scans.running(graph, fresh, 0), 1))
+    following = call("add", position, 1)
+    stops = call("where", call("less", following, count), indexing.take(graph, starts, [following]), n)
+    firsts, counts = indexing.take(graph, order, [starts]), graph.map(call("sub", stops, starts))
+    group = graph.map(call("sub", scans.running(graph, fresh, 0), 1))
     inverse = indexing.take(graph, group, [indexing.claimed(graph, order, n)])
     if not by_value:
-        met = order_of(graph, firsts, 0, n, valid=op("less", position, count))
+        met = order_of(graph, firsts, 0, n, valid=call("less", position, count))
         firsts, counts = (indexing.take(graph, view, [met]) for view in (firsts, counts))
         inverse = indexing.take(graph, indexing.claimed(graph, met, n), [inverse])
     return (firsts, inverse, counts), count

@@ -41,7 +41,7 @@ def run(graph: Graph, kernel: Kernel, operands: Operands, targets: Sequence[View
     numbers = {name: x for name, x in zip(kernel.inputs, operands, strict=True) if not isinstance(x, View)}
     if math.prod(grid):
         first, *others = results
-        graph.steps.append(
+        graph.ops.append(
             UserKernel(
                 out=first,
                 more_out=tuple(others),

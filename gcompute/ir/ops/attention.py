@@ -7,11 +7,11 @@ from typing import ClassVar, Self
 from gcompute.core import expressions as ex
 from gcompute.core.expressions import Expr
 from gcompute.core.views import View
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Attention(Problem):
+class Attention(Op):
     """out = softmax(score) @ v, where `score` is an expression of the Result q @ k.T.
 
     After the heads' axes, q is (queries, D), k is (keys, D), v is (keys, C), and score's views are (queries, keys).
@@ -38,7 +38,7 @@ class Attention(Problem):
     def signature(self) -> str:
         return f"Attention {[(view.shape, view.dtype.name) for view in (self.out, *self.reads)]}"
 
-    def simplified(self) -> Problem:
+    def simplified(self) -> Op:
         return self._merged([True] * (self.outer - 1) + [False, False])[0]
 
     def part(self, axis: int, start: int, stop: int) -> Self:

@@ -1,4 +1,4 @@
-"""What every kind of problem has."""
+"""What every kind of op has."""
 
 from __future__ import annotations
 
@@ -24,12 +24,12 @@ def identity(combine: str, integer: bool) -> float:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Problem:
-    INPUTS: ClassVar[tuple[str, ...]] = ()  # the fields, besides `tail`, that hold what it reads
-    RANKING: ClassVar[int] = 0  # among a function's steps, the highest gives it its variant
+class Op:
+    INPUTS: ClassVar[tuple[str, ...]] = ()  # the fields, besides `epilogue`, that hold what it reads
+    RANKING: ClassVar[int] = 0  # among a function's ops, the highest gives it its variant
 
     out: View
-    tail: Expr
+    epilogue: Expr
     label: tuple[str, ...] = ()  # the graph values that it computes; fusion joins them
 
     def but(self, **changes: Any) -> Self:
@@ -50,7 +50,7 @@ class Problem:
     @property
     def reads(self) -> list[View]:
         """The operands in memory. One that two expressions use is listed, and bound, twice."""
-        roots = (*self.inputs.values(), self.tail)
+        roots = (*self.inputs.values(), self.epilogue)
         return [view for root in roots for view in ex.views(root) if not view.storage.counting]
 
     @property
@@ -61,8 +61,8 @@ class Problem:
 
     @property
     def result(self) -> Result:
-        """What stands for its results in `tail`."""
-        return ex.result_of(getattr(self, self.INPUTS[0]) if self.INPUTS else self.tail)
+        """What stands for its results in `epilogue`."""
+        return ex.result_of(getattr(self, self.INPUTS[0]) if self.INPUTS else self.epilogue)
 
     @property
     def flops(self) -> int:
@@ -79,7 +79,7 @@ class Problem:
         return self.flops + 4 * self.nbytes
 
     @property
-    def turns(self) -> int:
+    def iterations(self) -> int:
         """How often the loops that make one result turn, unless a variant shares them out."""
         return 0
 
@@ -87,12 +87,14 @@ class Problem:
     def signature(self) -> str:
         """What decides which variant is fastest."""
         operands = [(view.shape, name_of(view.dtype), view.is_constant) for view in (self.out, *self.reads)]
-        settings = [value for name, value in vars(self).items() if name not in ("out", "tail", "label", *self.INPUTS)]
+        settings = [
+            value for name, value in vars(self).items() if name not in ("out", "epilogue", "label", *self.INPUTS)
+        ]
         return f"{type(self).__name__} {settings} {operands}"
 
     def map_views(self, change: Callable[[View], View]) -> Self:
         inputs = {name: ex.map_views(value, change) for name, value in self.inputs.items()}
-        return self.but(out=change(self.out), tail=ex.map_views(self.tail, change), **inputs)
+        return self.but(out=change(self.out), epilogue=ex.map_views(self.epilogue, change), **inputs)
 
     def relocated(self, change: Callable[[View], View]) -> Self:
         """`map_views`, but also of those whose axes have nothing to do with the result's."""
@@ -107,15 +109,15 @@ class Problem:
         return self.map_views(lambda view: new if view == old else view)
 
     def map_expressions(self, change: Callable[[Expr], Expr]) -> Self:
-        return self.but(tail=change(self.tail), **{name: change(value) for name, value in self.inputs.items()})
+        return self.but(epilogue=change(self.epilogue), **{name: change(value) for name, value in self.inputs.items()})
 
-    def simplified(self) -> Problem:
+    def simplified(self) -> Op:
         """The same work on as few axes as possible, which means cheaper indexing and fewer distinct shaders."""
         return self._merged([True] * self.outer + [False])[0]
 
     def _merged(self, plain: Sequence[bool]) -> tuple[Self, Shape]:
         """With `plain` axes folded into their neighbours where every view allows it; and the axes that are left."""
-        roots = (self.out, *self.inputs.values(), self.tail)
+        roots = (self.out, *self.inputs.values(), self.epilogue)
         originals = list(dict.fromkeys([view for root in roots for view in ex.views(root)]))
         layouts, left = _merged_layouts(tuple([view[1:3] for view in originals]), tuple(plain))
         if len(left) == len(plain):
@@ -124,22 +126,22 @@ class Problem:
         return self.map_views(merged.__getitem__), left
 
     def part(self, axis: int, start: int, stop: int) -> Self:
-        """The problem of outputs start to stop along a leading axis, or along the last if that is -1."""
+        """The op of outputs start to stop along a leading axis, or along the last if that is -1."""
         cut = partial(View.slice, axis=axis, start=start, stop=stop)
-        return self.but(out=cut(self.out), tail=ex.map_views(self.tail, cut))
+        return self.but(out=cut(self.out), epilogue=ex.map_views(self.epilogue, cut))
 
     def _cutting_unit(self, axis: int) -> int:
         """Along a leading axis any cut will do, but one at a multiple of four leaves kernels' tiles whole."""
         return 4 if axis == -1 or self.out.shape[axis] > 8 else 1
 
     def halves(self, axis: int) -> list[Self] | None:
-        """Two independent problems, if the axis can be cut on a texel's edge."""
+        """Two independent ops, if the axis can be cut on a texel's edge."""
         n = self.out.shape[axis]
         middle = round_up(ceil_div(n, 2), self._cutting_unit(axis))
         return [self.part(axis, 0, middle), self.part(axis, middle, n)] if middle < n else None
 
-    def in_sequence(self) -> Sequence[Problem] | None:
-        """Smaller problems that make the same outputs one after another, if there are such."""
+    def in_sequence(self) -> Sequence[Op] | None:
+        """Smaller ops that make the same outputs one after another, if there are such."""
         return None
 
 
@@ -167,31 +169,31 @@ def _with_axes_merged(shape: Shape, strides: Shape, axis: int) -> Layout | None:
     return (*shape[:axis], outer * inner, *shape[axis + 2 :]), (*strides[:axis], stride, *strides[axis + 2 :])
 
 
-def carried(whole: Problem, first: Problem, second: Problem, combine: str) -> list[Problem]:
-    """Two problems that each have some of the whole's terms: the second takes up what the first left in scratch."""
+def carried(whole: Op, first: Op, second: Op, combine: str) -> list[Op]:
+    """Two ops that each have some of the whole's terms: the second takes up what the first left in scratch."""
     carry = View.new(whole.out.shape, ex.computed_in(whole.result))
-    tail = ex.with_result(whole.tail, ex.op(combine, carry, whole.result))
-    return [first.but(out=carry, tail=whole.result), second.but(tail=tail)]
+    epilogue = ex.with_result(whole.epilogue, ex.call(combine, carry, whole.result))
+    return [first.but(out=carry, epilogue=whole.result), second.but(epilogue=epilogue)]
 
 
-def main_step(steps: Sequence[Problem]) -> Problem:
-    return steps[0] if len(steps) == 1 else max(steps, key=lambda step: (step.RANKING, step.flops))
+def main_op(ops: Sequence[Op]) -> Op:
+    return ops[0] if len(ops) == 1 else max(ops, key=lambda op: (op.RANKING, op.flops))
 
 
-def values_of(steps: Sequence[Problem]) -> tuple[str, ...]:
-    """The model's values that the steps compute, in order and once each."""
-    return tuple(dict.fromkeys(value for step in steps for value in step.label))
+def values_of(ops: Sequence[Op]) -> tuple[str, ...]:
+    """The model's values that the ops compute, in order and once each."""
+    return tuple(dict.fromkeys(value for op in ops for value in op.label))
 
 
-def storages_read(step: Problem) -> set[Storage]:
-    return {view.storage for view in step.reads}
+def storages_read(op: Op) -> set[Storage]:
+    return {view.storage for view in op.reads}
 
 
-def live(steps: Sequence[Problem], kept: Collection[Storage]) -> list[Problem]:
-    """The steps that the `kept` storages depend on."""
+def live(ops: Sequence[Op], kept: Collection[Storage]) -> list[Op]:
+    """The ops that the `kept` storages depend on."""
     needed, found = set(kept), []
-    for step in reversed(steps):
-        if any(view.storage in needed for view in step.writes):
-            needed |= storages_read(step)
-            found.append(step)
+    for op in reversed(ops):
+        if any(view.storage in needed for view in op.writes):
+            needed |= storages_read(op)
+            found.append(op)
     return found[::-1]

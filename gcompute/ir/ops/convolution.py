@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 from gcompute.core import expressions as ex
 from gcompute.core.geometry import Shape, ceil_div, round_up
 from gcompute.core.views import View
-from gcompute.ir.ops.base import Problem, carried
+from gcompute.ir.ops.base import Op, carried
 from gcompute.ir.ops.index_mapped import Sliding
 from gcompute.ir.ops.reduction import Reduction
 
@@ -52,19 +52,19 @@ class Convolution(Sliding):
         return 2 * self.out.size * self.taps * self.terms
 
     @property
-    def turns(self) -> int:
+    def iterations(self) -> int:
         return self.taps * (ceil_div(self.terms, 4) + 1)
 
     def _some_terms(self, start: int, stop: int) -> Self:
         return self.but(x=self.x.slice(-1, start, stop), w=self.w.slice(-2, start, stop))
 
-    def in_sequence(self) -> Sequence[Problem] | None:
+    def in_sequence(self) -> Sequence[Op] | None:
         if self.taps > 1 or self.terms <= 4:
             return super().in_sequence()
         middle = round_up(self.terms // 2, 4)
         return carried(self, self._some_terms(0, middle), self._some_terms(middle, self.terms), self.combine)
 
-    def in_parts(self, wanted: int) -> list[Problem]:
+    def in_parts(self, wanted: int) -> list[Op]:
         """About `wanted` partial sums, computed side by side, and last the reduction that finishes them."""
         length = round_up(ceil_div(self.terms, wanted), 4)
         whole, rest = divmod(self.terms, length)
@@ -74,11 +74,11 @@ class Convolution(Sliding):
             return view.slice(axis, 0, whole * length).resplit(axis, whole, length).move(axis % view.rank, 0)
 
         x, w, out = stacked(self.x, -1), stacked(self.w, -2), partials.slice(0, 0, whole)
-        steps: list[Problem] = [self.but(out=out, tail=self.result, x=x, w=w, rules=(None, *self.rules))]
+        ops: list[Op] = [self.but(out=out, epilogue=self.result, x=x, w=w, rules=(None, *self.rules))]
         if rest:
             out = partials.slice(0, whole, None).resplit(0)
-            steps.append(self._some_terms(whole * length, self.terms).but(out=out, tail=self.result))
-        return [*steps, Reduction(out=self.out, tail=self.tail, source=partials.move(0, -2), combine="add")]
+            ops.append(self._some_terms(whole * length, self.terms).but(out=out, epilogue=self.result))
+        return [*ops, Reduction(out=self.out, epilogue=self.epilogue, source=partials.move(0, -2), combine="add")]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

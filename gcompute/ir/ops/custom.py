@@ -9,14 +9,14 @@ from gcompute.core.geometry import Shape
 from gcompute.core.storage import Storage
 from gcompute.core.user_code import Kernel
 from gcompute.core.views import View
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Custom(Problem):
+class Custom(Op):
     """`launches(profile)` reads `operands`, and writes `out` and `more_out`. It is neither fused nor cut."""
 
-    tail: Expr = Result.FLOAT
+    epilogue: Expr = Result.FLOAT
     operands: tuple[View, ...] = ()
     more_out: tuple[View, ...] = ()
     launches: Callable[[Any], Iterable[Any]]
@@ -29,7 +29,7 @@ class Custom(Problem):
     def writes(self) -> list[View]:
         return [self.out, *self.more_out]
 
-    def simplified(self) -> Problem:
+    def simplified(self) -> Op:
         return self
 
 

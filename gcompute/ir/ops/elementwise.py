@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from typing import Self
 
 from gcompute.core import expressions as ex
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Map(Problem):
-    """out = tail. Alone among problems, it may start inside a texel."""
+class Map(Op):
+    """out = epilogue. Alone among ops, it may start inside a texel."""
 
-    staging: bool = False  # it gathers a scattered operand for another problem
+    staging: bool = False  # it gathers a scattered operand for another op
 
-    def simplified(self) -> Problem:
+    def simplified(self) -> Op:
         whole_texels = self.out.is_packed and not self.out.shape[-1] % 4
         return self._merged([True] * self.outer + [whole_texels])[0]
 
@@ -24,6 +24,6 @@ class Map(Problem):
         return super().halves(axis)
 
 
-def filled(problem: Problem, value: float) -> Problem:
-    """What a problem comes to when it has no input, and every result is `value`."""
-    return Map(out=problem.out, tail=ex.with_result(problem.tail, value), label=problem.label).simplified()
+def filled(op: Op, value: float) -> Op:
+    """What an op comes to when it has no input, and every result is `value`."""
+    return Map(out=op.out, epilogue=ex.with_result(op.epilogue, value), label=op.label).simplified()

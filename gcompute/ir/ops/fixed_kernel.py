@@ -8,11 +8,11 @@ from gcompute.core import expressions as ex
 from gcompute.core.expressions import Expr, Result
 from gcompute.core.geometry import Shape
 from gcompute.core.views import View
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Routine(Problem):
+class FixedKernel(Op):
     """The shader gets a function for each operand, and a grid of out's first axis by `grid`.
 
     That axis can be cut. The operands have it too, but for those that every part needs `whole`.
@@ -26,7 +26,7 @@ class Routine(Problem):
     grid: Shape = ()
     numbers: Mapping[str, int | float] = field(default_factory=dict)
     constants: Mapping[str, Hashable] = field(default_factory=dict)
-    ops: tuple[str, ...] = ()  # those of shaders/common/ops.glsl that it calls
+    calls: tuple[str, ...] = ()  # those of shaders/common/ops.glsl that it calls
     team: int = 0  # if it is set, a point of the grid is a group of so many invocations
     shared: tuple[tuple[str, str, int], ...] = ()  # the name, type and length of each array that they share
     effort: int = 1  # operations for each result
@@ -49,12 +49,12 @@ class Routine(Problem):
 
     def map_views(self, change: Callable[[View], View]) -> Self:
         operands = {name: change(view) for name, view in self.operands.items()}
-        return self.but(out=change(self.out), tail=ex.map_views(self.tail, change), operands=operands)
+        return self.but(out=change(self.out), epilogue=ex.map_views(self.epilogue, change), operands=operands)
 
     def map_expressions(self, change: Callable[[Expr], Expr]) -> Self:
-        return self.but(tail=change(self.tail))
+        return self.but(epilogue=change(self.epilogue))
 
-    def simplified(self) -> Problem:
+    def simplified(self) -> Op:
         return self
 
     def part(self, axis: int, start: int, stop: int) -> Self:

@@ -1,4 +1,4 @@
-"""Steps that one dispatch could do together. Whether it does is a choice of variant, like any other."""
+"""Ops that one dispatch could do together. Whether it does is a choice of variant, like any other."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -7,21 +7,21 @@ from typing import ClassVar, Self
 from gcompute.core.expressions import Expr
 from gcompute.core.storage import Storage
 from gcompute.core.views import View
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Fused(Problem):
-    """Each of `parts` is read only by the next. `out` and `tail` are the last one's."""
+class Fused(Op):
+    """Each of `parts` is read only by the next. `out` and `epilogue` are the last one's."""
 
     RANKING: ClassVar[int] = 4
 
-    parts: tuple[Problem, ...]
+    parts: tuple[Op, ...]
 
     @classmethod
-    def of(cls, *parts: Problem) -> Self:
+    def of(cls, *parts: Op) -> Self:
         label = tuple(value for part in parts for value in part.label)
-        return cls(out=parts[-1].out, tail=parts[-1].tail, label=label, parts=parts)
+        return cls(out=parts[-1].out, epilogue=parts[-1].epilogue, label=label, parts=parts)
 
     @property
     def reads(self) -> list[View]:
@@ -42,7 +42,7 @@ class Fused(Problem):
     def map_expressions(self, change: Callable[[Expr], Expr]) -> Self:
         return self.of(*(part.map_expressions(change) for part in self.parts))
 
-    def simplified(self) -> Problem:
+    def simplified(self) -> Op:
         return self
 
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from gcompute.core.expressions import Result
 from gcompute.ir.index_maps import Table
-from gcompute.ir.ops.index_mapped import Ruled
+from gcompute.ir.ops.index_mapped import IndexMapped
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Gather(Ruled):
+class Gather(IndexMapped):
     """x read through Tables on some leading axes. Only a lone Table may have weights."""
 
     fill: float = 0
@@ -30,5 +30,5 @@ class Gather(Ruled):
         return self.out.size * self.taps
 
     @property
-    def turns(self) -> int:
+    def iterations(self) -> int:
         return self.taps

@@ -1,4 +1,4 @@
-"""Problems in which a rule for each axis says which inputs an output depends on."""
+"""Ops in which a rule for each axis says which inputs an output depends on."""
 
 import math
 from collections.abc import Sequence
@@ -9,12 +9,12 @@ from gcompute.core.expressions import Result
 from gcompute.core.geometry import Slide, with_item
 from gcompute.core.views import View
 from gcompute.ir.index_maps import Rule, narrow, overhangs
-from gcompute.ir.ops.base import Problem, carried, identity
+from gcompute.ir.ops.base import Op, carried, identity
 from gcompute.ir.ops.elementwise import filled
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Ruled(Problem):
+class IndexMapped(Op):
     INPUTS: ClassVar[tuple[str, ...]] = ("x",)
 
     x: View  # its axes match out's, by `rules`
@@ -25,28 +25,28 @@ class Ruled(Problem):
         """The result where there is no input."""
         raise NotImplementedError
 
-    def simplified(self) -> Problem:
+    def simplified(self) -> Op:
         if not self.x.size:
             return filled(self, self.blank)
-        problem, left = self._merged([rule is None for rule in self.rules[:-1]] + [False])
-        return problem.but(rules=tuple([self.rules[axis] for axis in left]))
+        op, left = self._merged([rule is None for rule in self.rules[:-1]] + [False])
+        return op.but(rules=tuple([self.rules[axis] for axis in left]))
 
     def with_outer(self, count: int) -> Self:
         """With unit axes in front, up to so many leading axes."""
         extra = count - self.outer
         if extra <= 0:
             return self
-        problem = self.map_views(lambda view: view.reshape((1,) * extra + view.shape))
-        return problem.but(rules=(None,) * extra + self.rules)
+        op = self.map_views(lambda view: view.reshape((1,) * extra + view.shape))
+        return op.but(rules=(None,) * extra + self.rules)
 
     def part(self, axis: int, start: int, stop: int) -> Self:
         rule, low, high = narrow(self.rules[axis], start, stop, self.x.shape[axis])
-        problem = super().part(axis, start, stop)
-        return problem.but(x=self.x.slice(axis, low, high), rules=with_item(self.rules, axis, rule))
+        op = super().part(axis, start, stop)
+        return op.but(x=self.x.slice(axis, low, high), rules=with_item(self.rules, axis, rule))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Sliding(Ruled):
+class Sliding(IndexMapped):
     """Windows slide along some leading axes. On those, the weights have the window's length."""
 
     INPUTS: ClassVar[tuple[str, ...]] = ("x", "w")
@@ -72,28 +72,28 @@ class Sliding(Ruled):
     def taps(self) -> int:
         return math.prod([rule.window for rule in self.rules if type(rule) is Slide])
 
-    def simplified(self) -> Problem:
+    def simplified(self) -> Op:
         x, w, rules = self.x, self.w, list(self.rules)
         for axis, slide in self.slides.items():  # a window of one that stays inside the input is only a slice
             n = self.out.shape[axis]
             if slide.window == 1 and not overhangs(slide, x.shape[axis], n):
                 x = x.slice(axis, -slide.before, (n - 1) * slide.stride + 1 - slide.before, slide.stride)
                 w, rules[axis] = w and w.broadcast(with_item(w.shape, axis, n)), None
-        return Ruled.simplified(self.but(x=x, w=w, rules=tuple(rules)))
+        return IndexMapped.simplified(self.but(x=x, w=w, rules=tuple(rules)))
 
     def part(self, axis: int, start: int, stop: int) -> Self:
-        problem = super().part(axis, start, stop)
+        op = super().part(axis, start, stop)
         if self.w and not isinstance(self.rules[axis], Slide):
-            return problem.but(w=self.w.slice(axis, start, stop))
-        return problem
+            return op.but(w=self.w.slice(axis, start, stop))
+        return op
 
     def _some_taps(self, axis: int, start: int, stop: int) -> Self:
         slide = self.slides[axis]
         slide = slide._replace(window=stop - start, before=slide.before - start * slide.dilation)
-        problem = self.but(w=self.w and self.w.slice(axis, start, stop), rules=with_item(self.rules, axis, slide))
-        return problem.part(axis, 0, self.out.shape[axis])
+        op = self.but(w=self.w and self.w.slice(axis, start, stop), rules=with_item(self.rules, axis, slide))
+        return op.part(axis, 0, self.out.shape[axis])
 
-    def in_sequence(self) -> Sequence[Problem] | None:
+    def in_sequence(self) -> Sequence[Op] | None:
         for axis, (n, *_) in self.slides.items():
             if n > 1:
                 return carried(self, self._some_taps(axis, 0, n // 2), self._some_taps(axis, n // 2, n), self.combine)

@@ -1,4 +1,4 @@
-"""What the problems that read at computed positions have in common."""
+"""What the ops that read at computed positions have in common."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,11 +7,11 @@ from typing import Self
 from gcompute.core import expressions as ex
 from gcompute.core.expressions import Result
 from gcompute.core.views import View
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Indirect(Problem):
+class Indirect(Op):
     """x's axes have nothing to do with out's, so it is not among the INPUTS."""
 
     x: View

@@ -9,7 +9,7 @@ from gcompute.core import expressions as ex
 from gcompute.core.expressions import Expr, Result
 from gcompute.core.geometry import round_up
 from gcompute.core.views import View
-from gcompute.ir.ops.base import Problem, carried
+from gcompute.ir.ops.base import Op, carried
 from gcompute.ir.ops.indirect import Indirect
 
 
@@ -32,12 +32,12 @@ class Lookup(Indirect):
     whole_texels: bool = False  # each four positions along C are one texel of x
 
     @property
-    def turns(self) -> int:
+    def iterations(self) -> int:
         return ex.views(self.positions)[0].shape[-2]
 
     @property
     def flops(self) -> int:
-        return self.out.size * self.turns
+        return self.out.size * self.iterations
 
     @property
     def nbytes(self) -> int:
@@ -45,20 +45,20 @@ class Lookup(Indirect):
 
     @property
     def signature(self) -> str:
-        return f"Lookup {self.out.shape} {self.turns} {self.x.dtype} {self.whole_texels}"
+        return f"Lookup {self.out.shape} {self.iterations} {self.x.dtype} {self.whole_texels}"
 
     def relocated(self, change: Callable[[View], View]) -> Self:
         """Positions count from the start of the storage, so they move with x."""
         moved = super().relocated(change)
         shift = moved.x.offset - self.x.offset
-        return moved.but(positions=ex.op("add", moved.positions, shift)) if shift else moved
+        return moved.but(positions=ex.call("add", moved.positions, shift)) if shift else moved
 
     def part(self, axis: int, start: int, stop: int) -> Self:
         cut = partial(View.slice, axis=axis, start=start, stop=stop)
         inputs = {name: ex.map_views(value, cut) for name, value in self.inputs.items()}
         return super().part(axis, start, stop).but(**inputs)
 
-    def in_sequence(self) -> Sequence[Problem] | None:
+    def in_sequence(self) -> Sequence[Op] | None:
         if self.x.size <= 4:
             return None
         first, second = _in_two(self.x)
@@ -66,16 +66,16 @@ class Lookup(Indirect):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Claim(Problem):
+class Claim(Op):
     """out[targets[i]] = max(that, i). Both are flat, and both count from the start of their storages."""
 
     INPUTS: ClassVar[tuple[str, ...]] = ("targets",)
 
-    tail: Expr = Result.INT
+    epilogue: Expr = Result.INT
     targets: View
 
-    def simplified(self) -> Problem:
+    def simplified(self) -> Op:
         return self
 
-    def in_sequence(self) -> Sequence[Problem] | None:
+    def in_sequence(self) -> Sequence[Op] | None:
         return [self.but(targets=half) for half in _in_two(self.targets)] if self.targets.size > 4 else None

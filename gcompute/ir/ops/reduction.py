@@ -9,12 +9,12 @@ from typing import ClassVar, Self
 from gcompute.core import expressions as ex
 from gcompute.core.expressions import Expr, Result
 from gcompute.core.geometry import Shape, round_up
-from gcompute.ir.ops.base import Problem, carried, identity
+from gcompute.ir.ops.base import Op, carried, identity
 from gcompute.ir.ops.elementwise import filled
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Reduction(Problem):
+class Reduction(Op):
     """`source` is (*leading, R, C). It is combined over R or, if `across` (and R is 1), over C."""
 
     INPUTS: ClassVar[tuple[str, ...]] = ("source",)
@@ -44,16 +44,16 @@ class Reduction(Problem):
     def flops(self) -> int:
         return self.out.size * self.terms
 
-    def simplified(self) -> Problem:
+    def simplified(self) -> Op:
         return super().simplified() if all(self.source_shape) else filled(self, self.blank)
 
     def _cut(self, axis: int, start: int, stop: int) -> Self:
         return self.but(source=ex.map_views(self.source, lambda view: view.slice(axis, start, stop)))
 
     def part(self, axis: int, start: int, stop: int) -> Self:
-        return Problem.part(self._cut(axis, start, stop), axis, start, stop)
+        return Op.part(self._cut(axis, start, stop), axis, start, stop)
 
-    def in_sequence(self) -> Sequence[Problem] | None:
+    def in_sequence(self) -> Sequence[Op] | None:
         unit, axis = 4 if self.across else 1, self._term_axis
         if self.terms <= unit:
             return None

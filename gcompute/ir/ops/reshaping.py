@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import name_of
 from gcompute.core.views import View
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.elementwise import Map
 from gcompute.ir.ops.indirect import Indirect
 
@@ -40,14 +40,14 @@ class Reshaping(Indirect):
                 break
         return super().part(axis, start, stop).but(x=x, positions=positions)
 
-    def in_sequence(self) -> Sequence[Problem] | None:
+    def in_sequence(self) -> Sequence[Op] | None:
         """A lone texel whose elements lie far apart, fetched one by one."""
         if not 1 < self.out.size == self.out.shape[-1] <= 4:
             return None
         texel = View.new(self.out.shape, self.x.dtype)
-        steps: list[Problem] = []
+        ops: list[Op] = []
         for lane in range(self.out.size):
             one = View.new((1,) * self.out.rank, self.x.dtype)
-            steps.append(self.part(-1, lane, lane + 1).but(out=one, tail=self.result))
-            steps.append(Map(out=texel.slice(-1, lane, lane + 1), tail=one))
-        return [*steps, Map(out=self.out, tail=ex.with_result(self.tail, texel))]
+            ops.append(self.part(-1, lane, lane + 1).but(out=one, epilogue=self.result))
+            ops.append(Map(out=texel.slice(-1, lane, lane + 1), epilogue=one))
+        return [*ops, Map(out=self.out, epilogue=ex.with_result(self.epilogue, texel))]

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from gcompute.core.views import View
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Rows(Problem):
+class Rows(Op):
     """x and out are (*leading, R, C). A row runs over R and, if `across`, over C too."""
 
     INPUTS: ClassVar[tuple[str, ...]] = ("x",)
@@ -32,7 +32,7 @@ class Rows(Problem):
     def flops(self) -> int:
         return 6 * self.out.size
 
-    def simplified(self) -> Problem:
+    def simplified(self) -> Op:
         return self._merged([True] * (self.outer - 1) + [False, False])[0]
 
     def part(self, axis: int, start: int, stop: int) -> Self:

@@ -23,7 +23,7 @@ class Window(Sliding):
         return self.out.size * self.taps * (2 if self.w else 1)
 
     @property
-    def turns(self) -> int:
+    def iterations(self) -> int:
         return self.taps
 
     def _cutting_unit(self, axis: int) -> int:

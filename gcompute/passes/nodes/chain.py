@@ -1,11 +1,11 @@
-"""Elementwise layers that together are a function of one value, as spelled-out activations are.
+"""Elementwise nodes that together are a function of one value, as spelled-out activations are.
 
 Such a chain is the same expression at every shape, so it is translated once rather than for each plan.
 """
 
 from collections.abc import Iterator, Mapping
 
-from gcompute.ir.nodes import Layer, LayerGraph
+from gcompute.ir.nodes import Node, NodeGraph
 
 _ELEMENTWISE = frozenset(
     (
@@ -16,14 +16,14 @@ _ELEMENTWISE = frozenset(
 _LONGEST = 16
 
 
-def _variables(graph: LayerGraph, layer: Layer) -> set[str]:
+def _variables(graph: NodeGraph, node: Node) -> set[str]:
     """Its inputs, but for lone numbers."""
     known = graph.constants
-    return {name for name in layer.inputs if name and not (name in known and known[name].size == 1)}
+    return {name for name in node.inputs if name and not (name in known and known[name].size == 1)}
 
 
-def _ending_at(graph: LayerGraph, last: Layer, producers: Mapping[str, Layer]) -> tuple[list[Layer], str] | None:
-    """The longest chain that ends with a layer, and the value that it starts from."""
+def _ending_at(graph: NodeGraph, last: Node, producers: Mapping[str, Node]) -> tuple[list[Node], str] | None:
+    """The longest chain that ends with a node, and the value that it starts from."""
     members, open_ends, best = [last], _variables(graph, last), None
     while len(members) <= _LONGEST:
         if len(open_ends) == 1 and len(members) > 1:
@@ -40,11 +40,11 @@ def _ending_at(graph: LayerGraph, last: Layer, producers: Mapping[str, Layer]) -
     return best
 
 
-def matches(graph: LayerGraph) -> Iterator[tuple[Layer, Layer]]:
-    producers = {layer.outputs[0]: layer for layer in graph.layers if layer.op in _ELEMENTWISE}
-    taken: set[Layer] = set()
+def matches(graph: NodeGraph) -> Iterator[tuple[Node, Node]]:
+    producers = {node.outputs[0]: node for node in graph.nodes if node.op_type in _ELEMENTWISE}
+    taken: set[Node] = set()
     for last in reversed(producers.values()):
         if last not in taken and (found := _ending_at(graph, last, producers)):
             members, start = found
             taken.update(members)
-            yield last, Layer("Chain", (start,), last.outputs, parts=tuple(members))
+            yield last, Node("Chain", (start,), last.outputs, parts=tuple(members))

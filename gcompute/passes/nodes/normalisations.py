@@ -1,9 +1,9 @@
-"""Layer norm, RMS norm and softmax, spelled out as exporters do before their opsets have them."""
+"""Node norm, RMS norm and softmax, spelled out as exporters do before their opsets have them."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gcompute.ir.nodes import Layer, LayerGraph
+from gcompute.ir.nodes import Node, NodeGraph
 
 
 class _Total(NamedTuple):
@@ -11,47 +11,47 @@ class _Total(NamedTuple):
     axes: tuple[int, ...]
 
 
-def _total(graph: LayerGraph, name: str, op: str) -> _Total | None:
+def _total(graph: NodeGraph, name: str, op_type: str) -> _Total | None:
     """What a value is a reduction of, if that keeps its axes and they are known."""
-    layer = graph.producer(name, op)
-    if not layer or not layer.attributes.get("keepdims", 1):
+    node = graph.producer(name, op_type)
+    if not node or not node.attributes.get("keepdims", 1):
         return None
-    given = graph.constants.get(layer.inputs[1]) if len(layer.inputs) > 1 else None
-    axes = layer.attributes.get("axes", ()) if given is None else given.ravel().tolist()
-    return _Total(layer.inputs[0], tuple(axes)) if axes else None
+    given = graph.constants.get(node.inputs[1]) if len(node.inputs) > 1 else None
+    axes = node.attributes.get("axes", ()) if given is None else given.ravel().tolist()
+    return _Total(node.inputs[0], tuple(axes)) if axes else None
 
 
-def _less_its(graph: LayerGraph, total: _Total, op: str) -> str | None:
+def _less_its(graph: NodeGraph, total: _Total, op_type: str) -> str | None:
     """x, if what is totalled is x less its own reduction over the same axes."""
     sub = graph.producer(total.of, "Sub")
-    return sub.inputs[0] if sub and _total(graph, sub.inputs[1], op) == (sub.inputs[0], total.axes) else None
+    return sub.inputs[0] if sub and _total(graph, sub.inputs[1], op_type) == (sub.inputs[0], total.axes) else None
 
 
-def _quotients(graph: LayerGraph, layer: Layer) -> Iterator[tuple[str, ...]]:
-    """The ways to read a layer as a dividend and a divisor."""
-    if layer.op == "Div":
-        yield layer.inputs
-    for dividend, factor in (layer.inputs, layer.inputs[::-1]) if layer.op == "Mul" else ():
+def _quotients(graph: NodeGraph, node: Node) -> Iterator[tuple[str, ...]]:
+    """The ways to read a node as a dividend and a divisor."""
+    if node.op_type == "Div":
+        yield node.inputs
+    for dividend, factor in (node.inputs, node.inputs[::-1]) if node.op_type == "Mul" else ():
         if inverse := graph.producer(factor, "Reciprocal"):
             yield dividend, inverse.inputs[0]
         elif (inverse := graph.producer(factor, "Div")) and graph.number(inverse.inputs[0]) == 1:
             yield dividend, inverse.inputs[1]
 
 
-def _squared(graph: LayerGraph, name: str) -> str | None:
+def _squared(graph: NodeGraph, name: str) -> str | None:
     if (power := graph.producer(name, "Pow")) and graph.number(power.inputs[1]) == 2:
         return power.inputs[0]
     product = graph.producer(name, "Mul")
     return product.inputs[0] if product and product.inputs[0] == product.inputs[1] else None
 
 
-def _is_same(graph: LayerGraph, a: str | None, b: str) -> bool:
+def _is_same(graph: NodeGraph, a: str | None, b: str) -> bool:
     """Exporters write a difference out again for each use."""
     first, second = graph.producer(a or "", "Sub"), graph.producer(b, "Sub")
     return a == b or bool(first and second and first.inputs == second.inputs)
 
 
-def _norm(graph: LayerGraph, dividend: str, divisor: str) -> tuple[str, dict] | None:
+def _norm(graph: NodeGraph, dividend: str, divisor: str) -> tuple[str, dict] | None:
     root = graph.producer(divisor, "Sqrt")
     padded = root and graph.producer(root.inputs[0], "Add")
     for variance, small in (padded.inputs, padded.inputs[::-1]) if padded else ():
@@ -62,7 +62,7 @@ def _norm(graph: LayerGraph, dividend: str, divisor: str) -> tuple[str, dict] | 
     return None
 
 
-def _softmax(graph: LayerGraph, dividend: str, divisor: str) -> tuple[str, dict] | None:
+def _softmax(graph: NodeGraph, dividend: str, divisor: str) -> tuple[str, dict] | None:
     exp, total = graph.producer(dividend, "Exp"), _total(graph, divisor, "ReduceSum")
     if not exp or not total or total.of != dividend:
         return None
@@ -70,8 +70,8 @@ def _softmax(graph: LayerGraph, dividend: str, divisor: str) -> tuple[str, dict]
     return x or exp.inputs[0], {"kind": "softmax", "axes": total.axes}
 
 
-def matches(graph: LayerGraph) -> Iterator[tuple[Layer, Layer]]:
-    for layer in graph.layers:
-        for operands in _quotients(graph, layer):
+def matches(graph: NodeGraph) -> Iterator[tuple[Node, Node]]:
+    for node in graph.nodes:
+        for operands in _quotients(graph, node):
             if found := _norm(graph, *operands) or _softmax(graph, *operands):
-                yield layer, Layer("Normalise", found[:1], layer.outputs, found[1], parts=(layer,))
+                yield node, Node("Normalise", found[:1], node.outputs, found[1], parts=(node,))

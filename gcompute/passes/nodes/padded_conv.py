@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from gcompute.ir.nodes import Layer, LayerGraph
+from gcompute.ir.nodes import Node, NodeGraph
 
 
-def matches(graph: LayerGraph) -> Iterator[tuple[Layer, Layer]]:
-    """The new layer takes the Conv's three inputs, with the Pad's first in place of its own, then the Pad's others."""
-    for conv in graph.layers:
-        if conv.op == "Conv":
+def matches(graph: NodeGraph) -> Iterator[tuple[Node, Node]]:
+    """The new node takes the Conv's three inputs, with the Pad's first in place of its own, then the Pad's others."""
+    for conv in graph.nodes:
+        if conv.op_type == "Conv":
             turn = graph.producer(conv.inputs[0], "Transpose")
             pad = graph.producer((turn or conv).inputs[0], "Pad")
             if pad and pad.attributes.get("mode", "constant") == "constant":
                 inputs = pad.inputs[0], *(*conv.inputs, "")[1:3], *pad.inputs[1:]
                 attributes = {"pad": pad, "transpose": turn}
-                yield conv, Layer("PaddedConv", inputs, conv.outputs, attributes, parts=(conv,))
+                yield conv, Node("PaddedConv", inputs, conv.outputs, attributes, parts=(conv,))

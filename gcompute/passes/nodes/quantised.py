@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from gcompute.ir.nodes import Layer, LayerGraph
+from gcompute.ir.nodes import Node, NodeGraph
 
 
-def matches(graph: LayerGraph) -> Iterator[tuple[Layer, Layer]]:
-    """The new layer takes the three inputs of each DequantizeLinear, and then the bias."""
-    for layer in graph.layers:
-        if layer.op in ("Conv", "MatMul", "Gemm"):
-            x, w = (graph.producer(name, "DequantizeLinear") for name in layer.inputs[:2])
+def matches(graph: NodeGraph) -> Iterator[tuple[Node, Node]]:
+    """The new node takes the three inputs of each DequantizeLinear, and then the bias."""
+    for node in graph.nodes:
+        if node.op_type in ("Conv", "MatMul", "Gemm"):
+            x, w = (graph.producer(name, "DequantizeLinear") for name in node.inputs[:2])
             if x and w:
-                inputs = *(*x.inputs, "")[:3], *(*w.inputs, "")[:3], *layer.inputs[2:]
-                yield layer, Layer("OfIntegers", inputs, layer.outputs, {"x": x, "w": w}, parts=(layer,))
+                inputs = *(*x.inputs, "")[:3], *(*w.inputs, "")[:3], *node.inputs[2:]
+                yield node, Node("OfIntegers", inputs, node.outputs, {"x": x, "w": w}, parts=(node,))

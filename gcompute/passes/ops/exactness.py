@@ -6,14 +6,14 @@ A GPU divides inexactly and fuses multiply-adds, so 3 could come out as 2.999999
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from gcompute.core import expressions as ex
-from gcompute.core.expressions import Expr, Op
+from gcompute.core.expressions import Call, Expr
 from gcompute.core.storage import Storage
 from gcompute.core.views import View
 from gcompute.ir.ops.attention import Attention
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.convolution import Convolution
 from gcompute.ir.ops.elementwise import Map
-from gcompute.ir.ops.fixed_kernel import Routine
+from gcompute.ir.ops.fixed_kernel import FixedKernel
 from gcompute.ir.ops.index_mapped import Sliding
 
 # The operations on floats whose result jumps.
@@ -25,49 +25,49 @@ _EXACT = {name: f"exact_{name}" for name in ("add", "sub", "mul", "square", "div
 _FEW_TERMS = 3  # a product with no more, such as coordinates times frequencies, averages no error away
 
 
-def operations_of(step: Problem) -> Iterator[Op]:
-    for root in (step.tail, *step.inputs.values()):
+def operations_of(op: Op) -> Iterator[Call]:
+    for root in (op.epilogue, *op.inputs.values()):
         yield from ex.operations(root)
 
 
-def passed_through(step: Problem) -> Sequence[View]:
+def passed_through(op: Op) -> Sequence[View]:
     """The operands whose values can reach the result without being weighted and summed."""
-    weighted = isinstance(step, Attention) or (isinstance(step, Sliding) and step.w)
-    return ex.views(step.tail) if weighted else step.reads
+    weighted = isinstance(op, Attention) or (isinstance(op, Sliding) and op.w)
+    return ex.views(op.epilogue) if weighted else op.reads
 
 
-def sources_of(part: Expr, step: Problem) -> Sequence[View]:
-    """The operands that reach a part of one of a step's expressions."""
-    return [*ex.views(part), *passed_through(step)] if ex.has_result(part) else ex.views(part)
+def sources_of(part: Expr, op: Op) -> Sequence[View]:
+    """The operands that reach a part of one of an op's expressions."""
+    return [*ex.views(part), *passed_through(op)] if ex.has_result(part) else ex.views(part)
 
 
-def upstream(steps: Sequence[Problem], picked: Callable[[Problem], Iterable[View]]) -> set[Storage]:
+def upstream(ops: Sequence[Op], picked: Callable[[Op], Iterable[View]]) -> set[Storage]:
     """The storages of the operands that are `picked`, and of all that is passed through to those."""
     found: set[Storage] = set()
-    for step in reversed(steps):
-        found.update(view.storage for view in picked(step))
-        if step.out.storage in found:
-            short = isinstance(step, Convolution) and step.taps * step.terms <= _FEW_TERMS
-            found.update(view.storage for view in (step.reads if short else passed_through(step)))
+    for op in reversed(ops):
+        found.update(view.storage for view in picked(op))
+        if op.out.storage in found:
+            short = isinstance(op, Convolution) and op.taps * op.terms <= _FEW_TERMS
+            found.update(view.storage for view in (op.reads if short else passed_through(op)))
     return found
 
 
-def _decisions(step: Problem) -> list[Op]:
-    return [node for node in operations_of(step) if node.name in _DECIDING and not ex.is_integer(node.args[0])]
+def _decisions(op: Op) -> list[Call]:
+    return [node for node in operations_of(op) if node.name in _DECIDING and not ex.is_integer(node.args[0])]
 
 
-def deciding_operands(step: Problem) -> list[View]:
-    if isinstance(step, Routine):
-        return [view for name, view in step.operands.items() if name not in step.whole]  # coordinates
-    return [view for node in _decisions(step) for view in sources_of(node, step)]
+def deciding_operands(op: Op) -> list[View]:
+    if isinstance(op, FixedKernel):
+        return [view for name, view in op.operands.items() if name not in op.whole]  # coordinates
+    return [view for node in _decisions(op) for view in sources_of(node, op)]
 
 
-def with_exact_arithmetic(steps: Sequence[Problem]) -> list[Problem]:
-    """An elementwise step always has it: that waits for memory anyway, and another function may round its result."""
-    deciding = upstream(steps, deciding_operands)
+def with_exact_arithmetic(ops: Sequence[Op]) -> list[Op]:
+    """An elementwise op always has it: that waits for memory anyway, and another function may round its result."""
+    deciding = upstream(ops, deciding_operands)
     return [
-        step.map_expressions(lambda root: ex.floats_renamed(root, _EXACT))
-        if isinstance(step, Map) or step.out.storage in deciding or _decisions(step)
-        else step
-        for step in steps
+        op.map_expressions(lambda root: ex.floats_renamed(root, _EXACT))
+        if isinstance(op, Map) or op.out.storage in deciding or _decisions(op)
+        else op
+        for op in ops
     ]

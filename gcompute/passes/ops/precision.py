@@ -9,10 +9,10 @@ import numpy as np
 from gcompute.backends.commands import ALIGNMENT
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import FLOAT16, FLOAT32, INT32
-from gcompute.core.expressions import Op, Result
+from gcompute.core.expressions import Call, Result
 from gcompute.core.storage import Storage, Watch
 from gcompute.core.views import View
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.index_mapped import Sliding
 from gcompute.ir.ops.reduction import Reduction
 from gcompute.ir.ops.rows import Rows
@@ -20,12 +20,12 @@ from gcompute.passes.ops import exactness, underflow
 
 LOWEST_PEAK, HIGHEST_PEAK = 2.0**-10, 65504.0  # of the largest magnitude in a value that keeps float16's precision
 FLAG_PITCH = ALIGNMENT // INT32.itemsize  # each value's flags have a binding of their own
-_MOST_GAIN = 64  # times float16's finest step, 2^-24, this is still small beside LOWEST_PEAK
+_MOST_GAIN = 64  # times float16's finest op, 2^-24, this is still small beside LOWEST_PEAK
 # The arguments in which a value rounded to zero, or off by one part in a thousand, ruins the result.
 _DELICATE = dict.fromkeys(("log", "sqrt", "reciprocal", "exp", "pow", "sin", "cos", "tan"), 0) | {"div": 1}
 
 
-class Storing(NamedTuple):
+class Precision(NamedTuple):
     """What a model wants of its values."""
 
     dtypes: Mapping[Storage, np.dtype]  # the 16-bit dtype of each that may have one
@@ -35,9 +35,9 @@ class Storing(NamedTuple):
 
 
 class Narrowed(NamedTuple):
-    steps: list[Problem]
-    moved: dict[Storage, Storage]  # what stands in the new steps for storages of the old
-    watched: list[Storage]  # of the old steps, in the order of their flags
+    ops: list[Op]
+    moved: dict[Storage, Storage]  # what stands in the new ops for storages of the old
+    watched: list[Storage]  # of the old ops, in the order of their flags
     flags: Storage | None
 
 
@@ -56,27 +56,27 @@ def peak_of(constant: View) -> float:
     return values.derived("peak", measure)
 
 
-def delicate(steps: Sequence[Problem]) -> set[Storage]:
+def delicate(ops: Sequence[Op]) -> set[Storage]:
     """Storages that must stay in float32 whatever they hold."""
-    return exactness.upstream(steps, _delicate_operands) | _holding_integers(steps)
+    return exactness.upstream(ops, _delicate_operands) | _holding_integers(ops)
 
 
-def _delicate_operands(step: Problem) -> Iterator[View]:
-    yield from exactness.deciding_operands(step)
-    for node in exactness.operations_of(step):
+def _delicate_operands(op: Op) -> Iterator[View]:
+    yield from exactness.deciding_operands(op)
+    for node in exactness.operations_of(op):
         if node.name in _DELICATE:
-            yield from exactness.sources_of(node.args[_DELICATE[node.name]], step)
-        elif node.name == "square" and isinstance(step, Reduction):  # a variance or a norm, which will divide them
+            yield from exactness.sources_of(node.args[_DELICATE[node.name]], op)
+        elif node.name == "square" and isinstance(op, Reduction):  # a variance or a norm, which will divide them
             yield from node.views
         if node.name in ("mul", "div") and _gain(node) > _MOST_GAIN:
             yield from node.views
-    if isinstance(step, Rows):
-        yield step.x
-    if isinstance(step, Sliding) and step.w and step.w.is_constant and peak_of(step.w) > _MOST_GAIN:
-        yield step.x  # it could make much of a channel that is too small for float16
+    if isinstance(op, Rows):
+        yield op.x
+    if isinstance(op, Sliding) and op.w and op.w.is_constant and peak_of(op.w) > _MOST_GAIN:
+        yield op.x  # it could make much of a channel that is too small for float16
 
 
-def _gain(node: Op) -> float:
+def _gain(node: Call) -> float:
     """The most that a product with a constant, or a quotient by a number, magnifies."""
     if node.name == "div":
         return 1 / abs(node.args[1]) if isinstance(node.args[1], float) and node.args[1] else 0
@@ -84,74 +84,74 @@ def _gain(node: Op) -> float:
     return max([0, *numbers, *(peak_of(arg) for arg in node.args if isinstance(arg, View) and arg.is_constant)])
 
 
-def _widens_integers(node: Op) -> bool:
+def _widens_integers(node: Call) -> bool:
     """Bytes do not count, as 16 bits hold them."""
     if node.name not in ("to_float", "int64_to_float"):
         return False
     return not (isinstance(node.args[0], View) and node.args[0].dtype.itemsize == 1)
 
 
-def _holding_integers(steps: Sequence[Problem]) -> set[Storage]:
+def _holding_integers(ops: Sequence[Op]) -> set[Storage]:
     """Floats that indices or other wide integers reach with no weights between: 16 bits would round them."""
     found: set[Storage] = set()
-    for step in steps:
-        if any(map(_widens_integers, exactness.operations_of(step))) or (
-            found and any(v.storage in found for v in exactness.passed_through(step))
+    for op in ops:
+        if any(map(_widens_integers, exactness.operations_of(op))) or (
+            found and any(v.storage in found for v in exactness.passed_through(op))
         ):
-            found.add(step.out.storage)
+            found.add(op.out.storage)
     return found
 
 
-def _precise(steps: Sequence[Problem], storing: Storing) -> set[Storage]:
+def _precise(ops: Sequence[Op], precision: Precision) -> set[Storage]:
     """A value that left the range may have been made of its inputs' smallest parts, so those stay wide with it."""
-    inputs = {view.storage for step in steps if step.out.storage in storing.out_of_range for view in step.reads}
-    faint = underflow.magnified(steps, LOWEST_PEAK) if FLOAT16 in storing.dtypes.values() else set()
-    return delicate(steps) | faint | inputs | set(storing.out_of_range)
+    inputs = {view.storage for op in ops if op.out.storage in precision.out_of_range for view in op.reads}
+    faint = underflow.magnified(ops, LOWEST_PEAK) if FLOAT16 in precision.dtypes.values() else set()
+    return delicate(ops) | faint | inputs | set(precision.out_of_range)
 
 
-def narrowed(steps: Sequence[Problem], storing: Storing | None, faults: Collection[Storage] = ()) -> Narrowed:
-    """Give values their 16-bit dtypes, and watch the range of those in float16 and whether `faults` are above 0."""
+def narrowed(ops: Sequence[Op], precision: Precision | None, assertions: Collection[Storage] = ()) -> Narrowed:
+    """Give values their 16-bit dtypes, and watch the range of those in float16 and whether `assertions` are above 0."""
     dtypes, precise = {}, set()
-    if storing:
-        precise = _precise(steps, storing)
-        written = [step.out.storage for step in steps if step.out.dtype == FLOAT32]
-        dtypes = {s: storing.dtypes[s] for s in written if s in storing.dtypes and s not in precise}
-    watched = [*faults, *(storage for storage, dtype in dtypes.items() if dtype == FLOAT16)]
-    if not watched and not storing:
-        return Narrowed(list(steps), {}, [], None)
+    if precision:
+        precise = _precise(ops, precision)
+        written = [op.out.storage for op in ops if op.out.dtype == FLOAT32]
+        dtypes = {s: precision.dtypes[s] for s in written if s in precision.dtypes and s not in precise}
+    watched = [*assertions, *(storage for storage, dtype in dtypes.items() if dtype == FLOAT16)]
+    if not watched and not precision:
+        return Narrowed(list(ops), {}, [], None)
 
-    flags, margin = Storage(INT32, len(watched) * FLAG_PITCH), 2 if storing and storing.surveying else 1
+    flags, margin = Storage(INT32, len(watched) * FLAG_PITCH), 2 if precision and precision.surveying else 1
     watches = {}
     for i, storage in enumerate(watched):
-        bounds = (0.0, 0.0) if storage in faults else (LOWEST_PEAK * margin, HIGHEST_PEAK / margin)
+        bounds = (0.0, 0.0) if storage in assertions else (LOWEST_PEAK * margin, HIGHEST_PEAK / margin)
         watches[storage] = Watch(flags, i * FLAG_PITCH, *bounds)
     moved = {}
-    for storage in (*faults, *dtypes):
-        stays = storage in faults or (storing and (storing.surveying or storage in storing.outputs))
+    for storage in (*assertions, *dtypes):
+        stays = storage in assertions or (precision and (precision.surveying or storage in precision.outputs))
         moved[storage] = Storage(FLOAT32 if stays else dtypes[storage], storage.size, watch=watches.get(storage))
 
     result = []
-    for step in steps:
-        spared = not storing or (step.out.storage in precise and has_faint_filters(step))
-        result.append(step.on_storages(moved) if spared else with_narrow_weights(step.on_storages(moved)))
+    for op in ops:
+        spared = not precision or (op.out.storage in precise and has_faint_filters(op))
+        result.append(op.on_storages(moved) if spared else with_narrow_weights(op.on_storages(moved)))
     return Narrowed(result, moved, watched, flags if watched else None)
 
 
-def with_narrow_weights(step: Problem) -> Problem:
+def with_narrow_weights(op: Op) -> Op:
     """Constant weights take the dtype of the input that they meet, if they fit it."""
-    if not isinstance(step, Sliding) or not step.w or not step.w.is_constant:
-        return step
-    dtype, w = step.x.dtype, step.w.unbroadcast()
+    if not isinstance(op, Sliding) or not op.w or not op.w.is_constant:
+        return op
+    dtype, w = op.x.dtype, op.w.unbroadcast()
     if w.dtype != FLOAT32 or dtype == FLOAT32 or (dtype == FLOAT16 and not fits_float16(peak_of(w))):
-        return step
-    return step.but(w=w.transformed("narrow", w.shape, dtype, np.asarray).broadcast(step.w.shape))
+        return op
+    return op.but(w=w.transformed("narrow", w.shape, dtype, np.asarray).broadcast(op.w.shape))
 
 
-def has_faint_filters(step: Problem) -> bool:
+def has_faint_filters(op: Op) -> bool:
     """Whether some output channel's weights are all too small for float16."""
-    if not isinstance(step, Sliding) or not step.w or not step.w.is_constant:
+    if not isinstance(op, Sliding) or not op.w or not op.w.is_constant:
         return False
-    w = step.w.unbroadcast()
+    w = op.w.unbroadcast()
 
     def measure() -> bool:
         peaks = np.abs(w.array()).max(tuple(range(w.rank - 1)), initial=0)
@@ -160,14 +160,14 @@ def has_faint_filters(step: Problem) -> bool:
     return w.derived("faint", measure)
 
 
-def with_normal_weights(step: Problem) -> Problem:
+def with_normal_weights(op: Op) -> Op:
     """Constant float16 weights moved to the top of their range, for a device that reads subnormals as zero."""
-    if not isinstance(step, Sliding) or not step.w or not step.w.is_constant or step.w.dtype != FLOAT16:
-        return step
-    w = step.w.unbroadcast()
+    if not isinstance(op, Sliding) or not op.w or not op.w.is_constant or op.w.dtype != FLOAT16:
+        return op
+    w = op.w.unbroadcast()
     shift = 15 - math.frexp(peak_of(w))[1] if math.isfinite(peak_of(w)) else 0
     if shift <= 0:
-        return step
+        return op
     raised = w.transformed("raised", w.shape, FLOAT16, lambda values: np.ldexp(values, shift))
-    tail = ex.with_result(step.tail, ex.op("mul", Result.FLOAT, 2.0**-shift))
-    return step.but(w=raised.broadcast(step.w.shape), tail=tail)
+    epilogue = ex.with_result(op.epilogue, ex.call("mul", Result.FLOAT, 2.0**-shift))
+    return op.but(w=raised.broadcast(op.w.shape), epilogue=epilogue)

@@ -11,29 +11,29 @@ from gcompute.core.dtypes import FLOAT32
 from gcompute.core.expressions import Expr, Result
 from gcompute.core.geometry import common_shape
 from gcompute.core.views import View
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.convolution import Convolution
 from gcompute.ir.ops.index_mapped import Sliding
 
 Term = tuple[str, float | View]  # "add", "sub" or "mul", and its other operand
 
 
-def with_scale_folded(step: Problem) -> Problem:
-    if not isinstance(step, Sliding) or not step.w or not step.w.is_constant or step.result is not Result.FLOAT:
-        return step
-    top, terms = _affine_start(step)
+def with_scale_folded(op: Op) -> Op:
+    if not isinstance(op, Sliding) or not op.w or not op.w.is_constant or op.result is not Result.FLOAT:
+        return op
+    top, terms = _affine_start(op)
     if not any(name == "mul" and isinstance(operand, View) for name, operand in terms):
-        return step
-    w, rank, has_terms = step.w.unbroadcast(), step.out.rank, isinstance(step, Convolution)
+        return op
+    w, rank, has_terms = op.w.unbroadcast(), op.out.rank, isinstance(op, Convolution)
     scaled, bias = w.derived(("scaled", terms), lambda: _folded(w, terms, rank, has_terms))
-    tail = ex.substitute(step.tail, {top: ex.op("add", Result.FLOAT, bias.broadcast(step.out.shape))})
-    return step.but(tail=tail, w=scaled.broadcast(step.w.shape))
+    epilogue = ex.substitute(op.epilogue, {top: ex.call("add", Result.FLOAT, bias.broadcast(op.out.shape))})
+    return op.but(epilogue=epilogue, w=scaled.broadcast(op.w.shape))
 
 
-def _affine_start(step: Sliding) -> tuple[Expr, tuple[Term, ...]]:
+def _affine_start(op: Sliding) -> tuple[Expr, tuple[Term, ...]]:
     """The operations with a constant for each channel that the result first goes through, and their last."""
     users = defaultdict(list)
-    for node in ex.operations(step.tail):
+    for node in ex.operations(op.epilogue):
         for arg in node.args:
             users[arg].append(node)
     top: Expr = Result.FLOAT
@@ -41,7 +41,7 @@ def _affine_start(step: Sliding) -> tuple[Expr, tuple[Term, ...]]:
     while len(users[top]) == 1 and users[top][0].name in ("add", "sub", "mul"):
         (user,) = users[top]
         first, second = user.args
-        operand = _channel_constant(second if first is top else first, step)
+        operand = _channel_constant(second if first is top else first, op)
         if operand is None or (user.name == "sub" and first is not top):
             break
         terms.append((user.name, operand))
@@ -49,13 +49,13 @@ def _affine_start(step: Sliding) -> tuple[Expr, tuple[Term, ...]]:
     return top, tuple(terms)
 
 
-def _channel_constant(expr: Expr, step: Sliding) -> float | View | None:
+def _channel_constant(expr: Expr, op: Sliding) -> float | View | None:
     """A finite number, or a finite constant that is the same for every pixel."""
     if isinstance(expr, float):
         return expr if math.isfinite(expr) else None
     if not isinstance(expr, View) or not expr.is_constant:
         return None
-    groups = step.group_axes if isinstance(step, Convolution) else ()
+    groups = op.group_axes if isinstance(op, Convolution) else ()
     if any(stride and axis not in groups for axis, stride in enumerate(expr.strides[:-1])):
         return None
     values = expr.unbroadcast()

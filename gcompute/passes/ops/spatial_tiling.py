@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from gcompute.core.geometry import ceil_div, round_up
 from gcompute.core.storage import Storage
 from gcompute.core.views import View
-from gcompute.ir.ops.base import Problem, storages_read
+from gcompute.ir.ops.base import Op, storages_read
 from gcompute.ir.ops.custom import Custom
 from gcompute.ir.ops.elementwise import Map
 from gcompute.ir.ops.lookup import Claim
@@ -23,50 +23,48 @@ class _NotLocalError(Exception):
     """Some storages are needed whole."""
 
 
-def banded(steps: Sequence[Problem], whole: Collection[Storage], most_bytes: int) -> list[Problem]:
+def banded(ops: Sequence[Op], whole: Collection[Storage], most_bytes: int) -> list[Op]:
     """No storage is left above `most_bytes`, but those that are kept `whole` or that one result needs all of."""
-    large = {step.out.storage for step in steps if step.out.storage.nbytes > most_bytes} - set(whole)
-    large -= {
-        view.storage for step in steps if isinstance(step, Custom | Claim) for view in (*step.reads, *step.writes)
-    }
+    large = {op.out.storage for op in ops if op.out.storage.nbytes > most_bytes} - set(whole)
+    large -= {view.storage for op in ops if isinstance(op, Custom | Claim) for view in (*op.reads, *op.writes)}
     while large:
         try:
-            return _Bander(large, most_bytes).run(steps)
+            return _Bander(large, most_bytes).run(ops)
         except _NotLocalError as error:
             large -= error.args[0]
-    return list(steps)
+    return list(ops)
 
 
 class _Bander:
     def __init__(self, large: set[Storage], most_bytes: int) -> None:
         self._large, self._most_bytes = large, most_bytes
-        self._deferred: list[Problem] = []  # the steps so far that write large storages
+        self._deferred: list[Op] = []  # the ops so far that write large storages
 
-    def run(self, steps: Sequence[Problem]) -> list[Problem]:
-        result: list[Problem] = []
-        for step in steps:
-            if step.out.storage in self._large:
-                self._deferred.append(step)
+    def run(self, ops: Sequence[Op]) -> list[Op]:
+        result: list[Op] = []
+        for op in ops:
+            if op.out.storage in self._large:
+                self._deferred.append(op)
             else:
-                result += self._in_bands(step) if storages_read(step) & self._large else [step]
+                result += self._in_bands(op) if storages_read(op) & self._large else [op]
         return result
 
-    def _in_bands(self, step: Problem) -> list[Problem]:
-        parts, spans = self._with_sources(step)
+    def _in_bands(self, op: Op) -> list[Op]:
+        parts, spans = self._with_sources(op)
         if _peak(spans) > self._most_bytes // 4:
-            outermost_first = sorted(range(-1, step.outer), key=lambda axis: -abs(step.out.strides[axis]))
-            for cut in filter(None, (*map(step.halves, outermost_first), step.in_sequence())):
+            outermost_first = sorted(range(-1, op.outer), key=lambda axis: -abs(op.out.strides[axis]))
+            for cut in filter(None, (*map(op.halves, outermost_first), op.in_sequence())):
                 if max(_peak(self._with_sources(half)[1]) for half in cut) <= _WORTHWHILE * _peak(spans):
                     return [part for half in cut for part in self._in_bands(half)]
         if needed_whole := {s for s, (first, stop) in spans.items() if stop - first > _WORTHWHILE * s.size}:
             raise _NotLocalError(needed_whole)
         return _rebased(parts, spans)
 
-    def _with_sources(self, last: Problem) -> tuple[list[Problem], Spans]:
-        """A step, after the parts of the deferred steps that it depends on; and the ranges that they touch."""
+    def _with_sources(self, last: Op) -> tuple[list[Op], Spans]:
+        """An op, after the parts of the deferred ops that it depends on; and the ranges that they touch."""
         parts, needed = [last], self._grown({}, last.reads)
-        for step in reversed(self._deferred):
-            if step.out.storage in needed and (part := _making(step, *needed[step.out.storage])):
+        for op in reversed(self._deferred):
+            if op.out.storage in needed and (part := _making(op, *needed[op.out.storage])):
                 parts.append(part)
                 needed = self._grown(needed, part.reads)
         return parts[::-1], self._grown(needed, [part.out for part in parts])
@@ -83,23 +81,21 @@ def _peak(spans: Spans) -> int:
     return max([(stop - first) * storage.dtype.itemsize for storage, (first, stop) in spans.items()], default=0)
 
 
-def _making(step: Problem, first: int, stop: int) -> Problem | None:
-    """The part of a step that writes a range of its storage, if any does."""
-    axes = sorted(range(step.outer), key=lambda axis: -step.out.strides[axis])
-    for axis in (*axes, *[-1] * (isinstance(step, Map) and not step.out.offset % 4)):
-        stride, n = step.out.strides[axis], step.out.shape[axis]
-        if stride > 0 and step.halves(axis):
-            low, high = step.out.slice(axis, 0, 1).span
+def _making(op: Op, first: int, stop: int) -> Op | None:
+    """The part of an op that writes a range of its storage, if any does."""
+    axes = sorted(range(op.outer), key=lambda axis: -op.out.strides[axis])
+    for axis in (*axes, *[-1] * (isinstance(op, Map) and not op.out.offset % 4)):
+        stride, n = op.out.strides[axis], op.out.shape[axis]
+        if stride > 0 and op.halves(axis):
+            low, high = op.out.slice(axis, 0, 1).span
             start, end = max((first - high) // stride + 1, 0), min(ceil_div(stop - low, stride), n)
             if start >= end:
                 return None
-            step = (
-                step.part(axis, start // 4 * 4, min(round_up(end, 4), n)) if axis == -1 else step.part(axis, start, end)
-            )
-    return step
+            op = op.part(axis, start // 4 * 4, min(round_up(end, 4), n)) if axis == -1 else op.part(axis, start, end)
+    return op
 
 
-def _rebased(parts: Sequence[Problem], spans: Spans) -> list[Problem]:
+def _rebased(parts: Sequence[Op], spans: Spans) -> list[Op]:
     starts = {storage: first // _GRAIN * _GRAIN for storage, (first, _) in spans.items()}
     bands = {s: Storage(s.dtype, round_up(spans[s][1], _GRAIN) - start, watch=s.watch) for s, start in starts.items()}
 

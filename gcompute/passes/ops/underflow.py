@@ -2,7 +2,7 @@
 
 A guard on a whole tensor cannot see one row that is too small for float16, and a product keeps such a row as faint
 as it was. But a bias, an epsilon or an earlier normalisation gives every row a *floor*: a magnitude beside which
-float16's finest step is nothing. So only what has no floor yet is at risk, which in most networks is the input alone.
+float16's finest op is nothing. So only what has no floor yet is at risk, which in most networks is the input alone.
 """
 
 import math
@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from gcompute.core import expressions as ex
-from gcompute.core.expressions import Expr, Op, Result
+from gcompute.core.expressions import Call, Expr, Result
 from gcompute.core.storage import Storage
 from gcompute.core.views import View
 from gcompute.ir.ops.attention import Attention
-from gcompute.ir.ops.base import Problem
+from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.index_mapped import Sliding
 from gcompute.ir.ops.reduction import Reduction
 from gcompute.ir.ops.rows import Rows
@@ -25,66 +25,66 @@ from gcompute.passes.ops.exactness import operations_of
 _MAGNIFIED = {"div": 1, "reciprocal": 0, "log": 0, "pow": 0}  # the argument that must not be faint
 
 
-def magnified(steps: Sequence[Problem], least: float) -> set[Storage]:
+def magnified(ops: Sequence[Op], least: float) -> set[Storage]:
     """The storages that may hold a row fainter than `least` on its way to a divisor, a logarithm or a normalisation."""
-    if not any(_magnifies_rows(step, least) or _magnified_parts(step) for step in steps):
+    if not any(_magnifies_rows(op, least) or _magnified_parts(op) for op in ops):
         return set()
-    floors = _Floors(steps)
+    floors = _Floors(ops)
     found: set[Storage] = set()
-    for step in reversed(steps):
-        at_risk = list(step.reads) if step.out.storage in found else []
-        if isinstance(step, Rows) and _magnifies_rows(step, least):
-            at_risk.append(step.x)
-        for part in _magnified_parts(step):
-            if floors.of(part, step) < least:
-                at_risk += step.reads if ex.has_result(part) else ex.views(part)
-        found.update(view.storage for view in at_risk if not view.is_constant and floors.of(view, step) < least)
+    for op in reversed(ops):
+        at_risk = list(op.reads) if op.out.storage in found else []
+        if isinstance(op, Rows) and _magnifies_rows(op, least):
+            at_risk.append(op.x)
+        for part in _magnified_parts(op):
+            if floors.of(part, op) < least:
+                at_risk += op.reads if ex.has_result(part) else ex.views(part)
+        found.update(view.storage for view in at_risk if not view.is_constant and floors.of(view, op) < least)
     return found
 
 
-def _magnifies_rows(step: Problem, least: float) -> bool:
-    return isinstance(step, Rows) and step.kind in ("layer", "rms") and step.epsilon < least**2
+def _magnifies_rows(op: Op, least: float) -> bool:
+    return isinstance(op, Rows) and op.kind in ("layer", "rms") and op.epsilon < least**2
 
 
-def _magnified_parts(step: Problem) -> list[Expr]:
-    parts = [node.args[_MAGNIFIED[node.name]] for node in operations_of(step) if node.name in _MAGNIFIED]
+def _magnified_parts(op: Op) -> list[Expr]:
+    parts = [node.args[_MAGNIFIED[node.name]] for node in operations_of(op) if node.name in _MAGNIFIED]
     return [part for part in parts if not isinstance(part, float) and not ex.is_integer(part)]
 
 
 class _Floors:
     """Rough lower bounds on the magnitude of each value's rows. It is 0 for an input, of which nothing is known."""
 
-    def __init__(self, steps: Sequence[Problem]) -> None:
+    def __init__(self, ops: Sequence[Op]) -> None:
         self._stored: dict[Storage, float] = {}
-        for step in steps:
-            floor = self.of(step.tail, step)
-            self._stored[step.out.storage] = min(floor, self._stored.get(step.out.storage, math.inf))
+        for op in ops:
+            floor = self.of(op.epilogue, op)
+            self._stored[op.out.storage] = min(floor, self._stored.get(op.out.storage, math.inf))
 
-    def of(self, expr: Expr, step: Problem) -> float:
-        """Of one of a step's expressions, or of a part of one."""
+    def of(self, expr: Expr, op: Op) -> float:
+        """Of one of an op's expressions, or of a part of one."""
         floors: dict[Any, float] = {}
         for node in ex.operations(expr):
-            floors[node] = _after(node, [floors[x] if isinstance(x, Op) else self.of(x, step) for x in node.args])
-        if isinstance(expr, Op):
+            floors[node] = _after(node, [floors[x] if isinstance(x, Call) else self.of(x, op) for x in node.args])
+        if isinstance(expr, Call):
             return floors[expr]
         if isinstance(expr, View):
             return _of_constant(expr) if expr.is_constant else self._stored.get(expr.storage, 0.0)
-        return self._of_result(step) if isinstance(expr, Result) else abs(expr)
+        return self._of_result(op) if isinstance(expr, Result) else abs(expr)
 
-    def _of_result(self, step: Problem) -> float:
+    def _of_result(self, op: Op) -> float:
         """Constant weights are taken to keep a row's magnitude."""
-        if isinstance(step, Rows):
+        if isinstance(op, Rows):
             return 1.0
-        if isinstance(step, Attention):
-            return self.of(step.v, step)
-        if isinstance(step, Sliding):
-            return self.of(step.x, step) * (self.of(step.w, step) if step.w and not step.w.is_constant else 1)
-        if isinstance(step, Reduction):
-            return self.of(step.source, step) * (step.terms if step.combine == "add" else 1)
-        return min((self.of(source, step) for source in step.inputs.values()), default=0.0)
+        if isinstance(op, Attention):
+            return self.of(op.v, op)
+        if isinstance(op, Sliding):
+            return self.of(op.x, op) * (self.of(op.w, op) if op.w and not op.w.is_constant else 1)
+        if isinstance(op, Reduction):
+            return self.of(op.source, op) * (op.terms if op.combine == "add" else 1)
+        return min((self.of(source, op) for source in op.inputs.values()), default=0.0)
 
 
-def _after(node: Op, floors: list[float]) -> float:
+def _after(node: Call, floors: list[float]) -> float:
     """An operation's, from those of its arguments."""
     if node.name in ("add", "sub"):
         return max(floors)
