@@ -16,7 +16,7 @@ from benchmarks.common import MODELS, PYTHON, model_stem, ocr_model, picture, sh
 from gcompute import Device, Model
 
 _LOADING = """
-import sys, gcompute, gcompute.engine.tracing, gcompute.engine.network
+import sys, gcompute, gcompute.onnx.importer, gcompute.engine.executor
 def kilobytes(name): return int(open("/proc/self/status").read().split(name)[1].split()[0])
 device = gcompute.Device.named(sys.argv[2])
 before = kilobytes("VmRSS:")

@@ -44,10 +44,10 @@ def _new_plans(name: str, device: Device) -> str:
     """Over frames with other counts of boxes, after one to warm up."""
     model, image = _loaded(name, device)
     model.run(image)
-    before = model.runner.plans_made
+    before = model.executor.plans_made
     frames = (np.roll(image, 37 * i, -1) * np.float32(1 - i / 9) for i in range(1, 7))
     counts = {int(next(iter(model.run(frame).values())).any(-1).sum()) for frame in frames}
-    return f"{model.runner.plans_made - before} in {len(counts)} counts"
+    return f"{model.executor.plans_made - before} in {len(counts)} counts"
 
 
 def _from_text(text: str, device: Device, **weights: np.ndarray) -> tuple[Model, bytes]:

@@ -21,7 +21,7 @@ imported = time.perf_counter()
 print(time.perf_counter() - imported, time.perf_counter() - start)
 """
 _OURS = {
-    "imports": "import gcompute, gcompute.engine.network",
+    "imports": "import gcompute, gcompute.onnx.importer, gcompute.engine.executor",
     "work": "gcompute.Model(STEM + '.onnx', DEVICE).run(image)",
 }
 _THEIRS = {

@@ -13,14 +13,13 @@ from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.fused import Fused
 from gcompute.kernels.profile import Profile
 from gcompute.runtime import tuning
-from gcompute.runtime.compile import Options
 from tools import architectures
 
 NETWORKS = "mobilenetv2", "efficientnet_b0", "resnet50"
 
 
-def _record(device: Device, step: Op, options: Options) -> dict[str, Any]:
-    build, profile = tuning.builder(device, step, options), Profile.of(device.info)
+def _record(device: Device, step: Op) -> dict[str, Any]:
+    build, profile = tuning.builder(device, step), Profile.of(device.info)
     default = build(None)
     known: dict[str, Any] = {variant.name: variant for variant in selection.variants(step)}
     variants = {}
@@ -38,11 +37,7 @@ def _layers(device: Device, network: str, dtype: str, batch: int, only: str) -> 
     steps = [step for step in model.compute(picture(224, 224, batch)).program.ops if step.label]
     parts = [part.simplified() for step in steps if isinstance(step, Fused) for part in step.parts]
     distinct = {step.signature: step for step in (*steps, *parts) if only in f"{network} {step.signature}"}
-    options = Options()
-    return [
-        {"network": network, "dtype": dtype, "batch": batch} | _record(device, step, options)
-        for step in distinct.values()
-    ]
+    return [{"network": network, "dtype": dtype, "batch": batch} | _record(device, step) for step in distinct.values()]
 
 
 def run(devices: list[Device], options: Namespace) -> None:

@@ -46,7 +46,7 @@ def main() -> int:
     options = parser.parse_args()
     names = dict(enumerate(read_labels(options.labels))) if options.labels else {}
     model = Model(options.model, dtype="float16")
-    if not model.is_classifier:
+    if any(len(y.shape or ()) != 2 for y in model.network.model.outputs.values()):
         raise ValueError(f"{options.model} is not a classifier: its output is not a row of scores")
     print(model.device.info)
 

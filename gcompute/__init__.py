@@ -21,8 +21,7 @@ from gcompute.functions.textures import TensorToTexture, TextureToTensor
 from gcompute.functions.user import custom_elementwise, custom_kernel
 from gcompute.models.infer import Infer
 from gcompute.models.model import Model
-from gcompute.runtime.device import Device
-from gcompute.runtime.tensor import Tensor
+from gcompute.runtime.device import Device, Tensor
 
 __all__ = [
     "Activate",

@@ -7,8 +7,8 @@ import numpy as np
 import onnxruntime
 
 from gcompute.core.geometry import inverse
-from gcompute.engine.folding import plain_session
 from gcompute.models.model import Model
+from gcompute.onnx.evaluation import plain_session
 from tests import models
 
 INTEGERS = ["int8", "uint8", "int32", "int64"]

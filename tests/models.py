@@ -6,7 +6,7 @@ import onnxruntime
 from onnx import numpy_helper, parser
 
 from gcompute import Model, reference
-from gcompute.engine.folding import plain_session
+from gcompute.onnx.evaluation import plain_session
 from tests.harness import values
 
 

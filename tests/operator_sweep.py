@@ -16,9 +16,9 @@ from onnxruntime.capi import onnxruntime_pybind11_state as runtime_api
 
 from gcompute import Model, reference
 from gcompute.core import dtypes
-from gcompute.engine.folding import as_declared, plain_session
 from gcompute.engine.operators import OPERATORS
 from gcompute.engine.registry import EVERYTHING, NEWEST_OPSET, OLDEST_OPSET, REALS
+from gcompute.onnx.evaluation import as_declared, plain_session
 from gcompute.onnx.loading import version_of
 from tests.operator_cases import CASES, FOR_ANY_TYPE
 

@@ -22,6 +22,10 @@ NETWORKS = {
 }
 
 
+def scratch(plan):
+    return sum(arena.nbytes for arena in plan.program.arenas)
+
+
 @pytest.mark.parametrize("dtype", [None, "float16"])
 @pytest.mark.parametrize("name", NETWORKS)
 def test_bands_give_the_same_bits_in_less_memory(plain_device, monkeypatch, name, dtype):
@@ -35,7 +39,7 @@ def test_bands_give_the_same_bits_in_less_memory(plain_device, monkeypatch, name
     monkeypatch.setitem(compile._MOST_WHOLE_BYTES, False, 300_000)
     banded = Model(proto, plain_device, dtype).compute(x)
     assert (banded.read("y") == whole.read("y")).all()
-    assert banded.program.scratch_bytes < 0.8 * whole.program.scratch_bytes
+    assert scratch(banded) < 0.8 * scratch(whole)
     plain_device.guards.check()
 
 

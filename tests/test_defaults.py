@@ -18,6 +18,7 @@ from gcompute.core.geometry import Slide
 from gcompute.core.views import View, channel_order
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import convolution, reduction
+from gcompute.ir.ops.base import main_op
 from gcompute.ir.ops.convolution import Convolution
 from gcompute.kernels import matrix_gemm
 from gcompute.kernels.profile import Profile
@@ -101,15 +102,15 @@ def test_more_cores_get_smaller_tiles():
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 @pytest.mark.parametrize("network", described.MOST_DISPATCHES)
 def test_dispatches_and_turns_on_a_large_gpu(network, dtype):
-    steps = described.planned(getattr(architectures, network)(), dtype, described.LARGE_GPU)
+    steps = described.layers(getattr(architectures, network)(), dtype, described.LARGE_GPU)
     assert 30 < described.dispatches(steps) <= described.MOST_DISPATCHES[network]
     assert described.iterations_while_idle(steps, 132) <= described.MOST_ITERATIONS
-    assert all(step.variant.name.startswith(("matrix", "fused_", "tile_")) for step in steps) == (dtype == "float16")
+    assert all(step.variant.startswith(("matrix", "fused_", "tile_")) for step in steps) == (dtype == "float16")
 
 
 def test_a_fusion_that_costs_more_than_it_saves_is_not_made():
     def ending(batch):
-        return described.planned(architectures.resnet50(), "float16", described.LARGE_GPU, batch)[-1].variant.name
+        return described.layers(architectures.resnet50(), "float16", described.LARGE_GPU, batch)[-1].variant
 
     assert (ending(1), ending(32)) == ("fused_pooling", "apart")
 
@@ -135,9 +136,9 @@ def test_long_work_is_cut_for_a_mobile_watchdog():
 
 
 def test_a_discrete_gpu_s_work_is_not_cut():
-    steps = described.planned(architectures.resnet50(), "float32", described.LARGE_GPU, batch=512)
-    assert max(step.step.flops for step in steps) > 2**36
-    assert all(len(step.launches) == 1 for step in steps if isinstance(step.step, Convolution))
+    steps = described.layers(architectures.resnet50(), "float32", described.LARGE_GPU, batch=512)
+    assert max(main_op(step.ops).flops for step in steps) > 2**36
+    assert all(len(step.launches) == 1 for step in steps if isinstance(main_op(step.ops), Convolution))
 
 
 @pytest.mark.parametrize("dtype", dtypes.DTYPES[:4])
@@ -189,9 +190,9 @@ def test_every_variant_is_valid_spir_v(maker):
     problems += [
         problem for layer in ("depthwise", "max over all", "border") for problem in typical.problems(layer, "float16")
     ]
-    planned = described.planned(architectures.efficientnet_b0(), "float16", MATRIX_DEVICES[maker])
-    problems += [planned[2].step, planned[3].step]
-    problems += [described.planned(architectures.mobilenetv2(), "float16", MATRIX_DEVICES[maker])[1].step]
+    planned = described.layers(architectures.efficientnet_b0(), "float16", MATRIX_DEVICES[maker])
+    problems += [*planned[2].ops, *planned[3].ops]
+    problems += described.layers(architectures.mobilenetv2(), "float16", MATRIX_DEVICES[maker])[1].ops
     for problem in problems:
         for variant in selection.variants(problem):
             general = problem in problems[1:4] and variant not in matrix_gemm.VARIANTS and variant.name in names

@@ -10,13 +10,12 @@ import gcompute as gc
 from gcompute import Model, reference
 from gcompute.core import dtypes
 from gcompute.core.dtypes import FLOAT32
-from gcompute.core.views import View
-from gcompute.engine.network import Network
+from gcompute.core.views import View, channel_order
 from gcompute.engine.plan import Plan
-from gcompute.engine.traced import Draft, Settings
 from gcompute.engine.tracing import Tracer
+from gcompute.ir.graph import Graph
 from gcompute.kernels import templates
-from gcompute.onnx.loading import load
+from gcompute.onnx.importer import import_network
 from gcompute.passes.ops import precision
 from gcompute.passes.ops.epilogue_fusion import optimise
 from gcompute.passes.ops.precision import Precision
@@ -30,12 +29,12 @@ HEAD = "(float[1, 4, 6, 6] x) => (float[] y)"
 
 def stored(proto, storing="float16", **options):
     """The dtype that each step writes, and that of its weights, by the value that it ends in. No device is needed."""
-    settings = Settings(Tracer(Network(load(proto))), dtypes.as_dtype(storing), False, None)
-    draft = Draft(settings, {"x": View.dense(X.shape, FLOAT32)}, ("y",))
-    steps = optimise(draft.graph.ops, {draft.values["y"].storage})
-    named = {name: v.storage for name, v in draft.values.items() if name not in ("x", "y") and isinstance(v, View)}
+    network, graph, traced = import_network(proto), Graph(), {"x": View.new(X.shape, FLOAT32, channel_order(4))}
+    Tracer(network, graph, traced).trace(network.schedule(("y",)))
+    steps = optimise(graph.ops, {traced["y"].storage})
+    named = {name: v.storage for name, v in traced.items() if name not in ("x", "y") and isinstance(v, View)}
     out_of_range = [named[name] for name in options.pop("out_of_range", ())]
-    wishes = Precision(dict.fromkeys(named.values(), settings.dtype), (), out_of_range, **options)
+    wishes = Precision(dict.fromkeys(named.values(), dtypes.as_dtype(storing)), (), out_of_range, **options)
     return {
         step.label[-1]: "/".join(view.dtype.name for view in (step.out, getattr(step, "w", None)) if view)
         for step in precision.narrowed(steps, wishes).ops

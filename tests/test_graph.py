@@ -14,20 +14,19 @@ from gcompute.core import expressions as ex
 from gcompute.core.dtypes import FLOAT32
 from gcompute.core.storage import Storage
 from gcompute.core.views import View, channel_order
-from gcompute.engine.network import Network
 from gcompute.engine.tracing import Tracer
 from gcompute.ir.graph import Graph
-from gcompute.onnx.loading import load
+from gcompute.onnx.importer import import_network
 from gcompute.passes.ops.epilogue_fusion import optimise
 from tests import models
 from tests.harness import values
 
 
 def steps(proto, shape, kept=None):
-    network, graph = Network(load(proto)), Graph()
+    network, graph = import_network(proto), Graph()
     names = tuple(kept or network.outputs)
-    tracer, inputs = Tracer(network), dict.fromkeys(network.inputs, View.new(shape, FLOAT32, channel_order(4)))
-    traced = tracer.trace(graph, inputs, tracer.schedule(names)).values
+    traced = dict.fromkeys(network.inputs, View.new(shape, FLOAT32, channel_order(4)))
+    Tracer(network, graph, traced).trace(network.schedule(names))
     return optimise(graph.ops, {traced[name].storage for name in names})
 
 

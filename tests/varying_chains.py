@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 
 from gcompute import Model
-from gcompute.engine.folding import plain_session
+from gcompute.onnx.evaluation import plain_session
 from tests.harness import values
 from tests.models import compare, model
 

@@ -12,8 +12,7 @@ from gcompute.functions.base import Function, Sequence
 from gcompute.functions.border import FillBorder
 from gcompute.functions.conv import Conv, DepthwiseConv3x3
 from gcompute.functions.reduce import Reduce
-from gcompute.runtime.device import Device
-from gcompute.runtime.tensor import Tensor
+from gcompute.runtime.device import Device, Tensor
 
 _SOBEL = np.array([[-1, 0, 1], [-2, 0, 2], [-1, 0, 1]]) / 4
 _DIAGONAL = np.array([[0, 1, 2], [-1, 0, 1], [-2, -1, 0]]) / 4

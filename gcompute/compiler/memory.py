@@ -2,11 +2,11 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from gcompute.backends.commands import ALIGNMENT
+from gcompute.backends.commands import ALIGNMENT, Block
 from gcompute.core.geometry import round_up
 from gcompute.core.storage import Storage
 
@@ -31,6 +31,22 @@ _OTHER_ORDERS: tuple[Callable[[_Item], int], ...] = (
 class Place(NamedTuple):
     arena: int
     offset: int
+
+
+class MemoryPlan(NamedTuple):
+    places: dict[Storage, Place]
+    arena_sizes: list[int]
+    constants: list[Storage]  # these are uploaded, and take no place
+
+    def blocks_in(self, arenas: Sequence[Block]) -> dict[Storage, Block]:
+        return {storage: arenas[arena].part(offset, storage.nbytes) for storage, (arena, offset) in self.places.items()}
+
+
+def plan_scratch(uses: Sequence[Iterable[Storage]], elsewhere: Collection[Storage | None]) -> MemoryPlan:
+    """`uses` has the storages of each launch in turn. Those that have memory `elsewhere` get no place."""
+    alive = lifetimes(uses)
+    scratch = {storage: life for storage, life in alive.items() if not storage.load and storage not in elsewhere}
+    return MemoryPlan(*plan(scratch), [storage for storage in alive if storage.load])
 
 
 def lifetimes(uses: Sequence[Iterable[Storage]]) -> dict[Storage, range]:

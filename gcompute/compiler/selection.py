@@ -122,7 +122,7 @@ class Selector:
         launches = []
         for i, part in enumerate(parts or variant.build(op, self.profile)):
             if isinstance(part, Launch):
-                part.cost = op.cost
+                part.op = op
                 launches.append(part)
             else:
                 part, inner = part.simplified(), place and (place, i)

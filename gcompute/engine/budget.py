@@ -5,8 +5,9 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
 from gcompute.core.storage import Storage
-from gcompute.engine.plan import Plan, Request
+from gcompute.engine.plan import Plan
 from gcompute.engine.slots import Slot
+from gcompute.engine.specialiser import Request
 
 
 @dataclass

@@ -1,79 +1,104 @@
-"""Runs a model on one device: it keeps the plans, and sees each run through to a result that is right."""
-
-from __future__ import annotations
+"""Runs a model on one device. It binds and keeps the plans, and decides when a run goes on or is repeated."""
 
 import weakref
-from collections.abc import Hashable, Mapping
-from functools import partial
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
+from gcompute.compiler.lower import Lowered
 from gcompute.core.storage import Storage
 from gcompute.core.views import View
+from gcompute.engine.arguments import Given, accepted, feed_of
 from gcompute.engine.budget import Budget, Kept
-from gcompute.engine.inputs import Feed, Given
-from gcompute.engine.plan import Plan, Request
+from gcompute.engine.failures import Failure
+from gcompute.engine.inputs import Input
+from gcompute.engine.plan import Plan
 from gcompute.engine.slots import Slot
-from gcompute.engine.traced import Alarms, Settings
-from gcompute.runtime.device import Device
-from gcompute.runtime.tensor import Tensor
+from gcompute.engine.specialiser import Request, Specialiser
+from gcompute.engine.traced import TracedGraph
+from gcompute.ir.graph import Guard
+from gcompute.runtime import tuned
+from gcompute.runtime.compile import bind, profile_for
+from gcompute.runtime.device import Device, Tensor
+from gcompute.runtime.pipelines import Progress
+from gcompute.runtime.program import Program, Stage
+from gcompute.runtime.scratch import Scratch
+from gcompute.runtime.tuning import tune_stages
 
 _MOST_IDLE_SLOTS = 4  # of one plan
 
 
-class Runner:
+class Executor:
     """Every method must be called with the device active."""
 
-    def __init__(self, settings: Settings, device: Device, plan_bytes: int) -> None:
-        self.settings, self.device = settings, device
-        self._specs = settings.tracer.network.inputs
-        self._plans = Budget(plan_bytes)
-        self._former: list[Kept] = []
+    def __init__(self, specialiser: Specialiser, device: Device, plan_bytes: int, progress: Progress | None) -> None:
+        self.specialiser, self.device, self._progress = specialiser, device, progress
         self.plans_made = 0
+        self._network = specialiser.network
+        self._scratch = Scratch(most_slack=plan_bytes // 2)
+        self._plans = Budget(plan_bytes)
+        self._forgotten: list[Kept] = []
         # The tensors that `compute` has handed out, by the inputs' shapes and the outputs asked for, and by name.
         self._tensors: weakref.WeakValueDictionary[Hashable, Tensor] = weakref.WeakValueDictionary()
 
-    def request(self, given: Mapping[str, Given], names: tuple[str, ...], to_host: bool, to_tensors: bool) -> Request:
-        feeds = tuple([Feed.of(given[name], spec.static) for name, spec in self._specs.items()])
-        return Request(feeds, names, to_host, to_tensors)
+    def request(self, given: Mapping[str, Given], names: tuple[str, ...]) -> Request:
+        return Request(tuple([feed_of(given[name], spec.static) for name, spec in self._network.inputs.items()]), names)
 
     def has_tensors(self, request: Request) -> bool:
         """Whether `compute` has left tensors that a run with these shapes and outputs has to keep up to date."""
         return bool(self._tensors) and any(_tensor_key(request, name) in self._tensors for name in request.names)
 
-    def _kept(self, request: Request) -> Kept:
-        if (kept := self._plans.get(request)) is None:
-            plan = Plan(self.settings, self.device, request, partial(self._tensor, request))
-            kept = self._plans.add(plan)
-            self._former, self.plans_made = [], self.plans_made + 1
-            for name in set(request.names) - set(plan.tensors) if request.to_tensors and not plan.pause else ():
-                self._expire(_tensor_key(request, name))
-        return kept
+    def lower(self, traced: TracedGraph, *, surveying: bool = False, latch_flags: bool = False) -> Lowered:
+        profile = profile_for(self.device, traced.graph.ops, traced.may_store_float16)
+        fastest = tuned.choices(self.device, profile, self.specialiser.fast_math)
+        return self.specialiser.lower(traced, profile, fastest, surveying=surveying, latch_flags=latch_flags)
 
-    def _tensor(self, request: Request, name: str, view: View) -> Tensor:
+    def bind(self, lowered: Lowered, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Program:
+        return bind(self.device, lowered, inputs, outputs, self._scratch, self._progress)
+
+    def tune(self, stages: Sequence[Stage]) -> dict[str, dict[str, float]]:
+        return tune_stages(self.device, stages, self.specialiser.fast_math, self._scratch, self._progress)
+
+    def _new_plan(self, request: Request, previous: Plan | None = None, surveying: bool = False) -> Plan:
+        """Trace, lower and bind. After a graph break, `previous` is the plan that stopped there."""
+        traced = self.specialiser.trace(request)
+        lowered = self.lower(traced, surveying=surveying)
+        inputs = previous.carried if previous else []
+        outputs = [self._result(request, name, lowered.as_stored(view)) for name, view in traced.results.items()]
+        if traced.continuation:
+            passed_on = {tensor.view.storage: tensor for tensor in inputs}
+            outputs += [passed_on.get(x.storage) or Tensor(self.device, x) for x in traced.continuation.carried]
+        return Plan(request, traced, lowered, self.bind(lowered, inputs, outputs), previous)
+
+    def _result(self, request: Request, name: str, view: View) -> Tensor:
         """The tensor that earlier plans left this value in, so that what reads it need not be configured again."""
         key = _tensor_key(request, name)
         tensor = self._tensors.get(key)
         if tensor is None or (tensor.view.on(view.storage), tensor.dtype) != (view, view.dtype):
-            self._expire(key)
+            self._expire(request, name)
             tensor = self._tensors[key] = Tensor(self.device, view.on(Storage(view.dtype, view.storage.size)))
         return tensor
 
-    def _expire(self, key: Any) -> None:
-        if (tensor := self._tensors.pop(key, None)) is None:
+    def _expire(self, request: Request, name: str) -> None:
+        if (tensor := self._tensors.pop(_tensor_key(request, name), None)) is None:
             return
-        self.device.ledger.expire(
+        self.device.log.expire(
             tensor,
-            f"the model has moved {key[-1]!r} to another tensor, as it needed a wider dtype or another layout; "
+            f"the model has moved {name!r} to another tensor, as it needed a wider dtype or another layout; "
             "take the new one from compute(), or use Infer, whose tensors never move",
         )
         for kept in self._plans:
             if tensor in kept.plan.tensors.values():
                 self._plans.remove(kept)
 
-    def start(self, request: Request, given: Mapping[str, Given]) -> Slot:
-        kept = self._kept(request)
+    def start(self, request: Request, given: Mapping[str, Given], previous: Plan | None = None) -> Slot:
+        """Enqueue a run, which `finish` or `release` must follow."""
+        if (kept := self._plans.get(request)) is None:
+            kept = self._plans.add(self._new_plan(request, previous))
+            self._forgotten, self.plans_made = [], self.plans_made + 1
+            if request.to_tensors and not kept.plan.continuation:
+                for name in set(request.names) - set(kept.plan.tensors):
+                    self._expire(request, name)
         slot = kept.idle.pop() if kept.idle else Slot(kept.plan)
         slot.start(given)
         return slot
@@ -85,53 +110,60 @@ class Runner:
             if len(kept.idle) > kept.slots:
                 self._plans.add_slot(kept)
 
-    def finish(self, slot: Slot) -> tuple[Plan, dict[str, np.ndarray]]:
-        """If a run shows that its plan does not suit its values, plan again, and repeat it."""
-        while True:
-            plan, outcome = self._through_pauses(slot)
-            if not isinstance(outcome, Alarms):
-                self.release(slot)
-                return plan, outcome
-            request, given = slot.plan.request, slot.inputs()
-            if outcome.unruly:
-                self.settings.tracer.unruly |= outcome.unruly
-                self.forget_plans()
-            elif outcome.out_of_range:
-                self.widen(outcome.out_of_range, request, given)
-            else:
-                self._spoil(plan, outcome.faults[0])
-                raise ValueError(outcome.faults[0])
-            slot = self.start(request, given)
-
-    def _through_pauses(self, first: Slot) -> tuple[Plan, dict[str, np.ndarray] | Alarms]:
+    def finish(self, first: Slot) -> tuple[Plan, dict[str, np.ndarray]]:
+        """Wait for a run, go on through its graph breaks, and repeat it until it succeeds. Returns its last plan."""
         plan, outcome = first.plan, first.finish()
-        while plan.pause and not isinstance(outcome, Alarms):
-            found, given = plan.pause.answer(outcome, self.settings.tracer.fallback, self.device)
-            slot = self.start(plan.request._replace(after=plan.pause, found=found), given)
-            plan, outcome = slot.plan, slot.finish()
-            self.release(slot)
+        while isinstance(outcome, Failure) or plan.continuation:
+            if isinstance(outcome, Failure):
+                request, given = first.plan.request, first.inputs()
+                if error := self.recover(outcome, request, given):
+                    for tensor in plan.tensors.values():
+                        self.device.log.expire(tensor, error)
+                    raise ValueError(error)
+                first = self.start(request, given)
+                plan, outcome = first.plan, first.finish()
+            else:
+                slot = self._resume(plan, outcome)
+                plan, outcome = slot.plan, slot.finish()
+                self.release(slot)
+        self.release(first)
         return plan, outcome
 
-    def _spoil(self, plan: Plan, reason: str) -> None:
-        for tensor in plan.tensors.values():
-            self.device.ledger.expire(tensor, reason)
+    def _resume(self, plan: Plan, downloaded: Mapping) -> Slot:
+        """Start the plan that follows a graph break."""
+        after, fallback = plan.continuation, self._network.fallback
+        assert after
+        given: dict[str, Given] = {}
+        if after.cause.on_cpu and fallback:
+            results = fallback(after.cause.on_cpu, downloaded)
+            specs = {name: Input.like(array) for name, array in results.items()}
+            given = {name: accepted(name, specs[name], array, self.device) for name, array in results.items()}
+            readings = tuple((name, feed_of(value, specs[name].static)) for name, value in given.items())
+        else:
+            readings = after.readings(downloaded)
+        return self.start(plan.request._replace(after=after, readings=readings), given, plan)
 
-    def widen(self, names: set[str], request: Request, given: Mapping[str, Given]) -> None:
-        """Keep these values in float32 from now on. Each call that changes anything adds some, so this settles."""
-        known = self.settings.out_of_range
-        if not names <= known:
-            known |= names
-            # What followed them was spoiled. A run in float32 shows all the values that need to be that wide.
-            unheld = request._replace(to_host=True, to_tensors=False)
-            survey = Slot(Plan(self.settings, self.device, unheld, partial(self._tensor, unheld), surveying=True))
+    def recover(self, failure: Failure, request: Request, given: Mapping[str, Given]) -> str | None:
+        """Change what later plans assume, so that the run can be repeated. If the input is at fault, says how."""
+        if isinstance(failure.assertion, Guard):
+            self.specialiser.failed_guards.add(failure.assertion.name)
+        elif not failure.out_of_range:
+            return failure.assertion
+        elif failure.out_of_range <= self.specialiser.out_of_range:
+            return None  # another run in flight found them first
+        else:
+            self.specialiser.out_of_range |= failure.out_of_range
+            # What followed them was spoiled. A run in float32 shows all the values that need its range.
+            survey = Slot(self._new_plan(request._replace(to_host=True, to_tensors=False), surveying=True))
             survey.start(given)
-            if isinstance(outcome := survey.finish(), Alarms):
-                known |= outcome.out_of_range
-            self.forget_plans()
+            if isinstance(found := survey.finish(), Failure):
+                self.specialiser.out_of_range |= found.out_of_range
+        self.forget_plans()
+        return None
 
     def forget_plans(self) -> None:
         """The latest are set aside until there are new ones, so that the weights stay on the device meanwhile."""
-        self._former = list(self._plans) or self._former
+        self._forgotten = list(self._plans) or self._forgotten
         for kept in self._plans:
             self._plans.remove(kept)
 

@@ -39,7 +39,7 @@ def _is_exact(node: Node) -> bool:
     return node.op_type in _EXACT or bool(operator and (operator.moves or operator.structural))
 
 
-class Doubles:
+class Float64Uses:
     """`inexact` are the nodes that the device must leave alone. `rounded` are the values that only a cast may read."""
 
     def __init__(self, nodes: Sequence[Node], dtype_of: Callable[[str], str], edges: Collection[str]) -> None:

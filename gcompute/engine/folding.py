@@ -1,29 +1,32 @@
 """Evaluates, on the host, the nodes that depend only on constants and shapes.
 
 Shape arithmetic is done in NumPy, and moving elements by the operator's own translation. Everything else goes to
-ONNX Runtime at the model's opset, so a folded operator means what it would with its input fed.
+the evaluator that came with the model's file format.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from functools import reduce as fold_left
-from types import ModuleType
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
 
 from gcompute.core import dtypes
-from gcompute.core.errors import UnsupportedError, require
+from gcompute.core.errors import UnsupportedError
 from gcompute.core.geometry import axis_index, common_shape, with_item
+from gcompute.core.storage import Storage
 from gcompute.core.views import View, check_size
 from gcompute.engine.operators.shapes import arange, checked_indices
 from gcompute.engine.registry import OLDEST_OPSET, OPERATORS, Context
+from gcompute.engine.values import views_in
 from gcompute.ir.graph import Graph
+from gcompute.ir.lowering import int64
+from gcompute.ir.lowering.int64 import Data
 from gcompute.ir.nodes import Node
-from gcompute.onnx.loading import version_of
+
+# Computes a node's outputs from constant inputs. It raises UnsupportedError if it cannot.
+Evaluator = Callable[[Node, list[Any]], list[np.ndarray]]
 
 MEASURING = ("Shape", "Size")  # need only the shape of their input
 # What may be done on the host to a value that decides a shape. Anything heavier belongs on the device.
@@ -63,21 +66,66 @@ def can_fold(node: Node) -> bool:
     return not ("::" in node.op_type or random or node.bodies or of_sequences or node.op_type in _PRODUCTS_OF_BYTES)
 
 
-def fold(node: Node, inputs: list[Any]) -> list[np.ndarray]:
-    if node.op_type in MEASURING:
-        shape = np.array(inputs[0].shape, np.int64)
-        part = shape[node.attributes.get("start") : node.attributes.get("end")]
-        return [part if node.op_type == "Shape" else np.array(shape.prod())]
-    plain = all(array is None or _is_plain(array.dtype) for array in inputs)
-    results = _in_numpy(node, inputs) if plain and node.opset >= OLDEST_OPSET else None
-    return _in_onnx_runtime(node, inputs) if results is None else [np.asarray(result) for result in results]
+class Constants:
+    """A model's weights, and what has been folded from them. All its plans share these, on the device too."""
+
+    def __init__(self, weights: Mapping[str, np.ndarray], evaluate: Evaluator) -> None:
+        self.arrays = dict(weights)
+        self._evaluate = evaluate
+        self._on_device: dict[str, Data] = {}
+
+    def fold(self, node: Node, inputs: list[Any]) -> list[np.ndarray]:
+        plain = node.opset >= OLDEST_OPSET and all(array is None or _is_plain(array.dtype) for array in inputs)
+        results = in_numpy(node, inputs) if plain else None
+        return self._evaluate(node, inputs) if results is None else [np.asarray(result) for result in results]
+
+    def add(self, node: Node) -> bool:
+        """Fold a node, if its inputs are all here. Returns whether its outputs now are."""
+        if all(name in self.arrays for name in node.outputs if name):
+            return True
+        if not all(name in self.arrays for name in node.inputs if name):
+            return False
+        inputs = [self.arrays.get(name) for name in node.inputs]
+        try:
+            results = [measured(node, inputs[0])] if node.op_type in MEASURING else self.fold(node, inputs)
+        except (UnsupportedError, ValueError, TypeError):
+            return False  # tracing tries the device, or reports the error
+        self.arrays |= {name: result for name, result in zip(node.outputs, results, strict=False) if name}
+        return True
+
+    def on_device(self, name: str, array: np.ndarray) -> Data:
+        if self.arrays.get(name) is not array:  # folded for one plan alone
+            return int64.constant(array)
+        if name not in self._on_device:
+            self._on_device[name] = int64.constant(array)
+        return self._on_device[name]
+
+    def shared_storages(self) -> dict[Storage, Storage]:
+        """The storages that every plan may use, each with the weight that it is, or is derived from."""
+        found: dict[Storage, Storage] = {}
+        left = [(view.storage, view.storage) for data in self._on_device.values() for view in views_in(data)]
+        while left:
+            storage, weight = left.pop()
+            if storage not in found:
+                found[storage] = weight
+                left += [(derived.storage, weight) for derived in views_in(storage.derivatives)]
+        return found
+
+
+def measured(node: Node, x: Any) -> np.ndarray:
+    """Shape or Size, of any value that has a static shape."""
+    shape = np.array(x.shape, np.int64)
+    if node.op_type == "Size":
+        return np.array(shape.prod())
+    return shape[node.attributes.get("start") : node.attributes.get("end")]
 
 
 def _limit(shape: Iterable[Any]) -> None:
     check_size([math.prod(map(int, shape))])
 
 
-def _in_numpy(node: Node, inputs: list[Any]) -> list[Any] | None:
+def in_numpy(node: Node, inputs: list[Any]) -> list[Any] | None:
+    """None if it is not shape arithmetic."""
     op_type, given = node.op_type, node.attributes
     if op_type in _BROADCASTING:
         _limit(common_shape(*(array.shape for array in inputs)))
@@ -91,7 +139,7 @@ def _in_numpy(node: Node, inputs: list[Any]) -> list[Any] | None:
         views: Any = made if isinstance(made, list) else [made]
         _limit(views[0].shape)
         return [view.array() for view in views]
-    if op_type == "Cast" and _is_plain(target := helper.tensor_dtype_to_np_dtype(given["to"])):
+    if op_type == "Cast" and _is_plain(target := given["to"]):
         with np.errstate(all="ignore"):
             return [inputs[0].astype(target)]
     if op_type == "CastLike":
@@ -106,7 +154,7 @@ def _in_numpy(node: Node, inputs: list[Any]) -> list[Any] | None:
         return [x.take(checked_indices(inputs[1], x.shape[axis]), axis)]
     if op_type == "ConstantOfShape":
         _limit(inputs[0])
-        value = numpy_helper.to_array(given["value"]) if "value" in given else np.float32(0)
+        value = given.get("value", np.float32(0))
         return [np.broadcast_to(np.reshape(value, ()), inputs[0].tolist())]
     return [arange(*inputs)] if op_type == "Range" else None
 
@@ -114,45 +162,3 @@ def _in_numpy(node: Node, inputs: list[Any]) -> list[Any] | None:
 @cache
 def _is_plain(dtype: np.dtype) -> bool:
     return (dtype.kind in "biuf" and not dtype.name.startswith("float8")) or dtype.name == "bfloat16"
-
-
-def _in_onnx_runtime(node: Node, inputs: list[Any]) -> list[np.ndarray]:
-    runtime, opset = require("onnxruntime", "onnx"), min(node.opset, onnx.defs.onnx_opset_version())
-    given = {name: array for name, array in zip(node.inputs, inputs, strict=True) if name}
-    ctx = helper.make_node(node.op_type, node.inputs, node.outputs)
-    ctx.attribute.extend(helper.make_attribute(key, value) for key, value in node.attributes.items() if value != [])
-    outputs = [helper.make_empty_tensor_value_info(name) for name in node.outputs if name]
-    graph = helper.make_graph([ctx], "fold", [], outputs, [numpy_helper.from_array(a, k) for k, a in given.items()])
-    imports = [helper.make_opsetid("", max(version_of(node.op_type, opset) or opset, min(opset, OLDEST_OPSET)))]
-    model = helper.make_model(graph, opset_imports=imports, ir_version=_ir_version(imports))
-    declared = [value.type.tensor_type for value in onnx.shape_inference.infer_shapes(model).graph.output]
-    for tensor in declared:
-        _limit(dim.dim_value for dim in tensor.shape.dim)
-    try:
-        results = plain_session(runtime, model).run(None, {})
-    except Exception as error:  # its exceptions share no narrower base
-        raise UnsupportedError(f"it cannot be evaluated as a constant ({error})") from error
-    if not all(isinstance(result, np.ndarray) for result in results):
-        raise UnsupportedError("its result is not a tensor")
-    kinds = [helper.tensor_dtype_to_np_dtype(tensor.elem_type) if tensor.elem_type else None for tensor in declared]
-    found = map(as_declared, results, kinds)
-    return [next(found) if name else np.empty(0) for name in node.outputs]
-
-
-def as_declared(result: np.ndarray, dtype: np.dtype | None) -> np.ndarray:
-    """ONNX Runtime returns an 8-bit float as the integer that has its bits."""
-    if dtype is not None and dtypes.name_of(dtype) in dtypes.SMALL_FLOATS and result.dtype == dtypes.UINT8:
-        return result.view(dtype)
-    return result
-
-
-def _ir_version(imports: Sequence[onnx.OperatorSetIdProto]) -> int:
-    return max(helper.find_min_ir_version_for(imports), 4)  # the first whose initializers need not be inputs
-
-
-def plain_session(runtime: ModuleType, model: onnx.ModelProto) -> Any:
-    """An ONNX Runtime session that runs each node as it stands, quietly."""
-    settings = runtime.SessionOptions()
-    settings.graph_optimization_level, settings.log_severity_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL, 4
-    settings.intra_op_num_threads = 1
-    return runtime.InferenceSession(model.SerializeToString(), settings, providers=["CPUExecutionProvider"])

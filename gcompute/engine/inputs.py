@@ -1,28 +1,17 @@
-"""A model's inputs: what the file asks for, and what is done to the caller's values on their way to the device."""
+"""A model's inputs: what the file asks for, and what a plan is specialised to."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from gcompute.core import dtypes
-from gcompute.core.dtypes import DTYPES, FLOAT32, FLOATS, INT32, INT64, UINT8, as_numbers, name_of
+from gcompute.core.dtypes import INT32, INT64
 from gcompute.core.geometry import Shape
 from gcompute.core.storage import Storage
-from gcompute.core.views import View, channel_order, check_size
-from gcompute.ir.lowering import int64
+from gcompute.core.views import View
 from gcompute.ir.lowering.int64 import Int64
-from gcompute.runtime.device import Device
-from gcompute.runtime.tensor import Tensor
-
-Given = np.ndarray | Tensor
-Inputs = Mapping[str, ArrayLike | Tensor] | ArrayLike | Tensor
-_AS_THEY_ARE = frozenset(DTYPES)  # arrays that the device can read with no conversion on the host
 
 
 @dataclass(frozen=True)
@@ -47,11 +36,12 @@ class Feed(NamedTuple):
     values: bytes | None = None  # a static input's
 
     @staticmethod
-    def of(value: Given, static: bool) -> Feed:
-        if isinstance(value, Tensor):
-            view = value.view
-            return Feed(view.shape, view.dtype, (view.strides, view.offset, view.storage.size))
-        return Feed(value.shape, value.dtype, None, value.tobytes() if static else None)
+    def of_array(array: np.ndarray, static: bool) -> Feed:
+        return Feed(array.shape, array.dtype, None, array.tobytes() if static else None)
+
+    @staticmethod
+    def of_tensor(view: View) -> Feed:
+        return Feed(view.shape, view.dtype, (view.strides, view.offset, view.storage.size))
 
     def source(self) -> View | Int64 | np.ndarray:
         """Fresh storage that its bytes can be copied to; or its values."""
@@ -63,47 +53,3 @@ class Feed(NamedTuple):
         if self.dtype == INT64:
             return Int64.from_pairs(View.dense((*self.shape, 2), INT32))
         return View.dense(self.shape, self.dtype)
-
-
-def by_name(specs: Mapping[str, Input], inputs: Inputs) -> Mapping[str, Any]:
-    if type(inputs) is np.ndarray or not isinstance(inputs, Mapping):
-        if len(specs) != 1:
-            raise ValueError(f"inputs must be a dict with the keys {list(specs)}; got a lone array")
-        return dict.fromkeys(specs, inputs)
-    if inputs.keys() != specs.keys():
-        raise ValueError(f"the model's inputs are named {list(specs)}; got {list(inputs)}")
-    return inputs
-
-
-def accepted(name: str, spec: Input, value: Any, device: Device) -> Given:
-    """A tensor as it is, or an array in a dtype that the device can read."""
-    if isinstance(value, Tensor):
-        if value.device is not device:
-            raise ValueError(f"input {name!r} is on another Device than the model; pass its numpy()")
-        if not spec.static:
-            _check(name, spec, value.shape, value.dtype)
-            return value
-    array = value if type(value) is np.ndarray and value.dtype == spec.dtype else as_numbers(value, f"input {name!r}")
-    _check(name, spec, array.shape, array.dtype)
-    if spec.static:
-        return dtypes.convert(array, spec.dtype, f"input {name!r}")
-    if not dtypes.is_integer(spec.dtype):
-        ready = name_of(array.dtype) in FLOATS and array.dtype.isnative
-        return array if ready else dtypes.convert(array, FLOAT32, f"input {name!r}")
-    array = dtypes.convert(array, spec.dtype, f"input {name!r}")
-    if array.dtype == bool:
-        return array.view(UINT8)
-    if name_of(array.dtype) in _AS_THEY_ARE:
-        return array
-    return array.astype(dtypes.held_in(array.dtype) if int64.fits_int32(array) else INT64)
-
-
-@lru_cache(maxsize=256)
-def _check(name: str, spec: Input, shape: Shape, dtype: np.dtype) -> None:
-    if dtypes.is_integer(dtype) != dtypes.is_integer(spec.dtype) and all(shape):
-        raise TypeError(f"input {name!r} must have dtype {spec.dtype.name}; got {dtype.name}")
-    if spec.shape is not None:
-        pairs = zip(spec.shape, shape, strict=False)
-        if len(shape) != len(spec.shape) or any(isinstance(n, int) and n != m for n, m in pairs):
-            raise ValueError(f"input {name!r} must have shape {spec.shape}; got {shape}")
-    check_size(shape, channel_order(len(shape), spec.channels_last))

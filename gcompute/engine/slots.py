@@ -15,13 +15,14 @@ from gcompute.core import packing
 from gcompute.core.dtypes import INT32, INT64
 from gcompute.core.geometry import round_up
 from gcompute.core.views import View
-from gcompute.engine.inputs import Given
-from gcompute.engine.plan import Download, Plan
-from gcompute.engine.traced import Alarms
+from gcompute.engine.arguments import Given
+from gcompute.engine.failures import Failure
+from gcompute.engine.plan import Plan
+from gcompute.engine.traced import Download
 from gcompute.kernels import flags
 from gcompute.passes.ops.precision import FLAG_PITCH
+from gcompute.runtime.device import Tensor
 from gcompute.runtime.program import Program, Stage
-from gcompute.runtime.tensor import Tensor
 
 
 class Slot:
@@ -33,23 +34,24 @@ class Slot:
         self.fence: Fence = 0
         self._inputs: dict[str, Block] = {}
         self._snapshots: dict[str, weakref.WeakKeyDictionary[Tensor, Recording]] = {}
-        uploads, downloads = [], []
+        uploads = []
         for name, view in plan.uploads.items():
             nbytes = view.storage.size * view.dtype.itemsize
             if nbytes:
                 self._inputs[name] = backend.allocate(nbytes, staging=not plan.feeds[name].layout).part(0, nbytes)
                 self._snapshots[name] = weakref.WeakKeyDictionary()
-                uploads.append(Copy(self._inputs[name], program.homes[view.storage]))
+                uploads.append(Copy(self._inputs[name], program.transfers[view.storage]))
 
-        parts = plan.downloaded
-        sources = [program.homes[part.storage] for part in parts] + [program.alarms] * bool(program.alarms)
-        starts = list(accumulate((round_up(block.nbytes, 64) for block in sources if block), initial=0))
-        self._starts = dict(zip(parts, starts, strict=False))
-        self._alarms = slice(starts[-2], starts[-2] + program.alarms.nbytes) if program.alarms else None
+        # The outputs, and then the flags, come down side by side in one piece of staging memory.
+        sources = [program.transfers[part.storage] for part in plan.downloaded]
+        if program.flags:
+            sources.append(program.flags)
+        starts = list(accumulate((round_up(block.nbytes, 64) for block in sources), initial=0))
+        self._starts = dict(zip(plan.downloaded, starts, strict=False))
+        self._flags = slice(starts[-2], starts[-2] + program.flags.nbytes) if program.flags else None
         self._outputs = backend.allocate(starts[-1], staging=True)
-        for block, start in zip(sources, starts, strict=False):
-            if block and block.nbytes:
-                downloads.append(Copy(block, self._outputs.part(start, block.nbytes)))
+        targets = [self._outputs.part(start, block.nbytes) for block, start in zip(sources, starts, strict=False)]
+        downloads = [Copy(source, target) for source, target in zip(sources, targets, strict=True) if source.nbytes]
         stages = [Stage("", uploads), *program.stages, Stage("", downloads)]
         self._program = Program(program.device, stages, writes=program.writes)
 
@@ -74,15 +76,15 @@ class Slot:
                     packing.transfer(target, value)
         self.fence = self._program.enqueue(*copies)
 
-    def finish(self) -> dict[Any, Any] | Alarms:
-        """Wait for the run. Returns its outputs, unless its guard has found something."""
+    def finish(self) -> dict[Any, Any] | Failure:
+        """Wait for the run. Returns its outputs, unless it has raised a flag."""
         self._backend.wait(self.fence)
         self.fence, plan = 0, self.plan
         with self._backend.mapped(self._outputs, write=False, idle=True) as memory:
-            if self._alarms:
-                raised = flags.raised(memory[self._alarms].view(INT32).reshape(-1, FLAG_PITCH))
-                if np.count_nonzero(raised):
-                    return plan.read_alarms(raised)
+            if self._flags:
+                raised = flags.raised(memory[self._flags].view(INT32).reshape(-1, FLAG_PITCH))
+                if failure := plan.diagnosis.failure(raised):
+                    return failure
             return {key: self._output(download, memory) for key, download in plan.downloads.items()}
 
     def _output(self, download: Any, memory: np.ndarray) -> Any:

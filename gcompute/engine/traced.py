@@ -1,229 +1,228 @@
-"""A model's graph for one set of inputs, before it is compiled. `Model` and `Infer` both make one."""
-
-from __future__ import annotations
+"""A model's ops for one set of input shapes, and the ways in which values enter and leave them."""
 
 from collections import ChainMap
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gcompute.compiler.lower import Boundary
 from gcompute.core import dtypes
-from gcompute.core.dtypes import name_of
+from gcompute.core import expressions as ex
+from gcompute.core.dtypes import DTYPES, FLOAT16, INT32, INT64, name_of
 from gcompute.core.errors import UnsupportedError
-from gcompute.core.expressions import call
 from gcompute.core.storage import Storage
 from gcompute.core.views import View, channel_order
-from gcompute.engine.breaks import Found, Pause
-from gcompute.engine.inputs import Input
-from gcompute.engine.values import Padded, exactly, map_views, sizes_in, views_in
-from gcompute.ir.graph import Graph, Guard
+from gcompute.engine.breaks import Continuation, Readings
+from gcompute.engine.inputs import Feed, Input
+from gcompute.engine.network import Network
+from gcompute.engine.tracing import Tracer, Unfinished
+from gcompute.engine.values import Padded, Sizes, map_views, views_in
+from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import int64
 from gcompute.ir.lowering.int64 import Int64
+from gcompute.ir.nodes import Node
 from gcompute.ir.ops.base import storages_read
 from gcompute.ir.ops.convolution import Convolution
 from gcompute.kernels.profile import Profile
-from gcompute.kernels.variant import Variant
 from gcompute.passes.ops.precision import Precision
-from gcompute.runtime.compile import Options, Port, compile
-from gcompute.runtime.device import Device
-from gcompute.runtime.pipelines import Progress
-from gcompute.runtime.program import Program
-from gcompute.runtime.scratch import Scratch
-from gcompute.runtime.tensor import Tensor
-
-if TYPE_CHECKING:
-    from gcompute.engine.tracing import Tracer
 
 
-@dataclass
-class Settings:
-    """What all of a model's plans have in common."""
+class Download(NamedTuple):
+    """A value as it reaches the host: one dense array, or the two halves of 64-bit integers."""
 
-    tracer: Tracer
-    dtype: np.dtype | None  # what floats are stored in; None follows the file
-    fast_math: bool
-    progress: Progress | None
-    out_of_range: set[str] = field(default_factory=set)  # values found to need float32's range
-    scratch: Scratch = field(default_factory=Scratch)
-    choices: dict[Hashable, dict[int, Variant]] = field(default_factory=dict)
-
-    def options(self) -> Options:
-        return Options(fast_math=self.fast_math, progress=self.progress, scratch=self.scratch)
-
-    def stored_as(self, name: str) -> np.dtype | None:
-        """The 16-bit dtype that a value would be stored in, if any."""
-        dtype = self.dtype or self.tracer.network.dtypes.get(name)
-        return dtype if dtype and name_of(dtype) in ("float16", "bfloat16") else None
+    parts: tuple[View, ...]
+    dtype: np.dtype
+    lengths: tuple[View | None, ...] = ()  # of a padded tensor's axes
 
 
-class Alarms(NamedTuple):
-    """What a run's guard found."""
+class TracedGraph:
+    """It is built in three steps: add the inputs, `trace`, and add the outputs."""
 
-    out_of_range: set[str]
-    faults: list[str]
-    unruly: frozenset[str] = frozenset()  # values that were planned on a wrong assumption
+    def __init__(self, network: Network, dtype: np.dtype | None) -> None:
+        self.network, self.graph = network, Graph()
+        self._dtype = dtype  # what floats are stored in; None follows the file
+        self.traced: dict[str, Any] = {}
+        self.values: Mapping[str, Any] = ChainMap(self.traced, network.constants.arrays)
 
+        self.feeds: dict[str, Feed] = {}
+        self.uploads: dict[str, View] = {}
+        self.downloads: dict[Hashable, Any] = {}  # each is an array, a Download, None, or a list of these
+        self.results: dict[str, View] = {}  # to be left in tensors
+        self.continuation: Continuation | None = None
 
-class Draft:
-    """Of the whole model, or from `after` a pause, and up to the next if there is one."""
+        self._tensor_inputs: list[View] = []
+        self._downloaded: list[View] = []
+        self._inputs: dict[str, View] = {}  # as the nodes read them
+        self._given: set[Storage] = set()  # not computed by a node
+        self._leaving: set[Storage] = set()  # these stay in float32
+        self.names: dict[Storage, str] = {}  # of the values that may be stored in 16 bits
 
-    def __init__(
-        self,
-        settings: Settings,
-        sources: Mapping[str, Any],
-        names: tuple[str, ...],
-        after: Pause | None = None,
-        found: Found = (),
-    ) -> None:
-        self.settings, self.network, self.graph = settings, settings.tracer.network, Graph()
-        self.graph.known_bounds |= after.bounds if after else {}
-        inputs = {name: self._unpacked(name, source) for name, source in sources.items()}
-        earlier = after.values_after(found) if after else {}
-        nodes = after.left if after else settings.tracer.schedule(names)
-        traced, self.wait, self._left = settings.tracer.trace(self.graph, earlier | inputs, nodes)
-        self.values: Mapping[str, Any] = ChainMap(traced, settings.tracer.constants)
-        self.graph.label, self._wanted, self._inputs = (), names, inputs
-        self.shapes = {name: getattr(value, "shape", ()) for name, value in traced.items()}
-        self._held = {tensor.view.storage: tensor for tensor in after.tensors} if after else {}
-        self._uploaded = {view.storage for source in sources.values() for view in views_in(source)}
-        self._given = {*self._held, *(view.storage for view in inputs.values() if isinstance(view, View))}
-        self._names: dict[Storage, str] = {}
-        for name, value in traced.items():
+    @property
+    def boundary(self) -> Boundary:
+        carried = self.continuation.carried if self.continuation else []
+        return Boundary(
+            self._tensor_inputs, [*self.results.values(), *carried], [*self.uploads.values()], self._downloaded
+        )
+
+    def upload(self, name: str, feed: Feed) -> None:
+        """An input that is copied in for each run."""
+        source = feed.source()
+        self.feeds[name] = feed
+        if views := views_in(source):
+            self.uploads[name] = views[0]
+        self.traced[name] = self._unpacked(name, source) if isinstance(source, View) else source
+
+    def read_in_place(self, name: str, source: View | np.ndarray) -> None:
+        """An input that stays in its tensor, or a static one."""
+        if isinstance(source, View):
+            self._tensor_inputs.append(source)
+        self.traced[name] = self._unpacked(name, source) if isinstance(source, View) else source
+
+    def resume(self, earlier: Continuation, readings: Readings) -> None:
+        """Take up the values that were left at a graph break."""
+        self.graph.known_bounds |= earlier.bounds
+        self.traced |= earlier.values_given(readings)
+        self._tensor_inputs += earlier.carried
+        self._given |= {view.storage for view in earlier.carried}
+
+    def _unpacked(self, name: str, source: View) -> View:
+        """The input with its channels innermost, in a dtype that holds whatever the model may do to it."""
+        spec = self.network.inputs.get(name) or Input(source.dtype, None, False, False)
+        is_integer = dtypes.is_integer(spec.dtype)
+        usable = source.dtype == (spec.dtype if is_integer else self._stored_as(name))
+        dtype = source.dtype if usable else dtypes.working_dtype(spec.dtype)
+        if is_integer:
+            (low, high), (least, most) = dtypes.limits_of(spec.dtype), dtypes.limits_of(source.dtype)
+            bounds = max(low, least), min(high, most)
+            if bounds != (least, most):
+                outside = ex.call("xor", source, ex.call("clip", source, *bounds))
+                self.graph.assert_zero(outside, f"input {name!r} holds a value that does not fit {spec.dtype.name}")
+        unpacked = View.new(source.shape, dtype, channel_order(source.rank, spec.channels_last))
+        as_it_is = source.dtype == dtype and source.on(unpacked.storage) == unpacked
+        self._inputs[name] = unpacked = source if as_it_is else self.graph.copy(source, unpacked)
+        self._given.add(unpacked.storage)
+        return self.graph.bounded(unpacked, *bounds) if is_integer else unpacked
+
+    def trace(self, nodes: Sequence[Node], failed_guards: Collection[str] = ()) -> Unfinished | None:
+        unfinished = Tracer(self.network, self.graph, self.traced, failed_guards).trace(nodes)
+        self.graph.label = ()
+        for name, value in self.traced.items():
             data = value.data if isinstance(value, Padded) else value
             if isinstance(data, View) and data.storage not in self._given:
-                self._names.setdefault(data.storage, name)
-        self._outputs = {view.storage for name in self.network.outputs for view in views_in(traced.get(name))}
+                self.names.setdefault(data.storage, name)
+        self._leaving |= {view.storage for name in self.network.outputs for view in views_in(self.traced.get(name))}
+        return unfinished
 
-    def wait_for_sizes(self) -> None:
-        """If the sizes of the results depend on data, end with a pause that finds them."""
-        results = [] if self.wait else [self.values[name] for name in self._wanted]
-        if any(sizes_in(results)):
-            self.wait = exactly(*results)
+    def end_with_break(self, unfinished: Unfinished, wanted: Iterable[str]) -> None:
+        """Download what the host has to read, and carry over in tensors whatever the rest of the model needs."""
+        cause, nodes = unfinished
+        uploaded = {view.storage for view in self.uploads.values()}
+        carried: dict[Storage, View] = {}
 
-    def pause(self, device: Device) -> Pause:
-        """Leave in tensors whatever the rest of the model reads."""
-        assert self.wait
-        moved: dict[Storage, Storage] = {}
-        tensors: dict[Storage, Tensor] = {}
-
-        def kept(view: View) -> View:
+        def carry(view: View) -> View:
             storage = view.storage
-            if not view.is_constant and not storage.counting and storage not in moved:
+            if view.is_constant or storage.counting:
+                return view
+            if storage not in carried:
                 whole = View(storage, (storage.size,), (1,))
-                if storage in self._uploaded:
-                    whole = self.graph.copy(whole, View.dense(whole.shape, storage.dtype))
-                moved[storage] = whole.storage
-                tensors[whole.storage] = self._held.get(storage) or Tensor(device, whole)
-            return view.on(moved.get(storage, storage))
+                in_scratch = storage in uploaded
+                carried[storage] = self.graph.copy(whole, View.dense(whole.shape, whole.dtype)) if in_scratch else whole
+            return view.on(carried[storage].storage)
 
-        read = dict.fromkeys((*self._wanted, *(name for node in self._left for name in node.inputs)))
-        values = {name: map_views(self.values[name], kept) for name in read if name in self.shapes}
-        self._outputs |= tensors.keys()
-        bounds = {storage: known for storage in tensors if (known := self.graph.known_bounds.get(storage))}
-        return Pause(self.wait, self._left, values, [*tensors.values()], bounds)
+        needed = dict.fromkeys((*wanted, *(name for node in nodes for name in node.inputs)))
+        values = {name: map_views(self.traced[name], carry) for name in needed if name in self.traced}
+        storages = {view.storage for view in carried.values()}
+        bounds = {storage: known for storage in storages if (known := self.graph.known_bounds.get(storage))}
+        self.continuation = Continuation(cause, nodes, values, [*carried.values()], bounds)
+        self._leaving |= storages
+        self.downloads |= {size: self._download(None, size.view) for size in cause.sizes}
+        for name in cause.names:
+            self.download(name)
 
-    def _narrow_inputs(self) -> None:
-        """Let an input that only convolutions read be stored in 16 bits, so that they can use matrices."""
-        for name, view in self._inputs.items():
-            if isinstance(view, View) and any(op.out.storage is view.storage for op in self.graph.ops):
-                readers = [op for op in self.graph.ops if view.storage in storages_read(op)]
-                if all(isinstance(op, Convolution) and op.x.storage is view.storage for op in readers):
-                    self._names[view.storage] = name
+    def download(self, name: str) -> None:
+        self.downloads[name] = self._download(name, self.values[name])
 
-    def _unpacked(self, name: str, source: View | Int64 | np.ndarray) -> Any:
-        """The input with its channels innermost, in a dtype that holds whatever the model may do to it."""
-        if not isinstance(source, View):
-            return source
-        spec = self.network.inputs.get(name) or Input(source.dtype, None, False, False)
-        dtype = dtypes.working_dtype(spec.dtype)
-        if source.dtype == (spec.dtype if dtypes.is_integer(spec.dtype) else self.settings.stored_as(name)):
-            dtype = source.dtype
-        elif dtypes.is_integer(spec.dtype):
-            self._require_fit(name, spec.dtype, source)
-        fresh = View.new(source.shape, dtype, channel_order(source.rank, spec.channels_last))
-        as_it_is = source.dtype == dtype and source.on(fresh.storage) == fresh
-        unpacked = source if as_it_is else self.graph.copy(source, fresh)
-        if dtypes.is_integer(spec.dtype):
-            (low, high), (least, most) = dtypes.limits_of(spec.dtype), dtypes.limits_of(source.dtype)
-            self.graph.bounded(unpacked, max(low, least), min(high, most))
-        return unpacked
+    def _download(self, name: str | None, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._download(name, item) for item in value]
+        if isinstance(value, np.ndarray | None):
+            return value
+        if isinstance(value, Sizes):
+            value = value.on_device(self.graph)
+        if isinstance(value, Padded):
+            lengths = tuple(self.graph.dense(size.view, INT32) if size else None for size in value.lengths)
+            self._downloaded += filter(None, lengths)
+            return self._download(name, value.data)._replace(lengths=lengths)
+        declared = self.network.dtypes.get(name or "")
+        if isinstance(value, Int64):
+            parts, dtype = [self.graph.dense(half, INT32) for half in value], declared or INT64
+        else:
+            dense = self.graph.dense(value, self._tensor_dtype(declared, value))
+            parts, dtype = [self._copy_that_leaves(name, dense)], declared or dense.dtype
+        self._downloaded += parts
+        return Download(tuple(parts), dtype)
 
-    def _require_fit(self, name: str, dtype: np.dtype, source: View) -> None:
-        (low, high), (least, most) = dtypes.limits_of(dtype), dtypes.limits_of(source.dtype)
-        if least < low or most > high:
-            wrong = call("xor", source, call("clip", source, max(low, least), min(high, most)))
-            self.graph.assert_zero(wrong, f"input {name!r} holds a value that does not fit {dtype.name}")
+    def leave_in_place(self, name: str) -> None:
+        """Leave a value in a tensor, as it is stored. It is copied only if that cannot be all of its storage."""
+        value = self._in_32_bits(name)
+        fresh = View.new(value.shape, ex.computed_in(value), value.order)
+        whole = (value.on(fresh.storage), value.storage.size, value.dtype) == (fresh, fresh.storage.size, fresh.dtype)
+        if whole and self._is_computed(value) and all(value.storage is not x.storage for x in self.results.values()):
+            self.results[name] = value
+            return
+        self.graph.label = () if self._is_computed(value) else (name,)
+        self.results[name] = self.graph.copy(value, fresh)
+        self.names[fresh.storage] = name
+        source = self.values[name]
+        if not isinstance(source, View) or not self._is_computed(source) or source.storage in self._leaving:
+            self._leaving.add(fresh.storage)
 
-    def in_32_bits(self, name: str) -> View:
+    def leave_copy(self, name: str) -> None:
+        """Leave a value in a tensor whose dtype and layout do not depend on how the model stores it."""
+        value = self._in_32_bits(name)
+        dtype = self._tensor_dtype(self.network.dtypes.get(name), value)
+        copy = self.graph.copy(value, View.new(value.shape, dtype, channel_order(value.rank)))
+        self.results[name] = self._copy_that_leaves(name, copy)
+
+    @staticmethod
+    def _tensor_dtype(declared: np.dtype | None, value: View) -> np.dtype:
+        return declared if declared and name_of(declared) in DTYPES else ex.computed_in(value)
+
+    def _copy_that_leaves(self, name: str | None, copy: View) -> View:
+        if name:
+            self.names[copy.storage] = name
+        self._leaving.add(copy.storage)
+        return copy
+
+    def _in_32_bits(self, name: str) -> View:
         value = self.values[name]
         if isinstance(value, list | None):
             raise UnsupportedError(f"{name!r} is a sequence or an optional, not a tensor; Model.run can give it")
-        value = self.settings.tracer.on_device(name, value) if isinstance(value, np.ndarray) else value
+        value = self.network.constants.on_device(name, value) if isinstance(value, np.ndarray) else value
         message = f"{name!r} holds an integer that does not fit int32, as a tensor's must; Model.run gives all its bits"
         return int64.narrowed(self.graph, value, message)
 
-    def is_computed(self, view: View) -> bool:
+    def _is_computed(self, view: View) -> bool:
         return not view.is_constant and view.storage not in self._given
 
-    def add_output(self, name: str, view: View) -> View:
-        """Note that a view is a copy of a value, which leaves the model."""
-        self._names[view.storage] = name
-        self._outputs.add(view.storage)
-        return view
+    def _stored_as(self, name: str) -> np.dtype | None:
+        """The 16-bit dtype that a value would be stored in, if any."""
+        dtype = self._dtype or self.network.dtypes.get(name)
+        return dtype if dtype and name_of(dtype) in ("float16", "bfloat16") else None
 
-    def add_copy(self, name: str, view: View) -> View:
-        """Note that a view is a copy of a value, and is to be stored as that is."""
-        value = self.values[name]
-        if isinstance(value, View) and self.is_computed(value) and value.storage not in self._outputs:
-            self._names[view.storage] = name
-            return view
-        return self.add_output(name, view)
+    @property
+    def may_store_float16(self) -> bool:
+        return any(self._stored_as(name) == FLOAT16 for name in self.traced)
 
-    def storing(self, profile: Profile, surveying: bool = False) -> Precision | None:
-        if profile.tiles and profile.limits.matrix_shapes:
-            self._narrow_inputs()
-        settings, names = self.settings, self._names
-        narrow = {storage: dtype for storage, name in names.items() if (dtype := settings.stored_as(name))}
-        out_of_range = {storage for storage, name in names.items() if name in settings.out_of_range}
-        return Precision(narrow, self._outputs, out_of_range, surveying) if narrow else None
+    def precision(self, profile: Profile, out_of_range: Collection[str], surveying: bool) -> Precision | None:
+        if profile.tiles and profile.limits.matrix_shapes:  # matrices need their input in 16 bits too
+            self.names |= {x.storage: name for name, x in self._inputs.items() if self._feeds_only_convolutions(x)}
+        narrow = {storage: dtype for storage, name in self.names.items() if (dtype := self._stored_as(name))}
+        wide = {storage for storage, name in self.names.items() if name in out_of_range}
+        return Precision(narrow, self._leaving, wide, surveying) if narrow else None
 
-    def compile(
-        self,
-        device: Device,
-        inputs: Sequence[Port],
-        outputs: Sequence[Port],
-        surveying: bool = False,
-        sticky: bool = False,
-    ) -> tuple[Program, Callable[[np.ndarray], Alarms]]:
-        """The program, and what makes sense of its alarms."""
-        settings, names, faults = self.settings, self._names, self.graph.assertions
-        options = replace(
-            settings.options(),
-            name=partial(_stage_name, self.network),
-            storing=self.storing(Profile.of(device.info), surveying),
-            sticky_alarms=sticky,
-            earlier_choices=settings.choices,
-        )
-        program = compile(device, self.graph, inputs, outputs, options)
-        meanings = [(storage in faults, faults.get(storage) or names[storage]) for storage in program.watched]
-        return program, partial(_alarms, meanings)
-
-
-def _alarms(meanings: Sequence[tuple[bool, Any]], raised: np.ndarray) -> Alarms:
-    found = [meanings[i] for i in np.flatnonzero(raised).tolist()]
-    faults = [meaning for is_fault, meaning in found if is_fault]
-    # What follows a wrong assumption is spoiled, so only the first is believed.
-    unruly = frozenset([fault.name for fault in faults[:1] if isinstance(fault, Guard)])
-    return Alarms({name for is_fault, name in found if not is_fault}, [] if unruly else faults[:1], unruly)
-
-
-def operators_of(network: Any, values: Iterable[str]) -> str:
-    """As in "Conv+Add+Relu"."""
-    return "+".join(network.producers[value].op_type if value in network.producers else "Input" for value in values)
-
-
-def _stage_name(network: Any, values: tuple[str, ...]) -> str:
-    return f"{values[-1]} ({operators_of(network, values)})" if values else ""
+    def _feeds_only_convolutions(self, x: View) -> bool:
+        is_copy = any(op.out.storage is x.storage for op in self.graph.ops)
+        readers = [op for op in self.graph.ops if x.storage in storages_read(op)]
+        return is_copy and all(isinstance(op, Convolution) and op.x.storage is x.storage for op in readers)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gcompute.compiler.lower import Options
 from gcompute.core import dtypes
 from gcompute.core.errors import GComputeError
 from gcompute.core.expressions import Expr
@@ -14,9 +15,9 @@ from gcompute.core.geometry import Shape
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph, broadcast
 from gcompute.runtime import tuning
-from gcompute.runtime.compile import Options, compile
+from gcompute.runtime.compile import compile
+from gcompute.runtime.device import Tensor
 from gcompute.runtime.program import Program
-from gcompute.runtime.tensor import Tensor
 
 Operand = Tensor | ArrayLike
 
@@ -147,8 +148,8 @@ class Function:
         """
         best, seconds = tuning.tune(self.program, self._build, fast_math)
         self._adopt(best)
-        if best.device.ledger.in_use:
-            best.device.ledger.note_run(best)
+        if best.device.log.in_use:
+            best.device.log.note_run(best)
         return seconds
 
 

@@ -5,7 +5,7 @@ from gcompute.core.checks import one_of, real
 from gcompute.core.geometry import BORDERS, Padding, explicit_pads
 from gcompute.functions.base import Function, Setup
 from gcompute.ir.lowering.borders import pad
-from gcompute.runtime.tensor import Tensor
+from gcompute.runtime.device import Tensor
 
 
 class FillBorder(Function):

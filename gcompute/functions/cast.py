@@ -10,7 +10,7 @@ from gcompute.core.dtypes import FLOAT32, INT32
 from gcompute.core.expressions import Expr, call
 from gcompute.functions.base import Function, Operand, Setup
 from gcompute.ir.lowering.normalisation import per_channel
-from gcompute.runtime.tensor import Tensor
+from gcompute.runtime.device import Tensor
 
 
 class Cast(Function):

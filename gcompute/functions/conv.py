@@ -12,7 +12,7 @@ from gcompute.functions.base import Function, Operand, Setup
 from gcompute.ir.lowering import convolution
 from gcompute.ir.lowering.borders import pad
 from gcompute.ir.lowering.normalisation import per_channel
-from gcompute.runtime.tensor import Tensor
+from gcompute.runtime.device import Tensor
 
 
 class Weighted(Function):

@@ -4,7 +4,7 @@ from gcompute.core import expressions as ex
 from gcompute.core.activations import Activation, activate
 from gcompute.core.checks import one_of
 from gcompute.functions.base import Function, Operand, Setup
-from gcompute.runtime.tensor import Tensor
+from gcompute.runtime.device import Tensor
 
 OPS = {name: name for name in ("add", "sub", "mul", "div", "pow", "min", "max", "absdiff")} | {"prelu": "leaky_relu"}
 

@@ -6,7 +6,7 @@ from gcompute.core.activations import Activation
 from gcompute.functions.base import Operand, Setup
 from gcompute.functions.conv import Weighted
 from gcompute.ir.lowering.convolution import matmul
-from gcompute.runtime.tensor import Tensor
+from gcompute.runtime.device import Tensor
 
 
 class MatMul(Weighted):

@@ -7,7 +7,7 @@ from gcompute.core.views import View
 from gcompute.functions.base import Function, Operand, Setup
 from gcompute.ir.lowering import normalisation as layers
 from gcompute.ir.lowering import rows
-from gcompute.runtime.tensor import Tensor
+from gcompute.runtime.device import Tensor
 
 
 def _floats(x: Tensor) -> tuple[Setup, View]:

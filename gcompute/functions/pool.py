@@ -5,7 +5,7 @@ from gcompute.core.checks import one_of, real
 from gcompute.core.geometry import Ints, Padding
 from gcompute.functions.base import Function, Setup
 from gcompute.ir.lowering import pooling
-from gcompute.runtime.tensor import Tensor
+from gcompute.runtime.device import Tensor
 
 
 class Pool(Function):

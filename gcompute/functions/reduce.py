@@ -5,7 +5,7 @@ from gcompute.core.checks import one_of
 from gcompute.core.geometry import Ints, axis_indices
 from gcompute.functions.base import Function, Setup
 from gcompute.ir.lowering import reduction, rows
-from gcompute.runtime.tensor import Tensor
+from gcompute.runtime.device import Tensor
 
 
 class Reduce(Function):

@@ -9,7 +9,7 @@ from gcompute.core.checks import one_of, real
 from gcompute.core.geometry import Ints, per_axis
 from gcompute.functions.base import Function, Setup
 from gcompute.ir.lowering.resizing import COORDINATES, MODES, Sampling, Stretch, as_meant, resize
-from gcompute.runtime.tensor import Tensor
+from gcompute.runtime.device import Tensor
 
 
 class Resize(Function):

@@ -8,7 +8,7 @@ import numpy as np
 from gcompute.core.checks import integer
 from gcompute.core.geometry import Ints, axis_index, axis_indices, reshaped
 from gcompute.functions.base import Function, Operand, Setup
-from gcompute.runtime.tensor import Tensor
+from gcompute.runtime.device import Tensor
 
 
 class Concat(Function):

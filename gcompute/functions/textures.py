@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from gcompute.compiler.lower import Options
 from gcompute.core import dtypes
 from gcompute.core import expressions as ex
 from gcompute.core.errors import require
@@ -11,10 +12,9 @@ from gcompute.ir.graph import Graph
 from gcompute.ir.ops.custom import Custom
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
-from gcompute.runtime.compile import Options, compile
-from gcompute.runtime.device import Device
+from gcompute.runtime.compile import compile
+from gcompute.runtime.device import Device, Tensor
 from gcompute.runtime.program import Program
-from gcompute.runtime.tensor import Tensor
 
 _UNIT = 15  # the texture unit that is borrowed
 _STORAGE = {"f1": dtypes.INT8, "f2": dtypes.FLOAT16, "f4": dtypes.FLOAT32}
@@ -116,6 +116,5 @@ class TensorToTexture:
         device = self._program.device
         with device.backend.active():
             self._program.run()
-            while device.ledger.redo_if_wrong(self._staging):  # nothing would follow a doubt into the texture
-                pass
+            self._staging.settle()
             fill(self._texture, self._staging)

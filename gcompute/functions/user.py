@@ -10,7 +10,7 @@ from gcompute.core.user_code import Elementwise, Kernel, Sizing, Source, names_o
 from gcompute.core.views import View
 from gcompute.functions.base import Function, Setup
 from gcompute.ir.lowering import user
-from gcompute.runtime.tensor import Tensor
+from gcompute.runtime.device import Tensor
 
 
 def _operands(names: tuple[str, ...], given: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[Setup, list[Any]]:

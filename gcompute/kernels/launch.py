@@ -108,7 +108,7 @@ class Launch:
         self.subgroup_size = 0  # if it needs full subgroups of just that size
         self.watches: dict[str, int] = {}  # the binding of the flags of each value whose range it notes
         self.iterations = 1  # of an invocation's longest loop
-        self.cost = 0  # of the op that it solves, or helps to
+        self.op: Op | None = None  # that it computes, or helps to
         self.width = 1  # texels a unit of its result
         self.items, self.item_is_group, self.groups = 0, False, (1, 1)
 
@@ -238,7 +238,7 @@ class Launch:
     @property
     def share(self) -> float:
         """Of the work that one submit may hold."""
-        return max(self.cost / self.profile.most_submitted_work, 1 / _MOST_DISPATCHES)
+        return max((self.op.cost if self.op else 0) / self.profile.most_submitted_work, 1 / _MOST_DISPATCHES)
 
     def _codes(self) -> str:
         return "".join(["f" if isinstance(value, float) else "i" for value in self.parameters.values()])

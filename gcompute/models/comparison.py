@@ -10,8 +10,8 @@ from onnx import numpy_helper
 
 from gcompute import reference
 from gcompute.core.errors import UnsupportedError, require
-from gcompute.engine.folding import as_declared, plain_session
 from gcompute.models.model import Model
+from gcompute.onnx.evaluation import as_declared, plain_session
 
 TOLERANCES = {"float32": 1e-3, "float16": 5e-2, "bfloat16": 3e-1}  # rounding builds up from layer to layer
 
@@ -23,7 +23,7 @@ class Departure(NamedTuple):
 
 
 def _with_outputs(model: Model, names: Iterable[str]) -> onnx.ModelProto:
-    light, weights, _ = model.network.loaded
+    light, weights, _ = model.loaded
     proto = onnx.ModelProto()
     proto.CopyFrom(light)
     graph, fed = proto.graph, [value for value in light.graph.input if value.name not in weights]

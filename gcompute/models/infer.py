@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gcompute.backends.commands import Block, Copy
-from gcompute.core import expressions as ex
-from gcompute.core.dtypes import DTYPES, INT32, INT64
+from gcompute.core.dtypes import INT32
 from gcompute.core.errors import UnsupportedError
-from gcompute.engine.inputs import Given, Inputs, by_name
-from gcompute.engine.traced import Alarms, Draft
+from gcompute.engine.arguments import Given, Inputs, by_name
+from gcompute.engine.failures import Diagnosis, Failure
 from gcompute.functions.base import Function
+from gcompute.ir.graph import Guard
 from gcompute.models.model import Model
-from gcompute.runtime.deferred import Doubt
-from gcompute.runtime.device import Device
+from gcompute.runtime.deferred import DeferredCheck
+from gcompute.runtime.device import Tensor
 from gcompute.runtime.program import Program, Stage
-from gcompute.runtime.tensor import Tensor
-from gcompute.runtime.tuning import tune_stages
+
+if TYPE_CHECKING:
+    from gcompute.engine.executor import Executor
 
 
 class Infer(Function):
@@ -43,7 +44,7 @@ class Infer(Function):
             if isinstance(value, np.ndarray):
                 last = specs[name].channels_last
                 given[name] = value.copy() if specs[name].static else device.tensor(value, channels_last=last)
-        work = _Work(model, given, names)
+        work = _Work(model.executor, given, names)
         self._adopt(work.build(self))
         self._work = work
         return dict(work.outputs)
@@ -52,11 +53,6 @@ class Infer(Function):
         """Take up what the model has learned since `configure`."""
         self._adopt(self._work.build(self))
         return self.program
-
-    def mend(self, out_of_range: set[str]) -> Program:
-        runner, work = self._work.model.runner, self._work
-        runner.widen(out_of_range, runner.request(work.given, work.names, to_host=True, to_tensors=False), work.given)
-        return self.replan()
 
     @property
     def variant(self) -> str:
@@ -69,78 +65,71 @@ class Infer(Function):
 
     def tune(self, *, fast_math: bool = False) -> dict[str, Any]:
         """As `Model.tune`. Whether Winograd takes part is the model's to say."""
-        stages, runner = self.program.stages, self._work.model.runner
-        if fast_math and not runner.settings.fast_math:
+        stages, executor = self.program.stages, self._work.executor
+        if fast_math and not executor.specialiser.fast_math:
             raise ValueError("give fast_math=True to the Model instead")
-        seconds = tune_stages(runner.device, stages, runner.settings.options())
+        seconds = executor.tune(stages)
         self.replan()
         return seconds
 
 
 @dataclass
 class _Work:
-    model: Model
+    executor: Executor
     given: dict[str, Given]
     names: tuple[str, ...]
     outputs: dict[str, Tensor] = field(default_factory=dict)
 
     def build(self, owner: Infer) -> Program:
-        device, tensors = self.model.device, [value for value in self.given.values() if isinstance(value, Tensor)]
+        executor, device = self.executor, self.executor.device
         sources = {name: value.view if isinstance(value, Tensor) else value for name, value in self.given.items()}
-        draft = Draft(self.model.runner.settings, sources, self.names)
-        draft.wait_for_sizes()
-        if draft.wait:
-            raise UnsupportedError(f"Infer never waits, but the host must read {draft.wait} in mid-run; use Model.run")
-        for name in self.names:
-            value = draft.in_32_bits(name)
-            if name not in self.outputs:
-                dtype = self.model.network.dtypes.get(name, INT64)
-                self.outputs[name] = device.empty(value.shape, dtype if dtype.name in DTYPES else ex.computed_in(value))
-            draft.graph.copy(value, draft.add_output(name, self.outputs[name].view))
-        program, read_alarms = draft.compile(device, tensors, [*self.outputs.values()], sticky=True)
-        if program.alarms:
-            with device.backend.active():
-                seen = device.backend.allocate(program.alarms.nbytes, staging=True).part(0, program.alarms.nbytes)
-            program.stages = [*program.stages, Stage("", [Copy(program.alarms, seen)])]
-            program.doubt = _Guard(owner, device, seen, read_alarms)
+        inputs = [value for value in self.given.values() if isinstance(value, Tensor)]
+        with device.backend.active():
+            traced = executor.specialiser.trace_in_place(sources, self.names)
+            self.outputs = self.outputs or {name: device.empty(y.shape, y.dtype) for name, y in traced.results.items()}
+            lowered = executor.lower(traced, latch_flags=True)
+            program = executor.bind(lowered, inputs, [*self.outputs.values()])
+            if program.flags:
+                seen = device.backend.allocate(program.flags.nbytes, staging=True).part(0, program.flags.nbytes)
+                program.stages = [*program.stages, Stage("", [Copy(program.flags, seen)])]
+                program.check = _FlagCheck(owner, self, seen, Diagnosis(traced, lowered))
         return program
 
 
-class _Guard(Doubt):
-    """Each run ends by copying its alarms to the host, where they are found once a read has waited for it."""
+class _FlagCheck(DeferredCheck):
+    """Each run ends by copying its latched flags to the host. They are looked at once a read has waited for it."""
 
-    def __init__(self, owner: Infer, device: Device, seen: Block, read_alarms: Callable[[np.ndarray], Alarms]) -> None:
+    def __init__(self, owner: Infer, work: _Work, seen: Block, diagnosis: Diagnosis) -> None:
         super().__init__(None)
-        self._owner, self._backend, self._seen, self._read_alarms = (
-            weakref.ref(owner),
-            device.backend,
-            seen,
-            read_alarms,
-        )
-        self._alarms = Alarms(set(), [])
+        self._owner, self._work = weakref.ref(owner), weakref.ref(work)  # the outputs hold this, so it makes no cycle
+        self._backend, self._seen, self._diagnosis = work.executor.device.backend, seen, diagnosis
+        self._out_of_range: frozenset[str] = frozenset()
 
     def failure(self) -> str | None:
         if self.reason is None:
             with self._backend.mapped(self._seen, write=False) as memory:
-                self._alarms = self._read_alarms(memory.view(INT32))
-            if self._alarms.out_of_range:
-                self.reason = (
-                    f"the model's value {min(self._alarms.out_of_range)!r} left float16's range in a run that cannot "
-                    "be repeated, as its inputs have changed since; it is kept in float32 from now on, so run again"
-                )
-            elif self._alarms.unruly:
-                self.reason = (
-                    f"the sizes that meet in {min(self._alarms.unruly)!r} differ, which only Model.run can plan for"
-                )
-            elif self._alarms.faults:
-                self.reason = self._alarms.faults[0]
+                found = self._diagnosis.failure(memory.view(INT32))
+            if found:
+                self.reason, self._out_of_range = _explained(found), found.out_of_range
         return self.reason
 
-    def mended(self) -> Program | None:
-        owner = self._owner()
-        if owner is None or owner.program.doubt is not self:
+    def recover(self) -> Program | None:
+        owner, work = self._owner(), self._work()
+        if owner is None or work is None or owner.program.check is not self:
             return None
-        if self._alarms.out_of_range:
-            return owner.mend(self._alarms.out_of_range)
-        owner.replan()  # only to clear the alarm
-        return None
+        if self._out_of_range:
+            request = work.executor.request(work.given, work.names)
+            work.executor.recover(Failure(self._out_of_range, None), request, work.given)
+        program = owner.replan()  # which also clears the flags
+        return program if self._out_of_range else None
+
+
+def _explained(failure: Failure) -> str | None:
+    if failure.out_of_range:
+        return (
+            f"the model's value {min(failure.out_of_range)!r} left float16's range in a run that cannot be repeated, "
+            "as its inputs have changed since; it is kept in float32 from now on, so run again"
+        )
+    if isinstance(failure.assertion, Guard):
+        return f"the sizes that meet in {failure.assertion.name!r} differ, which only Model.run can plan for"
+    return failure.assertion

@@ -14,22 +14,19 @@ from gcompute.core.checks import integer
 from gcompute.core.dtypes import FLOATS
 from gcompute.core.errors import require
 from gcompute.core.user_code import Definition, definitions_of
-from gcompute.engine.executor import Runner
-from gcompute.engine.inputs import Given, Input, Inputs, accepted, by_name
-from gcompute.engine.plan import Plan
-from gcompute.engine.slots import Slot
-from gcompute.engine.traced import Settings
+from gcompute.engine.arguments import Given, Inputs, accepted, by_name
+from gcompute.engine.inputs import Input
 from gcompute.ir.nodes import needed_for
-from gcompute.runtime.deferred import Doubt, verify
-from gcompute.runtime.device import Device
+from gcompute.runtime.deferred import DeferredCheck
+from gcompute.runtime.device import Device, Tensor
 from gcompute.runtime.pipelines import Progress
 from gcompute.runtime.program import Stage
-from gcompute.runtime.scratch import Scratch
-from gcompute.runtime.tensor import Tensor
-from gcompute.runtime.tuning import tune_stages
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a program that uses only functions does not wait for the engine or onnx to be imported
+    from gcompute.engine.executor import Executor
     from gcompute.engine.network import Network
+    from gcompute.engine.plan import Plan
+    from gcompute.engine.slots import Slot
     from gcompute.onnx.loading import Loaded, Source
 
 Outputs = dict[str, np.ndarray]
@@ -74,10 +71,8 @@ class Model:
         self._plan_bytes = integer("plan_bytes", plan_bytes, 1)
         stored = None if dtype is None else dtypes.as_dtype(dtype, FLOATS)
         self._recipe = _Recipe(load(model), stored, bool(fast_math), bool(fallback), definitions_of(operators or {}))
-        self._set_up(progress)
-        opened = device if isinstance(device, Device) else Device.named(device)
-        self._runner: Runner | None = Runner(self._settings, opened, self._plan_bytes)
-        self._address = opened.info
+        self._import()
+        self._start_on(device if isinstance(device, Device) else Device.named(device), progress)
 
     @classmethod
     def from_torch(
@@ -91,28 +86,37 @@ class Model:
 
         return cls(exported(module, example_inputs, options.pop("dynamic_shapes", None)), device, dtype, **options)
 
-    def _set_up(self, progress: Progress | None) -> None:
-        from gcompute.engine.network import Network
-        from gcompute.engine.tracing import Tracer
+    def _import(self) -> None:
+        from gcompute.engine.specialiser import Specialiser
+        from gcompute.onnx.importer import import_network
 
         loaded, dtype, fast_math, fallback, definitions = self._recipe
-        self.network: Network = Network(loaded, definitions, narrows=dtype is not None)
+        self.network: Network = import_network(loaded, definitions, dtype is not None, fallback)
         if not fallback:
             self.network.require_something()
-        scratch = Scratch(most_slack=self._plan_bytes // 2)
-        self._settings = Settings(Tracer(self.network, fallback), dtype, fast_math, progress, scratch=scratch)
-        self._outputs = tuple(self.network.outputs)
+        self._specialiser = Specialiser(self.network, dtype, fast_math)
+        self._executor: Executor | None = None
+
+    def _start_on(self, device: Device, progress: Progress | None) -> Executor:
+        from gcompute.engine.executor import Executor
+
+        self._executor, self._address = Executor(self._specialiser, device, self._plan_bytes, progress), device.info
+        return self._executor
 
     @property
-    def runner(self) -> Runner:
-        if self._runner is None:  # unpickled
-            device = Device(self._address.backend, self._address.index, limits=self._address.limits)
-            self._runner = Runner(self._settings, device, self._plan_bytes)
-        return self._runner
+    def executor(self) -> Executor:
+        if self._executor:
+            return self._executor
+        original = self._address  # this is an unpickled copy
+        return self._start_on(Device(original.backend, original.index, limits=original.limits), None)
 
     @property
     def device(self) -> Device:
-        return self.runner.device
+        return self.executor.device
+
+    @property
+    def loaded(self) -> Loaded:
+        return self._recipe.loaded
 
     @property
     def inputs(self) -> dict[str, Input]:
@@ -121,49 +125,42 @@ class Model:
 
     @property
     def outputs(self) -> list[str]:
-        return list(self._outputs)
+        return list(self.network.outputs)
 
     @property
     def on_cpu(self) -> list[str]:
         """The nodes that `fallback` gives to the CPU. One that is refused for its shapes joins at its first run."""
-        fallback = self._settings.tracer.fallback
-        return [str(node) for node in fallback.nodes] if fallback else []
+        return [str(node) for node in self.network.on_cpu]
 
     def require(self, outputs: Iterable[str] | None = None) -> None:
         """Raise now what the first run would, if some nodes that these outputs need are not supported."""
-        self._settings.tracer.schedule(self._names(outputs))
-
-    @property
-    def is_classifier(self) -> bool:
-        """Whether the file declares each output as a row of scores, rather than a map."""
-        shapes = [value.type.tensor_type.shape.dim for value in self.network.loaded.model.graph.output]
-        return all(dims and all(dim.dim_value == 1 for dim in dims[2:]) for dims in shapes)
+        self.network.schedule(self._names(outputs))
 
     @property
     def values(self) -> list[str]:
         """The names of the values that the outputs depend on, in the order in which they are computed."""
-        nodes = needed_for(self.network.nodes, self._outputs)
+        nodes = needed_for(self.network.nodes, self.network.outputs)
         return [name for node in nodes for name in node.outputs if name not in self.network.on_host]
 
     def run(self, inputs: Inputs, outputs: Iterable[str] | None = None) -> Outputs:
         """The model's outputs, or any named values of its graph. A lone array or tensor serves a one-input model."""
-        runner, (given, names) = self.runner, self.arguments(inputs, outputs)
-        with runner.device.backend.active():
+        executor, (given, names) = self.executor, self.arguments(inputs, outputs)
+        with executor.device.backend.active():
             _settle(given)
-            request = runner.request(given, names, to_host=True, to_tensors=False)
-            if runner.has_tensors(request):
+            request = executor.request(given, names)
+            if executor.has_tensors(request):
                 request = request._replace(to_tensors=True)
-            return runner.finish(runner.start(request, given))[1]
+            return executor.finish(executor.start(request, given))[1]
 
     def submit(self, inputs: Inputs, outputs: Iterable[str] | None = None) -> Pending:
         """Copy the inputs, start a run and return at once. Several may be in flight."""
-        runner, (given, names) = self.runner, self.arguments(inputs, outputs)
-        with runner.device.backend.active():
-            doubts = [doubt for value in given.values() if isinstance(value, Tensor) for doubt in value.doubts]
-            slot = runner.start(runner.request(given, names, to_host=True, to_tensors=False), given)
-            runner.device.backend.flush()
-            pending = Pending(runner, slot, doubts)
-            if slot.plan.pause:  # the next run would overwrite what it has left on the device
+        executor, (given, names) = self.executor, self.arguments(inputs, outputs)
+        with executor.device.backend.active():
+            checks = [check for value in given.values() if isinstance(value, Tensor) for check in value.checks]
+            slot = executor.start(executor.request(given, names), given)
+            executor.device.backend.flush()
+            pending = Pending(executor, slot, checks)
+            if slot.plan.continuation:  # the next run would overwrite what it has left on the device
                 pending.result()
         return pending
 
@@ -186,13 +183,13 @@ class Model:
 
         The next `compute` or `run` with the same shapes and outputs writes the same tensors.
         """
-        runner, (given, names) = self.runner, self.arguments(inputs, outputs)
-        with runner.device.backend.active():
+        executor, (given, names) = self.executor, self.arguments(inputs, outputs)
+        with executor.device.backend.active():
             _settle(given)
-            slot = runner.start(runner.request(given, names, to_host=False, to_tensors=True), given)
-            if slot.plan.program.alarms or slot.plan.pause:
-                return runner.finish(slot)[0]
-            runner.release(slot)
+            slot = executor.start(executor.request(given, names)._replace(to_host=False, to_tensors=True), given)
+            if slot.plan.program.flags or slot.plan.continuation:
+                return executor.finish(slot)[0]
+            executor.release(slot)
             return slot.plan
 
     def tune(self, inputs: Inputs, outputs: Iterable[str] | None = None) -> dict[str, dict[str, float]]:
@@ -201,26 +198,25 @@ class Model:
         Returns the seconds of each variant, by node.
         """
         with self.device.backend.active():
-            seconds = tune_stages(self.device, self.stages(inputs, outputs), self._settings.options())
-            self.runner.forget_plans()
+            seconds = self.executor.tune(self.stages(inputs, outputs))
+            self.executor.forget_plans()
         return seconds
 
     def stages(self, inputs: Inputs, outputs: Iterable[str] | None = None) -> Sequence[Stage]:
         """Run it, and give the work that the device did."""
-        runner, (given, names) = self.runner, self.arguments(inputs, outputs)
-        with runner.device.backend.active():
-            request = runner.request(given, names, to_host=True, to_tensors=False)
-            return runner.finish(runner.start(request, given))[0].stages
+        executor, (given, names) = self.executor, self.arguments(inputs, outputs)
+        with executor.device.backend.active():
+            return executor.finish(executor.start(executor.request(given, names), given))[0].stages
 
     def arguments(self, inputs: Inputs, outputs: Iterable[str] | None) -> tuple[dict[str, Given], tuple[str, ...]]:
         """The checked inputs by name, and the names of the outputs."""
-        specs, device = self.network.inputs, self.runner.device
+        specs, device = self.network.inputs, self.executor.device
         named = by_name(specs, inputs)
         return {name: accepted(name, spec, named[name], device) for name, spec in specs.items()}, self._names(outputs)
 
     def _names(self, outputs: Iterable[str] | None) -> tuple[str, ...]:
         if outputs is None:
-            return self._outputs
+            return self.network.outputs
         network, names = self.network, tuple(dict.fromkeys([outputs] if isinstance(outputs, str) else outputs))
         for name in names:
             if not any(name in known for known in (network.producers, network.inputs, network.weights)):
@@ -230,39 +226,40 @@ class Model:
     def __getstate__(self) -> dict[str, Any]:
         """A copy opens a device of its own, like this one, when it first runs."""
         kept = {name: vars(self)[name] for name in ("_plan_bytes", "_address", "_recipe")}
-        return kept | {"_runner": None, "out_of_range": self._settings.out_of_range}
+        return kept | {"out_of_range": self._specialiser.out_of_range}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         out_of_range = state.pop("out_of_range")
         vars(self).update(state)
-        self._set_up(None)
-        self._settings.out_of_range |= out_of_range
+        self._import()
+        self._specialiser.out_of_range |= out_of_range
 
 
 def _settle(given: Mapping[str, Given]) -> None:
-    """See that tensors hold what they should. Only one that another model may have spoiled is waited for."""
     for value in given.values():
-        while isinstance(value, Tensor) and value.device.ledger.redo_if_wrong(value):
-            pass
+        if isinstance(value, Tensor):
+            value.settle()
 
 
 class Pending:
     """A run that has been submitted."""
 
-    def __init__(self, runner: Runner, slot: Slot, doubts: Sequence[Doubt]) -> None:
-        self._runner, self._doubts = runner, doubts
+    def __init__(self, executor: Executor, slot: Slot, checks: Sequence[DeferredCheck]) -> None:
+        self._executor, self._backend = executor, executor.device.backend
+        self._checks = checks  # those of its input tensors
         self._state: Slot | Outputs = slot
 
     def done(self) -> bool:
         """Whether the device has finished it."""
-        with self._runner.device.backend.active():
-            return not isinstance(self._state, Slot) or self._runner.device.backend.reached(self._state.fence)
+        with self._backend.active():
+            return isinstance(self._state, dict) or self._backend.reached(self._state.fence)
 
     def result(self) -> Outputs:
         """Its outputs, once it is done."""
-        if isinstance(self._state, Slot):
-            with self._runner.device.backend.active():
-                if isinstance(self._state, Slot):
-                    verify(self._doubts)
-                    self._state = self._runner.finish(self._state)[1]
+        if not isinstance(self._state, dict):
+            with self._backend.active():
+                if not isinstance(self._state, dict):  # another thread may have come first
+                    for check in self._checks:
+                        check.require()
+                    self._state = self._executor.finish(self._state)[1]
         return self._state

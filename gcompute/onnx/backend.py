@@ -9,9 +9,8 @@ from onnx import helper
 from onnx.backend import base
 
 from gcompute.core.errors import UnsupportedError
-from gcompute.engine.network import Network
 from gcompute.models.model import Model
-from gcompute.onnx.loading import load
+from gcompute.onnx.importer import import_network
 from gcompute.runtime.device import Device
 
 
@@ -39,7 +38,7 @@ class Backend(base.Backend):
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> bool:
         try:
-            network = Network(load(model))
+            network = import_network(model)
         except UnsupportedError:
             return False
         return not network.unsupported(network.outputs)

@@ -4,21 +4,20 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import onnx
 from onnx import helper
 
 from gcompute.core.errors import UnsupportedError, require
-from gcompute.engine.folding import as_declared, plain_session
-from gcompute.engine.network import Network
 from gcompute.ir.nodes import Node
+from gcompute.onnx.evaluation import as_declared, plain_session
 
 
-class Fallback:
-    def __init__(self, network: Network) -> None:
-        self._network, self._runtime = network, require("onnxruntime", "onnx")
-        self.nodes = dict.fromkeys(network.unsupported(network.outputs))  # those found since come after them
+class CpuFallback:
+    def __init__(self, whole: onnx.ModelProto, dtypes: Mapping[str, np.dtype]) -> None:
+        self._whole, self._dtypes, self._runtime = whole, dtypes, require("onnxruntime", "onnx")
         self._sessions: dict[Node, Any] = {}
 
-    def run(self, node: Node, inputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    def __call__(self, node: Node, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         names = [name for name in node.outputs if name]
         if not all(isinstance(value, np.ndarray) for value in inputs.values()):
             raise UnsupportedError(f"{node} takes something other than tensors, which cannot go to the CPU")
@@ -34,10 +33,10 @@ class Fallback:
             raise UnsupportedError(
                 f"{node} gives something other than tensors of numbers, which cannot come back from the CPU"
             )
-        return {name: as_declared(x, self._network.dtypes.get(name)) for name, x in zip(names, results, strict=True)}
+        return {name: as_declared(x, self._dtypes.get(name)) for name, x in zip(names, results, strict=True)}
 
     def _session(self, node: Node, inputs: Mapping[str, np.ndarray], names: list[str]) -> Any:
-        proto, whole = self._network.protos[node], self._network.loaded.model
+        proto, whole = node.source, self._whole
         typed = [
             helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(a.dtype), None) for k, a in inputs.items()
         ]

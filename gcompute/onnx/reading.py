@@ -1,6 +1,6 @@
-"""Turns ONNX's nodes into nodes, with a type for every value and no name used twice.
+"""Turns an ONNX model into plain data, with a type for every value and no name used twice.
 
-An operator that has no translation, but that ONNX defines by others, is replaced by those.
+An operator that has no translation, but that ONNX defines as a function of others, is replaced by those.
 """
 
 from collections import ChainMap
@@ -10,11 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, NodeProto, TypeProto, helper
+from onnx import AttributeProto, NodeProto, TypeProto, helper, numpy_helper
 
-from gcompute.engine.registry import Operator
-from gcompute.ir.nodes import Node, Subgraph
-from gcompute.onnx.loading import Loaded, constants_of, in_order, is_constant
+from gcompute.core.errors import UnsupportedError
+from gcompute.engine.registry import NEWEST_OPSET, OLDEST_OPSET, Operator
+from gcompute.ir.model_graph import Declaration, ModelGraph
+from gcompute.ir.nodes import Node, Subgraph, with_inner
+from gcompute.onnx.loading import Loaded, constants_of, in_order, is_constant, opset_of, version_of
+
+_DTYPE_ATTRIBUTES = "to", "dtype", "output_dtype", "precision"
+_IN_EVERY_OPSET = "LayerNormalization", "SimplifiedLayerNormalization"  # as ONNX Runtime has it
 
 
 class _Scope(NamedTuple):
@@ -32,7 +37,48 @@ def schema_of(op_type: str, opset: int) -> Any:
 def _plain(value: Any) -> Any:
     if isinstance(value, list):
         return [_plain(item) for item in value]
+    if isinstance(value, onnx.TensorProto):
+        return numpy_helper.to_array(value)
     return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _attributes(proto: NodeProto) -> dict[str, Any]:
+    found = {}
+    for attribute in proto.attribute:
+        if not proto.domain and attribute.name in _DTYPE_ATTRIBUTES and attribute.type == AttributeProto.INT:
+            if attribute.i:  # 0 leaves it to the default
+                found[attribute.name] = _dtype(attribute.i)
+        elif not attribute.HasField("g"):
+            found[attribute.name] = _plain(helper.get_attribute_value(attribute))
+    return found
+
+
+def _dtype(number: int) -> np.dtype:
+    if number not in helper.get_all_tensor_dtypes():
+        raise ValueError(f"the model is not valid: it names data type {number}, which ONNX does not have")
+    return helper.tensor_dtype_to_np_dtype(number)
+
+
+def _declaration(value: onnx.ValueInfoProto) -> Declaration:
+    tensor, kind = value.type.tensor_type, str(value.type.WhichOneof("value")).removesuffix("_type")
+    dims = [
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or "?" for d in tensor.shape.dim
+    ]
+    return Declaration(kind, tuple(dims) if tensor.HasField("shape") else None)
+
+
+def _unsupported_version(node: Node) -> str:
+    if "::" in node.op_type or node.opset > onnx.defs.onnx_opset_version():
+        return ""
+    version = version_of(node.op_type, node.opset)
+    if version is None and node.op_type not in _IN_EVERY_OPSET:
+        return f"opset {node.opset} does not have it"
+    if version and version > NEWEST_OPSET:
+        return f"its version {version} is newer than opset {NEWEST_OPSET}"
+    changed_since = node.opset < OLDEST_OPSET and version != version_of(node.op_type, OLDEST_OPSET)
+    if changed_since or (node.op_type == "Scan" and version == 8):
+        return f"its version {version} is older than is supported; onnx.version_converter can update it"
+    return ""
 
 
 def _element(kind: TypeProto) -> int:
@@ -43,21 +89,33 @@ def _element(kind: TypeProto) -> int:
     return kind.tensor_type.elem_type
 
 
-class Reading:
+def read(loaded: Loaded, operators: Mapping[str, Operator]) -> ModelGraph:
+    graph = loaded.model.graph
+    if (opset := opset_of(loaded.model)) > onnx.defs.onnx_opset_version():
+        raise UnsupportedError(f"opset {opset} is newer than the installed onnx package knows; upgrade that")
+    reader = _Reader(loaded, operators)
+    return ModelGraph(
+        reader.nodes,
+        reader.weights,
+        inputs={value.name: _declaration(value) for value in graph.input if value.name not in reader.weights},
+        outputs={value.name: _declaration(value) for value in graph.output},
+        dtypes={name: _dtype(_element(kind)) for name, kind in reader.types.items()},
+        metadata={entry.key: entry.value for entry in loaded.model.metadata_props},
+        files=loaded.files,
+        unsupported_versions={node: why for node in with_inner(reader.nodes) if (why := _unsupported_version(node))},
+    )
+
+
+class _Reader:
     def __init__(self, loaded: Loaded, operators: Mapping[str, Operator]) -> None:
         graph, self._operators = loaded.model.graph, operators
         self.weights = dict(loaded.weights)
         self.types: dict[str, TypeProto] = {}
-        self.protos: dict[Node, NodeProto] = {}  # each as it would be written, under the nodes' names
-        names = {
-            name: name
-            for name in ("", *(v.name for v in graph.input), *(n for proto in graph.node for n in proto.output))
-        }
-        self._taken = set(names)
-        scope = _Scope(names, {entry.domain: entry.version for entry in loaded.model.opset_import}, {})
+        self._taken = {"", *(value.name for value in graph.input), *(n for proto in graph.node for n in proto.output)}
+        opsets = {entry.domain: entry.version for entry in loaded.model.opset_import}
+        scope = _Scope({name: name for name in self._taken}, opsets, {})
         self._note_types(graph, scope)
         self.nodes = self._nodes(graph.node, scope)
-        self.dtypes = {name: helper.tensor_dtype_to_np_dtype(_element(kind)) for name, kind in self.types.items()}
 
     def _define(self, names: Iterable[str], scope: _Scope) -> None:
         for name in filter(None, names):
@@ -90,11 +148,10 @@ class Reading:
         return nodes
 
     def _node(self, proto: NodeProto, op_type: str, opset: int, scope: _Scope) -> Node:
-        attributes = {a.name: _plain(helper.get_attribute_value(a)) for a in proto.attribute if not a.HasField("g")}
         bodies = {a.name: self._body(a.g, proto, scope) for a in proto.attribute if a.HasField("g")}
         captured = dict.fromkeys(name for body in bodies.values() for name in body.captured)
-        node = Node(op_type, (*proto.input, *captured), tuple(proto.output), attributes, proto.name, (), opset, bodies)
-        self.protos[node] = proto
+        inputs = *proto.input, *captured
+        node = Node(op_type, inputs, tuple(proto.output), _attributes(proto), proto.name, (), opset, bodies, proto)
         if any(name and name not in self.types for name in proto.output):
             for name, kind in self._inferred(node, proto).items():
                 if _element(kind):

@@ -1,26 +1,40 @@
-"""Follows results that may turn out wrong from tensor to tensor, so that reading one is never silently wrong.
+"""Deferred checks, which make sure that reading a tensor never gives a wrong result silently.
 
-Nothing waits to learn whether an enqueued model stayed in float16's range. Its outputs carry a doubt instead, as
-does whatever is computed from them, and the doubt is looked at when the host next reads one of those.
+`Infer` does not wait to learn whether its run stayed in float16's range. Its outputs carry a check instead, as does
+every tensor that is computed from them. The check is made when the host next reads one of those tensors.
 """
 
-from __future__ import annotations
-
 import weakref
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import Protocol
 
 from gcompute.core.errors import StaleError
 
-if TYPE_CHECKING:
-    from gcompute.runtime.program import Program
-    from gcompute.runtime.tensor import Tensor
-
-_LONGEST_JOURNAL = 512
+_MOST_LOGGED_RUNS = 512
 
 
-class Doubt:
-    """As it stands, a certain failure: the tensor has been left behind."""
+class Checked(Protocol):
+    """A tensor."""
+
+    checks: frozenset["DeferredCheck"]
+
+
+class Runnable(Protocol):
+    """A program."""
+
+    check: "DeferredCheck | None"
+
+    @property
+    def reads(self) -> Sequence[Checked]: ...
+
+    @property
+    def writes(self) -> Sequence[Checked]: ...
+
+    def run(self) -> object: ...
+
+
+class DeferredCheck:
+    """This base class has always failed: it marks a tensor that is out of date."""
 
     def __init__(self, reason: str | None) -> None:
         self.reason = reason
@@ -29,81 +43,81 @@ class Doubt:
         """Why the results are wrong, if they are. This may wait for pending work."""
         return self.reason
 
-    def mended(self) -> Program | None:
+    def recover(self) -> Runnable | None:
         """After a failure, a program that does the same work right, if there can be one."""
         return None
 
+    def require(self) -> None:
+        """Raise if it has failed. Nothing is repeated, but the next run will be right if it can be."""
+        if reason := self.failure():
+            self.recover()
+            raise StaleError(reason)
 
-class Ledger:
-    """A device's record of doubts, and its journal: the programs that have run since a doubt arose."""
+
+class RunLog:
+    """Passes checks on from tensor to tensor, and lists the programs that a failed check would have to repeat."""
 
     def __init__(self) -> None:
-        self.in_use = False
-        self._journal: list[weakref.ref[Program]] = []
+        self.in_use = False  # until a check exists, runs are not logged
+        self._runs: list[weakref.ref[Runnable]] = []
 
-    def expire(self, tensor: Tensor, reason: str) -> None:
-        self.in_use, tensor.doubts = True, frozenset([Doubt(reason)])
-
-    def note_run(self, program: Program) -> None:
+    def expire(self, tensor: Checked, reason: str) -> None:
         self.in_use = True
-        doubts = frozenset([program.doubt] if program.doubt else ()).union(*[t.doubts for t in program.reads])
-        for tensor in program.writes:
-            tensor.doubts = doubts
-        entry = weakref.ref(program)
-        if program.doubt and entry in self._journal:
-            del self._journal[: self._journal.index(entry) + 1]
-        if len(self._journal) == _LONGEST_JOURNAL:
-            self._journal.clear()
-        if program.doubt or self._journal:
-            self._journal.append(entry)
+        tensor.checks = frozenset([DeferredCheck(reason)])
 
-    def note_write(self, tensor: Tensor) -> None:
-        """The host has replaced a tensor's contents, so the programs that met the old ones cannot be repeated."""
-        tensor.doubts = frozenset()
-        for i in reversed(range(len(self._journal))):
-            program = self._journal[i]()
+    def note_run(self, program: Runnable) -> None:
+        self.in_use = True
+        checks = frozenset([program.check] if program.check else ()).union(*[x.checks for x in program.reads])
+        for tensor in program.writes:
+            tensor.checks = checks
+        run = weakref.ref(program)
+        if program.check and run in self._runs:
+            del self._runs[: self._runs.index(run) + 1]
+        if len(self._runs) == _MOST_LOGGED_RUNS:
+            self._runs.clear()
+        if program.check or self._runs:
+            self._runs.append(run)
+
+    def note_write(self, tensor: Checked) -> None:
+        """The host has replaced a tensor's contents, so the programs that used the old ones cannot be repeated."""
+        tensor.checks = frozenset()
+        for i in reversed(range(len(self._runs))):
+            program = self._runs[i]()
             if not program or any(tensor is other for other in (*program.reads, *program.writes)):
-                del self._journal[: i + 1]
+                del self._runs[: i + 1]
                 return
 
-    def redo_if_wrong(self, tensor: Tensor) -> bool:
-        """False if its contents are right; True if they were not, and have been enqueued anew. Else it raises."""
-        failed = next((doubt for doubt in tensor.doubts if doubt.failure()), None)
+    def repeat_if_wrong(self, tensor: Checked) -> bool:
+        """Whether the tensor was wrong, and its work has been enqueued again. Raises if that is not possible."""
+        failed = next((check for check in tensor.checks if check.failure()), None)
         if not failed:
             return False
-        programs = self._since(failed)
-        replacement = failed.mended()
+        programs = self._runs_since(failed)
+        replacement = failed.recover()
         if replacement and programs:
-            self._journal.clear()
+            self._runs.clear()
             for program in (replacement, *programs[1:]):
                 program.run()
-        if failed in tensor.doubts:
+        if failed in tensor.checks:
             raise StaleError(failed.failure())
         return True
 
-    def _since(self, doubt: Doubt) -> list[Program]:
-        """The programs from the doubt's own on, if running them again would start from the same contents."""
-        programs: list[Program] = []
-        for entry in reversed(self._journal):
-            if (program := entry()) is None:
+    def _runs_since(self, check: DeferredCheck) -> list[Runnable]:
+        """The check's own program and those after it, if their inputs are still what they were."""
+        programs: list[Runnable] = []
+        for run in reversed(self._runs):
+            if (program := run()) is None:
                 break
             programs.insert(0, program)
-            if program.doubt is doubt:
-                return programs if _repeatable(programs) else []
+            if program.check is check:
+                return [] if _overwrite_inputs(programs) else programs
         return []
 
 
-def _repeatable(programs: Sequence[Program]) -> bool:
-    given: set[Tensor] = set()
-    written: set[Tensor] = set()
+def _overwrite_inputs(programs: Sequence[Runnable]) -> bool:
+    inputs: set[Checked] = set()
+    written: set[Checked] = set()
     for program in programs:
-        given |= set(program.reads) - written
+        inputs |= set(program.reads) - written
         written |= set(program.writes)
-    return not given & written
-
-
-def verify(doubts: Iterable[Doubt]) -> None:
-    for doubt in doubts:
-        if reason := doubt.failure():
-            doubt.mended()
-            raise StaleError(reason)
+    return bool(inputs & written)

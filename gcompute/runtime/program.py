@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from gcompute.backends.base import Fence
 from gcompute.backends.commands import Block, Command, Recording
 from gcompute.core.storage import Storage
 from gcompute.ir.ops.base import Op
-from gcompute.runtime.deferred import Doubt
+from gcompute.runtime.deferred import DeferredCheck
+from gcompute.runtime.device import Device, Tensor
 from gcompute.runtime.profiling import Entry
-from gcompute.runtime.tensor import Tensor
-
-if TYPE_CHECKING:
-    from gcompute.runtime.device import Device
 
 
 @dataclass(eq=False)
@@ -35,22 +31,17 @@ class Program:
     reads: Sequence[Tensor] = ()
     writes: Sequence[Tensor] = ()
     parts: Sequence[Program] = ()  # of a sequence
-    doubt: Doubt | None = None  # that its results carry
-
-    # What `compile` made of its graph.
-    homes: Mapping[Storage, Block] = field(default_factory=dict)  # of the inputs and outputs that were only views
-    watched: Sequence[Storage] = ()
-    alarms: Block | None = None  # for each of `watched`: the latest run's flags, or an int32 that is a sticky alarm
-    scratch_bytes: int = 0
-    arenas: Sequence[Block] = ()  # that hold its scratch, and may be larger
-    constants: Collection[Storage] = ()
+    check: DeferredCheck | None = None  # that its results carry
+    transfers: Mapping[Storage, Block] = field(default_factory=dict)  # where its uploads and downloads are in scratch
+    flags: Block | None = None  # of the values that it watches: the latest run's flags, or else their latches
+    arenas: Sequence[Block] = ()  # hold its scratch, and may be larger
 
     _recording: Recording | None = field(default=None, init=False)
 
     @staticmethod
     def joined(parts: Sequence[Program]) -> Program:
-        doubt = next((part.doubt for part in parts if part.doubt), None)
-        return Program(parts[0].device, [stage for part in parts for stage in part.stages], parts=parts, doubt=doubt)
+        check = next((part.check for part in parts if part.check), None)
+        return Program(parts[0].device, [stage for part in parts for stage in part.stages], parts=parts, check=check)
 
     @property
     def ops(self) -> list[Op]:
@@ -74,9 +65,9 @@ class Program:
     def enqueue(self, *before: Recording) -> Fence:
         """`run` for a caller that has the device already. Other recordings can go first in the same submit."""
         device = self.device
-        if self.doubt or device.ledger.in_use:
+        if self.check or device.log.in_use:
             for part in self.parts or [self]:
-                device.ledger.note_run(part)
+                device.log.note_run(part)
         if device.report is None:
             return device.backend.submit(*before, self.recording)
         if before:

@@ -1,17 +1,19 @@
 """Times the variants of a program, and remembers the fastest."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from gcompute.compiler import selection
+from gcompute.compiler.lower import Boundary, Options
 from gcompute.ir.graph import Graph
 from gcompute.ir.ops.base import Op, main_op
 from gcompute.ir.ops.fused import Fused
 from gcompute.kernels.variant import Variant
 from gcompute.runtime import tuned
-from gcompute.runtime.compile import Options, compile, profile_for
+from gcompute.runtime.compile import bind, lower_for, profile_for
 from gcompute.runtime.device import Device
+from gcompute.runtime.pipelines import Progress
 from gcompute.runtime.program import Program, Stage
+from gcompute.runtime.scratch import Scratch
 
 _ROUNDS = 5
 
@@ -52,15 +54,17 @@ def tune(program: Program, build: Callable[[str], Program], fast_math: bool) -> 
     return programs[best], seconds
 
 
-def tune_stages(device: Device, stages: Sequence[Stage], options: Options) -> dict[str, dict[str, float]]:
+def tune_stages(
+    device: Device, stages: Sequence[Stage], fast_math: bool, scratch: Scratch, progress: Progress | None
+) -> dict[str, dict[str, float]]:
     """Tune each op that has a choice. Returns the seconds of the variants of each named stage's main op."""
     known: dict[str, dict[str, float]] = {}
     seconds = {}
     for stage in stages:
         for op in (op for whole in stage.ops for op in _parts_first(whole)):
             if len(selection.variants(op)) > 1 and op.signature not in known:
-                build = builder(device, op, options)
-                known[op.signature] = tune(build(None), build, options.fast_math)[1]
+                build = builder(device, op, fast_math, scratch, progress)
+                known[op.signature] = tune(build(None), build, fast_math)[1]
         if stage.name and main_op(stage.ops).signature in known:
             seconds[stage.ops[-1].label[-1]] = known[main_op(stage.ops).signature]
     return seconds
@@ -71,9 +75,16 @@ def _parts_first(op: Op) -> list[Op]:
     return [*(part.simplified() for part in op.parts), op] if isinstance(op, Fused) else [op]
 
 
-def builder(device: Device, op: Op, options: Options) -> Callable[[str | None], Program]:
+def builder(
+    device: Device, op: Op, fast_math: bool = False, scratch: Scratch | None = None, progress: Progress | None = None
+) -> Callable[[str | None], Program]:
     """Makes one op of a larger program, alone on scratch memory, in the named variant."""
-    graph = Graph()
+    graph, scratch = Graph(), scratch or Scratch()
     graph.ops.append(op)
-    inputs = [view for view in op.reads if not view.is_constant]
-    return lambda variant: compile(device, graph, inputs, [op.out], replace(options, variant=variant))
+    boundary = Boundary(uploads=[view for view in op.reads if not view.is_constant], downloads=[op.out])
+
+    def build(variant: str | None) -> Program:
+        lowered = lower_for(device, graph, boundary, Options(variant=variant, fast_math=fast_math))
+        return bind(device, lowered, scratch=scratch, progress=progress)
+
+    return build

@@ -17,7 +17,6 @@ from gcompute.ir.ops.convolution import ByteConvolution
 from gcompute.ir.ops.rows import Rows
 from gcompute.kernels.launch import Launch
 from gcompute.runtime import tuning
-from gcompute.runtime.compile import Options
 from gcompute.runtime.pipelines import Pipelines, Progress
 from gcompute.runtime.program import Program
 from tools import architectures, described, typical
@@ -84,7 +83,7 @@ class _Bench:
         self._pipelines.unreported.clear()
 
     def _run(self, problem: Op, variant: str | None = None) -> Program:
-        program = tuning.builder(self.device, problem, Options())(variant)
+        program = tuning.builder(self.device, problem)(variant)
         program.run()
         return program
 
@@ -108,8 +107,8 @@ class _Bench:
         for name in _TUNED:
             yield f"{name}, {dtype}", typical.problems(name, dtype)[0]
         for network, kind in _TUNED_STEPS:
-            steps = described.planned(getattr(architectures, network)(), dtype, self.device.info)
-            yield f"{kind.__name__}, {dtype}", next(step for step, _, _ in steps if isinstance(step, kind))
+            layers = described.layers(getattr(architectures, network)(), dtype, self.device.info)
+            yield f"{kind.__name__}, {dtype}", next(op for layer in layers for op in layer.ops if isinstance(op, kind))
 
     def tuning(self) -> None:
         """Every variant that `tune()` would time."""

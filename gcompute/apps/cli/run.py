@@ -81,7 +81,7 @@ class _Tally:
 
 def _job(options: Namespace, paths: Paths, source: Any) -> Job:
     """Options that cannot suit the model or the inputs are refused here, before any work."""
-    from gcompute.engine.network import Network
+    from gcompute.onnx.importer import import_network
 
     inspects = options.profile or options.check
     if not options.inputs and not paths.is_lone:
@@ -91,7 +91,7 @@ def _job(options: Namespace, paths: Paths, source: Any) -> Job:
     wants = paths.wants | {"inputs"} if inspects else paths.wants
     job = Job(shared.preprocessing(options), shared.postprocessing(options), wants, options.batch, options.every)
     if any(suffix_of(path) not in ARRAY_SUFFIXES for path in paths.files):
-        pipeline = Pipeline(Network(source, {}, narrows=True), job.preprocessing, job.postprocessing)
+        pipeline = Pipeline(import_network(source, narrows=True), job.preprocessing, job.postprocessing)
         pipeline.preprocessor.batch_size(job.batch)
     return job
 

@@ -11,7 +11,7 @@ from gcompute.core import expressions as ex
 from gcompute.core.dtypes import FLOAT32
 from gcompute.functions.base import Function, Setup
 from gcompute.ir.lowering.reduction import reduce
-from gcompute.runtime.tensor import Tensor
+from gcompute.runtime.device import Tensor
 
 SEQUENTIAL, DIVERGING = ("viridis", "inferno", "gray"), ("coolwarm", "PuOr")
 

@@ -121,7 +121,7 @@ class Session:
     @property
     def files(self) -> list[Path]:
         """The model's and the pictures'."""
-        model = self.subject.model.network.loaded.files if isinstance(self.subject, Onnx) else ()
+        model = self.subject.model.network.model.files if isinstance(self.subject, Onnx) else ()
         return [*model, *self.source.paths]
 
     def close(self) -> None:

@@ -18,8 +18,7 @@ from gcompute.apps.vision.results import Drawable, Prediction
 from gcompute.apps.vision.signature import SELECTING, Arrays
 from gcompute.engine.plan import Plan
 from gcompute.models.model import Model
-from gcompute.runtime.device import Device
-from gcompute.runtime.tensor import Tensor
+from gcompute.runtime.device import Device, Tensor
 
 _LARGEST = 640  # pixels a side, where neither the model nor the user sets a size: every layer stays in memory
 _DRAWN = 900  # pixels a side of the picture that findings are drawn on

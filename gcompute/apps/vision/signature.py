@@ -47,16 +47,17 @@ class Signature:
 
     @staticmethod
     def of(network: Network) -> Signature:
-        model = network.loaded.model
-        dims = {value.name: value.type.tensor_type.shape.dim for value in model.graph.output}
-        shapes = {name: tuple(max(dim.dim_value, 0) for dim in dims[name]) for name in dims}
+        dims = {name: output.shape or () for name, output in network.model.outputs.items()}
+        shapes = {name: tuple(n if isinstance(n, int) else 0 for n in dims[name]) for name in dims}
         batches = {1} | {spec.shape[0] for spec in network.inputs.values() if spec.shape}
         has_lists = any(layer.op_type in SELECTING for layer in network.nodes)
         if all(isinstance(n, int) for n in batches):
             has_lists |= len(shapes) > 1 and any(len(shape) == 1 for shape in shapes.values())
-        firsts = {name: dims[name][0].dim_value or dims[name][0].dim_param for name in dims if dims[name]}
-        batched = [name for name, n in firsts.items() if n in batches or not (shapes[name][0] or has_lists)]
-        metadata = {entry.key: _literal(entry.value) for entry in model.metadata_props}
+        firsts = {name: dims[name][0] for name in dims if dims[name]}
+        batched = [
+            name for name, n in firsts.items() if (n != "?" and n in batches) or not (shapes[name][0] or has_lists)
+        ]
+        metadata = {key: _literal(text) for key, text in network.model.metadata.items()}
         return Signature(network, metadata, shapes, shapes, frozenset(batched), has_lists)
 
     def of_run(self, outputs: Arrays, size: Size | None = None) -> Signature:

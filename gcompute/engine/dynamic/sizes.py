@@ -6,7 +6,6 @@ from functools import reduce as fold_left
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
 
 from gcompute.core.dtypes import INT32, INT64
 from gcompute.core.expressions import call
@@ -96,8 +95,8 @@ def _moved(ctx: Context) -> list[Any] | None:
         items += list(own.flat)
     if any(isinstance(value, Sizes) for value in inputs):
         return None
-    pool = np.array(items, object)
-    return [of_items(pool[numbers.ravel()].reshape(numbers.shape)) for numbers in folding.fold(ctx.node, inputs)]
+    pool, moved_numbers = np.array(items, object), folding.in_numpy(ctx.node, inputs) or []
+    return [of_items(pool[np.ravel(numbers)].reshape(np.shape(numbers))) for numbers in moved_numbers]
 
 
 def _equal(a: Number, b: Number) -> bool | None:
@@ -114,7 +113,7 @@ def evaluated(ctx: Context) -> list[Any] | None:
         return None
     if name in _MOVING:
         return _moved(ctx) if ctx.dtype(name == "Where") in (INT32, INT64) else None
-    if name == "Cast" and ctx.get("to") in (TensorProto.INT32, TensorProto.INT64):
+    if name == "Cast" and ctx.get("to") in (INT32, INT64):
         return ctx.inputs
     if name == "Div" and any(bounds(n)[0] <= 0 <= bounds(n)[1] for n in _items(ctx.inputs[1]).flat):
         return None  # the operator itself checks for a zero

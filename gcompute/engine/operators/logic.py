@@ -4,7 +4,6 @@ import math
 from functools import partial
 
 import numpy as np
-from onnx import helper
 
 from gcompute.core.dtypes import INT32, is_integer, name_of
 from gcompute.core.errors import UnsupportedError
@@ -62,15 +61,13 @@ def _cast(ctx: Context, target: np.dtype) -> Data:
 
 
 # `round_mode` only concerns float8e8m0, which is not supported.
-pointwise("Cast", "to saturate round_mode", types=EVERYTHING)(
-    lambda ctx: _cast(ctx, helper.tensor_dtype_to_np_dtype(ctx.get("to")))
-)
+pointwise("Cast", "to saturate round_mode", types=EVERYTHING)(lambda ctx: _cast(ctx, ctx.get("to")))
 pointwise("CastLike", "saturate round_mode", types=EVERYTHING)(lambda ctx: _cast(ctx, ctx.dtype(1)))
 
 
 @pointwise("BitCast", "to", types=("float32", "bool", *INTEGERS), note="Between integers and float32")
 def _bit_cast(ctx: Context) -> Expr | Data:
-    graph, x, source, target = ctx.graph, ctx.value(), ctx.dtype(), helper.tensor_dtype_to_np_dtype(ctx.get("to"))
+    graph, x, source, target = ctx.graph, ctx.value(), ctx.dtype(), ctx.get("to")
     if not is_integer(target) and name_of(target) != "float32":
         raise UnsupportedError(f"bits cannot be read as {name_of(target)}")
     bits = x if is_integer(source) else graph.map(call("to_bits", ctx.view()))

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from onnx import helper
 
 from gcompute.core import expressions as ex
 from gcompute.core.checks import integer
@@ -73,16 +72,12 @@ def _requantised(
 
 def _precision(ctx: Context) -> np.dtype:
     """What QuantizeLinear divides in. Before opset 23 ONNX does not say, and ONNX Runtime takes float32."""
-    if named := ctx.get("precision"):
-        return helper.tensor_dtype_to_np_dtype(named)
-    return ctx.dtype(1) if ctx.opset >= 23 else FLOAT32
+    return ctx.get("precision", ctx.dtype(1) if ctx.opset >= 23 else FLOAT32)
 
 
 @quantised("QuantizeLinear", "axis block_size output_dtype saturate precision")
 def _quantize_linear(ctx: Context) -> View:
-    named = ctx.get("output_dtype")
-    dtype = helper.tensor_dtype_to_np_dtype(named) if named else UINT8
-    return _requantised(ctx, ex.as_float(ctx.view()), 1, dtype, _precision(ctx))
+    return _requantised(ctx, ex.as_float(ctx.view()), 1, ctx.get("output_dtype", UINT8), _precision(ctx))
 
 
 quantised("DequantizeLinear", "axis block_size output_dtype")(lambda ctx: dequantising(ctx).real)

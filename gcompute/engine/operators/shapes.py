@@ -5,7 +5,6 @@ from functools import partial
 from itertools import accumulate, pairwise
 
 import numpy as np
-from onnx import helper, numpy_helper
 
 from gcompute.core import expressions as ex
 from gcompute.core import geometry
@@ -38,7 +37,7 @@ def _dropout(ctx: Context) -> list[Expr]:
 
 @operator("ConstantOfShape", "value", static=(0,), types=EVERYTHING)
 def _constant_of_shape(ctx: Context) -> Expr | Int64:
-    value = np.float32(0) if ctx.get("value") is None else numpy_helper.to_array(ctx.get("value"))
+    value = ctx.get("value", np.float32(0))
     shape, constant = integers("shape", ctx.get("shape", index=0), 0), int64.constant(np.reshape(value, ()))
     check_size(shape)
     return map_views(constant, lambda view: view.broadcast(shape))
@@ -60,8 +59,7 @@ operator("Range", "stash_type", static=(0, 1, 2))(lambda ctx: arange(*ctx.inputs
 def _eye_like(ctx: Context) -> Data:
     rows, columns = ctx.inputs[0].shape
     ones = ctx.graph.bounded(call("equal", View.counter((rows, columns), (-1, 1)), ctx.get("k", 0)), 0, 1)
-    dtype = helper.tensor_dtype_to_np_dtype(ctx.get("dtype")) if ctx.get("dtype") else ctx.dtype()
-    return semantics.cast(ctx.graph, ones, INT32, dtype)
+    return semantics.cast(ctx.graph, ones, INT32, ctx.get("dtype", ctx.dtype()))
 
 
 @moving("Trilu", "upper", static=(1,))
