@@ -4,11 +4,10 @@ As in tests/problems.py, `form` decides the model and `size` its inputs, so that
 """
 
 import numpy as np
-import onnxruntime
 
 from gcompute.core.geometry import inverse
 from gcompute.models.model import Model
-from gcompute.onnx.evaluation import plain_session
+from gcompute.onnx.fallback import plain_session
 from tests import models
 
 INTEGERS = ["int8", "uint8", "int32", "int64"]
@@ -198,6 +197,6 @@ class Checker:
         text, weights, inputs = kind(Problem(draw))
         if (key := (device, text, repr(weights))) != self.key:
             proto = models.model(text, 23, **weights)
-            self.pair, self.key = (Model(proto, device, plan_bytes=1 << 22), plain_session(onnxruntime, proto)), key
+            self.pair, self.key = (Model(proto, device, plan_bytes=1 << 22), plain_session(proto)), key
         models.compare(*self.pair, inputs, tolerance=1e-4)
         device.guards.check()

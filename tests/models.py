@@ -6,7 +6,7 @@ import onnxruntime
 from onnx import numpy_helper, parser
 
 from gcompute import Model, reference
-from gcompute.onnx.evaluation import plain_session
+from gcompute.onnx.fallback import plain_session
 from tests.harness import values
 
 
@@ -44,7 +44,7 @@ def compare(loaded, session, inputs, tolerance):
 
 def agrees(proto, device, *feeds, tolerance=1e-5, **options):
     """Check a model against ONNX Runtime on each of some inputs. Integers must be equal. Returns the model."""
-    loaded, session = Model(proto, device, **options), plain_session(onnxruntime, proto)
+    loaded, session = Model(proto, device, **options), plain_session(proto)
     for inputs in feeds:
         compare(
             loaded, session, inputs if isinstance(inputs, dict) else dict.fromkeys(loaded.inputs, inputs), tolerance

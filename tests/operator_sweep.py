@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import TensorProto, helper, numpy_helper, parser
 from onnx.reference import ReferenceEvaluator
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime_api
@@ -18,7 +17,7 @@ from gcompute import Model, reference
 from gcompute.core import dtypes
 from gcompute.engine.operators import OPERATORS
 from gcompute.engine.registry import EVERYTHING, NEWEST_OPSET, OLDEST_OPSET, REALS
-from gcompute.onnx.evaluation import as_declared, plain_session
+from gcompute.onnx.fallback import as_declared, plain_session
 from gcompute.onnx.loading import version_of
 from tests.operator_cases import CASES, FOR_ANY_TYPE
 
@@ -173,7 +172,7 @@ def _by_onnx_runtime(op, opset, described):
     oldest = min(opset, _SAME_SINCE.get(op, 20))
     for older in (n for n in reversed(opsets_of(op)) if oldest <= n <= opset):
         with suppress(*_LACKS):
-            return plain_session(onnxruntime, build(op, older, described, "none")[0]).run(None, {})
+            return plain_session(build(op, older, described, "none")[0]).run(None, {})
     return None
 
 

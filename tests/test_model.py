@@ -184,7 +184,7 @@ def test_what_is_too_large_or_too_new_is_refused_at_once():
     with pytest.raises(UnsupportedError, match="too large"):
         Model(model("(float[1, 3, 12000, 12000] x) => (float[] y) { y = Relu(x) }"))
     row = np.ones((1, 30_000), np.float32)
-    for op in ("Add", "Pow", "MatMul"):  # folded in NumPy, and by ONNX Runtime
+    for op in ("Add", "Pow", "MatMul"):  # folded in NumPy, and by ONNX's reference
         text = f"(float[2] x) => (float[2] y) {{ r = {op}(column, row)  m = ReduceMax(r)  y = Add(m, x) }}"
         with pytest.raises(UnsupportedError, match=rf"{op} 'r'.*too large"):
             Model(model(text, row=row, column=row.T.copy())).run(np.ones(2))

@@ -13,6 +13,7 @@ from gcompute import UnsupportedError, reference
 from gcompute.engine import float64
 from gcompute.engine.registry import EVERYTHING
 from gcompute.onnx import backend
+from gcompute.onnx.importer import import_network
 from tests.models import runtime
 
 REFUSED = Path(__file__).with_name("refused_node_cases.txt")
@@ -88,3 +89,24 @@ def test_node_cases(device, shard):
     refused = [case.name for case in own if not passes(case, device) and must_pass(case)]
     assert len(own) > 200
     assert refused == [case.name for case in own if must_pass(case) and case.name.startswith(pinned)]
+
+
+def _on_constants(case):
+    proto = onnx.ModelProto()
+    proto.CopyFrom(case.model)
+    for value, array in zip(proto.graph.input, case.data_sets[0][0], strict=True):
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(_array(array)), value.name))
+    return proto
+
+
+def test_node_cases_folded_on_the_host():
+    count = 0
+    for case in cases():
+        if not must_pass(case) or "_expanded" in case.name or case.name in AS_ONNX_RUNTIME:
+            continue
+        network = import_network(_on_constants(case))
+        if network.on_host.issuperset(network.outputs) and not network.schedule(network.outputs):
+            results = [network.constants.arrays[name] for name in network.outputs]
+            assert_matches(results, list(case.data_sets[0][1]), case)
+            count += 1
+    assert count > 900

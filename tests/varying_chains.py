@@ -1,10 +1,9 @@
 """Random chains of operators after a size that depends on data. ONNX Runtime says what they should give."""
 
 import numpy as np
-import onnxruntime
 
 from gcompute import Model
-from gcompute.onnx.evaluation import plain_session
+from gcompute.onnx.fallback import plain_session
 from tests.harness import values
 from tests.models import compare, model
 
@@ -42,12 +41,12 @@ class Chain:
     def expected(self, x):
         """None if the chain is not valid for this count."""
         try:
-            return plain_session(onnxruntime, self.proto()).run(None, {"x": x})[0]
+            return plain_session(self.proto()).run(None, {"x": x})[0]
         except Exception:
             return None
 
     def check(self, device):
-        loaded, session = Model(self.proto(), device), plain_session(onnxruntime, self.proto())
+        loaded, session = Model(self.proto(), device), plain_session(self.proto())
         for x in map(frame, self.rng.sample([0, 1, 2, 3, 4, ROWS], 6)):
             if self.expected(x) is not None:
                 try:

@@ -137,19 +137,18 @@ _WEIGHTS = {
 
 def _network(dtype: str, device: Device) -> Outcome:
     import onnx
-    import onnxruntime
+    from onnx.reference import ReferenceEvaluator
 
     proto, x = onnx.parser.parse_model(_NETWORK), _random(1, 3, 32, 32).values("float32")
     for name, shape in _WEIGHTS.items():
         proto.graph.initializer.append(onnx.numpy_helper.from_array(_Random(shape).values("float32") / 5, name))
-    session = onnxruntime.InferenceSession(proto.SerializeToString(), providers=["CPUExecutionProvider"])
-    error = reference.error(Model(proto, device, dtype).run(x)["y"], session.run(None, {"x": x})[0])
+    error = reference.error(Model(proto, device, dtype).run(x)["y"], ReferenceEvaluator(proto).run(None, {"x": x})[0])
     return Outcome("several", error, reference.TOLERANCES[dtype])
 
 
 def cases() -> Iterator[Case]:
     """The commonest dtypes first, so that a slow device has tried every kernel by the time that it must stop."""
-    runs_models = all(map(importlib.util.find_spec, ("onnx", "onnxruntime")))
+    runs_models = importlib.util.find_spec("onnx")
     for dtype in _ALL:
         for name, (layer, wanted) in _LAYERS.items():
             if dtype in wanted:

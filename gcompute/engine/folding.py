@@ -1,26 +1,18 @@
 """Evaluates, on the host, the nodes that depend only on constants and shapes.
 
-Shape arithmetic is done in NumPy, and moving elements by the operator's own translation. Everything else goes to
-the evaluator that came with the model's file format.
+What `host_operators.py` does not have goes to the evaluator that came with the model's file format.
 """
 
-import math
-from collections.abc import Callable, Iterable, Mapping
-from functools import cache
-from functools import reduce as fold_left
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from gcompute.core import dtypes
 from gcompute.core.errors import UnsupportedError
-from gcompute.core.geometry import axis_index, common_shape, with_item
 from gcompute.core.storage import Storage
-from gcompute.core.views import View, check_size
-from gcompute.engine.operators.shapes import arange, checked_indices
-from gcompute.engine.registry import OLDEST_OPSET, OPERATORS, Context
+from gcompute.engine.host_operators import OF_ANY_TYPE, in_numpy, is_plain
+from gcompute.engine.registry import OLDEST_OPSET
 from gcompute.engine.values import views_in
-from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import int64
 from gcompute.ir.lowering.int64 import Data
 from gcompute.ir.nodes import Node
@@ -37,33 +29,24 @@ SHAPE_ARITHMETIC = frozenset(
         *("Squeeze", "Sub", "Transpose", "Unsqueeze", "Where", "And", "Or", "Not", "Greater", "Less", "CastLike"),
     )
 )
-_VIEWING = ("Expand", "Flatten", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
-# On a CPU without VNNI, ONNX Runtime's sums of products of bytes saturate. The device's are exact.
-_PRODUCTS_OF_BYTES = ("ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul")
-
-
-def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    if not dtypes.is_integer(a.dtype):
-        return a / b
-    if not b.all():
-        raise ValueError("it divides an integer by zero")
-    return (a - np.fmod(a, b)) // b
-
-
-_BROADCASTING: dict[str, Callable[..., Any]] = {
-    **{"Abs": np.abs, "Ceil": np.ceil, "Floor": np.floor, "Neg": np.negative, "Not": np.logical_not, "Sqrt": np.sqrt},
-    **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": _divide, "Where": np.where},
-    **{"Equal": np.equal, "Greater": np.greater, "Less": np.less, "And": np.logical_and, "Or": np.logical_or},
-    **{"GreaterOrEqual": np.greater_equal, "LessOrEqual": np.less_equal, "Identity": np.asarray},
-    "Max": lambda *arrays: fold_left(np.maximum, arrays),
-    "Min": lambda *arrays: fold_left(np.minimum, arrays),
-}
+# ONNX's reference implementation of these is slow, or differs from the runtimes in some versions or corners. On
+# constants they run on the device, as they would with their inputs fed.
+_NOT_FOLDED = frozenset(
+    (
+        *("Conv", "ConvTranspose", "DeformConv", "Col2Im", "ConvInteger", "QLinearConv", "QLinearMatMul"),
+        *("MaxPool", "AveragePool", "LpPool", "MaxUnpool", "GlobalMaxPool", "GlobalLpPool"),
+        *("BatchNormalization", "LRN", "RNN", "GRU", "LSTM", "Attention", "MatMulInteger", "DFT", "STFT"),
+        *("GridSample", "RoiAlign", "NonMaxSuppression", "Bernoulli", "Multinomial"),
+    )
+)
+_FOLDED_SINCE = {"Softmax": 13, "LogSoftmax": 13, "Hardmax": 13, "LayerNormalization": 17}  # opsets, for that reason
 
 
 def can_fold(node: Node) -> bool:
-    random = node.op_type.startswith("Random") or node.op_type in ("Bernoulli", "Multinomial")
-    of_sequences = "Sequence" in node.op_type or "Optional" in node.op_type
-    return not ("::" in node.op_type or random or node.bodies or of_sequences or node.op_type in _PRODUCTS_OF_BYTES)
+    name = node.op_type
+    if "::" in name or node.bodies or name.startswith(("Random", "Optional")) or "Sequence" in name:
+        return False
+    return name not in _NOT_FOLDED and node.opset >= _FOLDED_SINCE.get(name, 0)
 
 
 class Constants:
@@ -75,8 +58,11 @@ class Constants:
         self._on_device: dict[str, Data] = {}
 
     def fold(self, node: Node, inputs: list[Any]) -> list[np.ndarray]:
-        plain = node.opset >= OLDEST_OPSET and all(array is None or _is_plain(array.dtype) for array in inputs)
-        results = in_numpy(node, inputs) if plain else None
+        plain = node.opset >= OLDEST_OPSET and all(array is None or is_plain(array.dtype) for array in inputs)
+        with np.errstate(all="ignore"):
+            if node.op_type in OF_ANY_TYPE:
+                return [np.asarray(OF_ANY_TYPE[node.op_type](node, *inputs))]
+            results = in_numpy(node, inputs) if plain else None
         return self._evaluate(node, inputs) if results is None else [np.asarray(result) for result in results]
 
     def add(self, node: Node) -> bool:
@@ -118,47 +104,3 @@ def measured(node: Node, x: Any) -> np.ndarray:
     if node.op_type == "Size":
         return np.array(shape.prod())
     return shape[node.attributes.get("start") : node.attributes.get("end")]
-
-
-def _limit(shape: Iterable[Any]) -> None:
-    check_size([math.prod(map(int, shape))])
-
-
-def in_numpy(node: Node, inputs: list[Any]) -> list[Any] | None:
-    """None if it is not shape arithmetic."""
-    op_type, given = node.op_type, node.attributes
-    if op_type in _BROADCASTING:
-        _limit(common_shape(*(array.shape for array in inputs)))
-        with np.errstate(all="ignore"):
-            result = _BROADCASTING[op_type](*inputs)
-        # ONNX's definition of MeanVarianceNormalization adds a float32 to floats of any type.
-        return [result.astype(inputs[0].dtype, copy=False) if op_type == "Add" else result]
-    if op_type in _VIEWING:
-        ctx = Context(Graph(), node, inputs, {}, lambda name, array: View.constant(array))
-        made = OPERATORS[op_type].translate(ctx)
-        views: Any = made if isinstance(made, list) else [made]
-        _limit(views[0].shape)
-        return [view.array() for view in views]
-    if op_type == "Cast" and _is_plain(target := given["to"]):
-        with np.errstate(all="ignore"):
-            return [inputs[0].astype(target)]
-    if op_type == "CastLike":
-        with np.errstate(all="ignore"):
-            return [inputs[0].astype(inputs[1].dtype)]
-    if op_type == "Concat":
-        _limit([sum(array.size for array in inputs)])
-        return [np.concatenate(inputs, given["axis"])]
-    if op_type == "Gather":
-        x, axis = inputs[0], axis_index(given.get("axis", 0), inputs[0].ndim)
-        _limit([inputs[1].size, *with_item(x.shape, axis, 1)])
-        return [x.take(checked_indices(inputs[1], x.shape[axis]), axis)]
-    if op_type == "ConstantOfShape":
-        _limit(inputs[0])
-        value = given.get("value", np.float32(0))
-        return [np.broadcast_to(np.reshape(value, ()), inputs[0].tolist())]
-    return [arange(*inputs)] if op_type == "Range" else None
-
-
-@cache
-def _is_plain(dtype: np.dtype) -> bool:
-    return (dtype.kind in "biuf" and not dtype.name.startswith("float8")) or dtype.name == "bfloat16"

@@ -11,7 +11,7 @@ from onnx import numpy_helper
 from gcompute import reference
 from gcompute.core.errors import UnsupportedError, require
 from gcompute.models.model import Model
-from gcompute.onnx.evaluation import as_declared, plain_session
+from gcompute.onnx.fallback import as_declared, plain_session
 
 TOLERANCES = {"float32": 1e-3, "float16": 5e-2, "bfloat16": 3e-1}  # rounding builds up from layer to layer
 
@@ -40,7 +40,7 @@ def first_departure(
     model: Model, path: str | os.PathLike[str], inputs: Mapping[str, np.ndarray]
 ) -> tuple[Departure | None, float]:
     """The first layer whose value is too far from ONNX Runtime's, if there is one; and how far that is."""
-    runtime = require("onnxruntime", "onnx")
+    require("onnxruntime", "onnxruntime")
     operators = {layer.name: layer.operators for layer in model.compute(inputs).layers}
     names = [name for name in model.values if name in operators or name in model.outputs]
     plan = model.compute(inputs, names)
@@ -50,7 +50,7 @@ def first_departure(
     )
 
     try:
-        expected = plain_session(runtime, _with_outputs(model, names)).run(
+        expected = plain_session(_with_outputs(model, names)).run(
             names, {name: np.array(inputs[name], spec.dtype, order="C") for name, spec in model.inputs.items()}
         )
     except Exception as error:  # its exceptions share no narrower base

@@ -1,6 +1,6 @@
-"""ONNX models. Only `model` and `infer` can be imported without the `onnx` extra."""
+"""Reads ONNX files, and runs their nodes on the CPU where that is asked for. It needs the `onnx` extra."""
 
 import os
 
-# ONNX Runtime folds some constants here. Left to itself, it would report to its makers.
+# Left to itself, ONNX Runtime would report to its makers.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

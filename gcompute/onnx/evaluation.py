@@ -1,59 +1,60 @@
-"""Evaluates one node on the host, for constant folding."""
+"""Evaluates one node on the host, for constant folding, with ONNX's reference implementation in NumPy."""
 
 import math
-from collections.abc import Sequence
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from gcompute.core import dtypes
-from gcompute.core.errors import UnsupportedError, require
+from gcompute.core.dtypes import FLOAT32, name_of
+from gcompute.core.errors import UnsupportedError
 from gcompute.core.views import check_size
 from gcompute.engine.registry import OLDEST_OPSET
 from gcompute.ir.nodes import Node
 from gcompute.onnx.loading import version_of
 
+_SMALL = 64  # inputs up to this size may be shapes, which inference wants to see
+_TYPE_MATTERS = "Cast", "CastLike", "BitCast"  # the rest compute 16-bit floats in float32
+
 
 def evaluate(node: Node, inputs: list[Any]) -> list[np.ndarray]:
-    runtime, opset = require("onnxruntime", "onnx"), min(node.opset, onnx.defs.onnx_opset_version())
+    from onnx.reference import ReferenceEvaluator  # most models never need it
+
     given = {name: array for name, array in zip(node.inputs, inputs, strict=True) if name}
-    proto = helper.make_node(node.op_type, node.inputs, node.outputs)
-    proto.attribute.extend(node.source.attribute if node.source else ())
-    outputs = [helper.make_empty_tensor_value_info(name) for name in node.outputs if name]
-    graph = helper.make_graph([proto], "fold", [], outputs, [numpy_helper.from_array(a, k) for k, a in given.items()])
-    imports = [helper.make_opsetid("", max(version_of(node.op_type, opset) or opset, min(opset, OLDEST_OPSET)))]
-    model = helper.make_model(graph, opset_imports=imports, ir_version=_ir_version(imports))
+    model = _alone(node, given)
     declared = [value.type.tensor_type for value in onnx.shape_inference.infer_shapes(model).graph.output]
     for tensor in declared:
         check_size([math.prod(dim.dim_value for dim in tensor.shape.dim)])
+    if node.op_type not in _TYPE_MATTERS:
+        given = {name: _widened(array) for name, array in given.items()}
     try:
-        results = plain_session(runtime, model).run(None, {})
+        with np.errstate(all="ignore"):
+            results = ReferenceEvaluator(model).run(None, given)
     except Exception as error:  # its exceptions share no narrower base
         raise UnsupportedError(f"it cannot be evaluated as a constant ({error})") from error
-    if not all(isinstance(result, np.ndarray) for result in results):
+    if not all(isinstance(result, np.ndarray | np.generic) for result in results):
         raise UnsupportedError("its result is not a tensor")
     kinds = [helper.tensor_dtype_to_np_dtype(tensor.elem_type) if tensor.elem_type else None for tensor in declared]
-    found = map(as_declared, results, kinds)
-    return [next(found) if name else np.empty(0) for name in node.outputs]
+    with np.errstate(all="ignore"):
+        typed = iter([np.asarray(result, kind) for result, kind in zip(results, kinds, strict=True)])
+    return [next(typed) if name else np.empty(0) for name in node.outputs]
 
 
-def as_declared(result: np.ndarray, dtype: np.dtype | None) -> np.ndarray:
-    """ONNX Runtime returns an 8-bit float as the integer that has its bits."""
-    if dtype is not None and dtypes.name_of(dtype) in dtypes.SMALL_FLOATS and result.dtype == dtypes.UINT8:
-        return result.view(dtype)
-    return result
+def _widened(array: np.ndarray) -> np.ndarray:
+    """NumPy would sum 16-bit floats in 16 bits."""
+    return array.astype(FLOAT32) if name_of(array.dtype) in ("float16", "bfloat16") else array
 
 
-def _ir_version(imports: Sequence[onnx.OperatorSetIdProto]) -> int:
-    return max(helper.find_min_ir_version_for(imports), 4)  # the first whose initializers need not be inputs
-
-
-def plain_session(runtime: ModuleType, model: onnx.ModelProto) -> Any:
-    """An ONNX Runtime session that runs each node as it stands, quietly."""
-    settings = runtime.SessionOptions()
-    settings.graph_optimization_level, settings.log_severity_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL, 4
-    settings.intra_op_num_threads = 1
-    return runtime.InferenceSession(model.SerializeToString(), settings, providers=["CPUExecutionProvider"])
+def _alone(node: Node, given: dict[str, np.ndarray]) -> onnx.ModelProto:
+    proto = helper.make_node(node.op_type, node.inputs, node.outputs)
+    proto.attribute.extend(node.source.attribute if node.source else ())
+    inputs = [
+        helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape) for k, a in given.items()
+    ]
+    outputs = [helper.make_empty_tensor_value_info(name) for name in node.outputs if name]
+    small = [numpy_helper.from_array(array, name) for name, array in given.items() if array.size <= _SMALL]
+    opset = min(node.opset, onnx.defs.onnx_opset_version())
+    opset = max(version_of(node.op_type, opset) or opset, min(opset, OLDEST_OPSET))
+    graph = helper.make_graph([proto], "fold", inputs, outputs, small)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])

@@ -7,14 +7,31 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from gcompute.core.dtypes import SMALL_FLOATS, UINT8, name_of
 from gcompute.core.errors import UnsupportedError, require
 from gcompute.ir.nodes import Node
-from gcompute.onnx.evaluation import as_declared, plain_session
+
+
+def as_declared(result: np.ndarray, dtype: np.dtype | None) -> np.ndarray:
+    """ONNX Runtime returns an 8-bit float as the integer that has its bits."""
+    if dtype is not None and name_of(dtype) in SMALL_FLOATS and result.dtype == UINT8:
+        return result.view(dtype)
+    return result
+
+
+def plain_session(model: onnx.ModelProto) -> Any:
+    """An ONNX Runtime session that runs each node as it stands, quietly."""
+    runtime = require("onnxruntime", "onnxruntime")
+    settings = runtime.SessionOptions()
+    settings.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    settings.log_severity_level, settings.intra_op_num_threads = 4, 1
+    return runtime.InferenceSession(model.SerializeToString(), settings, providers=["CPUExecutionProvider"])
 
 
 class CpuFallback:
     def __init__(self, whole: onnx.ModelProto, dtypes: Mapping[str, np.dtype]) -> None:
-        self._whole, self._dtypes, self._runtime = whole, dtypes, require("onnxruntime", "onnx")
+        require("onnxruntime", "onnxruntime")
+        self._whole, self._dtypes = whole, dtypes
         self._sessions: dict[Node, Any] = {}
 
     def __call__(self, node: Node, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -44,8 +61,6 @@ class CpuFallback:
         opsets = {entry.domain: entry.version for entry in whole.opset_import} | {proto.domain: node.opset}
         imports = [helper.make_opsetid(*entry) for entry in opsets.items()]
         try:
-            return plain_session(
-                self._runtime, helper.make_model(graph, opset_imports=imports, ir_version=whole.ir_version)
-            )
+            return plain_session(helper.make_model(graph, opset_imports=imports, ir_version=whole.ir_version))
         except Exception as error:  # its exceptions share no narrower base
             raise UnsupportedError(f"neither the device nor ONNX Runtime can run {node}: {error}") from error

@@ -11,6 +11,7 @@ from gcompute.core.dtypes import INT32, INT64
 from gcompute.core.expressions import call
 from gcompute.core.views import View
 from gcompute.engine import folding
+from gcompute.engine.host_operators import in_numpy
 from gcompute.engine.registry import Context
 from gcompute.engine.values import Number, Padded, Size, Sizes, bounds, of_items
 from gcompute.ir.graph import Graph
@@ -95,7 +96,7 @@ def _moved(ctx: Context) -> list[Any] | None:
         items += list(own.flat)
     if any(isinstance(value, Sizes) for value in inputs):
         return None
-    pool, moved_numbers = np.array(items, object), folding.in_numpy(ctx.node, inputs) or []
+    pool, moved_numbers = np.array(items, object), in_numpy(ctx.node, inputs) or []
     return [of_items(pool[np.ravel(numbers)].reshape(np.shape(numbers))) for numbers in moved_numbers]
 
 
