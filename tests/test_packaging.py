@@ -51,7 +51,7 @@ def test_the_wheel_works_alone(tmp_path, monkeypatch):
 def test_importing_opens_no_device_and_no_extra():
     loaded = python("import sys, gcompute; print(*sys.modules)").stdout.split()
     assert "gcompute" in loaded
-    assert not {"moderngl", "vulkan", "onnx", "glfw", "imgui_bundle", "gcompute.backends.egl"}.intersection(loaded)
+    assert not {"moderngl", "vulkan", "onnx", "glfw", "imgui_bundle", "gcompute.backends.gles"}.intersection(loaded)
 
 
 @pytest.mark.parametrize("opening", ["gcompute.devices()", "gcompute.Device('gles')"])

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import gcompute as gc
-from gcompute.backends import egl, gles
+from gcompute.backends import gles
+from gcompute.backends.gles import egl
 from tests.harness import python, values
 
 
@@ -89,7 +90,8 @@ def test_an_application_s_own_desktop_context():
 def test_the_caller_s_drawing_state_is_left_alone(api):
     code = """
         import ctypes, sys, moderngl, gcompute as gc
-        from gcompute.backends import egl, gl, gles
+        from gcompute.backends import gles
+        from gcompute.backends.gles import egl, gl
 
         if sys.argv[1] == "desktop":
             theirs = moderngl.create_context(430, standalone=True, backend="egl")

@@ -60,10 +60,10 @@ class Device:
 
         Pass your `moderngl.Context` if you have one. The context stays yours to keep current and to destroy.
         """
-        from gcompute.backends import egl, gles
+        from gcompute.backends.gles import GlesBackend, egl
 
         device = cls.__new__(cls)
-        Device._set_up(device, gles.GlesBackend(egl.BorrowedContext(), context=context))
+        Device._set_up(device, GlesBackend(egl.BorrowedContext(), context=context))
         return device
 
     def _set_up(self, backend: Backend) -> None:

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from gcompute.backends import egl, wrapping
 from gcompute.backends.base import Backend, Fence
 from gcompute.backends.commands import (
     Block,
@@ -24,7 +23,8 @@ from gcompute.backends.commands import (
     barriers,
     runs_within_a_submit,
 )
-from gcompute.backends.gl import Calls, CompileError
+from gcompute.backends.gles import egl, wrapping
+from gcompute.backends.gles.gl import Calls, CompileError
 from gcompute.backends.info import DeviceInfo, Limits
 from gcompute.backends.interrupts import uninterrupted
 from gcompute.backends.names import kind_of

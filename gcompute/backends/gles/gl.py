@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ctypes import byref, c_bool, c_char_p, c_int, c_int64, c_ssize_t, c_uint, c_uint64, c_void_p
 from functools import cached_property
 
-from gcompute.backends.egl import function
+from gcompute.backends.gles.egl import function
 
 _RENDERER, _VERSION, _EXTENSIONS, _EXTENSION_COUNT = 0x1F01, 0x1F02, 0x1F03, 0x821D
 _COMPUTE_SHADER, _COMPILED, _LINKED = 0x91B9, 0x8B81, 0x8B82

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from ctypes import c_uint
 from typing import Any
 
-from gcompute.backends import egl
-from gcompute.backends.gl import Calls
+from gcompute.backends.gles import egl
+from gcompute.backends.gles.gl import Calls
 from gcompute.backends.interrupts import uninterrupted
 from gcompute.core.errors import require
 
