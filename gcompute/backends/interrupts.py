@@ -1,23 +1,20 @@
-"""Holds back Ctrl-C around code that cannot survive it."""
+"""Defers Ctrl-C and other signals around code that cannot survive an exception from their handlers."""
 
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+
+_SIGNALS = sorted(signal.valid_signals())
 
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """A SIGINT that comes during the block is delivered at its end."""
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+    """The handler of a signal that comes during the block is called at its end."""
+    with ExitStack() as deferred, ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            handlers = {number: handler for number in _SIGNALS if callable(handler := signal.getsignal(number))}
+            for number, handler in handlers.items():
+                restore.callback(signal.signal, number, handler)
+                signal.signal(number, lambda caught, frame: deferred.callback(handlers[caught], caught, frame))
         yield
-        return
-    held: list[int] = []
-    try:
-        signal.signal(signal.SIGINT, lambda number, frame: held.append(number))
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if held:
-            signal.raise_signal(signal.SIGINT)
