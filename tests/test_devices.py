@@ -3,8 +3,10 @@
 import concurrent.futures
 import ctypes
 import gc as collector
+import time
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -102,16 +104,20 @@ def test_windows_and_macos_are_sent_to_vulkan(monkeypatch):
         Device("gles")
 
 
-def test_only_textures_need_moderngl():
+def test_without_moderngl_vulkan_is_chosen_and_opengl_es_says_what_to_install():
     code = """
         import sys
         sys.modules["moderngl"] = None
-        from tests.test_devices import Device, doubles
-        print(doubles(Device("gles")), doubles(Device("vulkan")))
-        Device("gles").context
+        from tests.test_devices import Device, DeviceError, doubles
+        print(Device().info.backend, doubles(Device()))
+        for opening in (lambda: Device("gles"), Device.from_context):
+            try:
+                opening()
+            except DeviceError as error:
+                print(error)
     """
-    run = python(code)
-    assert run.stdout.split() == ["True", "True"] and "'textures' extra" in run.stderr.splitlines()[-1]
+    chosen, *refusals = python(code).stdout.splitlines()
+    assert chosen == "vulkan True" and ["pip install '.[gles]'" in line for line in refusals] == [True, True]
 
 
 @pytest.mark.large
@@ -132,8 +138,10 @@ def test_a_phone_s_submits_hold_bounded_work(backend, monkeypatch):
     with Device(backend) as device:
         device.info = device.backend.info = replace(device.info, kind="integrated", name="Adreno (TM) 630")
         if backend == "gles":
-            count(device.backend.gl, "dispatch", lambda *groups: 1)
-            count(device.backend.gl, "finish", ends=True)
+            import moderngl
+
+            count(moderngl.ComputeShader, "run", lambda *arguments: 1)
+            count(device.backend.gl, "glFinish", ends=True)
         x, layers = device.tensor(np.ones((1, 128, 112, 112))), [gc.Conv() for _ in range(10)]
         for layer in layers:
             x = layer.configure(x, np.full((128, 128, 1, 1), 1 / 64))
@@ -170,6 +178,19 @@ def test_two_devices_and_several_threads(backend):
     with Device(backend) as first, Device(backend) as second, concurrent.futures.ThreadPoolExecutor(4) as pool:
         assert doubles(first) and doubles(second)
         assert all(pool.map(doubles, [first, first, second] * 20, range(500, 560)))
+
+
+def test_other_threads_run_while_the_device_works(backend):
+    with Device(backend) as device, concurrent.futures.ThreadPoolExecutor(1) as pool:
+        conv = gc.Conv()
+        conv.configure(device.tensor(np.ones((1, 256, 96, 96))), np.ones((256, 256, 3, 3)))
+        ticks = [time.perf_counter()]
+        work = pool.submit(lambda: (conv.run(), device.finish()))
+        while not work.done():
+            time.sleep(0.001)
+            ticks.append(time.perf_counter())
+        work.result()
+    assert np.diff(ticks).max() < (ticks[-1] - ticks[0]) / 2
 
 
 def test_a_texel_buffer_s_size_does_not_make_the_driver_compile_again(backend):
@@ -276,6 +297,27 @@ def test_interrupts_and_exit_with_live_objects(backend):
     assert (run.stdout.strip(), run.returncode) == ("True", 0), run.stderr
 
 
+def test_any_signal_s_handler_may_raise_while_a_shader_compiles(backend):
+    code = """
+        import signal, sys, gcompute as gc
+        device, negate = gc.Device(sys.argv[1]), gc.Activate()
+        negate.configure(device.tensor([1.0]), "neg")
+        shader = negate.program.recording.commands[0].pipeline.shader
+        signal.signal(signal.SIGALRM, lambda *_: sys.exit(7))
+        sys.unraisablehook = lambda error: signal.setitimer(signal.ITIMER_REAL, 0.001)  # it hit a finaliser
+        for i in range(100):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.00002 * (1 + i))
+                while True:
+                    with device.backend.active():
+                        list(device.backend.compile([shader]))
+            except SystemExit as stop:
+                print(stop.code)
+    """
+    run = python(code, backend)
+    assert (run.stdout.split(), run.returncode) == (["7"] * 100, 0), run.stderr
+
+
 def test_an_interrupt_never_leaves_the_device_locked(backend):
     code = """
         import signal, sys, gcompute as gc
@@ -298,8 +340,8 @@ def test_an_interrupt_never_leaves_the_device_locked(backend):
 def inject(device, patch, fault):
     """Make the driver's next call report a fault."""
     if device.info.backend == "gles":
-        codes = [{"memory": 0x505, "lost": 0x507}[fault]]
-        patch.setattr(device.backend.gl, "error", lambda: codes.pop() if codes else 0)
+        codes = [{"memory": "GL_OUT_OF_MEMORY", "lost": "GL_CONTEXT_LOST"}[fault]]
+        patch.setattr("moderngl.Context.error", property(lambda _: codes.pop() if codes else "GL_NO_ERROR"))
         return
     import vulkan as vk
 
@@ -324,10 +366,18 @@ def test_a_reset_that_raises_no_gl_error_is_noticed(waiting):
         relu = gc.Activate()
         out = relu.configure(device.tensor(values((9,))), "relu")
         relu.run()
-        assert isinstance(device.backend.gl.reset_status, ctypes._CFuncPtr)
-        device.backend.gl.reset_status = lambda: 0x8254  # an innocent context was reset
+        assert isinstance(device.backend.reset_status, ctypes._CFuncPtr)
+        device.backend.reset_status = lambda: 0x8254  # an innocent context was reset
         with pytest.raises(DeviceError, match="was lost"):
             out.numpy() if waiting == "numpy" else device.finish()
+
+
+def test_a_reset_that_leaves_no_names_for_buffers_is_noticed(monkeypatch):
+    import moderngl
+
+    monkeypatch.setattr(moderngl.Context, "buffer", Mock(side_effect=moderngl.Error("cannot create buffer")))
+    with Device("gles") as device, pytest.raises(DeviceError, match="was lost"):
+        device.tensor([1.0])
 
 
 def test_a_lost_device_stays_lost(backend, monkeypatch):

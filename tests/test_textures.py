@@ -99,22 +99,43 @@ def test_the_caller_s_drawing_state_is_left_alone(api):
         else:
             theirs = egl.HeadlessContext(gles._usable()[0][0]).current()
             theirs.__enter__()
-        calls, switches = gl.Calls(), (0x8D69, 0x8F9D, 0x884F)  # two kinds of primitive restart; seamless cube maps
-        egl.function("glBlendFuncSeparate", None, *[ctypes.c_uint] * 4)(1, 0x300, 0, 0x304)
+        calls, switches = gl.GL(), (0x8D69, 0x8F9D, 0x884F)  # two kinds of primitive restart; seamless cube maps
+        calls.glBlendFuncSeparate(1, 0x300, 0, 0x304)
         for switch in switches:
-            calls.disable(switch)
+            calls.glDisable(switch)
+        for kind, targets in (("Buffer", [0x8892]), ("Framebuffer", [0x8CA8, 0x8CA9])):
+            for target in targets:
+                egl.function(f"glGen{kind}s", None, ctypes.c_int, ctypes.c_void_p)(1, name := (ctypes.c_uint * 1)())
+                getattr(calls, f"glBind{kind}")(target, name[0])
 
         def state():
-            numbers = [calls.integer(name) for name in (0x80C8, 0x80C9, 0x80CA, 0x80CB, 0x8F9E)]
-            return numbers, [calls.is_enabled(switch) for switch in switches]
+            blending, bindings, alignments = range(0x80C8, 0x80CC), (0x8894, 0x8CA6, 0x8CAA), (0xCF5, 0xD05)
+            numbers = [calls.integer(name) for name in (*blending, *bindings, *alignments, 0x8F9E)]
+            return numbers, [calls.glIsEnabled(switch) for switch in switches], moderngl._store.default_context
 
         before, device, writer = state(), gc.Device.from_context(), gc.TensorToTexture()
         texture = writer.configure(device.tensor([[[[1.0]]]]))
+        for alignment in (0xCF5, 0xD05):  # making a moderngl texture changes them
+            calls.glPixelStorei(alignment, 4)
         writer.run()
         print(state() == before)
     """
     run = python(code, api)
     assert run.stdout.strip() == "True", run.stderr
+
+
+def test_the_caller_s_garbage_collection_sees_none_of_our_objects():
+    code = """
+        import moderngl, gcompute as gc
+        from tests.test_devices import doubles
+        context = moderngl.create_context(430, standalone=True, backend="egl")
+        context.gc_mode = "context_gc"
+        with gc.Device.from_context(context) as device:
+            print(doubles(device))
+        print(context.gc())
+    """
+    run = python(code)
+    assert run.stdout.split() == ["True", "0"], run.stderr
 
 
 @pytest.mark.parametrize(("version", "words"), [("3.3", "or OpenGL 4.3"), ("4.3", "ARB_ES3_1_compatibility")])

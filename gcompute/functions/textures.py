@@ -21,7 +21,7 @@ _STORAGE = {"f1": dtypes.INT8, "f2": dtypes.FLOAT16, "f4": dtypes.FLOAT32}
 
 
 def _check(device: Device, texture: Any) -> None:
-    moderngl = require("moderngl", "textures")
+    moderngl = require("moderngl", "gles")
     if not isinstance(texture, moderngl.Texture) or texture.dtype not in _STORAGE or texture.samples or texture.depth:
         raise TypeError(f"texture must be a plain moderngl.Texture of dtype f1, f2 or f4; got {texture!r}")
     if texture.ctx is not device.context:
@@ -31,7 +31,6 @@ def _check(device: Device, texture: Any) -> None:
 def fill(texture: Any, pixels: Tensor) -> None:
     """Copy a tensor's memory, which holds the texture's own bytes, into the texture without leaving the GPU."""
     with pixels.device.backend.active():
-        texture.use(_UNIT)
         pixels.device.gl_backend.fill_texture(texture, pixels.block)
 
 

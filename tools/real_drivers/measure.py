@@ -73,7 +73,7 @@ class _Bench:
         self.device = device = Device(gpu.backend, 0)
         device.flushes_halves = gpu.flushes_halves
         if gpu.backend == "gles":  # the no-op kernel leaves its count of resets unset
-            device.gl_backend.gl.reset_status = lambda: 0
+            device.gl_backend.reset_status = lambda: 0
         device.pipelines = self._pipelines = _Measuring(device, gpu)
 
     def _report(self, work: str, default: bool = True) -> None:
