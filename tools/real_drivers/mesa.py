@@ -53,7 +53,10 @@ def python_on(gpu: Gpu) -> Start:
     loading = loader, "--library-path", libraries, "--preload", shim
     on_arm = gpu.architecture == "arm64"
     command = (*_QEMU, *loading, root / "usr/bin/python3") if on_arm else (*loading, sys.executable)
-    places = {"PYTHONPATH": os.pathsep.join(map(str, (ROOT, root / "site"))), **_drivers(gpu.architecture, gpu.driver)}
+    path = [ROOT, root / "site"]
+    if on_arm and gpu.backend == "gles":
+        path.append(_unpacked("arm-moderngl"))
+    places = {"PYTHONPATH": os.pathsep.join(map(str, path)), **_drivers(gpu.architecture, gpu.driver)}
     if on_arm:  # or each start would compile every module again, under the emulator
         places |= {"PYTHONPYCACHEPREFIX": root / "bytecode", "PYTHONDONTWRITEBYTECODE": ""}
     quiet = {"MESA_SHADER_CACHE_DISABLE": "true", "OPENBLAS_NUM_THREADS": "1"}

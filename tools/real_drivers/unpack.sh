@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# unpack.sh FOLDER amd64|arm64|intel-shim
+# unpack.sh FOLDER amd64|arm64|intel-shim|arm-moderngl
 # Unpacks Mesa from Debian's trixie-backports, with its own C library, into FOLDER; or builds there the one no-op
-# kernel interface that Debian does not package. Needs Debian on x86-64, or DEBIAN_MIRROR.
+# kernel interface that Debian does not package, or moderngl for Arm. Needs Debian on x86-64, or DEBIAN_MIRROR.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 root=$1 wanted=$2
-architecture=${wanted/intel-shim/amd64}
+if [[ $wanted = arm* ]]; then architecture=arm64; else architecture=amd64; fi
 python=${PYTHON:-.venv/bin/python}
 
 tools/system_packages.sh debian-archive-keyring
@@ -39,6 +39,19 @@ install_on_arm() {
     --target "$root/site" "$(echo "$root"/work/*.whl)[vulkan,onnx]"
 }
 
+# It has no wheel for Arm Linux. A cross compiler builds its one C++ file much sooner than an emulated one would.
+build_arm_moderngl() (
+  tools/system_packages.sh g++-aarch64-linux-gnu
+  "$python" -m pip download -q --no-deps --no-binary moderngl --dest "$root/work" moderngl
+  cd "$root/work"
+  "${apt[@]}" install -y --download-only --no-install-recommends libpython3-dev
+  for package in archives/libpython3*-dev_*.deb; do dpkg-deb -x "$package" .; done
+  tar xf moderngl-*.tar.gz --strip-components=1
+  aarch64-linux-gnu-g++ -shared -fPIC -fpermissive -I usr/include -I usr/include/python3.* src/moderngl.cpp \
+    -o moderngl/mgl.so
+  cp -r moderngl _moderngl.py "$root"
+)
+
 build_intel_shim() (
   tools/system_packages.sh g++ pkg-config bison flex libdrm-dev libexpat1-dev zlib1g-dev
   "$python" -m venv "$root/work/tools"
@@ -56,6 +69,7 @@ build_intel_shim() (
 case $wanted in
   amd64) unpack_packages ;;
   arm64) tools/system_packages.sh qemu-user; unpack_packages python3; install_on_arm ;;
+  arm-moderngl) build_arm_moderngl ;;
   intel-shim) build_intel_shim ;;
 esac
 rm -r "$root/work"
