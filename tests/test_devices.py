@@ -86,7 +86,7 @@ def test_gl_renderers_are_classed(renderer, kind):
     [
         ("", {"__EGL_VENDOR_LIBRARY_FILENAMES": "/none", "VK_ICD_FILENAMES": "/none"}, None, "apt install libegl1"),
         ("", {"VK_ICD_FILENAMES": "/none"}, "vulkan", "apt install mesa-vulkan-drivers"),
-        ("sys.modules['slangpy'] = None", {}, "vulkan", "'vulkan' extra"),
+        ("sys.modules['slangpy'] = None", {"PATH": "/none"}, "vulkan", "apt install glslang-tools"),
         ("sys.modules['vulkan'] = None", {}, "vulkan", "'vulkan' extra"),
     ],
 )

@@ -4,11 +4,13 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
 import onnx
 import pytest
+from packaging.requirements import Requirement
 
 from tests import models
 from tests.harness import python
@@ -46,6 +48,27 @@ def test_the_wheel_works_alone(tmp_path, monkeypatch):
     )
     assert "'vulkan' extra" in " ".join(run.stdout.split())
     assert "'onnx' extra" in run.stderr and "'viewer' extra" in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "kernel", "version", "wheels"),
+    [
+        ("linux", "x86_64", "#1 SMP", "3.14", {"moderngl", "slangpy"}),
+        ("linux", "x86_64", "#1 SMP", "3.15", {"moderngl"}),
+        ("linux", "aarch64", "#1 SMP", "3.14", {"slangpy"}),
+        ("linux", "riscv64", "#1 SMP", "3.14", set()),
+        ("win32", "AMD64", "10.0.26100", "3.14", {"slangpy"}),
+        ("win32", "ARM64", "10.0.26100", "3.14", set()),
+        ("darwin", "arm64", "Darwin Kernel Version 25.1.0", "3.14", {"slangpy"}),
+        ("darwin", "arm64", "Darwin Kernel Version 24.6.0", "3.14", set()),
+        ("darwin", "x86_64", "Darwin Kernel Version 25.1.0", "3.14", set()),
+    ],
+)
+def test_the_vulkan_extra_asks_only_for_wheels_that_exist(system, machine, kernel, version, wheels):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    wanted = map(Requirement, project["dependencies"] + project["optional-dependencies"]["vulkan"])
+    place = {"sys_platform": system, "platform_machine": machine, "platform_version": kernel, "python_version": version}
+    assert {each.name for each in wanted if each.marker and each.marker.evaluate(place)} == wheels
 
 
 def test_importing_opens_no_device_and_no_extra():

@@ -2,7 +2,9 @@
 
 import json
 import mmap
+import os
 import re
+import shutil
 import sys
 import textwrap
 from dataclasses import replace
@@ -197,6 +199,47 @@ def test_packed_dot_products_run_where_they_are_promised():
     assert Profile.of(quick).packed_dots
     assert not Profile.of(replace(quick, fast_dots=False)).packed_dots
     assert not Profile.of(replace(quick, limits=quick.limits.within(gc.Limits()))).packed_dots
+
+
+WITHOUT_SLANGPY = "import sys; sys.modules['slangpy'] = None\n"
+
+
+@pytest.mark.parametrize("name", ["glslang", "glslangValidator"])
+def test_a_system_glslang_stands_in_for_slangpy(name, tmp_path):
+    (tmp_path / name).symlink_to(shutil.which("glslangValidator"))
+    run = harness.python(WITHOUT_SLANGPY + WORKS, PATH=str(tmp_path), XDG_CACHE_HOME=str(tmp_path))
+    assert run.stdout.strip() == "True", run.stderr
+
+
+def test_both_compilers_blame_the_same_line_of_a_user_s_glsl():
+    code = """import gcompute as gc
+kernel = gc.custom_kernel("void compute(int i) {\\n    set_y(i, x(i) + oops);\\n}")
+kernel().configure(gc.Device("vulkan").tensor([1.0]))"""
+    ours, system = (harness.python(start + code).stderr.partition("ValueError")[2] for start in ("", WITHOUT_SLANGPY))
+    assert ours == system and "line 2: 'oops' : undeclared identifier" in system
+
+
+def wrapped_glslang(folder, script):
+    """The variables for a process whose glslang runs a shell script first."""
+    (folder / "glslang").write_text(f'#!/bin/sh\n{script}\nexec {shutil.which("glslangValidator")} "$@"\n')
+    (folder / "glslang").chmod(0o755)
+    return {"PATH": f"{folder}:{os.environ['PATH']}", "XDG_CACHE_HOME": str(folder)}
+
+
+def test_each_compiler_has_cache_entries_of_its_own(tmp_path):
+    counts = []
+    for start, version in (("", 1), (WITHOUT_SLANGPY, 1), (WITHOUT_SLANGPY, 1), (WITHOUT_SLANGPY, 2)):
+        harness.python(start + WORKS, **wrapped_glslang(tmp_path, f'[ "$1" = --version ] && echo {version}'))
+        counts.append([len(list((tmp_path / "gcompute" / part).iterdir())) for part in ("spirv", "pipelines")])
+    assert counts == [[n * counts[0][0]] * 2 for n in (1, 2, 2, 3)]
+
+
+def test_a_device_promises_nothing_that_an_old_glslang_cannot_compile(tmp_path):
+    code = "\nlimits = Device('vulkan').info.limits; print(limits.integer_dots, limits.special_values)"
+    assert harness.python(WORKS + code).stdout.split() == ["True", "True", "True"]
+    renaming = "sed -E 's/GL_EXT_(spirv_intrinsics|integer_dot_product)/GL_unknown/' | glslangValidator \"$@\"; exit"
+    run = harness.python(WITHOUT_SLANGPY + WORKS + code, **wrapped_glslang(tmp_path, renaming))
+    assert run.stdout.split() == ["True", "False", "False"], run.stderr
 
 
 @given(st.lists(st.integers(1, 30), max_size=30), st.randoms(use_true_random=False))

@@ -57,7 +57,7 @@ class Adapter:
     family: int  # of the compute queue
     tick_seconds: float
     tick_bits: int
-    cache_id: str  # changes when the driver can no longer read its pipeline caches
+    cache_id: str  # changes with the driver and the compiler, which make cached pipelines stale
     extensions: Collection[str]  # that it offers
     sizes_subgroups: bool  # a pipeline can ask for a size
 
@@ -101,7 +101,7 @@ def _instance() -> Any:
 
 @cache
 def adapters() -> list[Adapter]:
-    glslang.library_path()
+    glslang.identity()  # without a compiler, no device is usable
     found: list[Adapter] = []
     try:
         for handle in vk.vkEnumeratePhysicalDevices(_instance()):
@@ -159,6 +159,8 @@ def _emulates_matrices(handle: Any) -> bool:
 def _matrix_limits(handle: Any, extensions: Collection[str]) -> dict[str, Any]:
     if _MATRIX_EXTENSION not in extensions or not _has(handle, _MATRIX_FEATURES) or _emulates_matrices(handle):
         return {}
+    if not glslang.supports("GL_KHR_cooperative_matrix"):
+        return {}
     name = "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
     query = vk.ffi.cast(f"PFN_{name}", vk.lib.vkGetInstanceProcAddr(_instance(), name.encode()))
     count = vk.ffi.new("uint32_t*")
@@ -166,10 +168,11 @@ def _matrix_limits(handle: Any, extensions: Collection[str]) -> dict[str, Any]:
     blank = {"sType": vk.VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR}
     offered = vk.ffi.new("VkCooperativeMatrixPropertiesKHR[]", [blank] * count[0])
     query(handle, count, offered)
+    has_bfloat16 = _BFLOAT16_EXTENSION in extensions and _has(handle, _BFLOAT16_FEATURES)
     usable = {
         "float16": True,
         "int8": _has(handle, _INT8_FEATURES),
-        "bfloat16": _BFLOAT16_EXTENSION in extensions and _has(handle, _BFLOAT16_FEATURES),
+        "bfloat16": has_bfloat16 and glslang.supports("GL_EXT_bfloat16"),
     }
     plain = [m for m in offered if m.scope == vk.VK_SCOPE_SUBGROUP_KHR and not m.saturatingAccumulation]
     limits = {}
@@ -199,7 +202,8 @@ def _describe(handle: Any, index: int) -> Adapter | None:
     properties = vk.vkGetPhysicalDeviceProperties(handle)
     families = vk.vkGetPhysicalDeviceQueueFamilyProperties(handle)
     computing = [i for i, family in enumerate(families) if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
-    if properties.apiVersion < vk.VK_MAKE_VERSION(1, 1, 0) or not computing:
+    version = vk.VK_VERSION_MAJOR(properties.apiVersion), vk.VK_VERSION_MINOR(properties.apiVersion)
+    if version < (1, 1) or not computing:
         return None
     extensions = {entry.extensionName for entry in vk.vkEnumerateDeviceExtensionProperties(handle, None)}
     driver = f"{properties.driverVersion:#x}"
@@ -208,7 +212,8 @@ def _describe(handle: Any, index: int) -> Adapter | None:
         driver = vk.ffi.string(named.driverInfo).decode()
     subgroups, native = _properties(handle, "PhysicalDeviceSubgroupProperties"), properties.limits
     arithmetic = subgroups.supportedOperations & vk.VK_SUBGROUP_FEATURE_ARITHMETIC_BIT
-    knows_dots = _DOT_EXTENSION in extensions or properties.apiVersion >= vk.VK_MAKE_VERSION(1, 3, 0)
+    knows_dots = _DOT_EXTENSION in extensions or version >= (1, 3)
+    has_float_controls = version >= (1, 2) and glslang.supports("GL_EXT_spirv_intrinsics")
     binding = min(native.maxStorageBufferRange, 2**31 - 1)
     limits = Limits(
         storage_buffers=min(native.maxPerStageDescriptorStorageBuffers, 16),
@@ -217,17 +222,16 @@ def _describe(handle: Any, index: int) -> Adapter | None:
         binding_bytes=binding,
         texel_buffers=native.maxTexelBufferElements * 4 >= binding,
         subgroup_size=subgroups.subgroupSize if arithmetic else 0,
-        integer_dots=knows_dots and _has(handle, _DOT_FEATURES),
-        **(_float_limits(handle) if properties.apiVersion >= vk.VK_MAKE_VERSION(1, 2, 0) else {}),
-        **(_matrix_limits(handle, extensions) if properties.apiVersion >= vk.VK_MAKE_VERSION(1, 3, 0) else {}),
+        integer_dots=knows_dots and _has(handle, _DOT_FEATURES) and glslang.supports("GL_EXT_integer_dot_product"),
+        **(_float_limits(handle) if has_float_controls else {}),
+        **(_matrix_limits(handle, extensions) if version >= (1, 3) else {}),
     )
-    version = f"Vulkan {vk.VK_VERSION_MAJOR(properties.apiVersion)}.{vk.VK_VERSION_MINOR(properties.apiVersion)}"
     kind = _KINDS.get(properties.deviceType, "integrated")
     info = DeviceInfo(
         "vulkan",
         index,
         properties.deviceName,
-        f"{version} {driver}".strip(),
+        f"Vulkan {version[0]}.{version[1]} {driver}".strip(),
         kind,
         limits,
         cores=_cores(handle, extensions),
@@ -237,5 +241,5 @@ def _describe(handle: Any, index: int) -> Adapter | None:
     sizes = _subgroup_sizes(handle) if any(getattr(limits, name) for name in MATRIX_LIMITS.values()) else None
     if sizes and info.family == "intel":  # a subgroup's registers are shared out, so a wide one leaves each too few
         info = replace(info, limits=replace(limits, subgroup_size=sizes.minSubgroupSize))
-    cache_id = f"{info} {bytes(properties.pipelineCacheUUID).hex()}"
+    cache_id = f"{info} {bytes(properties.pipelineCacheUUID).hex()} {glslang.identity()}"
     return Adapter(handle, info, computing[0], tick, bits, cache_id, extensions, bool(sizes))

@@ -1,11 +1,13 @@
-"""GLSL to SPIR-V, in this process, by the glslang that the slangpy wheel carries; and the disk cache of that.
+"""GLSL to SPIR-V, with a disk cache: by the glslang library in slangpy's wheel, or else by the system's glslang.
 
-The interface is one of Slang's own (slang-glslang.h), so pyproject.toml pins slangpy's version.
+The library's interface is one of Slang's own (slang-glslang.h), so pyproject.toml pins slangpy's version.
 """
 
 import ctypes
 import importlib.util
-import os
+import shutil
+import subprocess
+import tempfile
 import threading
 from ctypes import c_char_p, c_int, c_size_t, c_uint, c_void_p
 from functools import cache
@@ -41,29 +43,63 @@ class _Request(ctypes.Structure):
 
 
 @cache
-def library_path() -> Path:
+def _library_path() -> Path | None:
     """Found without importing slangpy, which would load a whole graphics layer."""
     spec = importlib.util.find_spec("slangpy")
-    for path in Path(spec.origin).parent.glob("*slang-glslang*") if spec and spec.origin else ():
-        return path
-    raise DeviceError("Vulkan needs gcompute's 'vulkan' extra for its GLSL compiler: run pip install '.[vulkan]'")
+    return next(Path(spec.origin).parent.glob("*slang-glslang*"), None) if spec and spec.origin else None
 
 
 @cache
 def _library() -> ctypes.CDLL:
-    return ctypes.CDLL(os.fspath(library_path()))
+    return ctypes.CDLL(str(_library_path()))
+
+
+def _run(*arguments: str | Path, source: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+    """The executable runs in a process group of its own, so that Ctrl-C does not look like a bad shader."""
+    command = [shutil.which("glslang") or "glslangValidator", *arguments]
+    try:
+        return subprocess.run(command, input=source, capture_output=True, start_new_session=True)
+    except OSError as error:
+        raise DeviceError(
+            "Vulkan needs a GLSL compiler: install glslang (apt install glslang-tools, brew install glslang, or the "
+            "Vulkan SDK), or gcompute's 'vulkan' extra where slangpy has a wheel"
+        ) from error
+
+
+@cache
+def identity() -> str:
+    """Which compiler it is, for cache keys. A DeviceError says what to install if there is none."""
+    if path := _library_path():
+        return f"{path.name} {path.stat().st_size}"  # on Windows the name has no version
+    return _run("--version").stdout.decode(errors="replace")
+
+
+@cache
+def supports(extension: str) -> bool:
+    """The system's glslang may be older than a GLSL extension that the device could run."""
+    probe = f"#version 450\n#extension {extension} : require\nvoid main() {{}}\n"
+    return bool(_library_path() or _compile_by_executable(probe.encode())[0])
 
 
 def spirv(source: str) -> bytes:
-    key = f"{library_path().name} {library_path().stat().st_size}\n{source}"  # on Windows the name has no version
+    key = f"{identity()}\n{source}"
     if code := disk_cache.recall("spirv", key):
         return code
-    code = _compile(source.encode())
+    code, log = (_compile_by_library if _library_path() else _compile_by_executable)(source.encode())
+    if not code:
+        raise UnsupportedError(f"glslang could not compile a shader: {log.decode(errors='replace')}")
     disk_cache.remember("spirv", key, code)
     return code
 
 
-def _compile(source: bytes) -> bytes:
+def _compile_by_executable(source: bytes) -> tuple[bytes, bytes]:
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder, "shader.spv")
+        run = _run("--target-env", "vulkan1.1", "--stdin", "-S", "comp", "-o", output, source=source)
+        return b"" if run.returncode else output.read_bytes(), run.stdout + run.stderr
+
+
+def _compile_by_library(source: bytes) -> tuple[bytes, bytes]:
     text, messages, output = ctypes.create_string_buffer(source), bytearray(), bytearray()
     request = _Request(
         size=ctypes.sizeof(_Request),
@@ -77,9 +113,7 @@ def _compile(source: bytes) -> bytes:
     )
     with _LOCK:
         failed = _library().glslang_compile_1_2(ctypes.byref(request))
-    if failed or not output:
-        raise UnsupportedError(f"glslang could not compile a shader: {messages.decode(errors='replace')}")
-    return bytes(output)
+    return b"" if failed else bytes(output), bytes(messages)
 
 
 def is_valid(code: bytes) -> bool:
