@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import starmap
 from typing import ClassVar
 
 import numpy as np
@@ -132,13 +133,13 @@ class Backend(ABC):
             memory[: raw.size] = raw
         return block
 
-    def _upload_parameters(self, dispatches: Sequence[Dispatch]) -> tuple[Block | None, list[int]]:
-        """All the uniform blocks in one piece of memory, and where each starts."""
-        data, offsets = bytearray(), []
+    def _upload_uniforms(self, dispatches: Sequence[Dispatch]) -> list[Block]:
+        """Each one's uniform block, all in one allocation."""
+        data, ranges = bytearray(), []
         for dispatch in dispatches:
-            offsets.append(len(data))
+            ranges.append((len(data), len(dispatch.parameters)))
             data += dispatch.parameters.ljust(round_up(len(dispatch.parameters), ALIGNMENT), b"\0")
-        return self.upload(bytes(data)) if data else None, offsets
+        return list(starmap(self.upload(bytes(data)).part, ranges)) if dispatches else []
 
     def close(self) -> None:
         if Backend._drivers_pid != os.getpid():

@@ -98,7 +98,7 @@ class Piece(NamedTuple):
 @dataclass(eq=False)
 class Recording:
     commands: Sequence[Command]  # keeps their memory and pipelines alive
-    parameters: Block | None
+    uniforms: Sequence[Block]
     pieces: Sequence[Piece]
 
 

@@ -191,14 +191,14 @@ class GlesBackend(Backend):
     def record(self, commands: Sequence[Command]) -> Recording:
         """GL has no command buffers, so the recording is a list of calls with their arguments ready."""
         gl, dispatches = self.gl, [command for command in commands if isinstance(command, Dispatch)]
-        parameters, offsets = self._upload_parameters(dispatches)
+        uniforms = self._upload_uniforms(dispatches)
         count = sum(dispatch.pipeline.shader.accesses.count("fetch") for dispatch in dispatches)
         textures = (ctypes.c_uint * count)()
         gl.glGenTextures(count, textures)
         pieces: list[Piece] = []
-        recording = self._own(Recording(commands, parameters, pieces), partial(gl.glDeleteTextures, count, textures))
+        recording = self._own(Recording(commands, uniforms, pieces), partial(gl.glDeleteTextures, count, textures))
         barrier, waits = partial(self._moderngl.memory_barrier, _BARRIERS), barriers(commands)
-        unused_textures, unused_offsets = iter(textures), iter(offsets)
+        unused_textures, unused_uniforms = iter(textures), iter(uniforms)
         for run, share in runs_within_a_submit([command.share for command in commands]):
             calls: list[Call] = []
             for i in run:
@@ -207,9 +207,7 @@ class GlesBackend(Backend):
                 if isinstance(command := commands[i], Copy):
                     calls.append(partial(self._copy, command.source, command.target))
                 else:
-                    assert parameters
-                    uniforms = parameters.part(next(unused_offsets), len(command.parameters))
-                    calls += self._dispatch_calls(command, uniforms, unused_textures)
+                    calls += self._dispatch_calls(command, next(unused_uniforms), unused_textures)
             pieces.append(Piece([*calls, barrier, partial(gl.glActiveTexture, GL.TEXTURE0)], share))
         self._check("preparing dispatches")
         return recording

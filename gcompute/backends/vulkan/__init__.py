@@ -1,6 +1,5 @@
 """The Vulkan back end, on the `vulkan` package."""
 
-from gcompute.backends.base import Backend
 from gcompute.backends.info import DeviceInfo
 from gcompute.backends.vulkan.adapters import adapters
 from gcompute.backends.vulkan.backend import VulkanBackend
@@ -10,5 +9,5 @@ def devices() -> list[DeviceInfo]:
     return [adapter.info for adapter in adapters()]
 
 
-def open_device(index: int) -> Backend:
+def open_device(index: int) -> VulkanBackend:
     return VulkanBackend(adapters()[index])

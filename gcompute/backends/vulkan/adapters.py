@@ -9,7 +9,7 @@ from typing import Any
 import vulkan as vk
 
 from gcompute.backends.info import MATRIX_LIMITS, DeviceInfo, Limits
-from gcompute.backends.names import Kind
+from gcompute.backends.names import Kind, family_of
 from gcompute.backends.vulkan import glslang
 from gcompute.backends.vulkan.structs import BFLOAT16_FEATURES, BFLOAT16_MATRICES, BFLOAT16_TYPE, Structs
 from gcompute.backends.vulkan_loader import INSTALL
@@ -74,10 +74,11 @@ class Adapter:
             (limits.bfloat16_matrix_shapes, _BFLOAT16_FEATURES, _BFLOAT16_EXTENSION),
             (limits.integer_dots, _DOT_FEATURES, _DOT_EXTENSION),
         ):
-            if needed and extension and extension in self.extensions:
-                extensions.append(extension)
-            for name in features if needed else ():
-                wanted[name] += features[name]
+            if needed:
+                for name, flags in features.items():
+                    wanted[name] += flags
+                if extension and extension in self.extensions:
+                    extensions.append(extension)
         queue = new.DeviceQueueCreateInfo(queueFamilyIndex=self.family, pQueuePriorities=[1.0])
         chain = new.chain(
             {"DeviceCreateInfo": {"pQueueCreateInfos": [queue], "ppEnabledExtensionNames": extensions or None}}
@@ -90,13 +91,11 @@ class Adapter:
 def _instance() -> Any:
     new = Structs()
     application = new.ApplicationInfo(pEngineName="gcompute", apiVersion=vk.VK_MAKE_VERSION(1, 3, 0))
-    portable = {}
+    fields = {"pApplicationInfo": application}
     if any(entry.extensionName == _LIST_PORTABLE for entry in vk.vkEnumerateInstanceExtensionProperties(None)):
-        portable = {
-            "flags": vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR,
-            "ppEnabledExtensionNames": [_LIST_PORTABLE],
-        }
-    return vk.vkCreateInstance(new.InstanceCreateInfo(pApplicationInfo=application, **portable), None)
+        fields["flags"] = vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR
+        fields["ppEnabledExtensionNames"] = [_LIST_PORTABLE]
+    return vk.vkCreateInstance(new.InstanceCreateInfo(**fields), None)
 
 
 @cache
@@ -130,19 +129,15 @@ def _properties(handle: Any, name: str) -> Any:
 
 def _float_limits(handle: Any) -> dict[str, Any]:
     """A mode that cannot be set for 16 bits alone would change float32 arithmetic too."""
-    controls, tied = (
-        _properties(handle, "PhysicalDeviceFloatControlsProperties"),
-        vk.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE,
-    )
+    controls = _properties(handle, "PhysicalDeviceFloatControlsProperties")
+    tied = vk.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE
     rounds = controls.shaderRoundingModeRTEFloat16 and controls.roundingModeIndependence != tied
+    exact_halves = rounds and controls.shaderSignedZeroInfNanPreserveFloat16
     # SwiftShader respects infinity and NaN unasked, and when asked it can take all memory to compile a long shader.
-    is_swiftshader = (
-        _properties(handle, "PhysicalDeviceDriverProperties").driverID == vk.VK_DRIVER_ID_GOOGLE_SWIFTSHADER
-    )
+    driver = _properties(handle, "PhysicalDeviceDriverProperties").driverID
+    is_swiftshader = driver == vk.VK_DRIVER_ID_GOOGLE_SWIFTSHADER
     return {
-        "half_storage": bool(
-            rounds and controls.shaderSignedZeroInfNanPreserveFloat16 and _has(handle, _HALF_FEATURES)
-        ),
+        "half_storage": bool(exact_halves and _has(handle, _HALF_FEATURES)),
         "special_values": bool(controls.shaderSignedZeroInfNanPreserveFloat32) and not is_swiftshader,
         "half_subnormals": bool(controls.shaderDenormPreserveFloat16 and controls.denormBehaviorIndependence != tied),
     }
@@ -187,12 +182,6 @@ def _cores(handle: Any, extensions: Collection[str]) -> int:
     return next(counts, 0)
 
 
-def _subgroup_sizes(handle: Any) -> Any:
-    """The range that a compute pipeline can choose from, or None."""
-    sizes = _properties(handle, "PhysicalDeviceSubgroupSizeControlProperties")
-    return sizes if sizes.requiredSubgroupSizeStages & vk.VK_SHADER_STAGE_COMPUTE_BIT else None
-
-
 def _has_fast_dots(handle: Any) -> bool:
     speeds = _properties(handle, "PhysicalDeviceShaderIntegerDotProductProperties")
     return bool(speeds.integerDotProduct4x8BitPackedSignedAccelerated)
@@ -208,8 +197,7 @@ def _describe(handle: Any, index: int) -> Adapter | None:
     extensions = {entry.extensionName for entry in vk.vkEnumerateDeviceExtensionProperties(handle, None)}
     driver = f"{properties.driverVersion:#x}"
     if "VK_KHR_driver_properties" in extensions:
-        named = _properties(handle, "PhysicalDeviceDriverProperties")
-        driver = vk.ffi.string(named.driverInfo).decode()
+        driver = vk.ffi.string(_properties(handle, "PhysicalDeviceDriverProperties").driverInfo).decode()
     subgroups, native = _properties(handle, "PhysicalDeviceSubgroupProperties"), properties.limits
     arithmetic = subgroups.supportedOperations & vk.VK_SUBGROUP_FEATURE_ARITHMETIC_BIT
     knows_dots = _DOT_EXTENSION in extensions or version >= (1, 3)
@@ -227,19 +215,15 @@ def _describe(handle: Any, index: int) -> Adapter | None:
         **(_matrix_limits(handle, extensions) if version >= (1, 3) else {}),
     )
     kind = _KINDS.get(properties.deviceType, "integrated")
-    info = DeviceInfo(
-        "vulkan",
-        index,
-        properties.deviceName,
-        f"Vulkan {version[0]}.{version[1]} {driver}".strip(),
-        kind,
-        limits,
-        cores=_cores(handle, extensions),
-        fast_dots=limits.integer_dots and _has_fast_dots(handle),
-    )
+    name, sizes_subgroups = properties.deviceName, False
+    if any(getattr(limits, shapes) for shapes in MATRIX_LIMITS.values()):
+        sizes = _properties(handle, "PhysicalDeviceSubgroupSizeControlProperties")
+        sizes_subgroups = bool(sizes.requiredSubgroupSizeStages & vk.VK_SHADER_STAGE_COMPUTE_BIT)
+        if sizes_subgroups and family_of(name) == "intel":  # its lanes share registers, so a wide subgroup spills
+            limits = replace(limits, subgroup_size=sizes.minSubgroupSize)
+    driver = f"Vulkan {version[0]}.{version[1]} {driver}".strip()
+    fast_dots = limits.integer_dots and _has_fast_dots(handle)
+    info = DeviceInfo("vulkan", index, name, driver, kind, limits, _cores(handle, extensions), fast_dots)
     tick, bits = native.timestampPeriod * 1e-9, families[computing[0]].timestampValidBits
-    sizes = _subgroup_sizes(handle) if any(getattr(limits, name) for name in MATRIX_LIMITS.values()) else None
-    if sizes and info.family == "intel":  # a subgroup's registers are shared out, so a wide one leaves each too few
-        info = replace(info, limits=replace(limits, subgroup_size=sizes.minSubgroupSize))
     cache_id = f"{info} {bytes(properties.pipelineCacheUUID).hex()} {glslang.identity()}"
-    return Adapter(handle, info, computing[0], tick, bits, cache_id, extensions, bool(sizes))
+    return Adapter(handle, info, computing[0], tick, bits, cache_id, extensions, sizes_subgroups)

@@ -52,8 +52,8 @@ class VulkanBackend(Backend):
             self._pool = pipelines.create(self._device, "CommandPool", description, undo)
             self._heap = Heap(self._device, adapter.handle, memory_wishes(self.info.kind))
             self._staging = Heap(self._device, adapter.handle, [MAPPABLE | CACHED, MAPPABLE], _KEPT_STAGING)
-            for part in (self._queue, self._heap, self._staging):
-                undo.callback(part.destroy)
+            for destroy in (self._queue.undo.close, self._heap.destroy, self._staging.destroy):
+                undo.callback(destroy)
             self._undo = undo.pop_all()
         super().__init__()
 
@@ -104,10 +104,9 @@ class VulkanBackend(Backend):
 
     def record(self, commands: Sequence[Command], queries: Any = None, marks: Sequence[int] = ()) -> Recording:
         dispatches = [command for command in commands if isinstance(command, Dispatch)]
-        parameters, offsets = self._upload_parameters(dispatches)
+        uniforms = self._upload_uniforms(dispatches)
         with ExitStack() as undo:
-            sets = recording.descriptor_sets(self._device, dispatches, parameters, offsets, undo) if parameters else []
-            unused_sets = iter(sets)
+            sets = iter(recording.descriptor_sets(self._device, dispatches, uniforms, undo) if dispatches else [])
             pieces: list[Piece] = []
             request = vk.VkCommandBufferAllocateInfo(commandPool=self._pool, commandBufferCount=1)
             for run, share in runs_within_a_submit([command.share for command in commands]):
@@ -115,9 +114,9 @@ class VulkanBackend(Backend):
                 undo.callback(vk.vkFreeCommandBuffers, self._device, self._pool, 1, [buffer])
                 own = range(run.start + bool(pieces), run.stop + 1)  # a mark between two pieces is the earlier one's
                 own_marks = {query: mark - run.start for query, mark in enumerate(marks) if mark in own}
-                recording.record(buffer, commands[run.start : run.stop], unused_sets, queries, own_marks)
+                recording.record(buffer, commands[run.start : run.stop], sets, queries, own_marks)
                 pieces.append(Piece(buffer, share))
-            return self._own(Recording(commands, parameters, pieces), undo.pop_all().close)
+            return self._own(Recording(commands, uniforms, pieces), undo.pop_all().close)
 
     def submit(self, *recordings: Recording) -> Fence:
         self.submitted += 1

@@ -22,7 +22,7 @@ class Compiled(NamedTuple):
     pipeline: Any
     layout: Any
     set_layout: Any
-    types: list[int]  # of its descriptors
+    types: list[int]  # of its descriptors: the buffers, then the uniform block
 
 
 def create(device: Any, kind: str, description: Any, undo: ExitStack) -> Any:
@@ -32,19 +32,15 @@ def create(device: Any, kind: str, description: Any, undo: ExitStack) -> Any:
     return handle
 
 
-def _descriptor_types(shader: Shader) -> list[int]:
-    """The uniform block comes after the buffers."""
-    return [TEXEL if access == "fetch" else STORAGE for access in shader.accesses] + [UNIFORM]
-
-
 def build(device: Any, shader: Shader, adapter: Adapter) -> tuple[Compiled, ExitStack]:
     """A pipeline, and what destroys it. Several threads may call this at once."""
     code, key, new = glslang.spirv(shader.source), f"{adapter.cache_id}\n{shader.source}", Structs()
     stored = disk_cache.recall("pipelines", key)
+    types = [TEXEL if access == "fetch" else STORAGE for access in shader.accesses] + [UNIFORM]
     with ExitStack() as undo, ExitStack() as temporary:
         bindings = [
             new.DescriptorSetLayoutBinding(binding=i, descriptorType=kind, descriptorCount=1, stageFlags=_COMPUTE)
-            for i, kind in enumerate(_descriptor_types(shader))
+            for i, kind in enumerate(types)
         ]
         set_layout = create(device, "DescriptorSetLayout", new.DescriptorSetLayoutCreateInfo(pBindings=bindings), undo)
         layout = create(device, "PipelineLayout", new.PipelineLayoutCreateInfo(pSetLayouts=[set_layout]), undo)
@@ -66,4 +62,4 @@ def build(device: Any, shader: Shader, adapter: Adapter) -> tuple[Compiled, Exit
             data = vk.ffi.new("char[]", size[0])
             if vk.lib.vkGetPipelineCacheData(device, cache, size, data) == vk.VK_SUCCESS:
                 disk_cache.remember("pipelines", key, vk.ffi.buffer(data, size[0])[:])
-        return Compiled(pipeline, layout, set_layout, _descriptor_types(shader)), undo.pop_all()
+        return Compiled(pipeline, layout, set_layout, types), undo.pop_all()

@@ -2,11 +2,13 @@
 
 from collections import deque
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import vulkan as vk
 
 from gcompute.backends.base import Fence
+from gcompute.backends.vulkan.pipelines import create
 
 _MOST_IN_FLIGHT = 256  # submits; one more waits for the oldest
 _SECOND = 10**9
@@ -22,8 +24,8 @@ class Queue:
     def __init__(self, device: Any, family: int) -> None:
         self._device, self._handle = device, vk.vkGetDeviceQueue(device, family, 0)
         self._description = vk.ffi.new("VkSubmitInfo*", {"sType": vk.VK_STRUCTURE_TYPE_SUBMIT_INFO})
-        self._fences: list[Any] = []  # each is an array of one
-        self._spare: list[Any] = []
+        self.undo = ExitStack()  # destroys the fences
+        self._spare: list[Any] = []  # each is an array of one fence
         self._in_flight: deque[tuple[Fence, Any]] = deque()
         self._uncertain = False  # Ctrl-C or an error came during a submit, which may or may not have been made
 
@@ -66,10 +68,4 @@ class Queue:
         self._uncertain = False
 
     def _new_fence(self) -> Any:
-        signal = vk.ffi.new("VkFence[1]", [vk.vkCreateFence(self._device, vk.VkFenceCreateInfo(), None)])
-        self._fences.append(signal)
-        return signal
-
-    def destroy(self) -> None:
-        for signal in self._fences:
-            vk.vkDestroyFence(self._device, signal[0], None)
+        return vk.ffi.new("VkFence[1]", [create(self._device, "Fence", vk.VkFenceCreateInfo(), self.undo)])

@@ -96,10 +96,8 @@ def record(
     vk.vkEndCommandBuffer(buffer)
 
 
-def descriptor_sets(
-    device: Any, dispatches: Sequence[Dispatch], parameters: Block, offsets: Sequence[int], undo: ExitStack
-) -> list[Any]:
-    """One set for each dispatch; `offsets` locate their uniform blocks in `parameters`."""
+def descriptor_sets(device: Any, dispatches: list[Dispatch], uniforms: list[Block], undo: ExitStack) -> list[Any]:
+    """One set for each dispatch, with its uniform block."""
     new = Structs()
     count = sum(len(dispatch.bindings) + 1 for dispatch in dispatches)
     sizes = [new.DescriptorPoolSize(type=kind, descriptorCount=count) for kind in (UNIFORM, STORAGE, TEXEL)]
@@ -113,8 +111,8 @@ def descriptor_sets(
     undo.callback(_destroy_views, device, views)
     writes: list[tuple[Any, ...]] = []
     write, null = vk.VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET, ffi.NULL
-    for dispatch, target, offset in zip(dispatches, sets, offsets, strict=True):
-        bindings = (*dispatch.bindings, Binding(parameters.part(offset, len(dispatch.parameters)), ""))
+    for dispatch, target, uniform in zip(dispatches, sets, uniforms, strict=True):
+        bindings = (*dispatch.bindings, Binding(uniform, ""))
         for slot, (kind, (block, texel)) in enumerate(zip(dispatch.pipeline.handle.types, bindings, strict=True)):
             i = len(writes)
             if kind == TEXEL:
