@@ -22,7 +22,7 @@ from gcompute.core.errors import DeviceError
 from gcompute.core.geometry import round_up
 
 Fence = int  # counts submits; work ends in order, so reaching one fence means reaching all before it
-_MOST_RETIRING = 256 << 20  # bytes that may wait for their fence before allocating waits too
+_MAX_RETIRING = 256 << 20  # bytes that may wait for their fence before allocating waits too
 
 
 class Backend(ABC):
@@ -112,7 +112,7 @@ class Backend(ABC):
     def allocate(self, nbytes: int, staging: bool = False) -> Block:
         """Memory for shaders or, with `staging`, memory that only the host and copies use."""
         self.collect()
-        if self._retiring_bytes > _MOST_RETIRING:
+        if self._retiring_bytes > _MAX_RETIRING:
             self.finish()
         nbytes = round_up(max(nbytes, 1), ALIGNMENT)
         whole = steady_size(nbytes) if self.info.is_software and not staging else nbytes
@@ -158,7 +158,7 @@ class Backend(ABC):
 
     @abstractmethod
     def _driver(self) -> AbstractContextManager[None]:
-        """Surrounds each spell of driver calls."""
+        """Surrounds each group of driver calls."""
 
     @abstractmethod
     def _allocate(self, nbytes: int, staging: bool) -> tuple[Block, Callable[[], object]]:

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 ALIGNMENT = 256  # the most that either API may ask of a binding's offset
 Access = Literal["fetch", "read", "write"]  # "fetch" reads an SSBO's memory through a texel buffer
-_MOST_PENDING = 256  # ranges since the last barrier: a spare barrier now and then keeps the search short
+_MAX_PENDING = 256  # ranges since the last barrier: an extra barrier now and then keeps the search short
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
@@ -18,7 +18,7 @@ class Block:
     buffer: Any
     offset: int
     nbytes: int
-    owner: Block | None = None  # the allocation that it is cut from, which it keeps alive
+    owner: Block | None = None  # the allocation that it is part of, which it keeps alive
 
     def part(self, offset: int, nbytes: int) -> Block:
         return Block(self.buffer, self.offset + offset, nbytes, self)
@@ -119,9 +119,9 @@ def barriers(commands: Sequence[Command]) -> list[bool]:
     pending: list[tuple[Block, bool]] = []
     for command in commands:
         uses = command.uses()
-        clash = len(pending) > _MOST_PENDING or any(
+        hazard = len(pending) > _MAX_PENDING or any(
             block.overlaps(other) for block, writes in uses for other, wrote in pending if writes or wrote
         )
-        pending = uses if clash else pending + uses
-        needed.append(clash)
+        pending = uses if hazard else pending + uses
+        needed.append(hazard)
     return needed

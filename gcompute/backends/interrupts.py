@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-_SIGNALS = sorted(signal.valid_signals())
+_SIGNALS: list[int] = sorted(signal.valid_signals())
 
 
 @contextmanager

@@ -15,7 +15,7 @@ _FAMILIES: dict[Family, str] = {
     "intel": "Intel",
 }
 _SOFTWARE = "llvmpipe|softpipe|swiftshader|software|basic render"
-_DESPITE_THE_NAME = (  # integrated parts that are named like their makers' cards
+_INTEGRATED = (  # integrated GPUs that are named like their vendors' discrete ones
     "Tegra",
     r"\b(NVEA|NV12B|NV13B)\b",  # Tegra, as nouveau calls it
     r"Vega \d\d? Graphics",
@@ -29,16 +29,16 @@ _DISCRETE = (
 )
 
 
-def _has(name: str, *patterns: str) -> bool:
+def _matches(name: str, *patterns: str) -> bool:
     return any(re.search(pattern, name, re.IGNORECASE) for pattern in patterns)
 
 
 def kind_of(renderer: str) -> Kind:
     """For OpenGL, which does not say what kind of device it drives."""
-    if _has(renderer, _SOFTWARE):
+    if _matches(renderer, _SOFTWARE):
         return "software"
-    return "discrete" if _has(renderer, *_DISCRETE) and not _has(renderer, *_DESPITE_THE_NAME) else "integrated"
+    return "discrete" if _matches(renderer, *_DISCRETE) and not _matches(renderer, *_INTEGRATED) else "integrated"
 
 
 def family_of(name: str) -> Family:
-    return next((family for family, pattern in _FAMILIES.items() if _has(name, pattern)), "other")
+    return next((family for family, pattern in _FAMILIES.items() if _matches(name, pattern)), "other")

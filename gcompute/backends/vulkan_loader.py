@@ -26,7 +26,7 @@ def load() -> None:
         raise DeviceError("Vulkan needs a 64-bit Python")
     with suppress(OSError):
         return _import()
-    for path in _other_places():
+    for path in _fallback_paths():
         with suppress(OSError):
             return _import_with(path)
     raise DeviceError(f"Vulkan's loader was not found: {INSTALL}")
@@ -39,7 +39,7 @@ def _import() -> None:
         raise DeviceError(f"Vulkan is not available: {error}") from error
 
 
-def _other_places() -> list[Path]:
+def _fallback_paths() -> list[Path]:
     """MoltenVK itself comes last: it can stand in for the loader."""
     folders = [Path(sys.prefix, "lib"), *map(Path, _FOLDERS)]
     if sdk := os.environ.get("VULKAN_SDK"):
@@ -48,12 +48,12 @@ def _other_places() -> list[Path]:
 
 
 def _import_with(path: Path) -> None:
-    """The package opens three fixed names as it is imported, and takes no path. So lend it an FFI that opens this."""
+    """The package opens three fixed names as it is imported, and takes no path. So give it an FFI that opens this."""
     import _cffi_backend
 
-    plain = _cffi_backend.FFI
+    original = _cffi_backend.FFI
 
-    class Redirected(plain):  # type: ignore[misc, valid-type]
+    class Redirected(original):  # type: ignore[misc, valid-type]
         def dlopen(self, name: str) -> Any:
             return super().dlopen(os.fspath(path))
 
@@ -62,4 +62,4 @@ def _import_with(path: Path) -> None:
         _cffi_backend.FFI = Redirected
         _import()
     finally:
-        _cffi_backend.FFI = plain
+        _cffi_backend.FFI = original

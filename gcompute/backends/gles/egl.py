@@ -2,7 +2,7 @@
 
 import ctypes
 import importlib.machinery
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from ctypes import c_char_p, c_int, c_void_p
 from functools import cache
@@ -15,7 +15,7 @@ INSTALL = "install your GPU's EGL driver, or Mesa's (Debian, Ubuntu: apt install
 _NONE, _SURFACE_TYPE, _RENDERABLE_TYPE, _ES3_BIT = 0x3038, 0x3033, 0x3040, 0x40
 _EXTENSIONS, _DRAW, _READ, _ES_API, _PLATFORM_DEVICE = 0x3055, 0x3059, 0x305A, 0x30A0, 0x313F
 _MAJOR, _MINOR, _RESET_STRATEGY, _LOSE_CONTEXT = 0x3098, 0x30FB, 0x3138, 0x31BF
-_SIGNATURES: dict[str, tuple[Any, ...]] = {
+_SIGNATURES: dict[str, tuple[type, ...]] = {
     "eglBindAPI": (c_int, c_int),
     "eglChooseConfig": (c_int, c_void_p, c_void_p, c_void_p, c_int, c_void_p),
     "eglCreateContext": (c_void_p, c_void_p, c_void_p, c_void_p, c_void_p),
@@ -49,7 +49,7 @@ def _glx() -> ctypes.CDLL:
     return library
 
 
-def function(name: str, result: Any, *arguments: Any) -> Any:
+def function(name: str, result: type | None, *arguments: type) -> Callable[..., Any]:
     """An EGL or GL entry point."""
     return ctypes.CFUNCTYPE(result, *arguments)(Loader.load_opengl_function(name))
 
@@ -65,18 +65,20 @@ class Loader:
         """The context is not moderngl's to destroy."""
 
 
-def _ints(*values: int) -> Any:
+def _attribute_list(*values: int) -> ctypes.Array[c_int]:
     return (c_int * (len(values) + 1))(*values, _NONE)
 
 
-def _bind_triton() -> None:
+def _preload_triton() -> None:
     """Load the library of Triton, which PyTorch imports, while its calls to its own LLVM can still find no other.
 
     Mesa 22's EGL opens its drivers with RTLD_GLOBAL, and nothing can undo that. A library that is loaded
     afterwards gets the driver's LLVM in place of the copy that it exports itself, and crashes as it starts.
     """
     spec = importlib.machinery.PathFinder.find_spec("triton")
-    for folder in (spec and spec.submodule_search_locations) or ():
+    if not spec or not spec.submodule_search_locations:
+        return
+    for folder in spec.submodule_search_locations:
         for library in Path(folder, "_C").glob("libtriton*.so"):
             with suppress(OSError):  # a broken Triton is for its own import to report
                 ctypes.CDLL(str(library))
@@ -85,7 +87,7 @@ def _bind_triton() -> None:
 @cache
 def displays() -> list[int]:
     """One EGL display for each device, none of which needs a screen."""
-    _bind_triton()
+    _preload_triton()
     egl = _egl()
     extensions = egl.eglQueryString(None, _EXTENSIONS) or b""
     if b"EGL_EXT_platform_device" not in extensions:  # vendors' drivers for boards with one GPU
@@ -100,13 +102,14 @@ class HeadlessContext:
     def __init__(self, display: int) -> None:
         egl = _egl()
         config, count = c_void_p(), c_int()
-        wanted = _ints(_SURFACE_TYPE, 0, _RENDERABLE_TYPE, _ES3_BIT)
+        wanted = _attribute_list(_SURFACE_TYPE, 0, _RENDERABLE_TYPE, _ES3_BIT)
         self._display, self._context = display, None
         if egl.eglInitialize(display, None, None) and egl.eglBindAPI(_ES_API):
             egl.eglChooseConfig(display, wanted, ctypes.byref(config), 1, ctypes.byref(count))
-            robust = b"EGL_EXT_create_context_robustness" in egl.eglQueryString(display, _EXTENSIONS)
-            attributes = _ints(_MAJOR, 3, _MINOR, 1, *((_RESET_STRATEGY, _LOSE_CONTEXT) if robust else ()))
-            self._context = egl.eglCreateContext(display, config, None, attributes)
+            attributes = [_MAJOR, 3, _MINOR, 1]
+            if b"EGL_EXT_create_context_robustness" in egl.eglQueryString(display, _EXTENSIONS):
+                attributes += [_RESET_STRATEGY, _LOSE_CONTEXT]
+            self._context = egl.eglCreateContext(display, config, None, _attribute_list(*attributes))
         if not self._context:
             raise DeviceError(f"the driver offers no OpenGL ES 3.1 context: {INSTALL}")
 

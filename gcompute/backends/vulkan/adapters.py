@@ -24,7 +24,7 @@ _MATRIX_EXTENSION, _BFLOAT16_EXTENSION = "VK_KHR_cooperative_matrix", "VK_KHR_sh
 _DOT_EXTENSION = "VK_KHR_shader_integer_dot_product"  # drivers of Vulkan 1.3, where it is core, need not list it
 # A driver built on another API, as MoltenVK is, is listed only on request, and opened only by one who acknowledges it.
 # What such a driver may lack is all to do with drawing and events.
-_LIST_PORTABLE, _PORTABLE_SUBSET = "VK_KHR_portability_enumeration", "VK_KHR_portability_subset"
+_PORTABILITY, _PORTABILITY_SUBSET = "VK_KHR_portability_enumeration", "VK_KHR_portability_subset"
 _BFLOAT16, _FLOAT32 = 1000141000, vk.VK_COMPONENT_TYPE_FLOAT32_KHR
 _MATRIX_TYPES = {  # of the factors, and of the sums
     "float16": (vk.VK_COMPONENT_TYPE_FLOAT16_KHR, _FLOAT32),
@@ -66,7 +66,7 @@ class Adapter:
         limits, new = self.info.limits, Structs()
         matrices = any(getattr(limits, name) for name in MATRIX_LIMITS.values())
         wanted: Features = defaultdict(list)
-        extensions = [_PORTABLE_SUBSET] if _PORTABLE_SUBSET in self.extensions else []
+        extensions = [_PORTABILITY_SUBSET] if _PORTABILITY_SUBSET in self.extensions else []
         for needed, features, extension in (
             (limits.half_storage, _HALF_FEATURES, None),
             (matrices, _MATRIX_FEATURES, _MATRIX_EXTENSION),
@@ -92,9 +92,9 @@ def _instance() -> Any:
     new = Structs()
     application = new.ApplicationInfo(pEngineName="gcompute", apiVersion=vk.VK_MAKE_VERSION(1, 3, 0))
     fields = {"pApplicationInfo": application}
-    if any(entry.extensionName == _LIST_PORTABLE for entry in vk.vkEnumerateInstanceExtensionProperties(None)):
+    if any(entry.extensionName == _PORTABILITY for entry in vk.vkEnumerateInstanceExtensionProperties(None)):
         fields["flags"] = vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR
-        fields["ppEnabledExtensionNames"] = [_LIST_PORTABLE]
+        fields["ppEnabledExtensionNames"] = [_PORTABILITY]
     return vk.vkCreateInstance(new.InstanceCreateInfo(**fields), None)
 
 
@@ -172,8 +172,8 @@ def _matrix_limits(handle: Any, extensions: Collection[str]) -> dict[str, Any]:
     plain = [m for m in offered if m.scope == vk.VK_SCOPE_SUBGROUP_KHR and not m.saturatingAccumulation]
     limits = {}
     for dtype, (factor, total) in _MATRIX_TYPES.items():
-        fitting = [m for m in plain if (m.AType, m.BType, m.CType, m.ResultType) == (factor, factor, total, total)]
-        limits[MATRIX_LIMITS[dtype]] = tuple((m.MSize, m.NSize, m.KSize) for m in fitting if usable[dtype])
+        matching = [m for m in plain if (m.AType, m.BType, m.CType, m.ResultType) == (factor, factor, total, total)]
+        limits[MATRIX_LIMITS[dtype]] = tuple((m.MSize, m.NSize, m.KSize) for m in matching if usable[dtype])
     return limits
 
 
@@ -190,9 +190,9 @@ def _has_fast_dots(handle: Any) -> bool:
 def _describe(handle: Any, index: int) -> Adapter | None:
     properties = vk.vkGetPhysicalDeviceProperties(handle)
     families = vk.vkGetPhysicalDeviceQueueFamilyProperties(handle)
-    computing = [i for i, family in enumerate(families) if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
+    compute_families = [i for i, family in enumerate(families) if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
     version = vk.VK_VERSION_MAJOR(properties.apiVersion), vk.VK_VERSION_MINOR(properties.apiVersion)
-    if version < (1, 1) or not computing:
+    if version < (1, 1) or not compute_families:
         return None
     extensions = {entry.extensionName for entry in vk.vkEnumerateDeviceExtensionProperties(handle, None)}
     driver = f"{properties.driverVersion:#x}"
@@ -224,6 +224,6 @@ def _describe(handle: Any, index: int) -> Adapter | None:
     driver = f"Vulkan {version[0]}.{version[1]} {driver}".strip()
     fast_dots = limits.integer_dots and _has_fast_dots(handle)
     info = DeviceInfo("vulkan", index, name, driver, kind, limits, _cores(handle, extensions), fast_dots)
-    tick, bits = native.timestampPeriod * 1e-9, families[computing[0]].timestampValidBits
+    tick, bits = native.timestampPeriod * 1e-9, families[compute_families[0]].timestampValidBits
     cache_id = f"{info} {bytes(properties.pipelineCacheUUID).hex()} {glslang.identity()}"
-    return Adapter(handle, info, computing[0], tick, bits, cache_id, extensions, sizes_subgroups)
+    return Adapter(handle, info, compute_families[0], tick, bits, cache_id, extensions, sizes_subgroups)

@@ -23,6 +23,7 @@ from gcompute.backends.commands import (
     runs_within_a_submit,
 )
 from gcompute.backends.interrupts import uninterrupted
+from gcompute.backends.names import Kind
 from gcompute.backends.vulkan import pipelines, recording
 from gcompute.backends.vulkan.adapters import Adapter
 from gcompute.backends.vulkan.memory import ANY, CACHED, LOCAL, MAPPABLE, Heap
@@ -30,10 +31,10 @@ from gcompute.backends.vulkan.queue import Queue
 from gcompute.backends.vulkan.structs import Structs
 from gcompute.core.errors import DeviceError
 
-_KEPT_STAGING = 256 << 20  # bytes
+_KEPT_STAGING = 256 << 20  # bytes of unused staging memory
 
 
-def memory_wishes(kind: str) -> list[int]:
+def memory_wishes(kind: Kind) -> list[int]:
     """A discrete GPU's host-visible window is small and very slow to read, so its tensors are staged."""
     if kind == "discrete":
         return [LOCAL, ANY]
@@ -75,15 +76,15 @@ class VulkanBackend(Backend):
     @contextmanager
     def mapped(self, block: Block, write: bool, idle: bool = False) -> Iterator[np.ndarray]:
         in_place = block.buffer.host is not None and (idle or not write or self.reached(self.submitted))
-        near = block if in_place else self.allocate(block.nbytes, staging=True).part(0, block.nbytes)
+        visible = block if in_place else self.allocate(block.nbytes, staging=True).part(0, block.nbytes)
         if not write and not in_place:
-            self.wait(self.submit(self.record([Copy(block, near)])))
+            self.wait(self.submit(self.record([Copy(block, visible)])))
         elif not write and not idle:
             self.wait(self.submitted)
-        memory = near.buffer.host[near.offset : near.offset + near.nbytes]
-        yield memory if write or near.buffer.kind.cached else memory.copy()
+        memory = visible.buffer.host[visible.offset : visible.offset + visible.nbytes]
+        yield memory if write or visible.buffer.kind.cached else memory.copy()
         if write and not in_place:
-            self.submit(self.record([Copy(near, block)]))
+            self.submit(self.record([Copy(visible, block)]))
 
     def compile(self, shaders: Sequence[Shader]) -> Generator[Pipeline]:
         def build(shader: Shader) -> Pipeline:
@@ -112,8 +113,8 @@ class VulkanBackend(Backend):
             for run, share in runs_within_a_submit([command.share for command in commands]):
                 buffer = vk.vkAllocateCommandBuffers(self._device, request)[0]
                 undo.callback(vk.vkFreeCommandBuffers, self._device, self._pool, 1, [buffer])
-                own = range(run.start + bool(pieces), run.stop + 1)  # a mark between two pieces is the earlier one's
-                own_marks = {query: mark - run.start for query, mark in enumerate(marks) if mark in own}
+                first = run.start + 1 if pieces else 0  # a timestamp between two pieces is the earlier one's
+                own_marks = {query: mark - run.start for query, mark in enumerate(marks) if first <= mark <= run.stop}
                 recording.record(buffer, commands[run.start : run.stop], sets, queries, own_marks)
                 pieces.append(Piece(buffer, share))
             return self._own(Recording(commands, uniforms, pieces), undo.pop_all().close)

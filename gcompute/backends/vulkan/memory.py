@@ -1,4 +1,4 @@
-"""Vulkan memory: a few large buffers, shared out first-fit."""
+"""Vulkan memory: a few large buffers, sub-allocated first-fit."""
 
 import bisect
 from collections.abc import Callable, Sequence
@@ -34,19 +34,19 @@ class MemoryType(NamedTuple):
     heap_bytes: int
 
 
-def memory_types(physical: Any, wishes: Sequence[int]) -> list[MemoryType]:
-    """Those that have one of the `wishes`, which are sets of properties, in the order of those."""
+def memory_types(physical: Any, preferences: Sequence[int]) -> list[MemoryType]:
+    """The types that have one of the preferred sets of property flags, best first."""
     properties, found = vk.vkGetPhysicalDeviceMemoryProperties(physical), {}
-    for wish, number in product(wishes, range(properties.memoryTypeCount)):
+    for wanted, number in product(preferences, range(properties.memoryTypeCount)):
         offered = properties.memoryTypes[number]
         flags, heap = offered.propertyFlags, properties.memoryHeaps[offered.heapIndex]
-        if flags & wish == wish and not flags & ~_ORDINARY and number not in found:
-            found[number] = MemoryType(number, bool(wish & MAPPABLE), bool(flags & CACHED), heap.size)
+        if flags & wanted == wanted and not flags & ~_ORDINARY and number not in found:
+            found[number] = MemoryType(number, bool(wanted & MAPPABLE), bool(flags & CACHED), heap.size)
     return list(found.values())
 
 
 def _buffer(device: Any, nbytes: int, undo: ExitStack) -> tuple[Any, Any]:
-    """One with no memory yet, and what it needs of that."""
+    """A buffer with no memory bound yet, and its memory requirements."""
     handle = vk.vkCreateBuffer(device, vk.VkBufferCreateInfo(size=nbytes, usage=_USAGE), None)
     undo.callback(vk.vkDestroyBuffer, device, handle, None)
     return handle, vk.vkGetBufferMemoryRequirements(device, handle)
@@ -57,8 +57,8 @@ class Chunk:
 
     def __init__(self, device: Any, kind: MemoryType, nbytes: int) -> None:
         with ExitStack() as undo:
-            self.handle, needs = _buffer(device, nbytes, undo)
-            request = vk.VkMemoryAllocateInfo(allocationSize=needs.size, memoryTypeIndex=kind.number)
+            self.handle, requirements = _buffer(device, nbytes, undo)
+            request = vk.VkMemoryAllocateInfo(allocationSize=requirements.size, memoryTypeIndex=kind.number)
             memory = vk.vkAllocateMemory(device, request, None)
             undo.callback(vk.vkFreeMemory, device, memory, None)
             vk.vkBindBufferMemory(device, self.handle, memory, 0)
@@ -92,10 +92,10 @@ class Chunk:
 class Heap:
     """It keeps one empty chunk, of the best type and at most `kept_bytes`, for the next allocation."""
 
-    def __init__(self, device: Any, physical: Any, wishes: Sequence[int], kept_bytes: int = CHUNK_BYTES) -> None:
+    def __init__(self, device: Any, physical: Any, preferences: Sequence[int], kept_bytes: int = CHUNK_BYTES) -> None:
         with ExitStack() as undo:  # every buffer of one usage can have the same types
             allowed = _buffer(device, CHUNK_BYTES, undo)[1].memoryTypeBits
-        self._types = [kind for kind in memory_types(physical, wishes) if allowed >> kind.number & 1]
+        self._types = [kind for kind in memory_types(physical, preferences) if allowed >> kind.number & 1]
         self._device, self._kept_bytes = device, kept_bytes
         self._chunks: list[Chunk] = []
 
@@ -117,7 +117,7 @@ class Heap:
         return Block(chunk, start, nbytes), free
 
     def _new_chunk(self, nbytes: int) -> Chunk:
-        """In the best type of memory that has room."""
+        """In the best type of memory that has space."""
         for kind in self._types:
             if nbytes <= kind.heap_bytes:
                 with suppress(vk.VkErrorOutOfDeviceMemory, vk.VkErrorOutOfHostMemory, vk.VkErrorMemoryMapFailed):

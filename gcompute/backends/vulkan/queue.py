@@ -10,7 +10,7 @@ import vulkan as vk
 from gcompute.backends.base import Fence
 from gcompute.backends.vulkan.pipelines import create
 
-_MOST_IN_FLIGHT = 256  # submits; one more waits for the oldest
+_MAX_IN_FLIGHT = 256  # submits; one more waits for the oldest
 _SECOND = 10**9
 
 
@@ -25,41 +25,41 @@ class Queue:
         self._device, self._handle = device, vk.vkGetDeviceQueue(device, family, 0)
         self._description = vk.ffi.new("VkSubmitInfo*", {"sType": vk.VK_STRUCTURE_TYPE_SUBMIT_INFO})
         self.undo = ExitStack()  # destroys the fences
-        self._spare: list[Any] = []  # each is an array of one fence
+        self._free_fences: list[Any] = []  # each is an array of one fence
         self._in_flight: deque[tuple[Fence, Any]] = deque()
         self._uncertain = False  # Ctrl-C or an error came during a submit, which may or may not have been made
 
     def submit(self, command_buffers: Sequence[Any], fence: Fence) -> None:
         if self._in_flight:
-            self.reached(self._in_flight[0][0], wait=len(self._in_flight) >= _MOST_IN_FLIGHT)
+            self.reached(self._in_flight[0][0], wait=len(self._in_flight) >= _MAX_IN_FLIGHT)
         elif self._uncertain:
             self._drain()
-        signal = self._spare.pop() if self._spare else self._new_fence()
+        vk_fence = self._free_fences.pop() if self._free_fences else self._new_fence()
         buffers = vk.ffi.new("VkCommandBuffer[]", command_buffers)
         self._description.commandBufferCount, self._description.pCommandBuffers = len(buffers), buffers
         self._uncertain = True
-        check(vk.lib.vkQueueSubmit(self._handle, 1, self._description, signal[0]))
-        self._in_flight.append((fence, signal))
+        check(vk.lib.vkQueueSubmit(self._handle, 1, self._description, vk_fence[0]))
+        self._in_flight.append((fence, vk_fence))
         self._uncertain = False
 
     def reached(self, fence: Fence, wait: bool) -> bool:
         if self._uncertain:
             self._drain()
         while self._in_flight and self._in_flight[0][0] <= fence:
-            signal = self._in_flight[0][1]
+            vk_fence = self._in_flight[0][1]
             if wait:
-                self._wait(signal)
-            elif (status := vk.lib.vkGetFenceStatus(self._device, signal[0])) == vk.VK_NOT_READY:
+                self._wait(vk_fence)
+            elif (status := vk.lib.vkGetFenceStatus(self._device, vk_fence[0])) == vk.VK_NOT_READY:
                 return False
             else:
                 check(status)
             self._in_flight.popleft()
-            check(vk.lib.vkResetFences(self._device, 1, signal))
-            self._spare.append(signal)
+            check(vk.lib.vkResetFences(self._device, 1, vk_fence))
+            self._free_fences.append(vk_fence)
         return True
 
-    def _wait(self, signal: Any) -> None:
-        while (status := vk.lib.vkWaitForFences(self._device, 1, signal, True, _SECOND)) == vk.VK_TIMEOUT:
+    def _wait(self, vk_fence: Any) -> None:
+        while (status := vk.lib.vkWaitForFences(self._device, 1, vk_fence, True, _SECOND)) == vk.VK_TIMEOUT:
             pass  # back in Python now and then, so that Ctrl-C is heard
         check(status)
 

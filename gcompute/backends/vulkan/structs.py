@@ -7,7 +7,7 @@ import vulkan as vk
 
 BFLOAT16_FEATURES = "PhysicalDeviceShaderBfloat16FeaturesKHR"
 # That structure is newer than the `vulkan` package. This one has the same three flags' layout, so it stands in.
-_STAND_INS = {BFLOAT16_FEATURES: ("PhysicalDeviceVulkanMemoryModelFeatures", 1000141000)}
+_SUBSTITUTES = {BFLOAT16_FEATURES: ("PhysicalDeviceVulkanMemoryModelFeatures", 1000141000)}
 BFLOAT16_TYPE, BFLOAT16_MATRICES = "vulkanMemoryModel", "vulkanMemoryModelAvailabilityVisibilityChains"
 
 
@@ -23,8 +23,8 @@ class Structs:
     def __getattr__(self, name: str) -> Callable[..., Any]:
         def make(**fields: Any) -> Any:
             known = name
-            if name in _STAND_INS:
-                known, fields["sType"] = _STAND_INS[name]
+            if name in _SUBSTITUTES:
+                known, fields["sType"] = _SUBSTITUTES[name]
             struct = getattr(vk, f"Vk{known}")(**fields)
             self._alive.append((struct, fields))
             return struct
