@@ -12,7 +12,7 @@ print(cluster.address, flush=True)
 for line in sys.stdin:
     if line.strip() == "kill a worker":
         started = psutil.Process().children(recursive=True)
-        next(child for child in started if "".join(child.cmdline()).startswith("ray::MapWorker")).kill()
+        next(child for child in started if "".join(child.cmdline()).startswith("ray::_Actor")).kill()
     elif line.strip() == "kill a node":
         cluster.remove_node(second, allow_graceful=False)
     print("done", flush=True)

@@ -1,6 +1,5 @@
 """Batches on a real Ray cluster of two nodes, on loopback."""
 
-import itertools
 import os
 import secrets
 import subprocess
@@ -28,7 +27,7 @@ def private_ray():
         yield ON_LOOPBACK | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(), "TMPDIR": folder}
 
 
-def test_every_picture_appears_once_when_a_worker_and_then_a_node_are_killed(tmp_path, monkeypatch):
+def test_every_picture_appears_once_when_a_node_and_then_a_worker_are_killed(tmp_path, monkeypatch):
     script = Path(__file__).with_name("ray_cluster.py")
     (tmp_path / "job").mkdir()
     monkeypatch.chdir(tmp_path / "job")
@@ -49,19 +48,43 @@ def test_every_picture_appears_once_when_a_worker_and_then_a_node_are_killed(tmp
         with apps.start(line, **env) as run:
             try:
                 apps.wait_for(finished, run)
-                print("kill a worker", file=nodes.stdin, flush=True)
-                said = list(itertools.takewhile(lambda line: "A worker was lost" not in line, run.stderr))
-                so_far = finished()
-                apps.wait_for(lambda: finished() > so_far, run)
-                print("kill a node", file=nodes.stdin, flush=True)
-                said += run.stderr
+                print("kill a node", "kill a worker", sep="\n", file=nodes.stdin, flush=True)
+                said = list(run.stderr)
                 run.wait()
             finally:
                 run.kill()
     assert run.returncode == 1 and "540 done" in said[-1] and "1 skipped" in said[-1], said
     assert sum("0100-bad.png" in line for line in said) == 1
-    assert sum("software driver" in line or " GPU)" in line for line in said) == 2 + 2 + 1, "a worker on each node"
+    assert sum("software driver" in line or " GPU)" in line for line in said) == 2, "a worker on each node"
+    assert "The others take over" in "".join(said) and "Ray has restarted it" in "".join(said), said
     assert apps.numbers_in(np.load("r.npz")["y"]) == [*range(40), *range(500)]
+
+
+_DEADLY = """
+import os, sys
+from gcompute.apps.batch import cluster
+from gcompute.apps.cli import main
+
+class Deadly:
+    def __reduce__(self):
+        return os._exit, (1,)
+
+read = cluster._with_data
+cluster._with_data = lambda item: item._replace(data=Deadly()) if "0005" in item.path else read(item)
+sys.exit(main("run net.onnx album -o r.csv --ray".split()))
+"""
+
+
+def test_an_item_that_kills_every_worker_ends_the_run_with_a_message(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    apps.mean_colour("net.onnx")
+    apps.album("album", 6)
+    with private_ray() as env:
+        run = subprocess.run(
+            [sys.executable, "-c", _DEADLY], env=apps.environment(**env), capture_output=True, text=True, timeout=240
+        )
+    assert run.returncode == 2 and "keep failing at or soon after album/0005.png" in run.stderr, run.stderr
+    assert "Traceback" not in run.stderr and len(apps.rows("r.csv")) == 5
 
 
 def test_each_claim_takes_another_of_the_best_devices_until_it_is_given_up(tmp_path, monkeypatch):

@@ -1,6 +1,8 @@
 """Models in your own Ray Data pipelines. Needs the `ray` extra."""
 
+import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -8,16 +10,40 @@ from PIL import Image
 
 from gcompute.apps.batch.claims import claim
 from gcompute.apps.batch.overlap import threads
-from gcompute.apps.batch.placement import workers
+from gcompute.apps.batch.placement import cluster_devices
 from gcompute.apps.vision.options import Postprocessing, Preprocessing
 from gcompute.apps.vision.pictures import as_rgb
 from gcompute.apps.vision.pipeline import Pipeline
 from gcompute.core.dtypes import portable
+from gcompute.core.errors import require
 from gcompute.models.model import Model
 
 __all__ = ["Predictor", "Preprocessing", "workers"]
 
 Batch = Mapping[str, np.ndarray]
+_RESERVED = 128 << 20  # bytes a worker. Any resource would tie it to its place, and this one leaves the cores to others
+
+
+@contextmanager
+def workers(device: str | None = None) -> Iterator[dict[str, Any]]:
+    """Arguments for `map_batches` that start one worker for each device of the cluster, on that device's node.
+
+    `device` may name a back end.
+    """
+    ray, data = require("ray", "ray"), require("ray.data", "ray")
+    if not ray.is_initialized():
+        ray.init()
+    labels = [{"ray.io/node-id": node["NodeID"]} for node, _ in cluster_devices(device)]
+    group = ray.util.placement_group([{"memory": _RESERVED}] * len(labels), bundle_label_selector=labels)
+    strategy = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(group)
+    pool = data.ActorPoolStrategy(size=len(labels))
+    try:
+        with warnings.catch_warnings():
+            # Ray 2.64 is to drop `scheduling_strategy`, but has no other way yet to give each node its own count.
+            warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
+            yield {"compute": pool, "scheduling_strategy": strategy, "num_cpus": 0, "memory": _RESERVED}
+    finally:
+        ray.util.remove_placement_group(group)
 
 
 class Predictor:

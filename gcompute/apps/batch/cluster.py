@@ -1,114 +1,103 @@
-"""A batch on Ray Data. Files are read, and results written, on this node alone: the others need no shared folder."""
+"""A batch on Ray's actors. Files are read, and results written, on this node alone: the others need no shared folder.
 
-import itertools
-import pickle
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+Ray restarts a worker that dies, and retries its tasks. Only when it gives up, as for a node that is lost, do their
+items go to another worker.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+from PIL import Image
 
-from gcompute.apps.batch.claims import claim
-from gcompute.apps.batch.inputs import Item, Todo, has_frames, items_of
-from gcompute.apps.batch.placement import NODE, workers
-from gcompute.apps.batch.worker import Job, Result, Results, Worker
+from gcompute.apps.batch.inputs import Item
+from gcompute.apps.batch.overlap import threads
+from gcompute.apps.batch.placement import cluster_devices, on_node
+from gcompute.apps.batch.worker import Job, Results, Worker
 from gcompute.apps.vision.videos import Frame
 from gcompute.core.errors import USER_ERRORS, DeviceError, require
 from gcompute.models.model import Model
 
-Batch = Mapping[str, np.ndarray]
-_FILES_A_TASK, _BYTES_A_BLOCK, _READERS = 32, 32 << 20, 4
-_ATTEMPTS = 3  # in a row that finish nothing
+_ITEMS_PER_TASK, _BYTES_PER_TASK = 32, 32 << 20  # at most
+_TASKS_PER_WORKER = 2  # one runs while the next is sent
+_RETRIES = 2  # of a task whose worker dies
 
 
-def _rows(things: Iterable[object]) -> Batch:
-    """Ray Data moves columns; these rows are pickles."""
-    return {"row": np.array([pickle.dumps(thing) for thing in things], object)}
+class _Actor:
+    def __init__(self, device: str) -> None:
+        self._device = device
+        self._worker: Worker | None = None
+
+    def run(self, source: Any, options: dict[str, Any], job: Job, items: list[Item]) -> Results:
+        """The first task loads the model, as Ray would wrap a constructor's error in pages of its own."""
+        self._worker = self._worker or Worker(Model(source, **options | {"device": self._device}), job)
+        for result in self._worker.results(items):
+            if require("ray", "ray").get_runtime_context().was_current_actor_reconstructed:
+                result.notes.append("A worker was lost, and Ray has restarted it.")
+            yield result
 
 
-def _things(batch: Batch) -> Iterator[Any]:
-    return map(pickle.loads, batch["row"])
-
-
-def _with_data(item: Item, folder: Path) -> Item:
+def _with_data(item: Item) -> Item:
+    """A video is decoded here, so that its frames can go to all the workers."""
     if isinstance(item.data, Frame):
         return item._replace(data=item.data.picture())
     try:
-        return item if item.data else item._replace(data=(folder / item.path).read_bytes())
+        return item if item.data else item._replace(data=Path(item.path).read_bytes())
     except OSError as error:
-        return item._replace(data=OSError(error.errno, error.strerror, item.path))
+        return item._replace(data=error)
 
 
-def _read(batch: Batch, job: Job, folder: Path) -> Iterator[Batch]:
-    """A video is decoded here, so that its frames can go to all the workers."""
-    for todos in _things(batch):
-        for item in items_of(todos, job.every, job.preprocessing.levels, folder):
-            yield _rows([_with_data(item, folder)])
+def _chunks(items: Iterable[Item], length: int) -> Iterator[list[Item]]:
+    chunk, nbytes = [], 0
+    with threads() as pool:
+        for item in pool.map(_with_data, items):
+            chunk.append(item)
+            if isinstance(item.data, Image.Image):
+                nbytes += 3 * item.data.width * item.data.height
+            elif isinstance(item.data, bytes):
+                nbytes += len(item.data)
+            if len(chunk) == length or nbytes >= _BYTES_PER_TASK:
+                yield chunk
+                chunk, nbytes = [], 0
+    if chunk:
+        yield chunk
 
 
-class _Remote:
-    """A mistake travels as a row, to be raised where the user is, as Ray would wrap it in pages of its own."""
-
-    def __init__(self, source: Any, options: dict[str, Any], job: Job) -> None:
-        self._worker: Worker | Exception
-        try:
-            options = dict(options)
-            options["device"], self._lock = claim(options["device"])
-            self._worker = Worker(Model(source, **options), job)
-        except USER_ERRORS as error:
-            self._worker = error
-
-    def __call__(self, batch: Batch) -> Iterator[Batch]:
-        try:
-            if isinstance(self._worker, Exception):
-                raise self._worker
-            for result in self._worker.results(_things(batch)):
-                yield _rows([result])
-        except USER_ERRORS as error:
-            yield _rows([error])
-
-
-def _attempt(arguments: tuple[Any, ...], todos: list[Todo], placement: dict[str, Any]) -> Iterator[Result]:
-    ray = require("ray", "ray")
-    ray.data.DataContext.get_current().target_max_block_size = _BYTES_A_BLOCK
-    share = max(min(_FILES_A_TASK, len(todos) // (4 * placement["compute"].max_size)), 1)
-    tasks = [{"row": pickle.dumps(todos[start : start + share])} for start in range(0, len(todos), share)]
-    items = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map_batches(
-        _read,
-        fn_args=[arguments[-1], Path.cwd()],
-        batch_size=None,
-        compute=ray.data.TaskPoolStrategy(size=_READERS),
-        num_cpus=0,
-        label_selector={NODE: ray.get_runtime_context().get_node_id()},
-    )
-    # Ray would restart a worker in its place, and wait for ever if that was on a node that has gone.
-    done = items.map_batches(_Remote, fn_constructor_args=arguments, batch_size=None, max_restarts=0, **placement)
-    for result in itertools.chain.from_iterable(map(_things, done.iter_batches(batch_size=None))):
-        if isinstance(result, Exception):
-            raise result
-        yield result
-
-
-def results(source: Any, options: dict[str, Any], job: Job, todos: list[Todo], say: Callable[[str], None]) -> Results:
-    """Each item's, once, in any order. When a worker or a node is lost, the rest is shared out again."""
-    ray, fruitless = require("ray", "ray"), 0
-    seen: dict[str, set[int | None]] = defaultdict(set)
-    while todos:
-        try:
-            with workers(options["device"], say) as placement:
-                for result in _attempt((source, options, job), todos, placement):
-                    if result.item.frame not in seen[result.item.path]:
-                        seen[result.item.path].add(result.item.frame)
-                        fruitless = 0
-                        yield result
+def results(
+    source: Any, options: dict[str, Any], job: Job, items: Iterable[Item], count: int, say: Callable[[str], None]
+) -> Results:
+    """Each item's, once, in any order. There are about `count` items."""
+    ray, actors = require("ray", "ray"), []
+    actor_class = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=_RETRIES)(_Actor)
+    for node, info in cluster_devices(options["device"]):
+        say(f"{node['NodeManagerHostname']}: {info}")
+        actors.append(actor_class.options(scheduling_strategy=on_node(node)).remote(f"{info.backend}:{info.index}"))
+    chunks = _chunks(items, max(min(_ITEMS_PER_TASK, count // (4 * len(actors))), 1))
+    idle, stored = deque(actors * _TASKS_PER_WORKER), ray.put(source)
+    running: dict[Any, tuple[Any, list[Item]]] = {}  # each task's actor, and the items whose results are still to come
+    while True:
+        while idle and (chunk := next(chunks, None)):
+            actor = idle.popleft()
+            running[actor.run.remote(stored, options, job, chunk)] = actor, chunk
+        if not running:
             return
+        (task,), _ = ray.wait(list(running))
+        actor, left = running.pop(task)
+        try:
+            result = ray.get(next(task))
+        except StopIteration:
+            idle.append(actor)
         except ray.exceptions.RayError as error:
-            if (fruitless := fruitless + 1) == _ATTEMPTS:
-                raise DeviceError(f"Ray's workers keep failing: {error}") from error
-        say("A worker was lost. Sharing out the rest again.")
-        todos = [
-            Todo(path, {*done, *(frame for frame in seen[path] if frame is not None)})
-            for path, done in todos
-            if has_frames(path) or not seen[path]
-        ]
+            if isinstance(cause := getattr(error, "cause", None), USER_ERRORS):
+                raise cause from None
+            if not (idle or running):
+                where = f" at or soon after {left[0].name}" if left else ""
+                raise DeviceError(f"Ray's workers keep failing{where}: {error}") from error
+            say("A worker was lost. The others take over its items.")
+            if left:
+                chunks = chain([left], chunks)
+        else:
+            running[task] = actor, left[1:]
+            yield result

@@ -29,6 +29,10 @@ class Item(NamedTuple):
     last: bool = True  # of its file
     data: Any = None  # the file's bytes, a frame, a picture, or the error that reading it gave; None until it is read
 
+    @property
+    def name(self) -> str:
+        return self.path if self.frame is None else f"{self.path}, frame {self.frame}"
+
 
 class Listing(NamedTuple):
     files: list[str]
@@ -91,13 +95,12 @@ def count_items(todo: Todo, every: int) -> int:
     return 1
 
 
-def items_of(todos: Iterable[Todo], every: int, levels: Levels, folder: Path = Path()) -> Iterator[Item]:
-    """`folder` is what the paths are relative to."""
+def items_of(todos: Iterable[Todo], every: int, levels: Levels) -> Iterator[Item]:
     for path, done in todos:
-        if not has_frames(str(folder / path)):
+        if not has_frames(path):
             yield Item(path)
             continue
-        file = folder / path
+        file = Path(path)
         frames = ((frame.time, frame) for frame in read_frames(file)) if is_video(path) else read_pages(file, levels)
         held: list[Item] = []  # until it is known whether another follows
         try:

@@ -53,10 +53,6 @@ class Result:
     suffix: str = ""  # of the file
     marked: bytes = b""  # a JPEG of the picture with the prediction on it, for a video
 
-    @property
-    def name(self) -> str:
-        return self.item.path + ("" if self.item.frame is None else f", frame {self.item.frame}")
-
 
 Results = Generator[Result]
 
@@ -73,7 +69,7 @@ class _Work:
     def fail(self, error: Exception) -> None:
         message = explain(error)
         names_the_file = os.path.basename(self.result.item.path) in message
-        self.result.error = message if names_the_file else f"{self.result.name}: {message}"
+        self.result.error = message if names_the_file else f"{self.result.item.name}: {message}"
 
 
 def fallback_note(model: Model) -> str:
@@ -167,7 +163,9 @@ class Worker:
         if "arrays" not in wants and (unread := [name for name in outputs if name not in found[0].read]):
             result.notes.append(f"These outputs are not shown: {', '.join(unread)}. A .npz as --output holds them all.")
         if "summary" in wants:
-            names = [f"{result.name}, item {i}" for i in range(len(found))] if len(found) > 1 else [result.name]
+            names = (
+                [f"{result.item.name}, item {i}" for i in range(len(found))] if len(found) > 1 else [result.item.name]
+            )
             result.summary = [f"{name}: {each.summary()}" for name, each in zip(names, found, strict=True)]
         if "details" in wants:
             result.summary = [describe(name, array) for name, array in outputs.items()]

@@ -103,10 +103,12 @@ def _settings(options: Namespace, job: Job) -> dict[str, Any]:
 
 
 def _results(options: Namespace, source: Any, job: Job, model: Model | None, todos: list[Todo]) -> Results:
+    items = items_of(todos, job.every, job.preprocessing.levels)
     if model is None:
-        yield from cluster.results(source, shared.model_options(options), job, todos, _say)
+        count = sum(count_items(todo, job.every) for todo in todos)
+        yield from cluster.results(source, shared.model_options(options), job, items, count, _say)
     elif options.inputs:
-        yield from Worker(model, job).results(items_of(todos, job.every, job.preprocessing.levels))
+        yield from Worker(model, job).results(items)
     else:
         yield inspection.timed_at_random(model, options.size)
 
