@@ -4,17 +4,17 @@ import json
 import math
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gcompute.apps.batch.inputs import Todo
 from gcompute.apps.batch.worker import Result
 from gcompute.core.dtypes import portable
 
+Unfinished = dict[str, Collection[int]]  # the files that are left, each with the frames of it that are done
 STILL = -1  # the frame of what has none
 _SCHEMA = """
     PRAGMA locking_mode = EXCLUSIVE;
@@ -99,15 +99,15 @@ class Checkpoint:
     def forget(self, entry: Entry) -> None:
         self.execute("DELETE FROM results WHERE path = ? AND frame = ?", _place(entry))
 
-    def left_of(self, paths: Iterable[str], every: int) -> list[Todo]:
-        """What is still to do. The results of a file that has changed are dropped."""
-        todos = []
+    def left_of(self, paths: Iterable[str], every: int) -> Unfinished:
+        """The results of a file that has changed are dropped."""
+        left: Unfinished = {}
         for path in paths:
             self.execute("DELETE FROM results WHERE path = ? AND stamp != ?", [key(path), stamp(path)])
             is_last = dict(self.execute("SELECT frame, last FROM results WHERE path = ?", [key(path)]))
             if not (is_last.get(STILL) or (is_last and is_last.get(every * (len(is_last) - 1)))):
-                todos.append(Todo(path, frozenset(is_last) or ()))
-        return todos
+                left[path] = frozenset(is_last) or ()
+        return left
 
     def entries(self, paths: Iterable[str]) -> Iterator[Entry]:
         """In the order of the files, however they came in."""

@@ -16,8 +16,14 @@ from gcompute.core.files import identity
 
 
 class Todo(NamedTuple):
+    """A file that is not finished."""
+
     path: str
-    done: Collection[int] = ()  # the frames that an earlier run has finished
+    length: int  # its count of pages, or about that of a video's frames
+    done: Collection[int]  # the frames that an earlier run has finished
+
+    def count_left(self, every: int) -> int:
+        return max(len(range(0, self.length, every)) - len(self.done), 1)
 
 
 class Item(NamedTuple):
@@ -87,21 +93,22 @@ def _walk(folder: str, seen: set[Any], is_output: Callable[[str], bool], covered
             yield from _walk(path, seen, is_output, covered or is_output(path))
 
 
-def count_items(todo: Todo, every: int) -> int:
-    """About how many a file has left."""
+def frame_count(path: str) -> int:
+    """What cannot be opened has one, and is named when it is read."""
     with suppress(*USER_ERRORS):
-        length = rate_and_length(todo.path)[1] if is_video(todo.path) else page_count(todo.path)
-        return max(len(range(0, length, every)) - len(todo.done), 1)
+        return rate_and_length(path)[1] if is_video(path) else page_count(path)
     return 1
 
 
 def items_of(todos: Iterable[Todo], every: int, levels: Levels) -> Iterator[Item]:
-    for path, done in todos:
-        if not has_frames(path):
+    for path, length, done in todos:
+        if is_video(path):
+            frames: Iterator[tuple[float, Any]] = ((frame.time, frame) for frame in read_frames(path))
+        elif length > 1:
+            frames = read_pages(Path(path), levels)
+        else:
             yield Item(path)
             continue
-        file = Path(path)
-        frames = ((frame.time, frame) for frame in read_frames(file)) if is_video(path) else read_pages(file, levels)
         held: list[Item] = []  # until it is known whether another follows
         try:
             for number, (time, data) in enumerate(frames):

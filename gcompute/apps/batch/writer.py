@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from gcompute.apps.batch import migration
-from gcompute.apps.batch.checkpoint import Checkpoint, opened_checkpoint
+from gcompute.apps.batch.checkpoint import Checkpoint, Unfinished, opened_checkpoint
 from gcompute.apps.batch.destinations import FORMATS, save_lone
-from gcompute.apps.batch.inputs import Todo, suffix_of
+from gcompute.apps.batch.inputs import suffix_of
 from gcompute.apps.batch.paths import Paths, partial_name
 from gcompute.apps.batch.worker import Result
 from gcompute.core.files import replacing
@@ -26,10 +26,10 @@ class Writer:
         self._commit_at = self._write_at = 0.0
 
     @contextmanager
-    def keeping(self, settings: dict[str, Any], restart: bool, say: Callable[[str], None]) -> Iterator[list[Todo]]:
+    def keeping(self, settings: dict[str, Any], restart: bool, say: Callable[[str], None]) -> Iterator[Unfinished]:
         """Gives what is left to do. However the block ends, the results so far are written."""
         if not (place := self._paths.checkpoint):
-            yield [Todo(path) for path in self._files]
+            yield dict.fromkeys(self._files, ())
             return
         place.parent.mkdir(parents=True, exist_ok=True)
         text = json.dumps(settings)

@@ -10,10 +10,10 @@ from typing import Any
 from gcompute.apps.arrays import ARRAY_SUFFIXES
 from gcompute.apps.batch import cluster
 from gcompute.apps.batch.checkpoint import stamp
-from gcompute.apps.batch.inputs import Todo, count_items, items_of, suffix_of
+from gcompute.apps.batch.inputs import Todo, frame_count, items_of, suffix_of
 from gcompute.apps.batch.paths import Paths
 from gcompute.apps.batch.placement import connected
-from gcompute.apps.batch.worker import Job, Result, Results, Worker
+from gcompute.apps.batch.worker import Job, Result, Worker
 from gcompute.apps.batch.writer import Writer
 from gcompute.apps.cli import inspection
 from gcompute.apps.cli import options as shared
@@ -102,17 +102,6 @@ def _settings(options: Namespace, job: Job) -> dict[str, Any]:
     return {name: value for name, value in asdict(job).items() if name != "batch"} | made_by
 
 
-def _results(options: Namespace, source: Any, job: Job, model: Model | None, todos: list[Todo]) -> Results:
-    items = items_of(todos, job.every, job.preprocessing.levels)
-    if model is None:
-        count = sum(count_items(todo, job.every) for todo in todos)
-        yield from cluster.results(source, shared.model_options(options), job, items, count, _say)
-    elif options.inputs:
-        yield from Worker(model, job).results(items)
-    else:
-        yield inspection.timed_at_random(model, options.size)
-
-
 def main(options: Namespace) -> int:
     require("onnx", "onnx")
     from gcompute.onnx.loading import load
@@ -135,12 +124,21 @@ def main(options: Namespace) -> int:
             undo.enter_context(connected(options.ray))
         tally = _Tally()
         try:
-            with writer.keeping(_settings(options, job), options.restart, _say) as todos:
-                if len(todos) < len(paths.files) or any(todo.done for todo in todos):
-                    _say(f"Going on from an earlier run: {len(todos)} of {len(paths.files)} files are left.")
+            with writer.keeping(_settings(options, job), options.restart, _say) as left:
+                if len(left) < len(paths.files) or any(left.values()):
+                    _say(f"Going on from an earlier run: {len(left)} of {len(paths.files)} files are left.")
+                todos = [Todo(path, frame_count(path), done) for path, done in left.items()]
+                items = items_of(todos, job.every, job.preprocessing.levels)
+                count = sum(todo.count_left(job.every) for todo in todos)
                 if not paths.is_lone:
-                    shown.expect(sum(count_items(todo, job.every) for todo in todos))
-                with closing(_results(options, source, job, model, todos)) as results:
+                    shown.expect(count)
+                if model is None:
+                    results = cluster.results(source, shared.model_options(options), job, items, count, _say)
+                elif options.inputs:
+                    results = Worker(model, job).results(items)
+                else:
+                    results = inspection.timed_at_random(model, options.size)
+                with closing(results):
                     for result in results:
                         if not result.error:
                             writer.add(result)
