@@ -79,21 +79,14 @@ class _Tally:
         return f"{self.done} done in {seconds:.1f} s, {self.done / seconds:.4g} a second{skipped}."
 
 
-def _job(options: Namespace, paths: Paths, source: Any) -> Job:
-    """Options that cannot suit the model or the inputs are refused here, before any work."""
-    from gcompute.onnx.importer import import_network
-
+def _job(options: Namespace, paths: Paths) -> Job:
     inspects = options.profile or options.check
     if not options.inputs and not paths.is_lone:
         raise ValueError("a table or folder of results, and --ray, need inputs: give pictures, videos or folders")
     if inspects and not paths.is_lone:
         raise ValueError("--profile and --check take one picture or array, and no table or folder for --output")
     wants = paths.wants | {"inputs"} if inspects else paths.wants
-    job = Job(shared.preprocessing(options), shared.postprocessing(options), wants, options.batch, options.every)
-    if any(suffix_of(path) not in ARRAY_SUFFIXES for path in paths.files):
-        pipeline = Pipeline(import_network(source, narrows=True), job.preprocessing, job.postprocessing)
-        pipeline.preprocessor.batch_size(job.batch)
-    return job
+    return Job(shared.preprocessing(options), shared.postprocessing(options), wants, options.batch, options.every)
 
 
 def _settings(options: Namespace, job: Job) -> dict[str, Any]:
@@ -104,20 +97,26 @@ def _settings(options: Namespace, job: Job) -> dict[str, Any]:
 
 def main(options: Namespace) -> int:
     require("onnx", "onnx")
+    from gcompute.engine.network import Network
     from gcompute.onnx.loading import load
 
     source = load(options.model)
     paths = Paths(options.inputs, options.output, is_batch=options.ray is not None)
     paths.refuse_harm([*source.files, *filter(None, [options.labels])])
-    job, writer, model = _job(options, paths, source), Writer(paths), None
-    if passed_over := paths.passed_over:
-        kinds = (f"{count} {suffix or 'with no suffix'}" for suffix, count in passed_over.most_common())
-        _say(f"Passing over files of other kinds: {', '.join(kinds)}.")
+    job, writer, model = _job(options, paths), Writer(paths), None
 
     with bars() as shown, ExitStack() as undo:
         if options.ray is None:
             model = Model(source, **shared.model_options(options), progress=shown.compiling)
             undo.enter_context(model.device)
+        if any(suffix_of(path) not in ARRAY_SUFFIXES for path in paths.files):
+            # Options that cannot suit the model are refused before any work.
+            network = model.network if model else Network(source, {}, narrows=True)
+            Pipeline(network, job.preprocessing, job.postprocessing).preprocessor.batch_size(job.batch)
+        if paths.passed_over:
+            kinds = (f"{count} {suffix or 'with no suffix'}" for suffix, count in paths.passed_over.most_common())
+            _say(f"Passing over files of other kinds: {', '.join(kinds)}.")
+        if model:
             model.require()
             print(model.device.info, file=sys.stdout if paths.is_lone else sys.stderr)
         else:
