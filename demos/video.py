@@ -10,7 +10,8 @@ import numpy as np
 from gcompute import Cast, Infer, Model, Reduce, Resize, Sequence, Transpose
 from gcompute.apps.cli import guarded
 from gcompute.apps.vision.presets import IMAGENET_MEAN, IMAGENET_STD
-from gcompute.apps.vision.scores import read_labels
+from gcompute.apps.vision.scores import is_classifier, read_labels
+from gcompute.apps.vision.signature import Signature
 from gcompute.apps.vision.videos import read_frames
 from gcompute.core.tables import printable
 
@@ -46,7 +47,7 @@ def main() -> int:
     options = parser.parse_args()
     names = dict(enumerate(read_labels(options.labels))) if options.labels else {}
     model = Model(options.model, dtype="float16")
-    if any(len(y.shape or ()) != 2 for y in model.network.model.outputs.values()):
+    if not is_classifier(Signature.of(model.network)):
         raise ValueError(f"{options.model} is not a classifier: its output is not a row of scores")
     print(model.device.info)
 

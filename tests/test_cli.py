@@ -201,3 +201,6 @@ def test_the_video_demo(folder, monkeypatch, capfd):
     monkeypatch.setattr("sys.argv", ["demo", "colours.onnx", "colours.mkv", "--labels", "colours.txt"])
     assert video.main() == 0
     assert "from frame 0: red\nfrom frame 2: blue\nfrom frame 3: green\n5 frames" in capfd.readouterr().out
+    apps.save_model("colours.onnx", "(float[1, 3, 16, 16] x) => (float[1, 3, 16, 16] y) { y = Relu(x) }")
+    with pytest.raises(ValueError, match="is not a classifier"):
+        video.main()
