@@ -1,8 +1,9 @@
 """NumPy's files."""
 
 import zipfile
-from collections.abc import Mapping
-from typing import BinaryIO
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import IO, BinaryIO
 
 import numpy as np
 
@@ -21,9 +22,16 @@ def read_arrays(file: str | BinaryIO, name: object, first_input: str) -> dict[st
         raise ValueError(f"{name} is not a NumPy file of numbers, or is cut short ({error})") from error
 
 
-def write_npz(file: BinaryIO, arrays: Mapping[str, np.ndarray]) -> None:
+@contextmanager
+def npz_writer(file: IO[bytes]) -> Iterator[Callable[[str], IO[bytes]]]:
+    """Gives a function that opens an array's .npy file in the archive, by its name."""
     with zipfile.ZipFile(file, "w") as archive:
         archive.comment = MARK.encode()
+        yield lambda name: archive.open(f"{name}.npy", "w", force_zip64=True)
+
+
+def write_npz(file: IO[bytes], arrays: Mapping[str, np.ndarray]) -> None:
+    with npz_writer(file) as open_member:
         for stem, array in zip(file_names(arrays), arrays.values(), strict=True):
-            with archive.open(f"{stem}.npy", "w", force_zip64=True) as member:
+            with open_member(stem) as member:
                 np.save(member, dtypes.portable(array))

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import sqlite3
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -55,8 +55,9 @@ def key(path: str) -> bytes:
 
 
 class Checkpoint:
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self.execute, self.commit = database.execute, database.commit
+    def __init__(self, database: sqlite3.Connection, files: Sequence[str]) -> None:
+        """`files` are the run's inputs. Results of any others are passed over."""
+        self.execute, self.commit, self.files = database.execute, database.commit, files
 
     def _value(self, query: str, *parameters: object) -> Any:
         return (self.execute(query, parameters).fetchone() or [None])[0]
@@ -99,20 +100,20 @@ class Checkpoint:
     def forget(self, entry: Entry) -> None:
         self.execute("DELETE FROM results WHERE path = ? AND frame = ?", _place(entry))
 
-    def left_of(self, paths: Iterable[str], every: int) -> Unfinished:
+    def unfinished(self, every: int) -> Unfinished:
         """The results of a file that has changed are dropped."""
         left: Unfinished = {}
-        for path in paths:
+        for path in self.files:
             self.execute("DELETE FROM results WHERE path = ? AND stamp != ?", [key(path), stamp(path)])
             is_last = dict(self.execute("SELECT frame, last FROM results WHERE path = ?", [key(path)]))
             if not (is_last.get(STILL) or (is_last and is_last.get(every * (len(is_last) - 1)))):
                 left[path] = frozenset(is_last) or ()
         return left
 
-    def entries(self, paths: Iterable[str]) -> Iterator[Entry]:
-        """In the order of the files, however they came in."""
+    def entries(self, only: str | None = None) -> Iterator[Entry]:
+        """Of one file, or of all in their order, however the results came in."""
         query = "SELECT frame, time, last, suffix, forms FROM results NATURAL LEFT JOIN times WHERE path = ?"
-        for path in paths:
+        for path in [only] if only else self.files:
             for frame, *rest in self.execute(f"{query} ORDER BY frame", [key(path)]):
                 yield Entry(path, None if frame == STILL else frame, *rest)
 
@@ -134,12 +135,12 @@ def _place(item: Any) -> tuple[bytes, int]:
 
 
 @contextmanager
-def opened_checkpoint(path: Path) -> Iterator[Checkpoint]:
+def opened_checkpoint(path: Path, files: Sequence[str] = ()) -> Iterator[Checkpoint]:
     """One that is left with no results is removed."""
     try:
         with closing(sqlite3.connect(path, timeout=0)) as database:
             database.executescript(_SCHEMA)
-            checkpoint = Checkpoint(database)
+            checkpoint = Checkpoint(database, files)
             try:
                 yield checkpoint
             finally:

@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -13,7 +12,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from gcompute.apps.arrays import ARRAY_SUFFIXES, write_npz
+from gcompute.apps.arrays import ARRAY_SUFFIXES, npz_writer, write_npz
 from gcompute.apps.batch.checkpoint import Checkpoint, Entry
 from gcompute.apps.batch.inputs import is_video, suffix_of
 from gcompute.apps.batch.spreadsheets import write_csv
@@ -21,7 +20,7 @@ from gcompute.apps.batch.worker import Result
 from gcompute.apps.vision.encoding import Clip, write_video
 from gcompute.apps.vision.pictures import picture_suffixes, write_picture
 from gcompute.core.dtypes import portable
-from gcompute.core.files import MARK, file_names, replacing
+from gcompute.core.files import file_names, replacing
 
 _ONE_OUTPUT = "a .npy file needs one output, of one shape for all the inputs; save them as .npz"
 
@@ -78,9 +77,7 @@ class Folder:
 
     def count_others(self, checkpoint: Checkpoint) -> int:
         """Of the files among this run's frames."""
-        frames = Counter(
-            self.place(entry).parent for entry in checkpoint.entries(self._files) if entry.frame is not None
-        )
+        frames = Counter(self.place(entry).parent for entry in checkpoint.entries() if entry.frame is not None)
         return sum(len(os.listdir(folder)) - count for folder, count in frames.items())
 
     def save(self, result: Result) -> None:
@@ -90,9 +87,9 @@ class Folder:
             file.write(result.file)
 
 
-def _records(checkpoint: Checkpoint, files: Sequence[str]) -> Iterator[dict[str, Any]]:
+def _records(checkpoint: Checkpoint) -> Iterator[dict[str, Any]]:
     """One for each item, which begins with where it is from."""
-    for entry in checkpoint.entries(files):
+    for entry in checkpoint.entries():
         record, where = json.loads(checkpoint.read(entry, "record")), {"file": entry.path}
         if isinstance(record, list):
             yield from (where | {"item": number} | each for number, each in enumerate(record))
@@ -100,12 +97,12 @@ def _records(checkpoint: Checkpoint, files: Sequence[str]) -> Iterator[dict[str,
             yield where | record if entry.frame is None else where | {"frame": entry.frame, "time": entry.time} | record
 
 
-def _write_json_lines(file: IO[bytes], checkpoint: Checkpoint, files: Sequence[str]) -> None:
-    file.writelines(json.dumps(record).encode() + b"\n" for record in _records(checkpoint, files))
+def _write_json_lines(file: IO[bytes], checkpoint: Checkpoint) -> None:
+    file.writelines(json.dumps(record).encode() + b"\n" for record in _records(checkpoint))
 
 
-def _write_csv(file: IO[bytes], checkpoint: Checkpoint, files: Sequence[str]) -> None:
-    write_csv(file, partial(_records, checkpoint, files))
+def _write_csv(file: IO[bytes], checkpoint: Checkpoint) -> None:
+    write_csv(file, partial(_records, checkpoint))
 
 
 class _Joined(NamedTuple):
@@ -134,55 +131,54 @@ def _stream(file: IO[bytes], dtype: np.dtype, shape: tuple[int, ...], parts: Ite
         file.write(np.asarray(part, dtype).tobytes())
 
 
-def _write_npy(file: IO[bytes], checkpoint: Checkpoint, files: Sequence[str]) -> None:
-    (name, joined), *others = _survey(checkpoint.entries(files)).items()
+def _write_npy(file: IO[bytes], checkpoint: Checkpoint) -> None:
+    (name, joined), *others = _survey(checkpoint.entries()).items()
     if others or joined.shape is None:
         raise ValueError(_ONE_OUTPUT)
-    _stream(file, joined.dtype, joined.shape, (checkpoint.array(entry, name) for entry in checkpoint.entries(files)))
+    _stream(file, joined.dtype, joined.shape, (checkpoint.array(entry, name) for entry in checkpoint.entries()))
 
 
-def _write_npz(file: IO[bytes], checkpoint: Checkpoint, files: Sequence[str]) -> None:
-    outputs, count = _survey(checkpoint.entries(files)), sum(1 for _ in checkpoint.entries(files))
+def _write_npz(file: IO[bytes], checkpoint: Checkpoint) -> None:
+    outputs, count = _survey(checkpoint.entries()), sum(1 for _ in checkpoint.entries())
     stems = iter(file_names(["file", "frame", *(name + end for name in outputs for end in ("", "_input"))]))
-    with zipfile.ZipFile(file, "w") as archive:
-        archive.comment = MARK.encode()
+    with npz_writer(file) as open_member:
 
         def add(stem: str, dtype: np.dtype, shape: tuple[int, ...], parts: Iterable[object]) -> None:
-            with archive.open(f"{stem}.npy", "w", force_zip64=True) as member:
+            with open_member(stem) as member:
                 _stream(member, dtype, shape, parts)
 
-        integer, text = np.dtype("int64"), np.dtype(f"U{max(map(len, files))}")
-        add(next(stems), text, (count,), (entry.path for entry in checkpoint.entries(files)))
-        add(next(stems), integer, (count,), (entry.frame or 0 for entry in checkpoint.entries(files)))
+        integer, text = np.dtype("int64"), np.dtype(f"U{max(map(len, checkpoint.files))}")
+        add(next(stems), text, (count,), (entry.path for entry in checkpoint.entries()))
+        add(next(stems), integer, (count,), (entry.frame or 0 for entry in checkpoint.entries()))
         for name, (dtype, shape, one_row_each) in outputs.items():
             stem, owners = next(stems), next(stems)
-            arrays = (checkpoint.array(entry, name) for entry in checkpoint.entries(files))
+            arrays = (checkpoint.array(entry, name) for entry in checkpoint.entries())
             if shape is None:
                 for i, array in enumerate(arrays):
                     add(f"{stem}/{i}", dtype, array.shape, [array])
                 continue
             add(stem, dtype, shape, arrays)
             if not one_row_each:
-                rows = (len(checkpoint.array(entry, name)) for entry in checkpoint.entries(files))
+                rows = (len(checkpoint.array(entry, name)) for entry in checkpoint.entries())
                 add(owners, integer, shape[:1], ([i] * n for i, n in enumerate(rows)))
 
 
-def _write_video(kind: str, file: IO[bytes], checkpoint: Checkpoint, files: Sequence[str]) -> None:
+def _write_video(kind: str, file: IO[bytes], checkpoint: Checkpoint) -> None:
     def picture(entry: Entry) -> Image.Image:
         return Image.open(io.BytesIO(checkpoint.read(entry, "marked")))
 
     clips = []
-    for path in files:
-        if entries := list(checkpoint.entries([path])):
+    for path in checkpoint.files:
+        if entries := list(checkpoint.entries(path)):
             times = [entry.time or 0 for entry in entries]
             video = path if is_video(path) or (suffix_of(path) == ".gif" and len(entries) > 1) else None
             clips.append(Clip(times, map(picture, entries), video, entries[-1].last))
-    write_video(file, kind, clips, picture(next(checkpoint.entries(files))).size)
+    write_video(file, kind, clips, picture(next(checkpoint.entries())).size)
 
 
 class Format(NamedTuple):
     needs: str  # of each result
-    write: Callable[[IO[bytes], Checkpoint, Sequence[str]], None]
+    write: Callable[[IO[bytes], Checkpoint], None]
 
 
 FORMATS = {

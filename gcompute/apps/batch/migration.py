@@ -31,13 +31,13 @@ def is_version_1_of(checkpoint: Checkpoint, settings: dict[str, Any]) -> bool:
     return settings["every"] == 1 and checkpoint.settings in list(_as_version_1(settings))
 
 
-def migrate(checkpoint: Checkpoint, settings: str, files: Sequence[str], outputs: Sequence[str]) -> None:
+def migrate(checkpoint: Checkpoint, settings: str, outputs: Sequence[str]) -> None:
     """It wrote its outputs from the first result on, and kept only the first item of an array or an animation."""
     checkpoint.execute("UPDATE run SET settings = ?", [settings])
     for path in outputs:
         checkpoint.note_written(path)
-    for path in files:
-        entries = list(checkpoint.entries([path]))
+    for path in checkpoint.files:
+        entries = list(checkpoint.entries(path))
         with suppress(*USER_ERRORS):  # the run itself names a bad file
             if entries and is_video(path):
                 for number, frame in zip(range(1 + (entries[-1].frame or 0)), read_frames(path), strict=False):

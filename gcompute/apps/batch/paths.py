@@ -64,8 +64,8 @@ class Paths:
 
         unknown = [path for path in self._covered if not is_marked(path)]
         if unknown and self.checkpoint and self.checkpoint.exists():
-            with opened_checkpoint(self.checkpoint) as checkpoint:
-                saved = {identity(f.place(entry)) for f in self.folders for entry in checkpoint.entries(self.files)}
+            with opened_checkpoint(self.checkpoint, self.files) as checkpoint:
+                saved = {identity(f.place(entry)) for f in self.folders for entry in checkpoint.entries()}
                 unknown = [path for path in unknown if not (identity(path) in saved or checkpoint.written_with(path))]
         if inputs := unknown if self.files else self._covered:
             raise ValueError(f"--output would overwrite the input {inputs[0]}, or holds it; save the results elsewhere")

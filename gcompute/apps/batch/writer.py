@@ -21,7 +21,7 @@ _PATIENCE = 100  # the files are written again only after this many times as lon
 
 class Writer:
     def __init__(self, paths: Paths) -> None:
-        self._paths, self._files = paths, paths.files
+        self._paths = paths
         self._checkpoint: Checkpoint | None = None
         self._commit_at = self._write_at = 0.0
 
@@ -29,13 +29,13 @@ class Writer:
     def keeping(self, settings: dict[str, Any], restart: bool, say: Callable[[str], None]) -> Iterator[Unfinished]:
         """Gives what is left to do. However the block ends, the results so far are written."""
         if not (place := self._paths.checkpoint):
-            yield dict.fromkeys(self._files, ())
+            yield dict.fromkeys(self._paths.files, ())
             return
         place.parent.mkdir(parents=True, exist_ok=True)
         text = json.dumps(settings)
-        with opened_checkpoint(place) as checkpoint:
+        with opened_checkpoint(place, self._paths.files) as checkpoint:
             if not restart and migration.is_version_1_of(checkpoint, settings):
-                migration.migrate(checkpoint, text, self._files, self._paths.wholes)
+                migration.migrate(checkpoint, text, self._paths.wholes)
                 say(migration.NOTE)
             if not (restart or checkpoint.has_ended or checkpoint.settings in (None, text)):
                 raise ValueError(
@@ -45,12 +45,12 @@ class Writer:
             checkpoint.begin(text, restart)
             self._checkpoint, self._settings, is_complete = checkpoint, text, False
             for folder in self._paths.folders:
-                for entry in [e for e in checkpoint.entries(self._files) if not folder.place(e).exists()]:
+                for entry in [e for e in checkpoint.entries() if not folder.place(e).exists()]:
                     checkpoint.forget(entry)
             try:
-                yield checkpoint.left_of(self._files, settings["every"])
+                yield checkpoint.unfinished(settings["every"])
                 checkpoint.end()
-                is_complete = not checkpoint.left_of(self._files, settings["every"])
+                is_complete = not checkpoint.unfinished(settings["every"])
             finally:
                 self._write_last(checkpoint, is_complete, say)
             for folder in self._paths.folders:
@@ -82,7 +82,7 @@ class Writer:
         return not os.path.exists(path) or settings == self._settings or bool(settings and checkpoint.has_ended)
 
     def _write_last(self, checkpoint: Checkpoint, is_complete: bool, say: Callable[[str], None]) -> None:
-        for path in self._paths.wholes if any(checkpoint.entries(self._files)) else ():
+        for path in self._paths.wholes if any(checkpoint.entries()) else ():
             aside = partial_name(path)
             if is_complete or self._is_free(checkpoint, path):
                 self._write(checkpoint, path)
@@ -96,6 +96,6 @@ class Writer:
 
     def _write(self, checkpoint: Checkpoint, path: str) -> None:
         with replacing(path) as file:
-            FORMATS[suffix_of(path)].write(file, checkpoint, self._files)
+            FORMATS[suffix_of(path)].write(file, checkpoint)
         checkpoint.note_written(path)
         checkpoint.commit()
