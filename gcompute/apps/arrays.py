@@ -1,4 +1,4 @@
-"""NumPy's files."""
+"""NumPy's files, and arrays to test with."""
 
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
@@ -11,6 +11,13 @@ from gcompute.core import dtypes
 from gcompute.core.files import MARK, file_names
 
 ARRAY_SUFFIXES = ".npy", ".npz"
+
+
+def random_array(shape: tuple[int, ...], dtype: str) -> np.ndarray:
+    """The same each time for one shape."""
+    rng = np.random.default_rng(shape)
+    drawn = rng.integers(-128, 128, shape) if dtypes.is_integer(dtypes.as_dtype(dtype)) else rng.standard_normal(shape)
+    return drawn.astype(dtypes.as_dtype(dtype))
 
 
 def read_arrays(file: str | BinaryIO, name: object, first_input: str) -> dict[str, np.ndarray]:

@@ -1,16 +1,14 @@
-"""The problems of `gcompute check`. Their sizes are those at which a GPU gets each of its default kernels."""
+"""The tests of `gcompute check`. Their sizes are those at which a GPU gets each of its default kernels."""
 
 import importlib.util
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gcompute import reference
-from gcompute.core import dtypes
-from gcompute.core.geometry import Shape
+from gcompute.apps.arrays import random_array
 from gcompute.functions.border import FillBorder
 from gcompute.functions.cast import Cast
 from gcompute.functions.conv import Conv, ConvTranspose
@@ -34,50 +32,43 @@ class Outcome(NamedTuple):
     tolerance: float
 
 
+_Test = Callable[[str, Device], Outcome]  # takes a dtype
+
+
 class Case(NamedTuple):
     name: str
     dtype: str
     run: Callable[[Device], Outcome]
 
 
-@dataclass(frozen=True)
 class _Random:
     """An operand of random values, in the case's dtype."""
 
-    shape: Shape
-
-    def values(self, dtype: str) -> np.ndarray:
-        rng = np.random.default_rng(self.shape)
-        drawn = rng.integers(-128, 128, self.shape) if dtype == "int8" else rng.standard_normal(self.shape)
-        return drawn.astype(dtypes.as_dtype(dtype))
+    def __init__(self, *shape: int) -> None:
+        self.shape = shape
 
 
-def _random(*shape: int) -> _Random:
-    return _Random(shape)
+def _test(function_type: type[Any], plain: Callable[..., np.ndarray], *arguments: Any, **options: Any) -> _Test:
+    """Of a function against its reference, with the arguments that both take."""
 
-
-class _Layer:
-    """A function, its reference, and the arguments that both take."""
-
-    def __init__(self, function: type[Any], plain: Callable[..., np.ndarray], *arguments: Any, **options: Any) -> None:
-        self._function, self._plain, self._arguments, self._options = function, plain, arguments, options
-
-    def run(self, dtype: str, device: Device) -> Outcome:
-        x, *arguments = (value.values(dtype) if isinstance(value, _Random) else value for value in self._arguments)
-        function = self._function()
-        out = function.configure(device.tensor(x), *arguments, **self._options)
+    def run(dtype: str, device: Device) -> Outcome:
+        x, *rest = (random_array(value.shape, dtype) if isinstance(value, _Random) else value for value in arguments)
+        function = function_type()
+        out = function.configure(device.tensor(x), *rest, **options)
         function.run()
-        error = reference.error(out.numpy(), self._plain(x, *arguments, **self._options))
+        error = reference.error(out.numpy(), plain(x, *rest, **options))
         return Outcome(function.variant, error, reference.TOLERANCES[out.dtype.name])
 
-
-def _conv(channels: int, size: int, filters: int, window: int, groups: int = 1, **options: Any) -> _Layer:
-    x, w = _random(1, channels, size, size), _random(filters, channels // groups, window, window)
-    return _Layer(Conv, reference.conv, x, w, padding="same", groups=groups, activation="relu", **options)
+    return run
 
 
-_MAPS = _random(2, 27, 65, 63)  # no size is a multiple of a block's
-_LAYERS: dict[str, tuple[_Layer, tuple[str, ...]]] = {
+def _conv(channels: int, size: int, filters: int, window: int, groups: int = 1, **options: Any) -> _Test:
+    x, w = _Random(1, channels, size, size), _Random(filters, channels // groups, window, window)
+    return _test(Conv, reference.conv, x, w, padding="same", groups=groups, activation="relu", **options)
+
+
+_MAPS = _Random(2, 27, 65, 63)  # no size is a multiple of a block's
+_TESTS: dict[str, tuple[_Test, tuple[str, ...]]] = {
     "3x3 convolution": (_conv(64, 56, 64, 3), _ALL),
     "first convolution": (_conv(3, 224, 32, 3, stride=2), _ALL),
     "large 1x1 convolution": (_conv(128, 112, 256, 1), _ALL),
@@ -85,31 +76,31 @@ _LAYERS: dict[str, tuple[_Layer, tuple[str, ...]]] = {
     "deep 1x1 convolution": (_conv(2048, 7, 160, 1), _ALL),
     "grouped convolution": (_conv(26, 29, 38, 3, groups=2, dilation=2), _FLOATS),
     "transposed convolution": (
-        _Layer(ConvTranspose, reference.conv_transpose, _MAPS, _random(27, 10, 4, 4), stride=2, padding=1),
+        _test(ConvTranspose, reference.conv_transpose, _MAPS, _Random(27, 10, 4, 4), stride=2, padding=1),
         _FLOATS,
     ),
     "depthwise 3x3": (_conv(96, 112, 96, 3, groups=96), _ALL),
     "strided depthwise 5x5": (_conv(240, 56, 240, 5, groups=240, stride=2), _FLOATS),
     "small depthwise": (_conv(96, 7, 96, 3, groups=96), _FLOATS),
-    "matrix product": (_Layer(MatMul, reference.matmul, _random(6, 197, 197), _random(6, 197, 64)), _ALL),
-    "classifier": (_Layer(MatMul, reference.matmul, _random(1, 1280), _random(1280, 1000)), _FLOATS),
-    "max pool": (_Layer(Pool, reference.pool, _MAPS, "max", 3, stride=2, padding=1), _ALL),
-    "average pool": (_Layer(Pool, reference.pool, _MAPS, "average", 2, ceil_mode=True), _FLOATS),
-    "mean of each map": (_Layer(Reduce, reference.reduce, _MAPS, "mean", (2, 3)), _FLOATS),
-    "sum of channels": (_Layer(Reduce, reference.reduce, _random(1, 600, 28, 28), "sum", 1), _ALL),
-    "maximum of all": (_Layer(Reduce, reference.reduce, _random(4, 64, 64, 64), "max"), _FLOATS),
-    "argmax": (_Layer(Reduce, reference.reduce, _MAPS, "argmax", 1), _FLOATS),
-    "softmax": (_Layer(Softmax, reference.softmax, _random(197, 1000)), _FLOATS),
-    "layer norm": (_Layer(LayerNorm, reference.layer_norm, _random(197, 192), _random(192)), _FLOATS),
-    "group norm": (_Layer(GroupNorm, reference.group_norm, _MAPS, 3), _FLOATS),
-    "border": (_Layer(FillBorder, reference.fill_border, _MAPS, 3, mode="reflect"), _ALL),
-    "resize": (_Layer(Resize, reference.resize, _MAPS, (100, 90), mode="linear"), _FLOATS),
-    "transpose": (_Layer(Transpose, reference.transpose, _MAPS, (0, 2, 3, 1)), _FLOATS),
-    "reshape": (_Layer(Reshape, reference.reshape, _MAPS, (63, 54, 65)), _FLOATS),
-    "multiply": (_Layer(Arithmetic, reference.arithmetic, _MAPS, "mul", _random(27, 1, 1)), _ALL),
-    "cast to bytes": (_Layer(Cast, reference.cast, _MAPS, "uint8", scale=64), _FLOATS),
+    "matrix product": (_test(MatMul, reference.matmul, _Random(6, 197, 197), _Random(6, 197, 64)), _ALL),
+    "classifier": (_test(MatMul, reference.matmul, _Random(1, 1280), _Random(1280, 1000)), _FLOATS),
+    "max pool": (_test(Pool, reference.pool, _MAPS, "max", 3, stride=2, padding=1), _ALL),
+    "average pool": (_test(Pool, reference.pool, _MAPS, "average", 2, ceil_mode=True), _FLOATS),
+    "mean of each map": (_test(Reduce, reference.reduce, _MAPS, "mean", (2, 3)), _FLOATS),
+    "sum of channels": (_test(Reduce, reference.reduce, _Random(1, 600, 28, 28), "sum", 1), _ALL),
+    "maximum of all": (_test(Reduce, reference.reduce, _Random(4, 64, 64, 64), "max"), _FLOATS),
+    "argmax": (_test(Reduce, reference.reduce, _MAPS, "argmax", 1), _FLOATS),
+    "softmax": (_test(Softmax, reference.softmax, _Random(197, 1000)), _FLOATS),
+    "layer norm": (_test(LayerNorm, reference.layer_norm, _Random(197, 192), _Random(192)), _FLOATS),
+    "group norm": (_test(GroupNorm, reference.group_norm, _MAPS, 3), _FLOATS),
+    "border": (_test(FillBorder, reference.fill_border, _MAPS, 3, mode="reflect"), _ALL),
+    "resize": (_test(Resize, reference.resize, _MAPS, (100, 90), mode="linear"), _FLOATS),
+    "transpose": (_test(Transpose, reference.transpose, _MAPS, (0, 2, 3, 1)), _FLOATS),
+    "reshape": (_test(Reshape, reference.reshape, _MAPS, (63, 54, 65)), _FLOATS),
+    "multiply": (_test(Arithmetic, reference.arithmetic, _MAPS, "mul", _Random(27, 1, 1)), _ALL),
+    "cast to bytes": (_test(Cast, reference.cast, _MAPS, "uint8", scale=64), _FLOATS),
     **{
-        name: (_Layer(Activate, reference.activate, _random(9, 33, 35), name), ("float32",))
+        name: (_test(Activate, reference.activate, _Random(9, 33, 35), name), ("float32",))
         for name in ("gelu", "silu", "tanh", "softplus", "log")
     },
 }
@@ -137,12 +128,12 @@ _WEIGHTS = {
 
 def _network(dtype: str, device: Device) -> Outcome:
     import onnx
-    from onnx.reference import ReferenceEvaluator
 
-    proto, x = onnx.parser.parse_model(_NETWORK), _random(1, 3, 32, 32).values("float32")
+    proto, x = onnx.parser.parse_model(_NETWORK), random_array((1, 3, 32, 32), "float32")
     for name, shape in _WEIGHTS.items():
-        proto.graph.initializer.append(onnx.numpy_helper.from_array(_Random(shape).values("float32") / 5, name))
-    error = reference.error(Model(proto, device, dtype).run(x)["y"], ReferenceEvaluator(proto).run(None, {"x": x})[0])
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(random_array(shape, "float32") / 5, name))
+    session = onnxruntime.InferenceSession(proto.SerializeToString(), providers=["CPUExecutionProvider"])
+    error = reference.error(Model(proto, device, dtype).run(x)["y"], session.run(None, {"x": x})[0])
     return Outcome("several", error, reference.TOLERANCES[dtype])
 
 
@@ -150,8 +141,8 @@ def cases() -> Iterator[Case]:
     """The commonest dtypes first, so that a slow device has tried every kernel by the time that it must stop."""
     runs_models = importlib.util.find_spec("onnx")
     for dtype in _ALL:
-        for name, (layer, wanted) in _LAYERS.items():
+        for name, (test, wanted) in _TESTS.items():
             if dtype in wanted:
-                yield Case(name, dtype, partial(layer.run, dtype))
+                yield Case(name, dtype, partial(test, dtype))
         if runs_models and dtype in _FLOATS:
             yield Case("a small network", dtype, partial(_network, dtype))

@@ -5,7 +5,7 @@ import json
 import math
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -23,17 +23,6 @@ from gcompute.core.timing import race
 from gcompute.ir.lowering.reduction import OPS
 from gcompute.runtime.device import Device
 
-_DEFAULTS = {"N": 1, "C": 64, "H": 56, "W": 56, "K": 64, "R": 3, "S": 3}
-_MEANINGS = {
-    "N": "batch",
-    "C": "channels",
-    "H": "height",
-    "W": "width",
-    "K": "filters",
-    "R": "window height",
-    "S": "window width",
-}
-
 
 def _integers(text: str) -> Any:
     return tuple(map(int, text.split(","))) if "," in text else int(text)
@@ -43,32 +32,36 @@ def _padding(text: str) -> Any:
     return text if text in PADDINGS else _integers(text)
 
 
+_SIZES = {
+    "N": ("batch", 1),
+    "C": ("channels", 64),
+    "H": ("height", 56),
+    "W": ("width", 56),
+    "K": ("filters", 64),
+    "R": ("window height", 3),
+    "S": ("window width", 3),
+}
+_COUNT = {"type": positive, "default": 1}
+_PAIR = {"type": _integers, "default": 1, "help": "a number, or H,W (%(default)s)"}
+_PADDING = {"type": _padding, "default": "same", "help": f"a number, H,W, or one of {', '.join(PADDINGS)} (same)"}
+_AXIS = {"default": "HW", "help": "letters such as HW, numbers such as 2,3, or all (%(default)s)"}
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "conv": {"--padding": _PADDING, "--stride": _PAIR, "--dilation": _PAIR, "--groups": _COUNT},
+    "depthwise": {"--padding": _PADDING, "--stride": _PAIR, "--dilation": _PAIR, "--multiplier": _COUNT},
+    "border": {"--padding": _PAIR, "--mode": {"choices": BORDERS, "default": "constant"}},
+    "reduce": {"--op": {"choices": OPS, "default": "sum"}, "--axis": _AXIS},
+}
+
+
 def add_arguments(parser: ArgumentParser) -> None:
     kinds = parser.add_subparsers(required=True, dest="function")
-    for name in WORKLOADS:
-        kind = kinds.add_parser(name, help=WORKLOADS[name].__doc__)
+    for name, workload in WORKLOADS.items():
+        kind = kinds.add_parser(name, help=workload.__doc__)
         for letter in "NCHWKRS" if name == "conv" else "NCHW":
-            kind.add_argument(
-                letter, type=positive, nargs="?", default=_DEFAULTS[letter], help=f"{_MEANINGS[letter]} (%(default)s)"
-            )
-        if name == "reduce":
-            kind.add_argument("--op", choices=OPS, default="sum")
-            kind.add_argument(
-                "--axis", default="HW", help="letters such as HW, numbers such as 2,3, or all (%(default)s)"
-            )
-        elif name == "border":
-            kind.add_argument("--padding", type=_integers, default=1, help="a number, or H,W (%(default)s)")
-            kind.add_argument("--mode", choices=BORDERS, default="constant")
-        else:
-            kind.add_argument(
-                "--padding",
-                type=_padding,
-                default="same",
-                help=f"a number, H,W, or one of {', '.join(PADDINGS)} (%(default)s)",
-            )
-            kind.add_argument("--stride", type=_integers, default=1, help="a number, or H,W")
-            kind.add_argument("--dilation", type=_integers, default=1, help="a number, or H,W")
-            kind.add_argument("--groups" if name == "conv" else "--multiplier", type=positive, default=1)
+            meaning, default = _SIZES[letter]
+            kind.add_argument(letter, type=positive, nargs="?", default=default, help=f"{meaning} ({default})")
+        for flag, settings in _OPTIONS[name].items():
+            kind.add_argument(flag, **settings)
         kind.add_argument("--dtype", choices=dtypes.DTYPES, default="float32")
         kind.add_argument("--iterations", type=positive, default=20)
         kind.add_argument("--device", action="append", help="such as vulkan:0; default: each back end's best")
@@ -76,20 +69,24 @@ def add_arguments(parser: ArgumentParser) -> None:
         kind.add_argument("--json", action="store_true", help="print JSON instead of a table")
 
 
-@dataclass
+@dataclass(eq=False)
 class Row:
+    """All but `run` is in the JSON."""
+
     backend: str
     device: str = ""
     variant: str = ""
     status: str = "ok"
     error: float | None = None
-    run: Callable[[], object] | None = field(default=None, repr=False)
+    ms: float | None = None
+    gflops: float | None = None
+    gbps: float | None = None
+    run: Callable[[], object] | None = None
 
-    def judged(self, result: np.ndarray, expected: np.ndarray) -> "Row":
-        self.error, self.status = (
-            reference.error(result, expected),
-            "ok" if reference.matches(result, expected) else "WRONG",
-        )
+    def checked(self, result: np.ndarray, expected: np.ndarray) -> "Row":
+        error = reference.error(result, expected)
+        self.error = error if math.isfinite(error) else None
+        self.status = "ok" if reference.matches(result, expected) else "WRONG"
         return self
 
 
@@ -106,8 +103,9 @@ def _device_rows(work: Workload, address: str, expected: np.ndarray, every_varia
         function = work.function()
         out = function.configure(x, *work.arguments, **work.options, variant=variant)
         function.run()
-        name = variant + " (default)" * (every_variant and variant == default.variant)
-        yield Row(device.info.backend, str(device.info), name, run=partial(run, function)).judged(out.numpy(), expected)
+        name = f"{variant} (default)" if every_variant and variant == default.variant else variant
+        row = Row(device.info.backend, str(device.info), name, run=partial(run, function))
+        yield row.checked(out.numpy(), expected)
 
 
 def _cudnn_row(work: Workload, expected: np.ndarray) -> Row:
@@ -125,7 +123,7 @@ def _cudnn_row(work: Workload, expected: np.ndarray) -> Row:
         return Row("cudnn", status=f"not available: {str(error).splitlines()[0]}")
     values = result.double().cpu().numpy().astype(work.x.dtype if result.is_floating_point() else np.int32)
     row = Row("cudnn", torch.cuda.get_device_name(), run=lambda: (compute(), torch.cuda.synchronize()))
-    return row.judged(values, expected)
+    return row.checked(values, expected)
 
 
 def _print_table(title: str, records: list[dict[str, Any]]) -> None:
@@ -155,30 +153,16 @@ def main(options: Namespace) -> int:
             rows.append(Row(address, status=f"not available: {error}"))
     if not any(row.run for row in rows):
         raise UnsupportedError("no device could run it: " + "; ".join(row.status for row in rows))
-    rows = [
-        Row("cpu", "the NumPy reference, in float64", error=0.0, run=work.expected),
-        *rows,
-        _cudnn_row(work, expected),
-    ]
-
+    rows.append(_cudnn_row(work, expected))
+    seconds = race({row: row.run for row in rows if row.run}, options.iterations)
     # The reference goes alone and last: the threads of NumPy's BLAS spin on after it, and would slow the others.
-    seconds = race({i: row.run for i, row in enumerate(rows) if row.run and i}, options.iterations)
-    seconds |= race({0: work.expected}, min(options.iterations, 3))
-    nbytes = work.x.itemsize * expected.size + sum(
-        a.nbytes for a in (work.x, *work.arguments) if isinstance(a, np.ndarray)
-    )
-    records = []
-    for i, row in enumerate(rows):
-        time = seconds.get(i)
-        figures = {
-            "ms": time and 1e3 * time,
-            "gflops": time and work.flops(expected) / time / 1e9,
-            "gbps": time and nbytes / time / 1e9,
-        }
-        finite = row.error if row.error is not None and math.isfinite(row.error) else None
-        records.append(
-            {key: getattr(row, key) for key in ("backend", "device", "variant", "status")} | {"error": finite} | figures
-        )
+    cpu = Row("cpu", "the NumPy reference, in float64", error=0.0)
+    seconds |= race({cpu: work.expected}, min(options.iterations, 3))
+    arrays = [value for value in (work.x, *work.arguments) if isinstance(value, np.ndarray)]
+    nbytes = work.x.itemsize * expected.size + sum(array.nbytes for array in arrays)
+    for row, time in seconds.items():
+        row.ms, row.gflops, row.gbps = 1e3 * time, work.flops(expected) / time / 1e9, nbytes / time / 1e9
+    records = [{key: value for key, value in vars(row).items() if key != "run"} for row in (cpu, *rows)]
     if options.json:
         print(json.dumps({"problem": work.title, "results": records}, indent=2))
     else:

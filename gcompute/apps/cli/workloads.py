@@ -1,4 +1,4 @@
-"""The problems that `gcompute bench` can time, each with its reference and its PyTorch twin."""
+"""The problems that `gcompute bench` can time, each with its reference and its equivalent in PyTorch."""
 
 from argparse import Namespace
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gcompute import reference
+from gcompute.apps.arrays import random_array
 from gcompute.core import dtypes, geometry
 from gcompute.core.views import channel_order, check_size
 from gcompute.functions.border import FillBorder
@@ -24,7 +25,7 @@ class Workload:
     arguments: tuple[Any, ...]
     options: dict[str, Any]
     flops: Callable[[np.ndarray], int]  # from the result
-    twin: Callable[..., Any]  # takes torch, x and the arguments; returns what to time
+    torch_call: Callable[..., Any]  # takes torch, x and the arguments; returns what to time
 
     @property
     def title(self) -> str:
@@ -41,15 +42,12 @@ class Workload:
                 return value
             return torch.from_numpy(value.astype(np.float32)).to(device, getattr(torch, value.dtype.name))
 
-        return self.twin(torch, *map(moved, (self.x, *self.arguments)))
+        return self.torch_call(torch, *map(moved, (self.x, *self.arguments)))
 
 
 def _random(shape: tuple[int, ...], options: Namespace) -> np.ndarray:
-    dtype, rng = dtypes.as_dtype(options.dtype), np.random.default_rng(shape)
     check_size(shape, channel_order(len(shape)))
-    return (
-        rng.integers(-128, 128, shape, np.int8) if dtypes.is_integer(dtype) else rng.standard_normal(shape, np.float32)
-    ).astype(dtype)
+    return random_array(shape, options.dtype)
 
 
 def _input(options: Namespace) -> np.ndarray:
@@ -63,16 +61,15 @@ def _convolution(options: Namespace, shape: tuple[int, ...], groups: int, depthw
     size = geometry.output_shape(x.shape[2:], shape[2:], **window)
     check_size((len(x), *size, len(w)))
 
-    def twin(torch: Any, x: Any, w: Any) -> Callable[[], Any]:
+    def torch_call(torch: Any, x: Any, w: Any) -> Callable[[], Any]:
         rows, columns = min(top, bottom), min(left, right)  # cuDNN pads both sides alike; the rest is not timed
         padded = torch.nn.functional.pad(x, (left - columns, right - columns, top - rows, bottom - rows))
-        return partial(
-            torch.nn.functional.conv2d, padded, w, None, options.stride, (rows, columns), options.dilation, groups
-        )
+        conv2d = torch.nn.functional.conv2d
+        return partial(conv2d, padded, w, None, options.stride, (rows, columns), options.dilation, groups)
 
     function, plain = (DepthwiseConv3x3, reference.depthwise_conv3x3) if depthwise else (Conv, reference.conv)
     settings = window if depthwise else window | {"groups": groups}
-    return Workload(function, plain, x, (w,), settings, lambda result: 2 * result.size * w[0].size, twin)
+    return Workload(function, plain, x, (w,), settings, lambda result: 2 * result.size * w[0].size, torch_call)
 
 
 def conv(options: Namespace) -> Workload:
@@ -92,19 +89,12 @@ def border(options: Namespace) -> Workload:
     (rows, _), (columns, _) = geometry.explicit_pads(options.padding, 2)
     check_size((options.N, options.H + 2 * rows, options.W + 2 * columns, options.C))
 
-    def twin(torch: Any, x: Any, padding: Any) -> Callable[[], Any]:
+    def torch_call(torch: Any, x: Any, padding: Any) -> Callable[[], Any]:
         mode = {"edge": "replicate", "wrap": "circular"}.get(options.mode, options.mode)
         return partial(torch.nn.functional.pad, x, (columns, columns, rows, rows), mode)
 
-    return Workload(
-        FillBorder,
-        reference.fill_border,
-        _input(options),
-        (options.padding,),
-        {"mode": options.mode},
-        lambda _: 0,
-        twin,
-    )
+    x, settings = _input(options), {"mode": options.mode}
+    return Workload(FillBorder, reference.fill_border, x, (options.padding,), settings, lambda _: 0, torch_call)
 
 
 def reduce(options: Namespace) -> Workload:
@@ -112,22 +102,18 @@ def reduce(options: Namespace) -> Workload:
     letters = "NCHW" if options.axis == "all" else options.axis.upper().replace(",", "")
     if not letters or not set(letters) <= set("NCHW0123"):
         raise ValueError(f"--axis must be letters of NCHW, numbers from 0 to 3, or all; got {options.axis!r}")
-    axes, x = (
-        geometry.axis_indices(["NCHW0123".index(letter) % 4 for letter in letters], 4, "--axis"),
-        _input(options),
-    )
+    axes = geometry.axis_indices(["NCHW0123".index(letter) % 4 for letter in letters], 4, "--axis")
+    x = _input(options)
     if not dtypes.is_integer(x.dtype):  # sums that neither cancel nor overflow float16, and products near 1
-        terms = np.prod([x.shape[axis] for axis in axes])
-        wide = x.astype(np.float32)
-        x = {"prod": 1 + wide / terms**0.5 / 4, "sum": (wide + 1) / terms**0.5, "mean": wide + 1}.get(
-            options.op_type, x
-        ).astype(x.dtype)
+        root, values = np.prod([x.shape[axis] for axis in axes]) ** 0.5, x.astype(np.float32)
+        scaled = {"prod": 1 + values / root / 4, "sum": (values + 1) / root, "mean": values + 1}
+        x = scaled.get(options.op, x).astype(x.dtype)
 
-    def twin(torch: Any, x: Any, op: str, axes: tuple[int, ...]) -> Callable[[], Any]:
+    def torch_call(torch: Any, x: Any, op: str, axes: tuple[int, ...]) -> Callable[[], Any]:
         rows = x.movedim(sorted(axes), list(range(4 - len(axes), 4))).flatten(4 - len(axes))
         return partial(getattr(torch, {"max": "amax", "min": "amin"}.get(op, op)), rows, -1)
 
-    return Workload(Reduce, reference.reduce, x, (options.op_type, axes), {}, lambda _: x.size, twin)
+    return Workload(Reduce, reference.reduce, x, (options.op, axes), {}, lambda _: x.size, torch_call)
 
 
 WORKLOADS = {"conv": conv, "depthwise": depthwise, "border": border, "reduce": reduce}
