@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -100,7 +100,7 @@ def frame_count(path: str) -> int:
     return 1
 
 
-def items_of(todos: Iterable[Todo], every: int, levels: Levels) -> Iterator[Item]:
+def items_of(todos: Iterable[Todo], every: int, levels: Levels) -> Generator[Item]:
     for path, length, done in todos:
         if is_video(path):
             frames: Iterator[tuple[float, Any]] = ((frame.time, frame) for frame in read_frames(path))

@@ -8,14 +8,14 @@ from collections import Counter
 from importlib.metadata import version
 
 from gcompute.apps import selftest
-from gcompute.apps.cli.options import positive
+from gcompute.apps.cli.options import DEVICE_HELP, positive
 from gcompute.core.errors import explain
 from gcompute.core.tables import printable
 from gcompute.runtime.device import Device
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--device", help="such as gles or vulkan:0; default: GCOMPUTE_DEVICE, or the best")
+    parser.add_argument("--device", help=DEVICE_HELP)
     parser.add_argument("--seconds", type=positive, default=60, help="start no test after so long (%(default)s)")
 
 

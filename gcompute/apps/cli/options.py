@@ -2,13 +2,14 @@
 
 import math
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from typing import Any
 
 from gcompute.apps.vision.options import Postprocessing, Preprocessing
 from gcompute.apps.vision.presets import PRESETS, TASKS
 from gcompute.apps.vision.scores import SCORES, read_labels
 from gcompute.apps.vision.signature import LAYOUTS
 from gcompute.core.dtypes import FLOATS
+
+DEVICE_HELP = "such as gles or vulkan:0; default: GCOMPUTE_DEVICE, or the best"
 
 
 def positive(text: str) -> int:
@@ -40,7 +41,7 @@ def fraction(text: str) -> float:
 
 
 def add_model_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--device", help="such as gles or vulkan:0; default: GCOMPUTE_DEVICE, or the best")
+    parser.add_argument("--device", help=DEVICE_HELP)
     parser.add_argument("--dtype", choices=FLOATS, help="what inner values are stored in; default: the file's")
     parser.add_argument("--fallback", action="store_true", help="run unsupported nodes on the CPU, by ONNX Runtime")
     parser.add_argument(
@@ -74,7 +75,3 @@ def postprocessing(options: Namespace) -> Postprocessing:
     labels = read_labels(options.labels) if options.labels else None
     limits = options.top, options.threshold, options.iou, options.output_levels
     return Postprocessing(options.preset, options.task, labels, options.scores, *limits)
-
-
-def model_options(options: Namespace) -> dict[str, Any]:
-    return {"device": options.device, "dtype": options.dtype, "fallback": options.fallback}

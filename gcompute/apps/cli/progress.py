@@ -1,21 +1,26 @@
 """Bars on a terminal's standard error."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from rich.progress import Progress, TaskID
 
 
 class Bars:
     """They show only while there is something to wait for."""
 
-    def __init__(self, display: "Progress") -> None:
-        self._display = display
-        self._shaders = display.add_task("Compiling shaders", visible=False)
-        self._items: TaskID | None = None
+    def __init__(self) -> None:
+        from rich import console, progress  # slow to import
+
+        terminal = console.Console(stderr=True)
+        self._display = progress.Progress(
+            *progress.Progress.get_default_columns(),
+            progress.MofNCompleteColumn(),
+            console=terminal,
+            transient=True,
+            disable=not terminal.is_terminal,
+            redirect_stdout=sys.stdout.isatty(),
+            refresh_per_second=4,
+        )
+        self._shaders = self._display.add_task("Compiling shaders", visible=False)
+        self._items: progress.TaskID | None = None
 
     def compiling(self, done: int, total: int) -> None:
         self._display.update(self._shaders, completed=done, total=total, visible=done < total)
@@ -35,24 +40,3 @@ class Bars:
     def close(self) -> None:
         if self._display.live.is_started:
             self._display.stop()
-
-
-@contextmanager
-def bars() -> Iterator[Bars]:
-    from rich import console, progress  # slow to import
-
-    terminal = console.Console(stderr=True)
-    display = progress.Progress(
-        *progress.Progress.get_default_columns(),
-        progress.MofNCompleteColumn(),
-        console=terminal,
-        transient=True,
-        disable=not terminal.is_terminal,
-        redirect_stdout=sys.stdout.isatty(),
-        refresh_per_second=4,
-    )
-    shown = Bars(display)
-    try:
-        yield shown
-    finally:
-        shown.close()

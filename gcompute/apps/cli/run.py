@@ -17,7 +17,7 @@ from gcompute.apps.batch.worker import Job, Result, Worker
 from gcompute.apps.batch.writer import Writer
 from gcompute.apps.cli import inspection
 from gcompute.apps.cli import options as shared
-from gcompute.apps.cli.progress import bars
+from gcompute.apps.cli.progress import Bars
 from gcompute.apps.vision.pipeline import Pipeline
 from gcompute.core.errors import require
 from gcompute.core.tables import printable
@@ -104,10 +104,11 @@ def main(options: Namespace) -> int:
     paths = Paths(options.inputs, options.output, is_batch=options.ray is not None)
     paths.refuse_harm([*source.files, *filter(None, [options.labels])])
     job, writer, model = _job(options, paths), Writer(paths), None
+    loading = {"device": options.device, "dtype": options.dtype, "fallback": options.fallback}
 
-    with bars() as shown, ExitStack() as undo:
+    with closing(Bars()) as bars, ExitStack() as undo:
         if options.ray is None:
-            model = Model(source, **shared.model_options(options), progress=shown.compiling)
+            model = Model(source, **loading, progress=bars.compiling)
             undo.enter_context(model.device)
         if any(suffix_of(path) not in ARRAY_SUFFIXES for path in paths.files):
             # Options that cannot suit the model are refused before any work.
@@ -130,21 +131,21 @@ def main(options: Namespace) -> int:
                 items = items_of(todos, job.every, job.preprocessing.levels)
                 count = sum(todo.count_left(job.every) for todo in todos)
                 if not paths.is_lone:
-                    shown.expect(count)
+                    bars.expect(count)
                 if model is None:
-                    results = cluster.results(source, shared.model_options(options), job, items, count, _say)
+                    results = cluster.results(source, loading, job, items, count, _say)
                 elif options.inputs:
                     results = Worker(model, job).results(items)
                 else:
                     results = inspection.timed_at_random(model, options.size)
-                with closing(results):
+                with closing(items), closing(results):
                     for result in results:
                         if not result.error:
                             writer.add(result)
                         elif paths.is_lone:
                             raise ValueError(result.error)
                         tally.add(result)
-                        shown.advance()
+                        bars.advance()
         except KeyboardInterrupt:
             _say(f"Stopped: {tally}" + " The same command goes on from here." * bool(options.output))
             raise
