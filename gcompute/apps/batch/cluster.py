@@ -12,7 +12,7 @@ from typing import Any
 
 from PIL import Image
 
-from gcompute.apps.batch.inputs import Item
+from gcompute.apps.batch.inputs import Item, Todo, count_items, items_of
 from gcompute.apps.batch.overlap import threads
 from gcompute.apps.batch.placement import cluster_devices, on_node
 from gcompute.apps.batch.worker import Job, Results, Worker
@@ -65,16 +65,15 @@ def _chunks(items: Iterable[Item], length: int) -> Iterator[list[Item]]:
         yield chunk
 
 
-def results(
-    source: Any, options: dict[str, Any], job: Job, items: Iterable[Item], count: int, say: Callable[[str], None]
-) -> Results:
-    """Each item's, once, in any order. There are about `count` items."""
+def results(source: Any, options: dict[str, Any], job: Job, todos: list[Todo], say: Callable[[str], None]) -> Results:
+    """Each item's, once, in any order."""
     ray, actors = require("ray", "ray"), []
     actor_class = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=_RETRIES)(_Actor)
     for node, info in cluster_devices(options["device"]):
         say(f"{node['NodeManagerHostname']}: {info}")
         actors.append(actor_class.options(scheduling_strategy=on_node(node)).remote(f"{info.backend}:{info.index}"))
-    chunks = _chunks(items, max(min(_ITEMS_PER_TASK, count // (4 * len(actors))), 1))
+    length = max(min(_ITEMS_PER_TASK, count_items(todos, job.every) // (4 * len(actors))), 1)
+    chunks = _chunks(items_of(todos, job.every, job.preprocessing.levels), length)
     idle, stored = deque(actors * _TASKS_PER_WORKER), ray.put(source)
     running: dict[Any, tuple[Any, list[Item]]] = {}  # each task's actor, and the items whose results are still to come
     while True:

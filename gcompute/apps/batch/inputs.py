@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,9 +21,6 @@ class Todo(NamedTuple):
     path: str
     length: int  # its count of pages, or about that of a video's frames
     done: Collection[int]  # the frames that an earlier run has finished
-
-    def count_left(self, every: int) -> int:
-        return max(len(range(0, self.length, every)) - len(self.done), 1)
 
 
 class Item(NamedTuple):
@@ -100,7 +97,12 @@ def frame_count(path: str) -> int:
     return 1
 
 
-def items_of(todos: Iterable[Todo], every: int, levels: Levels) -> Generator[Item]:
+def count_items(todos: Iterable[Todo], every: int) -> int:
+    """About how many are left."""
+    return sum(max(len(range(0, length, every)) - len(done), 1) for _, length, done in todos)
+
+
+def items_of(todos: Iterable[Todo], every: int, levels: Levels) -> Iterator[Item]:
     for path, length, done in todos:
         if is_video(path):
             frames: Iterator[tuple[float, Any]] = ((frame.time, frame) for frame in read_frames(path))

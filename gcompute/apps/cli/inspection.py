@@ -5,7 +5,7 @@ from argparse import Namespace
 import numpy as np
 
 from gcompute.apps.batch.inputs import Item
-from gcompute.apps.batch.worker import Result, Results, fallback_note
+from gcompute.apps.batch.worker import Result, fallback_note
 from gcompute.apps.vision.results import describe
 from gcompute.apps.vision.signature import Arrays
 from gcompute.core import dtypes
@@ -31,13 +31,13 @@ def _random_inputs(model: Model, size: tuple[int, int] | None) -> Arrays:
     return arrays
 
 
-def timed_at_random(model: Model, size: tuple[int, int] | None) -> Results:
+def timed_at_random(model: Model, size: tuple[int, int] | None) -> Result:
     inputs = _random_inputs(model, size)
     outputs, seconds = model.run(inputs), race({0: lambda: model.run(inputs)}, rounds=5, seconds=1)[0]
     shapes = ", ".join(str(array.shape) for array in inputs.values())
     lines = [describe(name, array) for name, array in outputs.items()]
     lines.append(f"{1e3 * seconds:.2f} ms a run on a random {shapes}, NumPy in to NumPy out")
-    yield Result(Item(""), notes=[fallback_note(model)], summary=lines, inputs=inputs, arrays=outputs)
+    return Result(Item(""), notes=[fallback_note(model)], summary=lines, inputs=inputs, arrays=outputs)
 
 
 def profile(model: Model, inputs: Arrays) -> None:

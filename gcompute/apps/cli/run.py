@@ -10,10 +10,10 @@ from typing import Any
 from gcompute.apps.arrays import ARRAY_SUFFIXES
 from gcompute.apps.batch import cluster
 from gcompute.apps.batch.checkpoint import stamp
-from gcompute.apps.batch.inputs import Todo, frame_count, items_of, suffix_of
+from gcompute.apps.batch.inputs import Todo, count_items, frame_count, items_of, suffix_of
 from gcompute.apps.batch.paths import Paths
 from gcompute.apps.batch.placement import connected
-from gcompute.apps.batch.worker import Job, Result, Worker
+from gcompute.apps.batch.worker import Job, Result, Results, Worker
 from gcompute.apps.batch.writer import Writer
 from gcompute.apps.cli import inspection
 from gcompute.apps.cli import options as shared
@@ -75,7 +75,7 @@ class _Tally:
 
     def __str__(self) -> str:
         seconds = time.perf_counter() - self._start
-        skipped = f"; {self.failed} skipped" * bool(self.failed)
+        skipped = f"; {self.failed} skipped" if self.failed else ""
         return f"{self.done} done in {seconds:.1f} s, {self.done / seconds:.4g} a second{skipped}."
 
 
@@ -95,6 +95,19 @@ def _settings(options: Namespace, job: Job) -> dict[str, Any]:
     return {name: value for name, value in asdict(job).items() if name != "batch"} | made_by
 
 
+def _model_options(options: Namespace) -> dict[str, Any]:
+    return {"device": options.device, "dtype": options.dtype, "fallback": options.fallback}
+
+
+def _results(options: Namespace, source: Any, job: Job, model: Model | None, todos: list[Todo]) -> Results:
+    if model is None:
+        yield from cluster.results(source, _model_options(options), job, todos, _say)
+    elif options.inputs:
+        yield from Worker(model, job).results(items_of(todos, job.every, job.preprocessing.levels))
+    else:
+        yield inspection.timed_at_random(model, options.size)
+
+
 def main(options: Namespace) -> int:
     require("onnx", "onnx")
     from gcompute.engine.network import Network
@@ -104,11 +117,10 @@ def main(options: Namespace) -> int:
     paths = Paths(options.inputs, options.output, is_batch=options.ray is not None)
     paths.refuse_harm([*source.files, *filter(None, [options.labels])])
     job, writer, model = _job(options, paths), Writer(paths), None
-    loading = {"device": options.device, "dtype": options.dtype, "fallback": options.fallback}
 
     with closing(Bars()) as bars, ExitStack() as undo:
         if options.ray is None:
-            model = Model(source, **loading, progress=bars.compiling)
+            model = Model(source, **_model_options(options), progress=bars.compiling)
             undo.enter_context(model.device)
         if any(suffix_of(path) not in ARRAY_SUFFIXES for path in paths.files):
             # Options that cannot suit the model are refused before any work.
@@ -128,17 +140,9 @@ def main(options: Namespace) -> int:
                 if len(left) < len(paths.files) or any(left.values()):
                     _say(f"Going on from an earlier run: {len(left)} of {len(paths.files)} files are left.")
                 todos = [Todo(path, frame_count(path), done) for path, done in left.items()]
-                items = items_of(todos, job.every, job.preprocessing.levels)
-                count = sum(todo.count_left(job.every) for todo in todos)
                 if not paths.is_lone:
-                    bars.expect(count)
-                if model is None:
-                    results = cluster.results(source, loading, job, items, count, _say)
-                elif options.inputs:
-                    results = Worker(model, job).results(items)
-                else:
-                    results = inspection.timed_at_random(model, options.size)
-                with closing(items), closing(results):
+                    bars.expect(count_items(todos, job.every))
+                with closing(_results(options, source, job, model, todos)) as results:
                     for result in results:
                         if not result.error:
                             writer.add(result)
@@ -147,7 +151,8 @@ def main(options: Namespace) -> int:
                         tally.add(result)
                         bars.advance()
         except KeyboardInterrupt:
-            _say(f"Stopped: {tally}" + " The same command goes on from here." * bool(options.output))
+            advice = " The same command goes on from here." if options.output else ""
+            _say(f"Stopped: {tally}{advice}")
             raise
         if model and options.profile:
             inspection.profile(model, result.inputs)
