@@ -34,9 +34,8 @@ def sheet(title: str, maps: np.ndarray, colours: np.ndarray = _GREY) -> Image.Im
         levels = (np.where(finite, values - low, 0) * (255 / (high - low) if high > low else 0)).round().astype(int)
         pixels = Image.fromarray(np.where(finite[..., None], colours[levels], _INVALID).astype(np.uint8))
         left, top = _GAP + channel % columns * pitch[0], _TITLE + channel // columns * pitch[1]
-        page.paste(
-            pixels.resize(cell, Image.Resampling.NEAREST if width <= _CELL else Image.Resampling.BOX), (left, top)
-        )
+        resampling = Image.Resampling.NEAREST if width <= _CELL else Image.Resampling.BOX
+        page.paste(pixels.resize(cell, resampling), (left, top))
         extent = f"{values.item():.4g}" if values.size == 1 else f"{low:.3g} to {high:.3g}"
         draw.text((left, top + cell[1] + 1), f"{channel}:  {extent}", _INK, small)
     return page

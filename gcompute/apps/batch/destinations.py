@@ -31,7 +31,9 @@ def is_folder(path: str) -> bool:
 
 def lone_need(path: str) -> str:
     """What a file that holds just one result needs of it; nothing if this cannot be such a file."""
-    return "arrays" if suffix_of(path) in ARRAY_SUFFIXES else "picture" * (suffix_of(path) in picture_suffixes())
+    if suffix_of(path) in ARRAY_SUFFIXES:
+        return "arrays"
+    return "picture" if suffix_of(path) in picture_suffixes() else ""
 
 
 def save_lone(path: str, result: Result) -> None:
@@ -71,7 +73,9 @@ class Folder:
 
     def targets(self) -> Iterator[Path]:
         """All that it might replace."""
-        for name in self._files if self.path.exists() else ():
+        if not self.path.exists():
+            return
+        for name in self._files:
             yield from (self._place(name, None, suffix) for suffix in (".png", ".npz"))
             yield from self._place(name, 0, "").parent.glob("*")
 

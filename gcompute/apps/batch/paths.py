@@ -51,7 +51,9 @@ class Paths:
         needs = [FORMATS[suffix_of(path)].needs for path in self.wholes] + list(map(lone_need, self.lones))
         if self.folders:
             needs.append("file")
-        return frozenset([*needs, "details"] if self.is_lone else needs or ["summary"])
+        if self.is_lone:
+            needs.append("details")
+        return frozenset(needs or ["summary"])
 
     def refuse_harm(self, also_read: Iterable[str | Path]) -> None:
         """No output may replace an input, and one among the inputs may cover only earlier results."""
@@ -67,5 +69,6 @@ class Paths:
             with opened_checkpoint(self.checkpoint, self.files) as checkpoint:
                 saved = {identity(f.place(entry)) for f in self.folders for entry in checkpoint.entries()}
                 unknown = [path for path in unknown if not (identity(path) in saved or checkpoint.written_with(path))]
-        if inputs := unknown if self.files else self._covered:
+        inputs = unknown if self.files else self._covered
+        if inputs:
             raise ValueError(f"--output would overwrite the input {inputs[0]}, or holds it; save the results elsewhere")

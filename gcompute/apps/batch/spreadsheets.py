@@ -47,7 +47,8 @@ def _rows_of(record: Row) -> Iterator[Row]:
     """One for each box or region, or a blank one if there is none; one for anything else."""
     row = {key: value for key, value in record.items() if not isinstance(value, list | dict)}
     for place, found in enumerate(record.get("classes", ()), 1):
-        row |= {key + f"_{place}" * (place > 1): value for key, value in found.items()}
+        suffix = f"_{place}" if place > 1 else ""
+        row |= {key + suffix: value for key, value in found.items()}
     flat = {name: np.array(nested, object).ravel() for name, nested in record.get("values", {}).items()}
     if (count := sum(map(len, flat.values()))) > _MOST_COLUMNS - len(row):
         raise ValueError(f"a row of {count} values is too wide for a spreadsheet; save them as .npz or .jsonl")

@@ -132,9 +132,11 @@ class Worker:
         return group, None
 
     def _land(self, group: list[_Work], pending: Pending | None) -> list[_Work]:
+        if pending is None:
+            return group
         with self._blaming(group):
-            outputs = pending.result() if pending else {}
-            for i, work in enumerate(group if outputs else ()):
+            outputs = pending.result()
+            for i, work in enumerate(group):
                 work.data = self._pipeline.preprocessor.part(outputs, i, self._job.batch) if work.framing else outputs
         return group
 
@@ -163,13 +165,13 @@ class Worker:
         if "arrays" not in wants and (unread := [name for name in outputs if name not in found[0].read]):
             result.notes.append(f"These outputs are not shown: {', '.join(unread)}. A .npz as --output holds them all.")
         if "summary" in wants:
-            names = (
-                [f"{result.item.name}, item {i}" for i in range(len(found))] if len(found) > 1 else [result.item.name]
-            )
-            result.summary = [f"{name}: {each.summary()}" for name, each in zip(names, found, strict=True)]
+            for i, each in enumerate(found):
+                name = f"{result.item.name}, item {i}" if len(found) > 1 else result.item.name
+                result.summary.append(f"{name}: {each.summary()}")
         if "details" in wants:
             result.summary = [describe(name, array) for name, array in outputs.items()]
-            result.summary += [line for each in found for line in (*(f"  {line}" for line in each.lines()), "")]
+            for each in found:
+                result.summary += [*(f"  {line}" for line in each.lines()), ""]
         if "record" in wants:
             result.record = json.dumps([each.record() for each in found] if len(found) > 1 else found[0].record())
         self._draw(result, found[0], work.picture, outputs)

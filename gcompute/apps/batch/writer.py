@@ -82,7 +82,9 @@ class Writer:
         return not os.path.exists(path) or settings == self._settings or bool(settings and checkpoint.has_ended)
 
     def _write_last(self, checkpoint: Checkpoint, is_complete: bool, say: Callable[[str], None]) -> None:
-        for path in self._paths.wholes if any(checkpoint.entries()) else ():
+        if not any(checkpoint.entries()):
+            return
+        for path in self._paths.wholes:
             aside = partial_name(path)
             if is_complete or self._is_free(checkpoint, path):
                 self._write(checkpoint, path)

@@ -22,7 +22,8 @@ def guarded(command: Callable[[], int]) -> int:
         return 141
     except USER_ERRORS as error:
         lines = explain(error).splitlines()
-        lines += ["On the command line, give --fallback."] * any("fallback=True" in line for line in lines)
+        if any("fallback=True" in line for line in lines):
+            lines.append("On the command line, give --fallback.")
         print("error:", "\n".join(map(printable, lines)), file=sys.stderr)
         return 2
     except KeyboardInterrupt:

@@ -20,12 +20,10 @@ def main(options: Namespace) -> int:
             continue
         found += listed
         for info in listed:
-            print(
-                info,
-                *(f"    {name.replace('_', ' '):16} {value}" for name, value in vars(info.limits).items()),
-                "",
-                sep="\n",
-            )
+            print(info)
+            for name, value in vars(info.limits).items():
+                print(f"    {name.replace('_', ' '):16} {value}")
+            print()
     if found and all(info.is_software for info in found):
         print("No GPU was found. A software driver is for testing: native CPU inference is several times faster.")
     if all(info.is_software for info in found) and (advice := unreachable_gpu()):

@@ -25,9 +25,8 @@ def _random_inputs(model: Model, size: tuple[int, int] | None) -> Arrays:
         guesses = free if len(spec.shape) == 4 else (1, *[width] * len(spec.shape))
         shape = [n if isinstance(n, int) else guess for n, guess in zip(spec.shape, guesses, strict=False)]
         check_size(shape, channel_order(len(shape), spec.channels_last))
-        arrays[name] = (
-            rng.integers(0, 128, shape) if dtypes.is_integer(spec.dtype) else rng.standard_normal(shape)
-        ).astype(spec.dtype)
+        drawn = rng.integers(0, 128, shape) if dtypes.is_integer(spec.dtype) else rng.standard_normal(shape)
+        arrays[name] = drawn.astype(spec.dtype)
     return arrays
 
 

@@ -85,17 +85,13 @@ class Canvas:
             self._build(session, size, oversize, lone)
             self._built = wanted
         controls = np.zeros(self._controls.shape, np.float32)
-        controls[:3] = (
-            (*grid.origin, *grid.pitch),
-            (*grid.cell, grid.columns, grid.count),
-            (*BACKGROUND, 0.45 * session.overlay),
-        )
+        controls[0] = *grid.origin, *grid.pitch
+        controls[1] = *grid.cell, grid.columns, grid.count
+        controls[2] = *BACKGROUND, 0.45 if session.overlay else 0
         controls[3:_HEADER, :3] = colours(session.colour_map) / 255
         cells = controls[_HEADER : _HEADER + len(channels)]
-        cells[:, 0], cells[:, 1:3] = (
-            (channels - (lone or 0)).astype(np.int32).view(np.float32),
-            session.ranges[channels],
-        )
+        cells[:, 0] = (channels - (lone or 0)).astype(np.int32).view(np.float32)
+        cells[:, 1:3] = session.ranges[channels]
         if (state := (self._program, session.runs, maps.updates, controls.tobytes())) != self._drawn:
             self._controls.write(controls)
             self._program.run()

@@ -11,7 +11,8 @@ from gcompute.core.files import file_names, refuse_overwriting
 
 def export(session: Session, folder: Path, only: str | None, also_read: list[Path]) -> None:
     layers, pictures = session.outcome.layers, {folder / "000-input.png": session.outcome.seen}
-    wanted, stems = ([session.find(only)] if only else range(len(layers)), file_names(layer.name for layer in layers))
+    wanted = [session.find(only)] if only else range(len(layers))
+    stems = file_names(layer.name for layer in layers)
     sheets = {folder / f"{index + 1:03}-{stems[index]}.png": index for index in wanted}
     if session.outcome.has_result:
         pictures[folder / "000-result.png"] = session.outcome.result
@@ -23,4 +24,5 @@ def export(session: Session, folder: Path, only: str | None, also_read: list[Pat
         session.select_layer(index)
         title = f"{layers[index].name} ({layers[index].operators})"
         save_picture(sheet(title, session.maps.tensor.numpy(), colours(session.colour_map)), path)
-    print(f"Wrote the input and {len(wanted)} sheet{'s' * (len(wanted) > 1)} to {folder}")
+    count = "1 sheet" if len(sheets) == 1 else f"{len(sheets)} sheets"
+    print(f"Wrote the input and {count} to {folder}")

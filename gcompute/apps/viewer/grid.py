@@ -19,7 +19,8 @@ class Grid:
     def fitting(count: int, aspect: float, canvas: Point) -> "Grid":
         """The largest cells, `aspect` times as wide as high, that all fit, centred."""
         columns = np.arange(1, count + 1)
-        rows, gap = -(-count // columns), 0.06 * min(aspect, 1) * (count > 1)  # in cell heights
+        rows = -(-count // columns)
+        gap = 0.06 * min(aspect, 1) if count > 1 else 0  # in cell heights
         heights = np.minimum(canvas[0] / (columns * (aspect + gap) - gap), canvas[1] / (rows * (1 + gap) - gap))
         best = int(heights.argmax())
         height = float(heights[best])
@@ -30,12 +31,8 @@ class Grid:
 
     def moved(self, zoom: float, pan: Point) -> "Grid":
         (x, y), (px, py), (cx, cy) = self.origin, self.pitch, self.cell
-        return replace(
-            self,
-            origin=(x * zoom + pan[0], y * zoom + pan[1]),
-            pitch=(px * zoom, py * zoom),
-            cell=(cx * zoom, cy * zoom),
-        )
+        origin = x * zoom + pan[0], y * zoom + pan[1]
+        return replace(self, origin=origin, pitch=(px * zoom, py * zoom), cell=(cx * zoom, cy * zoom))
 
     def corner(self, slot: int) -> Point:
         row, column = divmod(slot, self.columns)

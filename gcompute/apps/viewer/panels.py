@@ -23,6 +23,7 @@ from gcompute.core.geometry import BORDERS
 from gcompute.core.tables import printable
 from gcompute.ir.lowering.reduction import OPS
 
+Action = Callable[[], object]
 HELP = {
     "Click, Enter": "enlarge a channel, or go back to the grid",
     "Arrow keys": "enlarge the next channel that way",
@@ -98,6 +99,10 @@ def _fitted(session: Session, name: str, width: float) -> str:
     return session.names.fitted(name, lambda text: imgui.calc_text_size(text).x <= width)
 
 
+def _toggle(owner: object, name: str) -> Action:
+    return lambda: setattr(owner, name, not getattr(owner, name))
+
+
 def draw_progress(done: int, total: int) -> None:
     with _floating("progress", 0.5):
         imgui.text("Compiling shaders")
@@ -109,7 +114,7 @@ class Panels:
 
     def __init__(self, canvas: Canvas) -> None:
         self.stage, self.insets = Stage(canvas), Insets(canvas.device)
-        self.actions: deque[Callable[[], object]] = deque()
+        self.actions: deque[Action] = deque()
         self.search, self.helping, self.quitting = "", False, False
         self._seek_search, self._listed = False, -1
 
@@ -139,16 +144,13 @@ class Panels:
             return
         key, columns = imgui.Key, self.stage.columns
 
-        def toggle(owner: object, name: str) -> Callable[[], None]:
-            return lambda: setattr(owner, name, not getattr(owner, name))
-
         def back() -> None:
             if not (self.helping or session.message):
                 session.enlarged = False
             self.helping, session.message = False, ""
 
         following = _COLOUR_MAPS[(_COLOUR_MAPS.index(session.colour_map) + 1) % len(_COLOUR_MAPS)]
-        repeating: dict[Any, Callable[[], object]] = {
+        repeating: dict[Any, Action] = {
             key.left_arrow: partial(session.move, -1),
             key.right_arrow: partial(session.move, 1),
             key.up_arrow: partial(session.move, -columns),
@@ -158,27 +160,27 @@ class Panels:
             key.comma: partial(self._step, session, -1),
             key.period: partial(self._step, session, 1),
         }
-        single: dict[Any, Callable[[], object]] = {
-            key.enter: toggle(session, "enlarged"),
+        single: dict[Any, Action] = {
+            key.enter: _toggle(session, "enlarged"),
             key.escape: back,
-            key.slash: toggle(self, "_seek_search"),
+            key.slash: _toggle(self, "_seek_search"),
             key._0: self.stage.reset_zoom,  # noqa: SLF001 (a name cannot start with a digit)
             key.r: session.toggle_result,
             key.a: session.next_attention,
-            key.o: toggle(session, "overlay"),
-            key.s: toggle(session, "sorted"),
-            key.n: toggle(session, "per_channel"),
+            key.o: _toggle(session, "overlay"),
+            key.s: _toggle(session, "sorted"),
+            key.n: _toggle(session, "per_channel"),
             key.c: partial(setattr, session, "colour_map", following),
-            key.space: toggle(session, "playing"),
+            key.space: _toggle(session, "playing"),
             key.p: partial(self.stage.save, session),
             key.y: session.save_array,
-            key.h: toggle(self, "helping"),
-            key.f1: toggle(self, "helping"),
-            key.q: toggle(self, "quitting"),
+            key.h: _toggle(self, "helping"),
+            key.f1: _toggle(self, "helping"),
+            key.q: _toggle(self, "quitting"),
         }
-        self.actions += [
-            action for name, action in (repeating | single).items() if imgui.is_key_pressed(name, name in repeating)
-        ]
+        for name, action in (repeating | single).items():
+            if imgui.is_key_pressed(name, name in repeating):
+                self.actions.append(action)
 
     @staticmethod
     def _step(session: Session, frames: int) -> None:
@@ -203,13 +205,12 @@ class Panels:
         if self._seek_search:
             imgui.set_keyboard_focus_here()
         imgui.set_next_item_width(-1)
-        self.search, self._seek_search = (
-            imgui.input_text_with_hint("##search", "Search layers  ( / )", self.search)[1],
-            False,
-        )
+        self.search = imgui.input_text_with_hint("##search", "Search layers  ( / )", self.search)[1]
+        self._seek_search = False
         flags = imgui.TableFlags_.scroll_y | imgui.TableFlags_.row_bg | imgui.TableFlags_.pad_outer_x
         is_wide = imgui.get_content_region_avail().x > 21 * em
-        columns = list(_COLUMNS.items())[: 3 - session.names.are_long if is_wide else 1]
+        most_columns = 2 if session.names.are_long else 3
+        columns = list(_COLUMNS.items())[: most_columns if is_wide else 1]
         if imgui.begin_table("layers", 1 + len(columns), flags, (0, -imgui.get_text_line_height_with_spacing())):
             imgui.table_setup_scroll_freeze(0, 1)
             imgui.table_setup_column("Layer", imgui.TableColumnFlags_.width_stretch)
@@ -219,15 +220,14 @@ class Panels:
             for i in self.matches(session):
                 self._layer_row(session, i)
             imgui.end_table()
-        info = session.device.info
-        imgui.text_disabled(info.name.split(" (")[0] + ": a software driver, on the CPU" * info.is_software)
+        name = session.device.info.name.split(" (")[0]
+        imgui.text_disabled(f"{name}: a software driver, on the CPU" if session.device.info.is_software else name)
 
     def _layer_row(self, session: Session, index: int) -> None:
         layer = session.outcome.layers[index]
         imgui.table_next_column()
-        if imgui.selectable(
-            f"##{index}", index == session.layer and not session.showing_result, imgui.SelectableFlags_.span_all_columns
-        )[0]:
+        is_shown = index == session.layer and not session.showing_result
+        if imgui.selectable(f"##{index}", is_shown, imgui.SelectableFlags_.span_all_columns)[0]:
             self.actions.append(partial(session.select_layer, index))
         if index == session.layer != self._listed:
             self._listed = index
@@ -237,9 +237,8 @@ class Panels:
             imgui.set_tooltip(f"{printable(layer.name)}\n{layer.operators}, {layer.variant}, {layer.ms:.2f} ms")
         imgui.same_line(0, 0)
         imgui.text(_fitted(session, layer.name, imgui.get_content_region_avail().x) if imgui.is_item_visible() else "")
-        for text in (_shape(layer.tensor.shape), f"{layer.ms:.2f}", layer.variant)[
-            : imgui.table_get_column_count() - 1
-        ]:
+        cells = _shape(layer.tensor.shape), f"{layer.ms:.2f}", layer.variant
+        for text in cells[: imgui.table_get_column_count() - 1]:
             imgui.table_next_column()
             (imgui.text if index == session.layer else imgui.text_disabled)(text)
 
@@ -254,7 +253,9 @@ class Panels:
         about = f"{maps.layer.operators},  {_shape(maps.layer.tensor.shape)} {maps.tensor.dtype.name}"
         if maps.layer.attention and session.gaze:
             about = f"where {session.gaze.looker} looks, by head"
-        imgui.text_disabled(about + f", as {maps.height}x{maps.width} patches" * bool(maps.layer.tokens))
+        if maps.layer.tokens:
+            about += f", as {maps.height}x{maps.width} patches"
+        imgui.text_disabled(about)
         for count, text, colour in (
             (maps.dead.sum(), "dead", theme.DEAD),
             (maps.invalid.sum(), "with NaN or infinity", theme.INVALID),
@@ -267,17 +268,14 @@ class Panels:
         self.insets.draw_input(session, self.stage)
         imgui.text_disabled(printable(session.source.caption(session.frame)))
         if session.source.steps:
-            buttons: dict[str, Callable[[], object]] = {"Back": partial(self._step, session, -1)}
+            buttons: dict[str, Action] = {"Back": partial(self._step, session, -1)}
             if session.source.interval:
-                buttons["Pause###play" if session.playing else "Play###play"] = partial(
-                    setattr, session, "playing", not session.playing
-                )
+                buttons["Pause###play" if session.playing else "Play###play"] = _toggle(session, "playing")
             self._buttons(buttons | {"Next": partial(self._step, session, 1)})
 
-    def _buttons(self, buttons: dict[str, Callable[[], object]]) -> None:
-        width = (imgui.get_content_region_avail().x - (len(buttons) - 1) * imgui.get_style().item_spacing.x) / len(
-            buttons
-        )
+    def _buttons(self, buttons: dict[str, Action]) -> None:
+        gaps = (len(buttons) - 1) * imgui.get_style().item_spacing.x
+        width = (imgui.get_content_region_avail().x - gaps) / len(buttons)
         for i, (label, action) in enumerate(buttons.items()):
             if i:
                 imgui.same_line()
@@ -311,18 +309,18 @@ class Panels:
         session.per_channel = _choice("Normalise", scopes[session.per_channel], scopes) == scopes[1]
         session.sorted = imgui.checkbox("Sort by activation", session.sorted)[1]
         session.overlay = imgui.checkbox("Overlay on the input", session.overlay)[1]
-        saving: dict[str, Callable[[], object]] = {
-            "Save PNG": partial(self.stage.save, session),
-            "Save .npy": session.save_array,
-        }
-        self._buttons({**saving, "Help": partial(setattr, self, "helping", True)})
+        save_png, show_help = partial(self.stage.save, session), partial(setattr, self, "helping", True)
+        self._buttons({"Save PNG": save_png, "Save .npy": session.save_array, "Help": show_help})
 
     @staticmethod
     def _message(session: Session) -> None:
         with _floating("message", 0.88):
             imgui.push_text_wrap_pos(0.6 * imgui.get_io().display_size.x)
             lines = "\n".join(map(printable, session.message.splitlines()[:12]))
-            imgui.text_colored(theme.WARNING, lines) if session.failed else imgui.text(lines)
+            if session.failed:
+                imgui.text_colored(theme.WARNING, lines)
+            else:
+                imgui.text(lines)
             imgui.pop_text_wrap_pos()
             if imgui.button("Close"):
                 session.message = ""

@@ -23,9 +23,8 @@ class Grids:
         """`convolved` are the shapes that its convolutions give, and `size` the input's height and width."""
         self._own = [(shape[2], shape[3]) for shape in convolved if len(shape) == 4]
         self._own = self._own or [(size[0] // side, size[1] // side) for side in _PATCH_SIDES]
-        merged = [
-            (ceil_div(rows, n), ceil_div(columns, n)) for rows, columns in self._own for n in (2, 4, 8)
-        ]  # as Swin's
+        # Swin merges neighbouring patches.
+        merged = [(ceil_div(rows, n), ceil_div(columns, n)) for rows, columns in self._own for n in (2, 4, 8)]
         self._all = [grid for grid in dict.fromkeys([*self._own, *merged, size]) if min(grid) > 1]
 
     def is_channels_last(self, shape: Shape) -> bool:

@@ -222,19 +222,20 @@ class Session:
 
     def new_path(self, suffix: str) -> Path:
         """A file in the current folder that does not exist yet."""
-        stem = file_names([self.maps.layer.name])[0] + f"-channel-{self.channel}" * self.enlarged
-        stem = "result" if self.showing_result and suffix == ".png" else stem
-        candidates = (Path(stem + f"-{n}" * (n > 1) + suffix) for n in itertools.count(1))
-        return next(path for path in candidates if not path.exists())
+        stem = file_names([self.maps.layer.name])[0]
+        if self.showing_result and suffix == ".png":
+            stem = "result"
+        elif self.enlarged:
+            stem += f"-channel-{self.channel}"
+        names = (f"{stem}-{n}{suffix}" if n > 1 else stem + suffix for n in itertools.count(1))
+        return next(path for path in map(Path, names) if not path.exists())
 
     def saved(self, path: Path) -> None:
         self.message, self.failed = f"Saved {path.resolve()}", False
 
     def save_array(self) -> None:
-        values, path = (
-            self.maps.tensor.numpy()[self.channel] if self.enlarged else self.maps.layer.tensor.numpy(),
-            self.new_path(".npy"),
-        )
+        values = self.maps.tensor.numpy()[self.channel] if self.enlarged else self.maps.layer.tensor.numpy()
+        path = self.new_path(".npy")
         with replacing(path) as file:
             np.save(file, portable(values))
         self.saved(path)

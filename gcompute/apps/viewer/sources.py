@@ -44,7 +44,8 @@ class Pictures(Source):
 
     def caption(self, number: int) -> str:
         number %= len(self.paths)
-        return self.paths[number].name + f" ({number + 1} of {len(self.paths)})" * self.steps
+        name = self.paths[number].name
+        return f"{name} ({number + 1} of {len(self.paths)})" if self.steps else name
 
 
 class Video(Source):

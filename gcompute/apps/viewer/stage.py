@@ -62,10 +62,8 @@ class Stage:
         maps = session.maps
         aspect = min(max(maps.width / maps.height, 0.125), 8)
         whole = Grid.fitting(maps.count, aspect, size)
-        self.columns, self.channels = (
-            whole.columns,
-            np.array([session.channel]) if session.enlarged else session.order,
-        )
+        self.columns = whole.columns
+        self.channels = np.array([session.channel]) if session.enlarged else session.order
         self.grid = (Grid.fitting(1, aspect, size) if session.enlarged else whole).moved(self.zoom, self.pan)
         self.canvas.draw(session, self.grid, self.channels, size)
 
@@ -90,42 +88,34 @@ class Stage:
     def _mark_cells(self, session: Session, pen: imgui.ImDrawList, size: Point) -> None:
         maps, grid, line = session.maps, self.grid, imgui.get_font_size()
         labelled = min(grid.cell) / self._density > 3.2 * line
-        special = (maps.dead & (maps.height * maps.width > 1) | maps.invalid)[self.channels] | (
-            self.channels == session.channel
-        )
-        for slot in range(grid.count) if labelled else np.flatnonzero(special).tolist():
+        has_mark = maps.dead & (maps.height * maps.width > 1) | maps.invalid
+        has_mark[session.channel] = True
+        for slot in np.flatnonzero(has_mark[self.channels] | labelled).tolist():
             (x, y), channel = grid.corner(slot), int(self.channels[slot])
             if not (-grid.cell[0] < x < size[0] and -grid.cell[1] < y < size[1]):
                 continue
             near, far = self.to_screen((x, y)), self.to_screen((x + grid.cell[0], y + grid.cell[1]))
-            note, colour = (
-                (" NaN/inf", INVALID)
-                if maps.invalid[channel]
-                else (" dead", DEAD)
-                if maps.dead[channel]
-                else ("", None)
-            )
-            if note == " dead" and not session.enlarged:
-                pen.add_line((near[0], far[1]), (far[0], near[1]), packed(DEAD))
+            note, colour = "", None
+            if maps.invalid[channel]:
+                note, colour = " NaN/inf", INVALID
+            elif maps.dead[channel]:
+                note, colour = " dead", DEAD
+                if not session.enlarged:
+                    pen.add_line((near[0], far[1]), (far[0], near[1]), packed(DEAD))
             if channel == session.channel and not session.enlarged:
                 colour = ACCENT
             if colour:
                 pen.add_rect(near, far, packed(colour), thickness=1 if colour is DEAD else 2)
             if labelled:
-                text, (left, top) = (f"{channel}{note}", (max(near[0], self._corner[0]), max(near[1], self._corner[1])))
-                pen.add_rect_filled(
-                    (left, top), (left + imgui.calc_text_size(text).x + 6, top + line + 1), packed((0, 0, 0, 0.55))
-                )
+                text, left, top = f"{channel}{note}", max(near[0], self._corner[0]), max(near[1], self._corner[1])
+                right = left + imgui.calc_text_size(text).x + 6
+                pen.add_rect_filled((left, top), (right, top + line + 1), packed((0, 0, 0, 0.55)))
                 pen.add_text((left + 3, top), packed((1, 1, 1, 0.9)), text)
 
     def _inspect(self, session: Session, pointer: Point) -> None:
-        hit, maps = self.grid.hit(pointer) if imgui.is_item_hovered() else None, session.maps
-        if hit:
-            channel, row, column = (
-                int(self.channels[hit[0]]),
-                int(hit[1][1] * maps.height),
-                int(hit[1][0] * maps.width),
-            )
+        if imgui.is_item_hovered() and (hit := self.grid.hit(pointer)):
+            maps, (slot, (x, y)) = session.maps, hit
+            channel, row, column = int(self.channels[slot]), int(y * maps.height), int(x * maps.width)
             self.hovered = channel, row, column, maps.tensor.item(channel, row, column)
             imgui.set_tooltip(f"{self.hovered[3]:.6g}\n{maps.noun} {channel}, row {row}, column {column}")
             dragged = imgui.get_mouse_drag_delta(0)

@@ -8,12 +8,8 @@ from imgui_bundle import imgui
 
 from gcompute.apps.viewer.canvas import BACKGROUND
 
-ACCENT, DEAD, INVALID, WARNING = (
-    (1.0, 0.78, 0.25, 1.0),
-    (0.6, 0.62, 0.68, 0.7),
-    (1.0, 0.2, 0.9, 1.0),
-    (1.0, 0.5, 0.45, 1.0),
-)
+ACCENT, WARNING = (1.0, 0.78, 0.25, 1.0), (1.0, 0.5, 0.45, 1.0)
+DEAD, INVALID = (0.6, 0.62, 0.68, 0.7), (1.0, 0.2, 0.9, 1.0)
 PANEL = 0.105, 0.115, 0.14, 1.0
 BAR, _FIELD, _LIT = (0.2, 0.38, 0.66, 1.0), (0.17, 0.185, 0.225, 1.0), (0.24, 0.27, 0.34, 1.0)
 _COLOURS = {
@@ -41,12 +37,9 @@ def apply(scale: float) -> None:
     style = imgui.get_style()
     for name, colour in _COLOURS.items():
         style.set_color_(getattr(imgui.Col_, name), imgui.ImVec4(*colour))
-    for name, (x, y) in {
-        "window_padding": (12, 10),
-        "frame_padding": (7, 4),
-        "item_spacing": (8, 6),
-        "cell_padding": (5, 3),
-    }.items():
-        setattr(style, name, imgui.ImVec2(x * scale, y * scale))
+    style.window_padding = imgui.ImVec2(12, 10) * scale
+    style.frame_padding = imgui.ImVec2(7, 4) * scale
+    style.item_spacing = imgui.ImVec2(8, 6) * scale
+    style.cell_padding = imgui.ImVec2(5, 3) * scale
     style.frame_rounding = style.grab_rounding = style.popup_rounding = 4 * scale
     style.scrollbar_size, style.window_border_size, style.font_scale_dpi = 11 * scale, 0, scale

@@ -21,17 +21,8 @@ from gcompute.core.errors import DeviceError
 from gcompute.runtime.device import Device
 
 _SETTLING = 3  # frames that Dear ImGui needs to lay itself out after a change
-_EVENTS = (
-    "key",
-    "char",
-    "mouse_button",
-    "cursor_pos",
-    "cursor_enter",
-    "scroll",
-    "framebuffer_size",
-    "window_refresh",
-    "window_content_scale",
-)
+_INPUT_EVENTS = "key", "char", "mouse_button", "cursor_pos", "cursor_enter", "scroll"
+_WINDOW_EVENTS = "framebuffer_size", "window_refresh", "window_content_scale"
 
 
 def _no_window(what: str) -> DeviceError:
@@ -52,15 +43,14 @@ class Window:
         if not glfw.init():
             raise _no_window("there is no display to open a window on")
         undo.callback(glfw.terminate)
-        hints = {glfw.CLIENT_API: glfw.OPENGL_ES_API, glfw.CONTEXT_CREATION_API: glfw.EGL_CONTEXT_API}
-        hints |= {
-            glfw.CONTEXT_VERSION_MAJOR: 3,
-            glfw.CONTEXT_VERSION_MINOR: 1,
-            glfw.DEPTH_BITS: 0,
-            glfw.STENCIL_BITS: 0,
-        }
-        for hint, value in (hints | {glfw.VISIBLE: visible, glfw.SCALE_TO_MONITOR: True}).items():
-            glfw.window_hint(hint, value)
+        glfw.window_hint(glfw.CLIENT_API, glfw.OPENGL_ES_API)
+        glfw.window_hint(glfw.CONTEXT_CREATION_API, glfw.EGL_CONTEXT_API)
+        glfw.window_hint(glfw.CONTEXT_VERSION_MAJOR, 3)
+        glfw.window_hint(glfw.CONTEXT_VERSION_MINOR, 1)
+        glfw.window_hint(glfw.DEPTH_BITS, 0)
+        glfw.window_hint(glfw.STENCIL_BITS, 0)
+        glfw.window_hint(glfw.VISIBLE, visible)
+        glfw.window_hint(glfw.SCALE_TO_MONITOR, True)
         self.handle = glfw.create_window(*size, "gcompute", None, None)
         if not self.handle:
             raise _no_window("no OpenGL ES 3.1 window could be opened")
@@ -69,7 +59,7 @@ class Window:
         glfw.swap_interval(1)
         self.device = undo.enter_context(Device.from_context())
 
-        for event in _EVENTS:  # Dear ImGui's callbacks go on to these
+        for event in (*_INPUT_EVENTS, *_WINDOW_EVENTS):  # Dear ImGui's callbacks go on to these
             getattr(glfw, f"set_{event}_callback")(self.handle, self._wake)
         glfw.set_drop_callback(self.handle, lambda _, paths: self.drop(paths))
         undo.callback(imgui.destroy_context, imgui.create_context())
@@ -122,8 +112,11 @@ class Window:
     def turn(self, session: Session, patience: float = 0.5) -> None:
         """Draw a frame if anything has happened, waiting up to `patience` seconds for it to."""
         actions = self.panels.actions
-        wait = 0 if self._unsettled else min(self._due - time.monotonic(), patience) if session.animating else patience
-        glfw.wait_events_timeout(wait) if wait > 0 else glfw.poll_events()
+        wait = min(self._due - time.monotonic(), patience) if session.animating else patience
+        if wait > 0 and not self._unsettled:
+            glfw.wait_events_timeout(wait)
+        else:
+            glfw.poll_events()
         if self._dropped:
             actions.append(partial(session.open, self._dropped))
             self._dropped = []

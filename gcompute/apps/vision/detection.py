@@ -88,7 +88,8 @@ def read_ultralytics(outputs: Outputs, task: str) -> Boxes:
 
 
 def fits_ultralytics_rt_detr(signature: Signature) -> bool:
-    return _table_shape(signature)[1] in (6, 4 + len(signature.class_names or "ab"))
+    columns, names = _table_shape(signature)[1], signature.class_names
+    return columns == 6 or (names is not None and columns == 4 + len(names))
 
 
 def read_ultralytics_rt_detr(outputs: Outputs) -> Boxes:
@@ -169,7 +170,8 @@ def _lists(signature: Signature) -> list[str]:
 
 
 def fits_lists(signature: Signature, batched: bool = False) -> bool:
-    return any(len(signature.shapes[name]) == 3 or not batched for name in _lists(signature)[:1])
+    names = _lists(signature)
+    return bool(names) and (len(signature.shapes[names[0]]) == 3 or not batched)
 
 
 def _background_note(outputs: Outputs) -> str:

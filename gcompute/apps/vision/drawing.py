@@ -1,7 +1,7 @@
 """Boxes, masks, poses and labels on a picture."""
 
 import colorsys
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -68,8 +68,8 @@ class Page:
     def pose(self, keypoints: np.ndarray, number: int) -> None:
         """Those whose score is over a half."""
         seen = {i: (x, y) for i, (x, y, *score) in enumerate(keypoints.tolist()) if min(score, default=1) > 0.5}
-        for chain in _SKELETON if len(keypoints) == 17 else ():
-            for a, b in pairwise(chain):
+        if len(keypoints) == 17:
+            for a, b in chain.from_iterable(map(pairwise, _SKELETON)):
                 if a in seen and b in seen:
                     self._draw.line([seen[a], seen[b]], colour_of(number), self._line)
         for point in seen.values():

@@ -63,7 +63,7 @@ def _length_and_channels(clip: Clip) -> tuple[float, list[int]]:
     with opened_video(clip.video) as source:
         start, duration = (source.start_time or 0) / 1e6, (source.duration or 0) / 1e6
         stated = [end for end in (duration - start, duration) if end > last and clip.is_whole]  # Matroska counts from 0
-        return [*stated, length][0], [max(track.codec_context.channels, 1) for track in _tracks(source)]
+        return stated[0] if stated else length, [max(track.codec_context.channels, 1) for track in _tracks(source)]
 
 
 def _pictures(clips: Sequence[Clip], starts: Sequence[float], stream: Any) -> Timed:
@@ -82,9 +82,11 @@ def _source_sound(clip: Clip, number: int, start: float, end: float) -> Iterator
     """A track's frames, moved to the clip's place. Damage is passed over, as reading the video has reported it."""
     av = require("av", "video")
     with opened_video(clip.video or "") as source, suppress(av.FFmpegError):
-        tracks = _tracks(source)[number : number + 1]
+        tracks = _tracks(source)
+        if number >= len(tracks):
+            return
         shift = start - (source.start_time or 0) / 1e6
-        for packet in source.demux(tracks) if tracks else ():
+        for packet in source.demux(tracks[number]):
             with suppress(av.FFmpegError):
                 for frame in packet.decode():
                     if frame.pts is not None:

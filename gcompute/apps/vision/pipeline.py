@@ -55,11 +55,11 @@ class Pipeline:
         name, grounds = self._choice
         others = [other for other in presets.fitting(self.signature, PRESETS[name].layout.task) if other != name]
         others = [other for other in others if not PRESETS[other].recognises]  # their files would say so
+        alternatives = f"; --preset also takes {', '.join(others)}" if others and not self._asked.task else ""
         said = {
             "metadata": f"Using the preset {name}, by what the file says of itself.",
             "signature": f"Using the preset {name}, the only one that the outputs fit.",
-            "assumption": f"Assuming the preset {name}"
-            + (f"; --preset also takes {', '.join(others)}." if others and not self._asked.task else "."),
+            "assumption": f"Assuming the preset {name}{alternatives}.",
         }
         return [said.get(grounds, ""), self.preprocessor.assumption]
 

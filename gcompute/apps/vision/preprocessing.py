@@ -91,7 +91,8 @@ class Preprocessor:
         can_share = "n" in self._layout and self._signature.batched == set(self._signature.shapes)
         size = (self._batch or wanted or 1) if can_share else 1
         if wanted not in (None, size):
-            raise ValueError(f"the model takes {size} picture{'s' * (size > 1)} a run; got --batch {wanted}")
+            pictures = "1 picture" if size == 1 else f"{size} pictures"
+            raise ValueError(f"the model takes {pictures} a run; got --batch {wanted}")
         return size
 
     def joined(self, several: Sequence[Arrays], wanted: int | None) -> Arrays:

@@ -12,7 +12,7 @@ from gcompute.apps.vision.signature import Signature
 SCORES = ("softmax", "sigmoid", "raw")
 _ENDINGS = {
     **dict.fromkeys(("Softmax", "Sigmoid", "HardSigmoid"), "probabilities"),
-    **dict.fromkeys(("LogSoftmax",), "softmax"),
+    "LogSoftmax": "softmax",
     **dict.fromkeys(("Add", "BatchNormalization", "Conv", "Gemm", "MatMul"), "logits"),
 }
 _NOTES = {
