@@ -32,7 +32,9 @@ class _Actor:
 
     def run(self, source: Any, options: dict[str, Any], job: Job, items: list[Item]) -> Results:
         """The first task loads the model, as Ray would wrap a constructor's error in pages of its own."""
-        self._worker = self._worker or Worker(Model(source, **options | {"device": self._device}), job)
+        if self._worker is None:
+            options["device"] = self._device
+            self._worker = Worker(Model(source, **options), job)
         for result in self._worker.results(items):
             if require("ray", "ray").get_runtime_context().was_current_actor_reconstructed:
                 result.notes.append("A worker was lost, and Ray has restarted it.")

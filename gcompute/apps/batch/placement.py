@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -24,25 +24,17 @@ ON_LOOPBACK = {
 
 
 @contextmanager
-def _environment(changes: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in changes if name in os.environ}
-    os.environ.update(changes)
-    try:
-        yield
-    finally:
-        for name in changes:
-            del os.environ[name]
-        os.environ.update(before)
-
-
-@contextmanager
 def connected(address: str) -> Iterator[None]:
     """With no address here or in RAY_ADDRESS, it starts a Ray that lasts for the block."""
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     if address.startswith(("ray://", "http")):
         raise ValueError(f"--ray needs the head's HOST:PORT, or auto, and must be run on a node; got {address}")
     with ExitStack() as undo:
-        undo.enter_context(_environment(ON_LOOPBACK if address == "local" else {}))
+        if address == "local":
+            undo.callback(os.environ.update, {name: os.environ[name] for name in ON_LOOPBACK if name in os.environ})
+            for name, value in ON_LOOPBACK.items():
+                os.environ[name] = value
+                undo.callback(os.environ.pop, name)
         ray = require("ray", "ray")  # which reads the environment as it is imported
         own = {"include_dashboard": False} if address == "local" else {}
         undo.callback(ray.shutdown)
