@@ -16,7 +16,7 @@ import onnx
 import pytest
 from PIL import Image
 
-from gcompute.apps.batch.writer import Writer
+from gcompute.apps.batch.writer import ResultWriter
 from gcompute.apps.cli import main
 from tests import models
 
@@ -38,7 +38,7 @@ def command(capfd):
 def stop_after(monkeypatch):
     """Ctrl-C, once so many more results have been kept."""
 
-    def arm(count, add=Writer.add):
+    def arm(count, add=ResultWriter.add):
         left = iter(range(count - 1, -(10**6), -1))
 
         def counted(writer, result):
@@ -46,7 +46,7 @@ def stop_after(monkeypatch):
             if next(left) == 0:
                 raise KeyboardInterrupt
 
-        monkeypatch.setattr(Writer, "add", counted)
+        monkeypatch.setattr(ResultWriter, "add", counted)
 
     return arm
 

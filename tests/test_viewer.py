@@ -155,7 +155,7 @@ def test_choosing_and_searching_layers(app):
     assert not app.session.overlay and not list(Path().glob("other*")), "typing must not press shortcuts"
     app.point(80, 92, "click", 1)
     assert app.session.maps.layer.name == "pooled"
-    assert app.session.outcome.findings.ranking[0].label == f"class {np.nan_to_num(EXPECTED).mean((1, 2)).argmax()}"
+    assert app.session.outcome.prediction.ranking[0].label == f"class {np.nan_to_num(EXPECTED).mean((1, 2)).argmax()}"
 
 
 def test_saving_help_and_quitting(app):
@@ -278,10 +278,10 @@ def test_tokens_lie_on_their_patches_and_attention_follows_the_cursor(folder, wi
     session.select_layer(session.find("tokens"))
     app.keys("0")
     assert reference.matches(session.maps.tensor.numpy(), tokens[1:].T.reshape(8, 4, 4))
-    assert reference.matches(session.gaze.maps, weights[:, 0, 1:].reshape(2, 4, 4)), "the class token's"
+    assert reference.matches(session.query.maps, weights[:, 0, 1:].reshape(2, 4, 4)), "the class token's"
     app.point(*app.place(5, 1, 2))
     assert app.stage.hovered == (5, 1, 2, pytest.approx(tokens[1 + 6, 5], abs=1e-5))
-    assert reference.matches(session.gaze.maps, weights[:, 1 + 6, 1:].reshape(2, 4, 4))
+    assert reference.matches(session.query.maps, weights[:, 1 + 6, 1:].reshape(2, 4, 4))
 
     app.keys("a")
     app.point(*app.place(1, 3, 0))
@@ -290,7 +290,7 @@ def test_tokens_lie_on_their_patches_and_attention_follows_the_cursor(folder, wi
     brightest = app.place(1, *np.unravel_index(row.argmax(), row.shape))
     assert window.screenshot(session).getpixel(tuple(map(int, brightest))) == tuple(colours("viridis")[255])
     app.point(1215, 20)  # the top right of the input
-    assert session.gaze.patch == (0, 3) and session.runs == 1
+    assert session.query.patch == (0, 3) and session.runs == 1
 
 
 @pytest.mark.parametrize(
@@ -343,7 +343,7 @@ def test_a_changing_count_of_boxes_keeps_the_layers(folder):
     session.open([Path("spots.onnx"), Path("album")])
     layers, counts = session.outcome.layers, []
     for _ in range(3):
-        counts.append(len(session.outcome.findings.ranking))
+        counts.append(len(session.outcome.prediction.ranking))
         session.step(1)
     assert counts == [2, 0, 3] and session.outcome.layers is layers
 

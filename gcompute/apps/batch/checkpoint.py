@@ -15,7 +15,7 @@ from gcompute.apps.batch.worker import Result
 from gcompute.core.dtypes import portable
 
 Unfinished = dict[str, Collection[int]]  # the files that are left, each with the frames of it that are done
-STILL = -1  # the frame of what has none
+STILL = -1  # the frame number of a still picture or an array
 _SCHEMA = """
     PRAGMA locking_mode = EXCLUSIVE;
     PRAGMA synchronous = NORMAL;
@@ -38,7 +38,7 @@ class Entry(NamedTuple):
     time: float | None
     last: bool
     suffix: str
-    forms: str  # JSON: the name, dtype and shape of each output
+    specs: str  # JSON: the name, dtype and shape of each output
 
 
 def stamp(path: str | Path) -> str:
@@ -64,7 +64,7 @@ class Checkpoint:
 
     @property
     def settings(self) -> str | None:
-        """Those that the results were made with, if there are any."""
+        """The settings that the results were made with. None if there are no results."""
         return self._value("SELECT settings FROM run, results LIMIT 1")
 
     @property
@@ -90,11 +90,11 @@ class Checkpoint:
     def add(self, result: Result) -> None:
         """The result itself is one statement, so that an interrupt leaves all of it or none."""
         item, arrays = result.item, {name: portable(array) for name, array in result.arrays.items()}
-        forms = json.dumps([(name, array.dtype.str, array.shape) for name, array in arrays.items()])
+        specs = json.dumps([(name, array.dtype.str, array.shape) for name, array in arrays.items()])
         data = b"".join(array.tobytes() for array in arrays.values())
         if item.frame is not None:
             self.execute("INSERT OR REPLACE INTO times VALUES (?, ?, ?)", (*_place(item), item.time))
-        row = *_place(item), stamp(item.path), item.last, result.suffix, result.record, forms, data, result.marked
+        row = *_place(item), stamp(item.path), item.last, result.suffix, result.record, specs, data, result.marked
         self.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def forget(self, entry: Entry) -> None:
@@ -123,7 +123,7 @@ class Checkpoint:
 
     def array(self, entry: Entry, name: str) -> np.ndarray:
         offset = 0
-        for other, dtype, shape in json.loads(entry.forms):
+        for other, dtype, shape in json.loads(entry.specs):
             if other == name:
                 return np.ndarray(shape, dtype, self.read(entry, "data"), offset)
             offset += math.prod(shape) * np.dtype(dtype).itemsize
@@ -136,7 +136,7 @@ def _place(item: Any) -> tuple[bytes, int]:
 
 @contextmanager
 def opened_checkpoint(path: Path, files: Sequence[str] = ()) -> Iterator[Checkpoint]:
-    """One that is left with no results is removed."""
+    """The file is removed if it is left with no results."""
     try:
         with closing(sqlite3.connect(path, timeout=0)) as database:
             database.executescript(_SCHEMA)

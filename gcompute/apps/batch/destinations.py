@@ -29,14 +29,14 @@ def is_folder(path: str) -> bool:
     return path.endswith(("/", os.sep)) or os.path.isdir(path) or not suffix_of(path)
 
 
-def lone_need(path: str) -> str:
-    """What a file that holds just one result needs of it; nothing if this cannot be such a file."""
+def single_need(path: str) -> str:
+    """The field of a Result that a single output is written from. Empty if the suffix allows no single output."""
     if suffix_of(path) in ARRAY_SUFFIXES:
         return "arrays"
     return "picture" if suffix_of(path) in picture_suffixes() else ""
 
 
-def save_lone(path: str, result: Result) -> None:
+def save_single(path: str, result: Result) -> None:
     with replacing(path) as file:
         if suffix_of(path) == ".npz":
             write_npz(file, result.arrays)
@@ -54,8 +54,8 @@ class Folder:
     """A file for each input, under its name, and a folder of them for each video."""
 
     def __init__(self, path: str, inputs: Sequence[str], files: Sequence[str]) -> None:
-        homes = [os.path.abspath(name if os.path.isdir(name) else os.path.dirname(name)) for name in inputs]
-        self.path, self._root, self._files = Path(path), os.path.commonpath(homes), files
+        parents = [os.path.abspath(name if os.path.isdir(name) else os.path.dirname(name)) for name in inputs]
+        self.path, self._root, self._files = Path(path), os.path.commonpath(parents), files
         stems = Counter(os.path.splitext(os.path.relpath(name, self._root))[0].lower() for name in files)
         self._shared = {stem for stem, count in stems.items() if count > 1}
 
@@ -72,7 +72,7 @@ class Folder:
         return self._place(entry.path, entry.frame, entry.suffix)
 
     def targets(self) -> Iterator[Path]:
-        """All that it might replace."""
+        """Every file that it might replace."""
         if not self.path.exists():
             return
         for name in self._files:
@@ -80,7 +80,7 @@ class Folder:
             yield from self._place(name, 0, "").parent.glob("*")
 
     def count_others(self, checkpoint: Checkpoint) -> int:
-        """Of the files among this run's frames."""
+        """How many files in the folders of frames are not this run's."""
         frames = Counter(self.place(entry).parent for entry in checkpoint.entries() if entry.frame is not None)
         return sum(len(os.listdir(folder)) - count for folder, count in frames.items())
 
@@ -92,7 +92,7 @@ class Folder:
 
 
 def _records(checkpoint: Checkpoint) -> Iterator[dict[str, Any]]:
-    """One for each item, which begins with where it is from."""
+    """One for each item, starting with its file and frame."""
     for entry in checkpoint.entries():
         record, where = json.loads(checkpoint.read(entry, "record")), {"file": entry.path}
         if isinstance(record, list):
@@ -117,10 +117,10 @@ class _Joined(NamedTuple):
     one_row_each: bool
 
 
-def _survey(entries: Iterable[Entry]) -> dict[str, _Joined]:
+def _joined_outputs(entries: Iterable[Entry]) -> dict[str, _Joined]:
     joined: dict[str, _Joined] = {}
-    for forms, count in Counter(entry.forms for entry in entries).items():
-        for name, dtype, shape in json.loads(forms):
+    for specs, count in Counter(entry.specs for entry in entries).items():
+        for name, dtype, shape in json.loads(specs):
             rows, *rest = shape or [1]
             _, so_far, one_row_each = joined.get(name, (dtype, (0, *rest), True))
             total = (so_far[0] + count * rows, *rest) if so_far and list(so_far[1:]) == rest else None
@@ -136,14 +136,14 @@ def _stream(file: IO[bytes], dtype: np.dtype, shape: tuple[int, ...], parts: Ite
 
 
 def _write_npy(file: IO[bytes], checkpoint: Checkpoint) -> None:
-    (name, joined), *others = _survey(checkpoint.entries()).items()
+    (name, joined), *others = _joined_outputs(checkpoint.entries()).items()
     if others or joined.shape is None:
         raise ValueError(_ONE_OUTPUT)
     _stream(file, joined.dtype, joined.shape, (checkpoint.array(entry, name) for entry in checkpoint.entries()))
 
 
 def _write_npz(file: IO[bytes], checkpoint: Checkpoint) -> None:
-    outputs, count = _survey(checkpoint.entries()), sum(1 for _ in checkpoint.entries())
+    outputs, count = _joined_outputs(checkpoint.entries()), sum(1 for _ in checkpoint.entries())
     stems = iter(file_names(["file", "frame", *(name + end for name in outputs for end in ("", "_input"))]))
     with npz_writer(file) as open_member:
 
@@ -181,7 +181,7 @@ def _write_video(kind: str, file: IO[bytes], checkpoint: Checkpoint) -> None:
 
 
 class Format(NamedTuple):
-    needs: str  # of each result
+    needs: str  # the field of a Result that it is written from
     write: Callable[[IO[bytes], Checkpoint], None]
 
 

@@ -39,7 +39,7 @@ class Item(NamedTuple):
 
 class Listing(NamedTuple):
     files: list[str]
-    covered: list[str]  # would be inputs too, but an output is them or holds them
+    covered: list[str]  # files that would be inputs, but are an output or lie inside one
     passed_over: Counter[str]  # by suffix, the files in folders that are no input
 
 

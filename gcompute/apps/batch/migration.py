@@ -1,4 +1,4 @@
-"""Brings a checkpoint of version 1 up to date. That has its settings as Python's text, and no times."""
+"""Upgrades a checkpoint of version 1, which stored its settings as a `repr`, and no times of frames."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -17,7 +17,7 @@ NOTE = (
 
 
 def _as_version_1(settings: dict[str, Any]) -> Iterator[str]:
-    """The ways in which it would have written them. It had no presets, and took a mean or a deviation alone."""
+    """Each text that version 1 could have stored for them. It had no presets, and took a mean or a deviation alone."""
     before, after = settings["preprocessing"], settings["postprocessing"]
     asked = {name: after[name] for name in ("labels", "task", "scores", "top", "threshold", "levels")}
     asked["threshold"] = 0.25 if asked["threshold"] is None else asked["threshold"]
@@ -32,7 +32,7 @@ def is_version_1_of(checkpoint: Checkpoint, settings: dict[str, Any]) -> bool:
 
 
 def migrate(checkpoint: Checkpoint, settings: str, outputs: Sequence[str]) -> None:
-    """It wrote its outputs from the first result on, and kept only the first item of an array or an animation."""
+    """Version 1 wrote its outputs from the first result on, and kept only the first item of an array or animation."""
     checkpoint.execute("UPDATE run SET settings = ?", [settings])
     for path in outputs:
         checkpoint.note_written(path)

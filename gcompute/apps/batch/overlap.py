@@ -10,7 +10,7 @@ THREADS = min(os.cpu_count() or 1, 16)
 
 
 def ahead[T](started: Iterable[T], count: int, is_ready: Callable[[T], bool] = lambda _: False) -> Iterator[T]:
-    """The same things, each once that many more have been started, or once it is ready."""
+    """Reads `count` things ahead of the one that it yields, or fewer if that one is ready."""
     waiting: deque[T] = deque()
     for thing in started:
         waiting.append(thing)
@@ -21,15 +21,15 @@ def ahead[T](started: Iterable[T], count: int, is_ready: Callable[[T], bool] = l
 
 
 class Threads:
-    """Pillow, FFmpeg and NumPy work without Python's lock, so threads are enough."""
+    """Pillow, FFmpeg and NumPy work without the GIL, so threads are enough."""
 
     def __init__(self, pool: ThreadPoolExecutor, count: int) -> None:
         self._pool, self._count = pool, count
 
     def map[T, R](self, function: Callable[[T], R], things: Iterable[T], promptly: bool = False) -> Iterator[R]:
-        """In order. Unlike the pool's own, it holds only a few things at a time.
+        """In order, with only a few things in memory at a time.
 
-        It keeps a stock of results for a reader that must not wait; or, `promptly`, gives each as soon as it can.
+        It buffers results, so that the reader need not wait. With `promptly`, it yields each as soon as it is done.
         """
         futures = (self._pool.submit(function, thing) for thing in things)
         return (future.result() for future in ahead(futures, 2 * self._count, lambda f: promptly and f.done()))

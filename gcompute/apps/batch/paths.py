@@ -1,4 +1,4 @@
-"""What a run reads and writes, sorted out and checked before anything is touched."""
+"""The paths that a run reads and writes, checked before anything is touched."""
 
 import errno
 import os
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gcompute.apps.batch.checkpoint import opened_checkpoint
-from gcompute.apps.batch.destinations import FORMATS, Folder, is_folder, lone_need
+from gcompute.apps.batch.destinations import FORMATS, Folder, is_folder, single_need
 from gcompute.apps.batch.inputs import has_frames, list_files, suffix_of
 from gcompute.core.files import identity, is_marked, refuse_overwriting
 
@@ -17,47 +17,48 @@ def partial_name(path: str) -> str:
 
 
 class Paths:
-    """The input `files`, and three kinds of output: `folders`, `wholes` for all results, and `lones` for just one.
+    """The input `files`, and three kinds of output.
 
-    A run `is_lone` if it has one picture or array, and only lone outputs, unless it `is_batch` for another reason.
+    `folders` get a file for each result, `combined` files hold all the results, and `singles` hold just one. A run
+    `is_single` if it has one picture or array, all its outputs can be singles, and `is_batch` is false.
     """
 
     def __init__(self, inputs: Sequence[str], outputs: Sequence[str], is_batch: bool) -> None:
-        # A way through a folder that is still to be made, such as new/../photos, must lead now where it will then.
+        # Resolved now, as a path such as new/../photos would otherwise lead nowhere until `new` is made.
         outputs = [os.path.realpath(path) + os.sep if is_folder(path) else path for path in outputs]
         self.files, self._covered, self.passed_over = list_files(inputs, [*outputs, *map(partial_name, outputs)])
         self._inputs, names = inputs, [path for path in outputs if not is_folder(path)]
         is_one = len(inputs) < 2 and not any(os.path.isdir(path) or has_frames(path) for path in inputs)
-        self.is_lone = is_one and not is_batch and all(map(lone_need, outputs))
+        self.is_single = is_one and not is_batch and all(map(single_need, outputs))
 
         self.folders = [Folder(path, inputs, self.files) for path in outputs if is_folder(path)]
-        self.wholes = [path for path in names if suffix_of(path) in FORMATS and not self.is_lone]
-        self.lones = [path for path in names if path not in self.wholes]
+        self.combined = [path for path in names if suffix_of(path) in FORMATS and not self.is_single]
+        self.singles = [path for path in names if path not in self.combined]
         for path in names:
-            if path in self.lones and not (is_one and lone_need(path)):
+            if path in self.singles and not (is_one and single_need(path)):
                 pictures = "or a picture's suffix" if is_one else "as there are several inputs or frames"
                 raise ValueError(f"--output must end in {', '.join(FORMATS)}, {pictures}, or be a folder; got {path}")
             if not Path(path).parent.is_dir():
                 raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
 
         self.checkpoint: Path | None = None
-        if first := next((path for path in outputs if path not in self.lones), None):
+        if first := next((path for path in outputs if path not in self.singles), None):
             folder, name = os.path.split(first)
             self.checkpoint = Path(folder, f".{name}.progress" if name else ".progress")
 
     @property
     def wants(self) -> frozenset[str]:
-        """What the outputs need of each result."""
-        needs = [FORMATS[suffix_of(path)].needs for path in self.wholes] + list(map(lone_need, self.lones))
+        """The fields of each Result that the outputs need."""
+        needs = [FORMATS[suffix_of(path)].needs for path in self.combined] + list(map(single_need, self.singles))
         if self.folders:
             needs.append("file")
-        if self.is_lone:
+        if self.is_single:
             needs.append("details")
         return frozenset(needs or ["summary"])
 
-    def refuse_harm(self, also_read: Iterable[str | Path]) -> None:
+    def refuse_overwriting_inputs(self, also_read: Iterable[str | Path]) -> None:
         """No output may replace an input, and one among the inputs may cover only earlier results."""
-        targets: list[str | Path] = [*self.lones, *self.wholes, *map(partial_name, self.wholes)]
+        targets: list[str | Path] = [*self.singles, *self.combined, *map(partial_name, self.combined)]
         for folder in self.folders:
             if folder.path.exists() and identity(folder.path) in map(identity, self._inputs):
                 raise ValueError(f"--output {folder.path} is a folder of inputs; give another")

@@ -25,12 +25,12 @@ from gcompute.apps.vision.videos import Frame
 from gcompute.core.errors import USER_ERRORS, DeviceError, UnsupportedError, explain
 from gcompute.models.model import Model, Pending
 
-_IN_FLIGHT = 2  # runs behind the one that is waited for
+_IN_FLIGHT = 2  # runs that are submitted after the one that is waited for
 
 
 @dataclass(frozen=True)
 class Job:
-    """What is to be made of each item."""
+    """What to do with each item. Checkpoints store all but `batch`, with these names and in this order."""
 
     preprocessing: Preprocessing
     postprocessing: Postprocessing
@@ -59,7 +59,7 @@ Results = Generator[Result]
 
 @dataclass
 class _Work:
-    """An item on its way through."""
+    """An item as it passes through the worker."""
 
     result: Result
     data: Any  # the item's, then the model's inputs, then its outputs
@@ -84,15 +84,15 @@ class Worker:
         self._pipeline = Pipeline(model.network, job.preprocessing, job.postprocessing)
 
     def results(self, items: Iterable[Item]) -> Results:
-        """In order. What is wrong with one file is its result's `error`; what would be wrong with all is raised."""
+        """In order. An error in one file becomes its result's `error`; one that every file would meet is raised."""
         works = (_Work(Result(item._replace(data=None)), item.data) for item in items)
         with threads(min(THREADS, 4) if self._takes_any_size() else THREADS) as pool:
-            flying = ahead(map(self._submit, self._grouped(pool.map(self._prepare, works))), _IN_FLIGHT)
-            landed = chain.from_iterable(self._land(*flight) for flight in flying)
-            yield from pool.map(self._finish, landed, promptly=True)
+            submitted = ahead(map(self._submit, self._grouped(pool.map(self._prepare, works))), _IN_FLIGHT)
+            collected = chain.from_iterable(self._collect(group, pending) for group, pending in submitted)
+            yield from pool.map(self._finish, collected, promptly=True)
 
     def _takes_any_size(self) -> bool:
-        """Whole photos, as floats, are too large to hold a few for each of many cores."""
+        """Such a model gets fewer threads, as each holds a few whole photos as floats."""
         shapes = [spec.shape or ("?", "?") for spec in self._model.inputs.values()]
         return not self._job.preprocessing.size and any(isinstance(n, str) for shape in shapes for n in shape[1:])
 
@@ -127,26 +127,26 @@ class Worker:
         first, inputs = group[0], group[0].data
         if first.framing:
             inputs = self._pipeline.preprocessor.joined([work.data for work in group], self._job.batch)
-        with self._blaming(group):
+        with self._failing_items_on_error(group):
             return group, None if first.result.error else self._model.submit(inputs)
         return group, None
 
-    def _land(self, group: list[_Work], pending: Pending | None) -> list[_Work]:
+    def _collect(self, group: list[_Work], pending: Pending | None) -> list[_Work]:
         if pending is None:
             return group
-        with self._blaming(group):
+        with self._failing_items_on_error(group):
             outputs = pending.result()
             for i, work in enumerate(group):
                 work.data = self._pipeline.preprocessor.part(outputs, i, self._job.batch) if work.framing else outputs
         return group
 
     @contextmanager
-    def _blaming(self, group: list[_Work]) -> Iterator[None]:
+    def _failing_items_on_error(self, group: list[_Work]) -> Iterator[None]:
         try:
             yield
         except USER_ERRORS as error:
-            all_alike = group[0].framing and not self._pipeline.preprocessor.follows_picture
-            if isinstance(error, DeviceError) or (all_alike and isinstance(error, UnsupportedError)):
+            is_same_for_all = group[0].framing and not self._pipeline.preprocessor.follows_picture
+            if isinstance(error, DeviceError) or (is_same_for_all and isinstance(error, UnsupportedError)):
                 raise
             for work in group:
                 work.fail(error)
@@ -160,32 +160,36 @@ class Worker:
             result.arrays = outputs
         if wants == {"arrays"}:
             return result
-        found = [self._pipeline.read(outputs, work.framing)] if work.framing else self._pipeline.read_items(outputs)
-        result.notes.append(found[0].note)
-        if "arrays" not in wants and (unread := [name for name in outputs if name not in found[0].read]):
+        if work.framing:
+            predictions = [self._pipeline.read(outputs, work.framing)]
+        else:
+            predictions = self._pipeline.read_items(outputs)
+        result.notes.append(predictions[0].note)
+        if "arrays" not in wants and (unread := [name for name in outputs if name not in predictions[0].read]):
             result.notes.append(f"These outputs are not shown: {', '.join(unread)}. A .npz as --output holds them all.")
         if "summary" in wants:
-            for i, each in enumerate(found):
-                name = f"{result.item.name}, item {i}" if len(found) > 1 else result.item.name
-                result.summary.append(f"{name}: {each.summary()}")
+            for i, prediction in enumerate(predictions):
+                name = f"{result.item.name}, item {i}" if len(predictions) > 1 else result.item.name
+                result.summary.append(f"{name}: {prediction.summary()}")
         if "details" in wants:
             result.summary = [describe(name, array) for name, array in outputs.items()]
-            for each in found:
-                result.summary += [*(f"  {line}" for line in each.lines()), ""]
+            for prediction in predictions:
+                result.summary += [*(f"  {line}" for line in prediction.lines()), ""]
         if "record" in wants:
-            result.record = json.dumps([each.record() for each in found] if len(found) > 1 else found[0].record())
-        self._draw(result, found[0], work.picture, outputs)
+            records = [prediction.record() for prediction in predictions]
+            result.record = json.dumps(records if len(records) > 1 else records[0])
+        self._draw(result, predictions[0], work.picture, outputs)
         return result
 
-    def _draw(self, result: Result, found: Prediction, source: Image.Image | None, outputs: Arrays) -> None:
+    def _draw(self, result: Result, prediction: Prediction, source: Image.Image | None, outputs: Arrays) -> None:
         wants, file, frame = self._job.wants, io.BytesIO(), io.BytesIO()
-        if source and isinstance(found, Drawable):
-            drawn = found.picture(source) if wants & {"picture", "file"} else source
+        if source and isinstance(prediction, Drawable):
+            drawn = prediction.picture(source) if wants & {"picture", "file"} else source
             result.picture, result.suffix = drawn if "picture" in wants else None, ".png"
             if "file" in wants:
                 write_picture(drawn, file, ".png", compress_level=1)
             if "marked" in wants:
-                found.overlay(source).save(frame, "JPEG", quality=95, subsampling=0)
+                prediction.overlay(source).save(frame, "JPEG", quality=95, subsampling=0)
         elif wants & {"picture", "marked"}:
             raise ValueError(
                 "a picture or a video as --output needs pictures, and a model that gives a picture, a mask or boxes"

@@ -1,4 +1,4 @@
-"""Keeps a run's results safe as they come in."""
+"""Saves results to the checkpoint as they come in, and writes the output files from it."""
 
 import json
 import os
@@ -9,25 +9,25 @@ from typing import Any
 
 from gcompute.apps.batch import migration
 from gcompute.apps.batch.checkpoint import Checkpoint, Unfinished, opened_checkpoint
-from gcompute.apps.batch.destinations import FORMATS, save_lone
+from gcompute.apps.batch.destinations import FORMATS, save_single
 from gcompute.apps.batch.inputs import suffix_of
 from gcompute.apps.batch.paths import Paths, partial_name
 from gcompute.apps.batch.worker import Result
 from gcompute.core.files import replacing
 
-_COMMITTING = 1.0  # seconds of work that a crash may lose
-_PATIENCE = 100  # the files are written again only after this many times as long as that took
+_COMMIT_INTERVAL = 1.0  # seconds of work that a crash may lose
+_REWRITE_FACTOR = 100  # the wait before the output files are rewritten, as a multiple of how long writing them took
 
 
-class Writer:
+class ResultWriter:
     def __init__(self, paths: Paths) -> None:
         self._paths = paths
         self._checkpoint: Checkpoint | None = None
         self._commit_at = self._write_at = 0.0
 
     @contextmanager
-    def keeping(self, settings: dict[str, Any], restart: bool, say: Callable[[str], None]) -> Iterator[Unfinished]:
-        """Gives what is left to do. However the block ends, the results so far are written."""
+    def resuming(self, settings: dict[str, Any], restart: bool, say: Callable[[str], None]) -> Iterator[Unfinished]:
+        """Gives the unfinished files. However the block ends, the results so far are written."""
         if not (place := self._paths.checkpoint):
             yield dict.fromkeys(self._paths.files, ())
             return
@@ -35,7 +35,7 @@ class Writer:
         text = json.dumps(settings)
         with opened_checkpoint(place, self._paths.files) as checkpoint:
             if not restart and migration.is_version_1_of(checkpoint, settings):
-                migration.migrate(checkpoint, text, self._paths.wholes)
+                migration.migrate(checkpoint, text, self._paths.combined)
                 say(migration.NOTE)
             if not (restart or checkpoint.has_ended or checkpoint.settings in (None, text)):
                 raise ValueError(
@@ -52,7 +52,7 @@ class Writer:
                 checkpoint.end()
                 is_complete = not checkpoint.unfinished(settings["every"])
             finally:
-                self._write_last(checkpoint, is_complete, say)
+                self._write_final(checkpoint, is_complete, say)
             for folder in self._paths.folders:
                 if count := folder.count_others(checkpoint):
                     say(f"{folder.path} also holds {count} frames from an earlier run.")
@@ -60,8 +60,8 @@ class Writer:
             place.unlink(missing_ok=True)
 
     def add(self, result: Result) -> None:
-        for path in self._paths.lones:
-            save_lone(path, result)
+        for path in self._paths.singles:
+            save_single(path, result)
         for folder in self._paths.folders:
             folder.save(result)
         if not (checkpoint := self._checkpoint):
@@ -69,32 +69,32 @@ class Writer:
         checkpoint.add(result)
         if (now := time.monotonic()) >= self._commit_at:
             checkpoint.commit()
-            self._commit_at = now + _COMMITTING
+            self._commit_at = now + _COMMIT_INTERVAL
         if (now := time.monotonic()) >= self._write_at:
-            for path in self._paths.wholes:
-                if self._is_free(checkpoint, path):
+            for path in self._paths.combined:
+                if self._may_replace(checkpoint, path):
                     self._write(checkpoint, path)
-            self._write_at = now + max(_PATIENCE * (time.monotonic() - now), _COMMITTING)
+            self._write_at = now + max(_REWRITE_FACTOR * (time.monotonic() - now), _COMMIT_INTERVAL)
 
-    def _is_free(self, checkpoint: Checkpoint, path: str) -> bool:
-        """For an incomplete result: it may replace this run's own, or once all has been tried, any incomplete one."""
+    def _may_replace(self, checkpoint: Checkpoint, path: str) -> bool:
+        """An incomplete result may replace its own earlier file; once the run has ended, any incomplete one."""
         settings = checkpoint.written_with(path)
         return not os.path.exists(path) or settings == self._settings or bool(settings and checkpoint.has_ended)
 
-    def _write_last(self, checkpoint: Checkpoint, is_complete: bool, say: Callable[[str], None]) -> None:
+    def _write_final(self, checkpoint: Checkpoint, is_complete: bool, say: Callable[[str], None]) -> None:
         if not any(checkpoint.entries()):
             return
-        for path in self._paths.wholes:
-            aside = partial_name(path)
-            if is_complete or self._is_free(checkpoint, path):
+        for path in self._paths.combined:
+            partial = partial_name(path)
+            if is_complete or self._may_replace(checkpoint, path):
                 self._write(checkpoint, path)
-                if checkpoint.written_with(aside):
-                    os.unlink(aside)
+                if checkpoint.written_with(partial):
+                    os.unlink(partial)
                 continue
             say(f"{path} is left as it was, as this run is not complete.")
-            if not os.path.exists(aside) or checkpoint.written_with(aside):
-                self._write(checkpoint, aside)
-                say(f"The results so far are in {aside}.")
+            if not os.path.exists(partial) or checkpoint.written_with(partial):
+                self._write(checkpoint, partial)
+                say(f"The results so far are in {partial}.")
 
     def _write(self, checkpoint: Checkpoint, path: str) -> None:
         with replacing(path) as file:

@@ -14,7 +14,7 @@ from gcompute.apps.batch.inputs import Todo, count_items, frame_count, items_of,
 from gcompute.apps.batch.paths import Paths
 from gcompute.apps.batch.placement import connected
 from gcompute.apps.batch.worker import Job, Result, Results, Worker
-from gcompute.apps.batch.writer import Writer
+from gcompute.apps.batch.writer import ResultWriter
 from gcompute.apps.cli import inspection
 from gcompute.apps.cli import options as shared
 from gcompute.apps.cli.progress import Bars
@@ -81,9 +81,9 @@ class _Tally:
 
 def _job(options: Namespace, paths: Paths) -> Job:
     inspects = options.profile or options.check
-    if not options.inputs and not paths.is_lone:
+    if not options.inputs and not paths.is_single:
         raise ValueError("a table or folder of results, and --ray, need inputs: give pictures, videos or folders")
-    if inspects and not paths.is_lone:
+    if inspects and not paths.is_single:
         raise ValueError("--profile and --check take one picture or array, and no table or folder for --output")
     wants = paths.wants | {"inputs"} if inspects else paths.wants
     return Job(shared.preprocessing(options), shared.postprocessing(options), wants, options.batch, options.every)
@@ -115,8 +115,8 @@ def main(options: Namespace) -> int:
 
     source = load(options.model)
     paths = Paths(options.inputs, options.output, is_batch=options.ray is not None)
-    paths.refuse_harm([*source.files, *filter(None, [options.labels])])
-    job, writer, model = _job(options, paths), Writer(paths), None
+    paths.refuse_overwriting_inputs([*source.files, *filter(None, [options.labels])])
+    job, writer, model = _job(options, paths), ResultWriter(paths), None
 
     with closing(Bars()) as bars, ExitStack() as undo:
         if options.ray is None:
@@ -131,22 +131,22 @@ def main(options: Namespace) -> int:
             _say(f"Passing over files of other kinds: {', '.join(kinds)}.")
         if model:
             model.require()
-            print(model.device.info, file=sys.stdout if paths.is_lone else sys.stderr)
+            print(model.device.info, file=sys.stdout if paths.is_single else sys.stderr)
         else:
             undo.enter_context(connected(options.ray))
         tally = _Tally()
         try:
-            with writer.keeping(_settings(options, job), options.restart, _say) as left:
+            with writer.resuming(_settings(options, job), options.restart, _say) as left:
                 if len(left) < len(paths.files) or any(left.values()):
                     _say(f"Going on from an earlier run: {len(left)} of {len(paths.files)} files are left.")
                 todos = [Todo(path, frame_count(path), done) for path, done in left.items()]
-                if not paths.is_lone:
+                if not paths.is_single:
                     bars.expect(count_items(todos, job.every))
                 with closing(_results(options, source, job, model, todos)) as results:
                     for result in results:
                         if not result.error:
                             writer.add(result)
-                        elif paths.is_lone:
+                        elif paths.is_single:
                             raise ValueError(result.error)
                         tally.add(result)
                         bars.advance()
@@ -158,6 +158,6 @@ def main(options: Namespace) -> int:
             inspection.profile(model, result.inputs)
         if model and options.check:
             return inspection.check(model, result.inputs, options)
-    if not paths.is_lone:
+    if not paths.is_single:
         _say(str(tally))
     return int(tally.failed > 0)

@@ -11,7 +11,7 @@ from gcompute.apps.viewer.sources import Source
 from gcompute.apps.vision.videos import Frame
 from gcompute.core.errors import require
 
-_PATIENCE = 10  # seconds to wait for the first frame
+_TIMEOUT = 10  # seconds to wait for the first frame
 
 
 def _open(path: Path) -> Any:
@@ -30,7 +30,7 @@ class Camera(Source):
         self.interval = 1 / float(container.streams.video[0].average_rate or 30)
         self._newest: Image.Image | None = None
         self._shown: tuple[int, Image.Image] | None = None
-        self._fault = "it has given no picture"
+        self._error = "it has given no picture"
         self._started, self._closing = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._watch, args=[container], daemon=True)
         self._thread.start()
@@ -45,18 +45,18 @@ class Camera(Source):
                         for frame in packet.decode():
                             self._newest = Frame(0, frame).picture()  # a copy, out of the camera's own memory
                             self._started.set()
-            self._fault = "it has stopped"
+            self._error = "it has stopped"
         except self._av.FFmpegError as error:
-            self._fault = error.strerror
+            self._error = error.strerror
         finally:
             self._newest = None
             self._started.set()
 
     def frame(self, number: int) -> Image.Image:
         if not self._shown or self._shown[0] != number:
-            self._started.wait(_PATIENCE)
+            self._started.wait(_TIMEOUT)
             if (newest := self._newest) is None:
-                raise ValueError(f"the camera {self.name} cannot be read: {self._fault}")
+                raise ValueError(f"the camera {self.name} cannot be read: {self._error}")
             self._shown = number, newest
         return self._shown[1]
 

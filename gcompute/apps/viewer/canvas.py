@@ -79,10 +79,10 @@ class Canvas:
         maps = session.maps
         self.show_input(session.outcome.seen)
         # Maps that are too large for one binding are shown through a copy: of one channel, or thinned out.
-        oversize = maps.tensor.view.storage.nbytes > _binding_capacity(self.device)
-        lone = int(channels[0]) if oversize and len(channels) == 1 else None
-        if (wanted := (maps, size, self._backdrop, lone)) != self._built:
-            self._build(session, size, oversize, lone)
+        oversize = maps.tensor.view.storage.nbytes > _binding_room(self.device)
+        single = int(channels[0]) if oversize and len(channels) == 1 else None
+        if (wanted := (maps, size, self._backdrop, single)) != self._built:
+            self._build(session, size, oversize, single)
             self._built = wanted
         controls = np.zeros(self._controls.shape, np.float32)
         controls[0] = *grid.origin, *grid.pitch
@@ -90,7 +90,7 @@ class Canvas:
         controls[2] = *BACKGROUND, 0.45 if session.overlay else 0
         controls[3:_HEADER, :3] = colours(session.colour_map) / 255
         cells = controls[_HEADER : _HEADER + len(channels)]
-        cells[:, 0] = (channels - (lone or 0)).astype(np.int32).view(np.float32)
+        cells[:, 0] = (channels - (single or 0)).astype(np.int32).view(np.float32)
         cells[:, 1:3] = session.ranges[channels]
         if (state := (self._program, session.runs, maps.updates, controls.tobytes())) != self._drawn:
             self._controls.write(controls)
@@ -98,15 +98,15 @@ class Canvas:
             fill(self.texture, self._pixels)
             self._drawn = state
 
-    def _build(self, session: Session, size: tuple[int, int], oversize: bool, lone: int | None) -> None:
+    def _build(self, session: Session, size: tuple[int, int], oversize: bool, single: int | None) -> None:
         device, maps = self.device, session.maps
         self.texture = _resized(device, self.texture, size)
         self._pixels = device.empty(size[::-1], INT32)
         self._controls = device.empty((_HEADER + maps.count, 4))
         x, graph = maps.tensor.view, Graph()
         if oversize:
-            x = x if lone is None else x.slice(0, lone, lone + 1)
-            step = math.ceil(math.sqrt(8 * x.size / _binding_capacity(device)))
+            x = x if single is None else x.slice(0, single, single + 1)
+            step = math.ceil(math.sqrt(8 * x.size / _binding_room(device)))
             x = x.slice(1, None, None, step).slice(2, None, None, step)
             x = graph.copy(x, View.new(x.shape, x.dtype))
         graph.add(Custom(out=self._pixels.view, operands=(x,), launches=lambda profile: [self._launch(x, profile)]))

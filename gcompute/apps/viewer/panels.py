@@ -251,8 +251,8 @@ class Panels:
         imgui.text(_fitted(session, maps.layer.name, 0.45 * imgui.get_content_region_avail().x))
         imgui.same_line()
         about = f"{maps.layer.operators},  {_shape(maps.layer.tensor.shape)} {maps.tensor.dtype.name}"
-        if maps.layer.attention and session.gaze:
-            about = f"where {session.gaze.looker} looks, by head"
+        if maps.layer.attention and session.query:
+            about = f"where {session.query.name} looks, by head"
         if maps.layer.tokens:
             about += f", as {maps.height}x{maps.width} patches"
         imgui.text_disabled(about)
@@ -289,17 +289,17 @@ class Panels:
                 old = getattr(session.subject.settings, name)
                 if (new := _choice(name.capitalize(), old, options)) != old:
                     self.actions.append(partial(session.adjust, **{name: new}))
-        elif (found := session.outcome.findings) and type(found) in _RANKINGS:
+        elif (found := session.outcome.prediction) and type(found) in _RANKINGS:
             ranking = found.ranking
             imgui.separator_text(_RANKINGS[type(found)].format(len(ranking)))
-            for prediction in ranking[: session.asked.top]:
+            for entry in ranking[: session.postprocessing.top]:
                 start, inset = imgui.get_cursor_screen_pos(), imgui.get_style().frame_padding
-                colour = [*(level / 255 for level in colour_of(prediction.number)), 0.45]
-                own = session.outcome.has_result and not (isinstance(found, Mask) and prediction.number == 0)
+                colour = [*(level / 255 for level in colour_of(entry.number)), 0.45]
+                own = session.outcome.has_result and not (isinstance(found, Mask) and entry.number == 0)
                 imgui.push_style_color(imgui.Col_.plot_histogram, colour if own else theme.BAR)
-                imgui.progress_bar(0 if prediction.is_raw else prediction.score, (-1, 0), "")
+                imgui.progress_bar(0 if entry.is_raw else entry.score, (-1, 0), "")
                 imgui.pop_style_color()
-                text = f"{prediction.text}   {printable(prediction.label.split(',')[0])}"
+                text = f"{entry.text}   {printable(entry.label.split(',')[0])}"
                 imgui.get_window_draw_list().add_text(start + inset, imgui.get_color_u32(imgui.Col_.text), text)
 
     def _display(self, session: Session) -> None:

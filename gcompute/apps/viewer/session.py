@@ -31,8 +31,8 @@ from gcompute.core.files import file_names, replacing
 from gcompute.runtime.device import Device
 
 
-class Gaze(NamedTuple):
-    """Where a token looks."""
+class Query(NamedTuple):
+    """One query token's attention."""
 
     layer: int
     patch: Patch | None  # None: the class token, or the middle patch if there is none
@@ -40,7 +40,7 @@ class Gaze(NamedTuple):
     has_class_token: bool
 
     @property
-    def looker(self) -> str:
+    def name(self) -> str:
         if self.patch:
             return "patch {}, {}".format(*self.patch)
         return "the class token" if self.has_class_token else "the middle patch"
@@ -64,17 +64,13 @@ class Session:
     outcome: Outcome
     maps: Maps
     names: Names
-    gaze: Gaze | None
+    query: Query | None
 
     def __init__(
-        self,
-        device: Device,
-        preprocessing: Preprocessing,
-        asked: Postprocessing | None = None,
-        **options: Any,
+        self, device: Device, preprocessing: Preprocessing, postprocessing: Postprocessing | None = None, **options: Any
     ) -> None:
         """`options` are those of `Model`."""
-        self.device, self.preprocessing, self.asked = device, preprocessing, asked or Postprocessing()
+        self.device, self.preprocessing, self.postprocessing = device, preprocessing, postprocessing or Postprocessing()
         self._options = options | {"device": device}
         self.subject: BuiltIn | Onnx = BuiltIn(device, Settings(dtype=options.get("dtype") or "float32"))
         self.source: Source = Generated()
@@ -99,14 +95,14 @@ class Session:
         pictures = [path for path in paths if path not in models + texts]
         if len(models) > 1:
             raise ValueError(f"give one model at a time; got {', '.join(map(str, models))}")
-        asked = self.asked
+        postprocessing = self.postprocessing
         if models and isinstance(self.subject, Onnx):  # these were the last model's
-            asked = replace(asked, preset=None, task=None, labels=None)
-        asked = replace(asked, labels=read_labels(texts[0])) if texts else asked
+            postprocessing = replace(postprocessing, preset=None, task=None, labels=None)
+        postprocessing = replace(postprocessing, labels=read_labels(texts[0])) if texts else postprocessing
         subject = Onnx(models[0], self._options, self.preprocessing) if models else self.subject
         before, source = self.source, _open_source(pictures, self.preprocessing.levels) if pictures else self.source
         try:
-            self._run(subject, source, 0 if pictures else self.frame, asked, layer=0 if models else self.layer)
+            self._run(subject, source, 0 if pictures else self.frame, postprocessing, layer=0 if models else self.layer)
         finally:
             for unused in {before, source} - {self.source}:
                 unused.close()
@@ -131,17 +127,19 @@ class Session:
         """Change the built-in network."""
         assert isinstance(self.subject, BuiltIn)
         subject = BuiltIn(self.device, replace(self.subject.settings, **changes))
-        self._run(subject, self.source, self.frame, self.asked, self.layer)
+        self._run(subject, self.source, self.frame, self.postprocessing, self.layer)
 
     def step(self, frames: int) -> None:
         if self.source.steps:
             self.frame += frames  # even if this picture is bad, so that the next step gets past it
-            self._run(self.subject, self.source, self.frame, self.asked, self.layer)
+            self._run(self.subject, self.source, self.frame, self.postprocessing, self.layer)
 
-    def _run(self, subject: BuiltIn | Onnx, source: Source, frame: int, asked: Postprocessing, layer: int) -> None:
+    def _run(
+        self, subject: BuiltIn | Onnx, source: Source, frame: int, postprocessing: Postprocessing, layer: int
+    ) -> None:
         before = self.outcome.layers if self.runs else None
-        self.outcome = subject.run(source.frame(frame), asked)
-        self.subject, self.source, self.frame, self.asked = subject, source, frame, asked
+        self.outcome = subject.run(source.frame(frame), postprocessing)
+        self.subject, self.source, self.frame, self.postprocessing = subject, source, frame, postprocessing
         self.runs += 1
         self.showing_result &= self.outcome.has_result
         if self.outcome.layers is before and layer == self.layer:
@@ -182,9 +180,9 @@ class Session:
     def point_at(self, place: Point | None) -> None:
         """Show the attention of the patch there."""
         self.place = place
-        if self.gaze and self.gaze.patch != self._patch(self.gaze.layer):
+        if self.query and self.query.patch != self._patch(self.query.layer):
             self._attend()
-            if self.gaze.layer == self.layer:
+            if self.query.layer == self.layer:
                 self.maps.update()
 
     def _patch(self, index: int) -> Patch | None:
@@ -193,12 +191,13 @@ class Session:
 
     def _attend(self) -> None:
         """Work out the maps of the attention that is nearest to the layer."""
-        self.gaze = None
+        self.query = None
         index = min(self.attentions, key=lambda index: abs(index - self.layer), default=self.layer)
         if attention := self.outcome.layers[index].attention:
-            self.gaze = Gaze(index, patch := self._patch(index), attention.maps(patch), bool(attention.tokens.special))
+            patch = self._patch(index)
+            self.query = Query(index, patch, attention.maps(patch), bool(attention.tokens.special))
             if index == self.layer:
-                self.outcome.layers[index].tensor.write(self.gaze.maps[None])
+                self.outcome.layers[index].tensor.write(self.query.maps[None])
 
     @property
     def animating(self) -> bool:

@@ -30,14 +30,14 @@ class Stage:
         return self._corner[0] + point[0] / self._density, self._corner[1] + point[1] / self._density
 
     def draw(self, session: Session) -> None:
-        maps, room = session.maps, imgui.get_content_region_avail()
+        maps, space = session.maps, imgui.get_content_region_avail()
         if (showing := (maps.tensor.shape, session.enlarged, session.showing_result)) != self._showing:
             self._showing = showing
             self.reset_zoom()
         self._density = imgui.get_io().display_framebuffer_scale.x
         self._corner = (float(round(imgui.get_cursor_screen_pos().x)), float(round(imgui.get_cursor_screen_pos().y)))
-        height = room.y - 1.65 * imgui.get_frame_height()
-        size = max(int(room.x * self._density) // 4 * 4, 4), max(int(height * self._density), 1)
+        height = space.y - 1.65 * imgui.get_frame_height()
+        size = max(int(space.x * self._density) // 4 * 4, 4), max(int(height * self._density), 1)
         imgui.invisible_button("maps", (size[0] / self._density, size[1] / self._density))
         mouse = imgui.get_mouse_pos()
         pointer = (mouse.x - self._corner[0]) * self._density, (mouse.y - self._corner[1]) * self._density

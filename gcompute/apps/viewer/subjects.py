@@ -21,7 +21,7 @@ from gcompute.models.model import Model
 from gcompute.runtime.device import Device, Tensor
 
 _LARGEST = 640  # pixels a side, where neither the model nor the user sets a size: every layer stays in memory
-_DRAWN = 900  # pixels a side of the picture that findings are drawn on
+_DRAWN = 900  # pixels a side of the picture that the prediction is drawn on
 
 
 @dataclass(frozen=True)
@@ -44,17 +44,17 @@ class Outcome:
     seen: Image.Image  # the network's input
     framing: Framing  # of that in the picture, at the size at which it is drawn
     layers: list[ShownLayer]
-    findings: Prediction | None = None
+    prediction: Prediction | None = None
 
     @property
     def has_result(self) -> bool:
-        """Whether the findings are something to look at."""
-        return isinstance(self.findings, Drawable)
+        """Whether the prediction can be drawn."""
+        return isinstance(self.prediction, Drawable)
 
     @cached_property
     def result(self) -> Image.Image:
-        assert isinstance(self.findings, Drawable)
-        return self.findings.overlay(self.picture.resize(self.framing.source, Image.Resampling.BILINEAR))
+        assert isinstance(self.prediction, Drawable)
+        return self.prediction.overlay(self.picture.resize(self.framing.source, Image.Resampling.BILINEAR))
 
 
 def _scaled(size: Size, side: int) -> Size:
@@ -65,8 +65,8 @@ def _bounded(picture: Image.Image) -> Image.Image:
     return picture.resize(_scaled(picture.size, _LARGEST)) if max(picture.size) > _LARGEST else picture
 
 
-def _sized_by_data(model: Model) -> set[str]:
-    """The values from a detector's choice of boxes on."""
+def _dynamic_values(model: Model) -> set[str]:
+    """Those whose shapes depend on the data: all that follow a detector's choice of boxes."""
     found: set[str] = set()
     for layer in model.network.nodes:
         if layer.op_type in SELECTING or found.intersection(layer.inputs):
@@ -81,7 +81,7 @@ class BuiltIn:
         self.device, self.settings = device, settings
         self._size: tuple[int, int] | None = None
 
-    def run(self, picture: Image.Image, asked: Postprocessing) -> Outcome:
+    def run(self, picture: Image.Image, postprocessing: Postprocessing) -> Outcome:
         picture = _bounded(picture)
         if picture.size == self._size:
             self._network.run(picture)
@@ -104,17 +104,18 @@ class Onnx:
         self.name, self._preprocessing = path.name, preprocessing
         self.model = Model(path, **options)
         self.model.require()
-        self._counted = _sized_by_data(self.model)
-        self._sites = [site for site in sites_of(self.model) if self._counted.isdisjoint(site.needs)]
-        self._multiplies = any(layer.op_type in ("Attention", "Einsum", "MatMul") for layer in self.model.network.nodes)
-        self._asked: Postprocessing | None = None
+        self._dynamic = _dynamic_values(self.model)
+        self._sites = [site for site in sites_of(self.model) if self._dynamic.isdisjoint(site.needs)]
+        self._multiplies = any(layer.op in ("Attention", "Einsum", "MatMul") for layer in self.model.network.layers)
+        self._postprocessing: Postprocessing | None = None
         self._names: list[str] = []
         self._plan: object = None
 
-    def run(self, picture: Image.Image, asked: Postprocessing) -> Outcome:
+    def run(self, picture: Image.Image, postprocessing: Postprocessing) -> Outcome:
         model = self.model
-        if asked != self._asked:
-            self._pipeline, self._asked = Pipeline(model.network, self._preprocessing, asked), asked
+        if postprocessing != self._postprocessing:
+            self._pipeline = Pipeline(model.network, self._preprocessing, postprocessing)
+            self._postprocessing = postprocessing
         preprocessor, self.notes = self._pipeline.preprocessor, self._pipeline.notes
         inputs, seen, framing = preprocessor(_bounded(picture) if preprocessor.follows_picture else picture)
         if not self._names:
@@ -130,17 +131,17 @@ class Onnx:
             if layer.attention:
                 layer.attention.forget()
 
-        has_all = self._counted.isdisjoint(model.outputs)
+        has_all = self._dynamic.isdisjoint(model.outputs)
         outputs = {name: plan.read(name) for name in model.outputs} if has_all else model.run(inputs)
         framing = replace(framing, source=_scaled(picture.size, _DRAWN))
         return Outcome(picture, seen, framing, self._layers, self._pipeline.read(preprocessor.part(outputs), framing))
 
     def _worth_showing(self, inputs: Arrays) -> list[str]:
-        """The fused layers and the outputs, up to where the sizes would change, and the plan too, with every frame."""
-        model, counted = self.model, self._counted
-        values = set(model.values) - counted
-        last = [name for layer in model.network.nodes if counted.intersection(layer.outputs) for name in layer.inputs]
-        ends = [*(name for name in model.outputs if name not in counted), *(name for name in last if name in values)]
+        """The fused layers and the outputs. Dynamic shapes are left out, as each frame would need a new plan."""
+        model, dynamic = self.model, self._dynamic
+        values = set(model.values) - dynamic
+        last = [name for layer in model.network.layers if dynamic.intersection(layer.outputs) for name in layer.inputs]
+        ends = [*(name for name in model.outputs if name not in dynamic), *(name for name in last if name in values)]
         return list(dict.fromkeys([*(layer.name for layer in model.compute(inputs, ends).layers), *ends]))
 
     def _describe(self, plan: Plan, times: list[float], size: tuple[int, int]) -> list[ShownLayer]:

@@ -109,10 +109,10 @@ class Window:
         pixels = self.device.context.screen.read((0, 0, *size), components=4)
         return Image.frombytes("RGBA", size, pixels).convert("RGB").transpose(Image.Transpose.FLIP_TOP_BOTTOM)
 
-    def turn(self, session: Session, patience: float = 0.5) -> None:
-        """Draw a frame if anything has happened, waiting up to `patience` seconds for it to."""
+    def turn(self, session: Session, timeout: float = 0.5) -> None:
+        """Draw a frame if anything has happened, waiting up to `timeout` seconds for it to."""
         actions = self.panels.actions
-        wait = min(self._due - time.monotonic(), patience) if session.animating else patience
+        wait = min(self._due - time.monotonic(), timeout) if session.animating else timeout
         if wait > 0 and not self._unsettled:
             glfw.wait_events_timeout(wait)
         else:

@@ -1,4 +1,4 @@
-"""From a detector's candidates to the boxes in the picture."""
+"""Thresholds a detector's candidates, applies non-maximum suppression, and maps the boxes to the picture."""
 
 from collections.abc import Callable, Collection
 from typing import NamedTuple
@@ -15,10 +15,10 @@ _MOST_KEPT = 1000  # by suppression, as in Ultralytics and YOLOv5
 class Candidates(NamedTuple):
     """In the input's pixels, with a row for each."""
 
-    corners: np.ndarray  # left, top, right and bottom, before any turn about the centre
+    corners: np.ndarray  # left, top, right and bottom, before any rotation about the centre
     scores: np.ndarray
     classes: np.ndarray
-    overlapping: bool = False  # several may stand for one object
+    overlapping: bool = False  # several may stand for one object, so they need suppression
     angles: np.ndarray | None = None
     keypoints: np.ndarray | None = None
     mask: Callable[[int], np.ndarray] | None = None  # a row's map of the input, positive on the object
@@ -38,11 +38,11 @@ def kept_boxes(found: Candidates, outputs: Outputs, read: Collection[str], note:
     if options.labels and (last := found.classes[rows].max(initial=0)) >= len(options.labels):
         raise ValueError(f"there are {len(options.labels)} labels, but the model gives class {last:g}")
     if found.overlapping:
-        rows = _unsuppressed(found, rows, options.iou or 0)
+        rows = _non_max_suppression(found, rows, options.iou or 0)
 
     points, outlines, keypoints = found.corners[rows].reshape(-1, 2, 2).astype(float), None, None
     if found.angles is not None:
-        outlines = framing.to_source(_turned(points, found.angles[rows]))
+        outlines = framing.to_source(_rotated(points, found.angles[rows]))
         corners = np.concatenate([outlines.min(1), outlines.max(1)], 1)
     else:
         corners = framing.to_source(points).reshape(-1, 4)
@@ -66,15 +66,15 @@ def kept_boxes(found: Candidates, outputs: Outputs, read: Collection[str], note:
     return Boxes(ranking, framing, corners, outlines, keypoints, mask if found.mask else None, read=read, note=note)
 
 
-def _turned(boxes: np.ndarray, angles: np.ndarray) -> np.ndarray:
-    """The four points of each box, turned clockwise about its centre."""
+def _rotated(boxes: np.ndarray, angles: np.ndarray) -> np.ndarray:
+    """The four points of each box, rotated clockwise about its centre."""
     centres, halves = boxes.mean(1) @ [1, 1j], (boxes[:, 1] - boxes[:, 0]) / 2
     spokes = (halves[:, None] * [(-1, -1), (1, -1), (1, 1), (-1, 1)]) @ [1, 1j]
     points = centres[:, None] + spokes * np.exp(1j * angles)[:, None]
     return np.stack([points.real, points.imag], -1)
 
 
-def _unsuppressed(found: Candidates, rows: np.ndarray, limit: float) -> np.ndarray:
+def _non_max_suppression(found: Candidates, rows: np.ndarray, limit: float) -> np.ndarray:
     """Those of the rows, which come best first, that do not overlap a better one of their class by over the limit.
 
     Among oriented boxes even a suppressed one suppresses others, as in Ultralytics.
@@ -105,7 +105,7 @@ def _intersection_over_union(boxes: np.ndarray) -> Callable[[int, np.ndarray], n
 
 def _gaussian_overlap(boxes: np.ndarray, angles: np.ndarray) -> Callable[[int, np.ndarray], np.ndarray]:
     """ProbIoU: one less the Hellinger distance between Gaussians that have the boxes' means and covariances."""
-    points = _turned(boxes.reshape(-1, 2, 2), angles)
+    points = _rotated(boxes.reshape(-1, 2, 2), angles)
     means = points.mean(1)
     spokes = points - means[:, None]
     covariances = spokes.swapaxes(1, 2) @ spokes / 12 + 1e-9 * np.eye(2)

@@ -93,7 +93,7 @@ def fits_ultralytics_rt_detr(signature: Signature) -> bool:
 
 
 def read_ultralytics_rt_detr(outputs: Outputs) -> Boxes:
-    """Centred fractions, then a score and a class; or all the scores, in files from before it noted its `head`."""
+    """Centred fractions, then a score and a class; or all the scores, in files with no `head` in their metadata."""
     signature = outputs.signature
     table = _floats(outputs, signature.first)[0]
     has_all = table.shape[1] != 6 or (len(signature.class_names or ()) == 2 and not signature.metadata.get("head"))

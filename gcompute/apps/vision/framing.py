@@ -12,7 +12,7 @@ from gcompute.core.views import check_size
 
 Size = tuple[int, int]  # width and height
 Place = tuple[float, float]  # x and y, from 0 to 1
-_BARS = 114, 114, 114  # the grey that YOLO is trained with
+_BARS = 114, 114, 114  # a letterbox's padding: the grey that YOLO is trained with
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Framing:
         return tuple((self.to_source(np.multiply(place, self.size)) / self.source).clip(0, 1).tolist())
 
     def place_in_input(self, place: Place) -> Place:
-        """The nearest, if the network did not see it."""
+        """A place that was cropped away gives the nearest one."""
         return tuple((self.to_input(np.multiply(place, self.source)) / self.size).clip(0, 1).tolist())
 
     def map_in_source(self, plane: Image.Image, filter: Image.Resampling = Image.Resampling.NEAREST) -> Image.Image:
@@ -50,7 +50,7 @@ class Resizing:
 
     size: Size | Callable[[Size], Size] | None = None  # where the model takes any; None is the picture's own
     crop: float = 0  # the share of the centre to keep
-    letterbox: bool = False  # the whole picture, undistorted, between bars
+    letterbox: bool = False  # the whole picture, undistorted and padded
     filter: Image.Resampling = Image.Resampling.BICUBIC
     antialias: bool = True  # as Pillow does; OpenCV does not
 

@@ -92,7 +92,7 @@ def read_mask(outputs: Outputs) -> Mask:
         check_labels(labels, 2)
         classes = (values[0] > sum(_RANGES.get(outputs.signature.ending(name), ())) / 2).astype(int)
     left, top = np.maximum(np.multiply(framing.offset, classes.shape[::-1]) // framing.size, 0)
-    within = classes[top : len(classes) - top, left : classes.shape[1] - left]  # the bars
+    within = classes[top : len(classes) - top, left : classes.shape[1] - left]  # without the letterbox
     numbers, counts = np.unique(within, return_counts=True)
     shares = sorted(zip((counts / within.size).tolist(), numbers.tolist(), strict=True), reverse=True)
     return Mask([Score.of(number, share, labels) for share, number in shares], framing, classes, read=[name])

@@ -1,4 +1,4 @@
-"""What a user may say of a model's two ends. None leaves it to the preset."""
+"""The user's overrides of a preset. None keeps the preset's value."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

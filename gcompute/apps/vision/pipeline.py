@@ -1,4 +1,4 @@
-"""Both ends of a model: a preset, with the user's options over it."""
+"""A model's preprocessing and postprocessing: a preset, with the user's overrides."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -21,51 +21,51 @@ class Pipeline:
     """It needs no device, and threads may share it. A preset is chosen only once pictures are to be prepared."""
 
     def __init__(self, network: Any, preprocessing: Preprocessing, options: Postprocessing) -> None:
-        self.signature, self._preprocessing, self._asked = Signature.of(network), preprocessing, options
+        self.signature, self._preprocessing, self._overrides = Signature.of(network), preprocessing, options
         if options.preset not in (None, *PRESETS):
             raise ValueError(f"the preset must be one of {', '.join(PRESETS)}; got {options.preset!r}")
         if names := self.signature.class_names:
             scores.check_labels(options.labels, len(names))
-        self._options, self._settled = replace(options, labels=options.labels or names), ""
+        self._options, self._confirmed = replace(options, labels=options.labels or names), ""
 
     def _task(self, signature: Signature) -> str | None:
-        """Labels make a mask of what would be a picture."""
-        is_labelled_picture = self._asked.labels and presets.plain_preset(signature) in ("picture", "map")
-        return self._asked.task or ("segment" if is_labelled_picture else None)
+        """With --labels, an output that would be read as a picture is read as a mask."""
+        is_labelled_picture = self._overrides.labels and presets.plain_preset(signature) in ("picture", "map")
+        return self._overrides.task or ("segment" if is_labelled_picture else None)
 
     @cached_property
     def _choice(self) -> tuple[str, str]:
         sizes = self.signature.input_axes(self._preprocessing.layout)[1]
         size = (sizes["w"], sizes["h"]) if sizes["w"] and sizes["h"] else None
         signature = self.signature = replace(self.signature, size=size, channels=sizes["c"])
-        if self._asked.preset is None:
+        if self._overrides.preset is None:
             return presets.choose(signature, self._task(signature))
         if all(shape and all(shape[1:]) for shape in signature.shapes.values()):  # else only a run can tell
-            self._layout(self._asked.preset, signature)
-        return self._asked.preset, "option"
+            self._layout(self._overrides.preset, signature)
+        return self._overrides.preset, "option"
 
     @cached_property
     def preprocessor(self) -> Preprocessor:
-        name, grounds = self._choice
-        return Preprocessor(self.signature, PRESETS[name], self._preprocessing, grounds == "assumption")
+        name, reason = self._choice
+        return Preprocessor(self.signature, PRESETS[name], self._preprocessing, reason == "assumption")
 
     @cached_property
     def notes(self) -> list[str]:
         """What was chosen and assumed for pictures."""
-        name, grounds = self._choice
+        name, reason = self._choice
         others = [other for other in presets.fitting(self.signature, PRESETS[name].layout.task) if other != name]
         others = [other for other in others if not PRESETS[other].recognises]  # their files would say so
-        alternatives = f"; --preset also takes {', '.join(others)}" if others and not self._asked.task else ""
-        said = {
+        alternatives = f"; --preset also takes {', '.join(others)}" if others and not self._overrides.task else ""
+        messages = {
             "metadata": f"Using the preset {name}, by what the file says of itself.",
             "signature": f"Using the preset {name}, the only one that the outputs fit.",
             "assumption": f"Assuming the preset {name}{alternatives}.",
         }
-        return [said.get(grounds, ""), self.preprocessor.assumption]
+        return [messages.get(reason, ""), self.preprocessor.assumption]
 
     def _layout(self, name: str, signature: Signature) -> presets.Layout:
         """The preset's, unless --task asks for another kind. It must be able to read the outputs."""
-        layout, task, of_any_size = PRESETS[name].layout, self._asked.task, replace(signature, size=None)
+        layout, task, of_any_size = PRESETS[name].layout, self._overrides.task, replace(signature, size=None)
         if task not in (None, layout.task):
             layout = PRESETS[presets.plain_preset(of_any_size, task)].layout
             if layout.task != task:
@@ -75,25 +75,25 @@ class Pipeline:
             raise ValueError(f"the preset {name} does not fit the outputs, {signature}; these do: {fitting}")
         return layout
 
-    def _settle(self, signature: Signature) -> str:
+    def _confirm(self, signature: Signature) -> str:
         """The file may have left its shapes open, so the first picture's outputs confirm or correct an assumption."""
-        name, grounds = self._choice
-        if grounds != "assumption" or self._asked.task == "values":
+        name, reason = self._choice
+        if reason != "assumption" or self._overrides.task == "values":
             return name
         if name != "values":
             return presets.plain_preset(signature, self._task(signature))
-        name, grounds = presets.choose(signature, self._task(signature))
-        if grounds != "assumption":
+        name, reason = presets.choose(signature, self._task(signature))
+        if reason != "assumption":
             raise ValueError(f"the outputs turn out to be {signature}; give --preset {name}, or --task values")
         return name
 
     def read(self, arrays: Arrays, framing: Framing) -> Prediction:
         """One picture's outputs."""
         preprocessor, signature = self.preprocessor, self.signature.of_run(arrays, framing.size)
-        name = self._settled = self._settled or self._settle(signature)
-        preset, asked = PRESETS[name], self._options
+        name = self._confirmed = self._confirmed or self._confirm(signature)
+        preset, given = PRESETS[name], self._options
         defaults = {key: getattr(preset, key) for key in ("threshold", "iou", "scores", "levels")}
-        options = replace(asked, preset=name, **{k: v for k, v in defaults.items() if getattr(asked, k) is None})
+        options = replace(given, preset=name, **{k: v for k, v in defaults.items() if getattr(given, k) is None})
 
         def as_pixels(planes: np.ndarray) -> np.ndarray | None:
             return planes * preprocessor.std + preprocessor.mean if len(planes) == preprocessor.channels else None
@@ -102,8 +102,8 @@ class Pipeline:
         return self._checked(self._layout(name, signature).read(outputs))
 
     def read_items(self, arrays: Arrays) -> list[Prediction]:
-        """The outputs for an array, in which nothing has a place: scores or values, for each item of its batch."""
-        signature, task, preset = self.signature.of_run(arrays), self._asked.task, self._asked.preset
+        """The outputs for an array: scores or values for each item of its batch. With no picture there are no boxes."""
+        signature, task, preset = self.signature.of_run(arrays), self._overrides.task, self._overrides.preset
         if task not in (None, "values") and not (task == "classify" and scores.score_outputs(signature)):
             raise ValueError(f"--task {task} needs a picture, and outputs that suit it; they are {signature}")
         if task is None and preset:
@@ -121,6 +121,6 @@ class Pipeline:
         return [self._checked(Values(item)) for item in items]
 
     def _checked(self, prediction: Prediction) -> Prediction:
-        if self._asked.labels and isinstance(prediction, Values | Picture):
+        if self._overrides.labels and isinstance(prediction, Values | Picture):
             raise ValueError(f"--labels needs an output of class scores, boxes or a mask; they are {self.signature}")
         return prediction

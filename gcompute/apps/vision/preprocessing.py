@@ -1,4 +1,4 @@
-"""Pictures as a network wants them."""
+"""Turns pictures into a model's inputs."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,25 +20,25 @@ class Prepared(NamedTuple):
 
 
 class Preprocessor:
-    """Makes a model's inputs from pictures. Options that cannot suit the model are refused before the first."""
+    """Options that cannot suit the model are refused before the first picture."""
 
     def __init__(self, signature: Signature, preset: Preset, options: Preprocessing, assumed: bool) -> None:
-        """A preset that is only `assumed` gives way to what the model itself shows of its pixels."""
+        """If the preset is only `assumed`, and the model normalises its own pixels, it gets them as it expects."""
         self._signature, self._preset, self._bgr = signature, preset, options.bgr
         self._layout, sizes = signature.input_axes(options.layout)
         self.channels, self._batch, self._fixed = sizes["c"], sizes["n"], (sizes["w"], sizes["h"])
         self._takes_bytes = signature.picture_input[1].dtype.kind in "iu"
         self.mean, self.std, self.assumption = self._statistics(options, assumed)
 
-        resizing, noted = preset.resizing, signature.metadata.get("imgsz")
+        resizing, imgsz = preset.resizing, signature.metadata.get("imgsz")
         if options.crop is not None:
             resizing = replace(resizing, crop=options.crop, letterbox=False)
-        if size := options.size or (noted if isinstance(noted, list) and len(noted) == 2 else None):
+        if size := options.size or (imgsz if isinstance(imgsz, list) and len(imgsz) == 2 else None):
             resizing = replace(resizing, size=(size[1], size[0]))
         elif resizing.crop and not isinstance(resizing.size, tuple):
             resizing = replace(resizing, size=(224, 224))
         self._resizing = resizing
-        self.follows_picture = not all(self._fixed) and not isinstance(resizing.size, tuple)  # in its size
+        self.follows_picture = not all(self._fixed) and not isinstance(resizing.size, tuple)  # in size
         width, height = resizing.framing((1, 1), self._fixed).size
         if options.size and tuple(options.size) != (height, width):
             raise ValueError(f"the model's input is fixed at {height}x{width}; got the size {options.size}")

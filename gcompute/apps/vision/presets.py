@@ -38,7 +38,7 @@ class Preset:
     scores: str | None = None
     levels: Levels = None
     recognises: Test | None = None  # whether the file's metadata or names show that it is of this family
-    is_distinctive: bool = False  # whether a signature that fits no other preset shows it. A lone table does not
+    is_distinctive: bool = False  # whether to choose it when the outputs fit no other. Not for a single table
     plain: Test | None = None  # whether it may be assumed, for a model of no known family
 
 
@@ -66,7 +66,7 @@ def _ultralytics_task(signature: Signature) -> str | None:
 
 
 def _is_yolov5(signature: Signature) -> bool:
-    """Its relatives note the same, so the table must also have the width that YOLOv5 gives it."""
+    """Its forks write the same metadata, so the table must also have the width that YOLOv5 gives it."""
     width, names = signature.shapes[signature.first][2:], signature.class_names
     return bool(signature.metadata.get("stride") and names and width in ((5 + len(names),), (5 + len(names) + 32,)))
 
@@ -144,7 +144,7 @@ def plain_preset(signature: Signature, task: str | None = None) -> str:
 
 
 def choose(signature: Signature, task: str | None) -> tuple[str, str]:
-    """A preset's name, and the grounds for it: metadata, signature or assumption."""
+    """A preset's name, and the reason for it: metadata, signature or assumption."""
     for name, preset in PRESETS.items():
         if preset.recognises and preset.recognises(signature):
             return name, "metadata"

@@ -93,7 +93,7 @@ def _tone_mapper(frame: Any) -> Any:
 
 def _decoded(container: Any, path: str | Path) -> Iterator[Any]:
     """FFmpeg passes over most damage, and tells of it by a flag, an error or a line in its log."""
-    av, stream, faults, end = require("av", "video"), container.streams.video[0], [], 0.0
+    av, stream, errors, end = require("av", "video"), container.streams.video[0], [], 0.0
     stream.codec_context.thread_type, level = "AUTO", av.logging.get_level()
     av.logging.set_level(av.logging.ERROR)
     av.logging.set_skip_repeated(False)
@@ -103,30 +103,30 @@ def _decoded(container: Any, path: str | Path) -> Iterator[Any]:
                 if packet.pts is not None:
                     end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
                 if packet.is_corrupt:
-                    faults.append("a packet is corrupt")
+                    errors.append("a packet is corrupt")
                 try:
                     frames = packet.decode() if packet.stream.index == stream.index else []
                 except av.FFmpegError as error:
-                    faults.append(error.strerror)
+                    errors.append(error.strerror)
                     continue
-                faults += ["a frame is corrupt" for frame in frames if frame.is_corrupt]
+                errors += ["a frame is corrupt" for frame in frames if frame.is_corrupt]
                 yield from frames
         finally:
             if stream.codec_context.is_open:
                 stream.codec_context.flush_buffers()  # its threads must not be logging while it is freed
             av.logging.set_level(level)
-    faults += [text.strip() for _, who, text in log if who == container.format.name or any(w in text for w in _DAMAGE)]
+    errors += [text.strip() for _, who, text in log if who == container.format.name or any(w in text for w in _DAMAGE)]
     if 0 < end < (container.duration or 0) / 1e6 - _SLACK:
         raise ValueError(f"{path} is cut short")
-    if faults or not _is_whole(container.format.name, np.memmap(path, mode="r")):
-        raise ValueError(f"{path} is damaged or cut short: {faults[0] if faults else 'packets are missing'}")
+    if errors or not _is_whole(container.format.name, np.memmap(path, mode="r")):
+        raise ValueError(f"{path} is damaged or cut short: {errors[0] if errors else 'packets are missing'}")
 
 
 def _is_whole(container: str, data: np.ndarray) -> bool:
     """For the containers in which FFmpeg skips to the next good packet, or stops, without a word."""
     if container == "mpegts":  # packets of one of three sizes, each with a byte to mark it
-        forms = (188, 0), (192, 4), (204, 0)
-        return any(len(data) % size == 0 and (data[mark::size] == 0x47).all() for size, mark in forms)
+        layouts = (188, 0), (192, 4), (204, 0)
+        return any(len(data) % size == 0 and (data[mark::size] == 0x47).all() for size, mark in layouts)
     if container == "ogg":  # the last page has a flag
         return bool(int.from_bytes(data[-(2**16) :].tobytes().rpartition(b"OggS")[2][1:2]) & 4)
     if container == "asf":  # the header gives the packets' count and size, and none starts with zeros
