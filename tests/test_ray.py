@@ -56,7 +56,7 @@ def test_every_picture_appears_once_when_a_node_and_then_a_worker_are_killed(tmp
     assert run.returncode == 1 and "540 done" in said[-1] and "1 skipped" in said[-1], said
     assert sum("0100-bad.png" in line for line in said) == 1
     assert sum("software driver" in line or " GPU)" in line for line in said) == 2, "a worker on each node"
-    assert "The others take over" in "".join(said) and "Ray has restarted it" in "".join(said), said
+    assert "Sharing out its items" in "".join(said) and "Ray has restarted it" in "".join(said), said
     assert apps.numbers_in(np.load("r.npz")["y"]) == [*range(40), *range(500)]
 
 
@@ -85,6 +85,15 @@ def test_an_item_that_kills_every_worker_ends_the_run_with_a_message(tmp_path, m
         )
     assert run.returncode == 2 and "keep failing at or soon after album/0005.png" in run.stderr, run.stderr
     assert "Traceback" not in run.stderr and len(apps.rows("r.csv")) == 5
+
+
+def test_a_workers_refusal_is_one_plain_message(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    apps.save_model("net.onnx", "(float[1, 3, 4, 4] x) => (float[1, 3, 4, 4] y) { y = com.microsoft.FastGelu(x) }")
+    apps.album("album", 4)
+    with private_ray() as env, apps.start("run net.onnx album -o r.csv --ray", **env) as run:
+        _, *said = run.communicate(timeout=240)[1].splitlines()
+    assert run.returncode == 2 and said[0].startswith("error: the model") and "--fallback" in said[-1], said
 
 
 def test_each_claim_takes_another_of_the_best_devices_until_it_is_given_up(tmp_path, monkeypatch):

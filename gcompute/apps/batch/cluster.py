@@ -15,7 +15,7 @@ from PIL import Image
 from gcompute.apps.batch.inputs import Item, Todo, count_items, items_of
 from gcompute.apps.batch.overlap import threads
 from gcompute.apps.batch.placement import cluster_devices, on_node
-from gcompute.apps.batch.worker import Job, Results, Worker
+from gcompute.apps.batch.worker import Job, Result, Results, Worker
 from gcompute.apps.vision.videos import Frame
 from gcompute.core.errors import USER_ERRORS, DeviceError, require
 from gcompute.models.model import Model
@@ -30,15 +30,19 @@ class _Actor:
         self._device = device
         self._worker: Worker | None = None
 
-    def run(self, source: Any, options: dict[str, Any], job: Job, items: list[Item]) -> Results:
-        """The first task loads the model, as Ray would wrap a constructor's error in pages of its own."""
-        if self._worker is None:
-            options["device"] = self._device
-            self._worker = Worker(Model(source, **options), job)
-        for result in self._worker.results(items):
-            if require("ray", "ray").get_runtime_context().was_current_actor_reconstructed:
-                result.notes.append("A worker was lost, and Ray has restarted it.")
-            yield result
+    def run(self, source: Any, options: dict[str, Any], job: Job, items: list[Item]) -> Iterator[Result | Exception]:
+        """The first task loads the model. A user's mistake is yielded, as Ray wraps and logs what is raised."""
+        context = require("ray", "ray").get_runtime_context()
+        try:
+            if self._worker is None:
+                options["device"] = self._device
+                self._worker = Worker(Model(source, **options), job)
+            for result in self._worker.results(items):
+                if context.was_current_actor_reconstructed:
+                    result.notes.append("A worker was lost, and Ray has restarted it.")
+                yield result
+        except USER_ERRORS as error:
+            yield error
 
 
 def _with_data(item: Item) -> Item:
@@ -91,14 +95,14 @@ def results(source: Any, options: dict[str, Any], job: Job, todos: list[Todo], s
         except StopIteration:
             idle.append(actor)
         except ray.exceptions.RayError as error:
-            if isinstance(cause := getattr(error, "cause", None), USER_ERRORS):
-                raise cause from None
             if not (idle or running):
                 where = f" at or soon after {left[0].name}" if left else ""
                 raise DeviceError(f"Ray's workers keep failing{where}: {error}") from error
-            say("A worker was lost. The others take over its items.")
+            say("A worker was lost. Sharing out its items again.")
             if left:
                 chunks = chain([left], chunks)
         else:
+            if isinstance(result, Exception):
+                raise result
             running[task] = actor, left[1:]
             yield result
