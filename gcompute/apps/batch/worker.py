@@ -125,10 +125,12 @@ class Worker:
 
     def _submit(self, group: list[_Work]) -> tuple[list[_Work], Pending | None]:
         first, inputs = group[0], group[0].data
+        if first.result.error:
+            return group, None
         if first.framing:
             inputs = self._pipeline.preprocessor.joined([work.data for work in group], self._job.batch)
         with self._failing_items_on_error(group):
-            return group, None if first.result.error else self._model.submit(inputs)
+            return group, self._model.submit(inputs)
         return group, None
 
     def _collect(self, group: list[_Work], pending: Pending | None) -> list[_Work]:
@@ -185,7 +187,9 @@ class Worker:
         wants, file, frame = self._job.wants, io.BytesIO(), io.BytesIO()
         if source and isinstance(prediction, Drawable):
             drawn = prediction.picture(source) if wants & {"picture", "file"} else source
-            result.picture, result.suffix = drawn if "picture" in wants else None, ".png"
+            result.suffix = ".png"
+            if "picture" in wants:
+                result.picture = drawn
             if "file" in wants:
                 write_picture(drawn, file, ".png", compress_level=1)
             if "marked" in wants:
