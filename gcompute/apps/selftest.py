@@ -128,12 +128,12 @@ _WEIGHTS = {
 
 def _network(dtype: str, device: Device) -> Outcome:
     import onnx
+    from onnx.reference import ReferenceEvaluator
 
     proto, x = onnx.parser.parse_model(_NETWORK), random_array((1, 3, 32, 32), "float32")
     for name, shape in _WEIGHTS.items():
         proto.graph.initializer.append(onnx.numpy_helper.from_array(random_array(shape, "float32") / 5, name))
-    session = onnxruntime.InferenceSession(proto.SerializeToString(), providers=["CPUExecutionProvider"])
-    error = reference.error(Model(proto, device, dtype).run(x)["y"], session.run(None, {"x": x})[0])
+    error = reference.error(Model(proto, device, dtype).run(x)["y"], ReferenceEvaluator(proto).run(None, {"x": x})[0])
     return Outcome("several", error, reference.TOLERANCES[dtype])
 
 

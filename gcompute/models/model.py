@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,6 +11,7 @@ from gcompute.core import dtypes
 from gcompute.core.checks import integer
 from gcompute.core.dtypes import FLOATS
 from gcompute.core.errors import require
+from gcompute.core.overlap import ahead
 from gcompute.core.user_code import Definition, definitions_of
 from gcompute.engine.arguments import Given, Inputs, accepted, by_name
 from gcompute.engine.inputs import Input
@@ -166,17 +165,9 @@ class Model:
 
     def map(self, items: Iterable[Inputs], outputs: Iterable[str] | None = None) -> Iterator[Outputs]:
         """Each item's outputs, in order. It reads a few items ahead, so that the host and the device overlap."""
-        names, flying = self._names(outputs), deque[Pending]()
-        submitted = (self.submit(item, names) for item in items)
-        while True:
-            try:
-                flying.extend(itertools.islice(submitted, _IN_FLIGHT - len(flying)))
-            except Exception:
-                yield from (pending.result() for pending in flying)  # the items before the bad one are not lost
-                raise
-            if not flying:
-                return
-            yield flying.popleft().result()
+        names = self._names(outputs)
+        for pending in ahead((self.submit(item, names) for item in items), _IN_FLIGHT - 1):
+            yield pending.result()
 
     def compute(self, inputs: Inputs, outputs: Iterable[str] | None = None) -> Plan:
         """Like `run`, but the results stay on the device, in the plan's `tensors`.

@@ -117,7 +117,7 @@ def _array(tensor: onnx.TensorProto, path: Path | None) -> np.ndarray:
 
 
 def _weights_file(location: str, path: Path | None) -> Path:
-    """Links are followed, as caches of models are made of them. A location that names another folder is not."""
+    """Links are followed, as caches of models are made of them. A location outside the model's folder is refused."""
     if path is None:
         raise ValueError(f"its weights are in {location!r}; pass the model's path instead")
     if location == wire.OWN_FILE:

@@ -1,23 +1,13 @@
 """Keeps a device at work while threads prepare its inputs and finish its outputs."""
 
 import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+from gcompute.core.overlap import ahead
+
 THREADS = min(os.cpu_count() or 1, 16)
-
-
-def ahead[T](started: Iterable[T], count: int, is_ready: Callable[[T], bool] = lambda _: False) -> Iterator[T]:
-    """Reads `count` things ahead of the one that it yields, or fewer if that one is ready."""
-    waiting: deque[T] = deque()
-    for thing in started:
-        waiting.append(thing)
-        while waiting and (len(waiting) > count or is_ready(waiting[0])):
-            yield waiting.popleft()
-    while waiting:
-        yield waiting.popleft()
 
 
 class Threads:

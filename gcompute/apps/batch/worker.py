@@ -14,7 +14,7 @@ from PIL import Image
 
 from gcompute.apps.arrays import ARRAY_SUFFIXES, read_arrays, write_npz
 from gcompute.apps.batch.inputs import Item, suffix_of
-from gcompute.apps.batch.overlap import THREADS, ahead, threads
+from gcompute.apps.batch.overlap import THREADS, threads
 from gcompute.apps.vision.framing import Framing
 from gcompute.apps.vision.options import Postprocessing, Preprocessing
 from gcompute.apps.vision.pictures import read_picture, write_picture
@@ -23,6 +23,7 @@ from gcompute.apps.vision.results import Drawable, Prediction, describe
 from gcompute.apps.vision.signature import Arrays
 from gcompute.apps.vision.videos import Frame
 from gcompute.core.errors import USER_ERRORS, DeviceError, UnsupportedError, explain
+from gcompute.core.overlap import ahead
 from gcompute.models.model import Model, Pending
 
 _IN_FLIGHT = 2  # runs that are submitted after the one that is waited for

@@ -110,7 +110,7 @@ def _results(options: Namespace, source: Any, job: Job, model: Model | None, tod
 
 def main(options: Namespace) -> int:
     require("onnx", "onnx")
-    from gcompute.engine.network import Network
+    from gcompute.onnx.importer import import_network
     from gcompute.onnx.loading import load
 
     source = load(options.model)
@@ -124,7 +124,7 @@ def main(options: Namespace) -> int:
             undo.enter_context(model.device)
         if any(suffix_of(path) not in ARRAY_SUFFIXES for path in paths.files):
             # Options that cannot suit the model are refused before any work.
-            network = model.network if model else Network(source, {}, narrows=True)
+            network = model.network if model else import_network(source, narrows=True)
             Pipeline(network, job.preprocessing, job.postprocessing).preprocessor.batch_size(job.batch)
         if paths.passed_over:
             kinds = (f"{count} {suffix or 'with no suffix'}" for suffix, count in paths.passed_over.most_common())

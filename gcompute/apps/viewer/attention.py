@@ -21,7 +21,7 @@ class Site(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{self.layer.outputs[0]} weights" if self.layer.op == "Attention" else self.layer.outputs[0]
+        return f"{self.layer.outputs[0]} weights" if self.layer.op_type == "Attention" else self.layer.outputs[0]
 
     @property
     def needs(self) -> list[str]:

@@ -79,7 +79,7 @@ class Canvas:
         maps = session.maps
         self.show_input(session.outcome.seen)
         # Maps that are too large for one binding are shown through a copy: of one channel, or thinned out.
-        oversize = maps.tensor.view.storage.nbytes > _binding_room(self.device)
+        oversize = maps.tensor.view.storage.nbytes > _binding_capacity(self.device)
         single = int(channels[0]) if oversize and len(channels) == 1 else None
         if (wanted := (maps, size, self._backdrop, single)) != self._built:
             self._build(session, size, oversize, single)
@@ -106,7 +106,7 @@ class Canvas:
         x, graph = maps.tensor.view, Graph()
         if oversize:
             x = x if single is None else x.slice(0, single, single + 1)
-            step = math.ceil(math.sqrt(8 * x.size / _binding_room(device)))
+            step = math.ceil(math.sqrt(8 * x.size / _binding_capacity(device)))
             x = x.slice(1, None, None, step).slice(2, None, None, step)
             x = graph.copy(x, View.new(x.shape, x.dtype))
         graph.add(Custom(out=self._pixels.view, operands=(x,), launches=lambda profile: [self._launch(x, profile)]))

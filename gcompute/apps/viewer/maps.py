@@ -32,7 +32,7 @@ class _Statistics(Function):
         def finite_or(other: float) -> ex.Expr:
             return ex.call("finite_or", ex.as_float(setup.x), other)
 
-        invalid = ex.op("sub", finite_or(1.0), finite_or(0.0))
+        invalid = ex.call("sub", finite_or(1.0), finite_or(0.0))
         figures = ("min", finite_or(math.inf)), ("max", finite_or(-math.inf)), ("mean", finite_or(0.0))
         rows = [reduce(setup, x, op, (1, 2)) for op, x in (*figures, ("max", invalid))]
         return self._install(setup, setup.concat([row.reshape((1, row.size)) for row in rows], 0), None, None, FLOAT32)

@@ -106,7 +106,7 @@ class Onnx:
         self.model.require()
         self._dynamic = _dynamic_values(self.model)
         self._sites = [site for site in sites_of(self.model) if self._dynamic.isdisjoint(site.needs)]
-        self._multiplies = any(layer.op in ("Attention", "Einsum", "MatMul") for layer in self.model.network.layers)
+        self._multiplies = any(layer.op_type in ("Attention", "Einsum", "MatMul") for layer in self.model.network.nodes)
         self._postprocessing: Postprocessing | None = None
         self._names: list[str] = []
         self._plan: object = None
@@ -140,7 +140,7 @@ class Onnx:
         """The fused layers and the outputs. Dynamic shapes are left out, as each frame would need a new plan."""
         model, dynamic = self.model, self._dynamic
         values = set(model.values) - dynamic
-        last = [name for layer in model.network.layers if dynamic.intersection(layer.outputs) for name in layer.inputs]
+        last = [name for layer in model.network.nodes if dynamic.intersection(layer.outputs) for name in layer.inputs]
         ends = [*(name for name in model.outputs if name not in dynamic), *(name for name in last if name in values)]
         return list(dict.fromkeys([*(layer.name for layer in model.compute(inputs, ends).layers), *ends]))
 
