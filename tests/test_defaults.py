@@ -79,7 +79,9 @@ def test_tuning_leaves_out_what_would_overflow_the_registers(device, expected):
 
 def test_no_gpu_tunes_a_cpu_s_blocks():
     (problem,) = typical.problems("small 3x3", "float32")
-    suited = {variant.name for variant in selection.variants(problem) if variant.suits(problem, Profile.of(NVIDIA))}
+    suited = {
+        variant.name for variant in selection.variants(problem) if variant.is_candidate(problem, Profile.of(NVIDIA))
+    }
     assert "tiled_128x128" in suited and not suited & {"direct_14x2", "direct_7x4", "direct_13x4"}
 
 
@@ -132,7 +134,7 @@ def test_long_work_is_cut_for_a_mobile_watchdog():
     (problem,) = typical.problems("strided 3x3", "float32")
     pixels = [launch.parameters["pixels"] for launch in typical.launches("strided 3x3", "float32", PI)]
     assert sum(pixels) == problem.pixels
-    assert problem.flops * max(pixels) / problem.pixels <= Profile.of(PI).most_work
+    assert problem.flops * max(pixels) / problem.pixels <= Profile.of(PI).max_dispatch_cost
 
 
 def test_a_discrete_gpu_s_work_is_not_cut():
@@ -151,7 +153,9 @@ def test_every_variant_is_strict_glsl_es_310(dtype, tmp_path):
     layers = "stem", "small 3x3", "depthwise", "pool", "border", "max over all", "argmax over C"
     for problem in (*graph.ops, *(problem for layer in layers for problem in typical.problems(layer, dtype))):
         for variant in (
-            variant for variant in selection.variants(problem) if not variant.refusal(problem, Profile.of(plain))
+            variant
+            for variant in selection.variants(problem)
+            if not variant.why_unsupported(problem, Profile.of(plain))
         ):
             names.add(variant.name)
             for device in (plain, fetching) if dtype == "float32" else (plain,):
@@ -196,7 +200,7 @@ def test_every_variant_is_valid_spir_v(maker):
     for problem in problems:
         for variant in selection.variants(problem):
             general = problem in problems[1:4] and variant not in matrix_gemm.VARIANTS and variant.name in names
-            if not general and not variant.refusal(problem, profile):
+            if not general and not variant.why_unsupported(problem, profile):
                 names.add(variant.name)
                 sources |= {launch.to_shader().source for launch in Selector(profile).lower(problem, variant)}
     every = {

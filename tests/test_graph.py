@@ -133,7 +133,7 @@ def test_a_chain_needs_room_for_two():
 def test_the_plan_is_near_the_least_possible(items):
     alive = {Storage(FLOAT32, 64 * size): range(start, start + length) for size, start, length in items}
     least = max(sum(storage.nbytes for storage, life in alive.items() if step in life) for step in range(24))
-    assert memory.least_bytes(alive) == least <= sum(memory.plan(alive)[1]) <= 1.4 * least
+    assert memory.peak_bytes(alive) == least <= sum(memory.plan(alive)[1]) <= 1.4 * least
 
 
 def test_long_lived_storages_go_first_where_that_saves_room():

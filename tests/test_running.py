@@ -135,7 +135,7 @@ def test_concurrent_writers_never_tear_a_cache_entry(own_cache):
 
 
 def test_the_cache_keeps_to_its_size_and_drops_what_was_used_least_recently(own_cache, monkeypatch):
-    monkeypatch.setattr(disk_cache, "MOST_BYTES", 5500)
+    monkeypatch.setattr(disk_cache, "MAX_BYTES", 5500)
     for i in range(20):
         disk_cache.remember("section", str(i), bytes(1000))
         for entry in (own_cache / "section").iterdir():  # as if time passed

@@ -73,7 +73,7 @@ def test_attention_in_every_variant(any_device, monkeypatch, sizes, options):
         f"(float[] q, float[] k, float[] v, bool[] mask) => (float[] y) {{ y = Attention{options}(q, k, v, mask) }}", 23
     )
     (step,) = [step for step in steps(agrees(proto, any_device, inputs), inputs) if isinstance(step, Attention)]
-    for variant in [v for v in attention.VARIANTS if not v.refusal(step, Profile.of(any_device.info))]:
+    for variant in [v for v in attention.VARIANTS if not v.why_unsupported(step, Profile.of(any_device.info))]:
         monkeypatch.setattr(attention, "default", lambda *_, variant=variant: variant)
         agrees(proto, any_device, inputs)
 

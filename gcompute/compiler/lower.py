@@ -142,6 +142,6 @@ def _stages(ops: Sequence[Op], selector: Selector, options: Options) -> list[Low
 def _named_variant(name: str, op: Op, profile: Profile) -> Variant:
     known = {variant.name: variant for variant in selection.variants(op)}
     variant = known[one_of("variant", name, known)]
-    if reason := variant.refusal(op, profile):
+    if reason := variant.why_unsupported(op, profile):
         raise UnsupportedError(f"variant {name!r} cannot run this problem: {reason}")
     return variant

@@ -65,7 +65,7 @@ def plan(alive: dict[Storage, range]) -> tuple[dict[Storage, Place], list[int]]:
     ]
     largest = sorted(items, key=lambda item: -item.nbytes)
     largest, rest = largest[:_MOST_SEARCHED], largest[_MOST_SEARCHED:]
-    best, least = _place(largest), least_bytes(alive)
+    best, least = _place(largest), peak_bytes(alive)
     for key in _OTHER_ORDERS:
         if sum(best[1]) > _GOOD_ENOUGH * least:
             best = min(best, _place(sorted(largest, key=key)), key=lambda placed: sum(placed[1]))
@@ -89,7 +89,7 @@ def _append(items: list[_Item], places: dict[Storage, Place], sizes: list[int]) 
         places[item.storage] = place
 
 
-def least_bytes(alive: dict[Storage, range]) -> int:
+def peak_bytes(alive: dict[Storage, range]) -> int:
     """The most that is alive at once, which no plan can go below."""
     changes: Counter[int] = Counter()
     for storage, life in alive.items():

@@ -70,7 +70,7 @@ def _require_bindings(op: Op, profile: Profile) -> None:
 
 
 def _can_run(variant: Variant, op: Op, profile: Profile) -> bool:
-    return variant in variants(op) and not variant.refusal(op, profile)
+    return variant in variants(op) and not variant.why_unsupported(op, profile)
 
 
 @dataclass
@@ -108,7 +108,7 @@ class Selector:
         allowed = [
             variant
             for variant in variants(op)
-            if (self.fast_math or not variant.needs_fast_math(op)) and not variant.refusal(op, profile)
+            if (self.fast_math or not variant.needs_fast_math(op)) and not variant.why_unsupported(op, profile)
         ]
         if before:
             layouts = {variant.layout(op, profile) for variant in before}

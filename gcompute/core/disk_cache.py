@@ -9,7 +9,7 @@ import platformdirs
 
 from gcompute.core.files import replacing
 
-MOST_BYTES = 256 << 20
+MAX_BYTES = 256 << 20
 _written = 0  # bytes, since this process last trimmed the cache
 
 
@@ -49,7 +49,7 @@ def remember(section: str, key: str, data: bytes) -> bool:
             file.write(_seal(key, data) + data)
     except (OSError, ValueError):
         return False
-    if not _written or _written > MOST_BYTES // 16:
+    if not _written or _written > MAX_BYTES // 16:
         _written = 0
         _trim()
     _written += len(data)
@@ -64,6 +64,6 @@ def _trim() -> None:
     total = 0
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
         total += status.st_size
-        if total > MOST_BYTES:
+        if total > MAX_BYTES:
             with suppress(OSError):
                 path.unlink()

@@ -37,7 +37,7 @@ class View(NamedTuple):
         shape = tuple(shape)
         strides, size = padded_layout(shape, None if order is None else tuple(order))
         if size > MAX_ELEMENTS or not size:
-            check_size(shape, order, in_bands=True)
+            check_size(shape, order, tileable=True)
         return View(Storage(dtype, size), shape, strides)
 
     @staticmethod
@@ -217,10 +217,10 @@ def in_coordinates_of(written: View, read: View, views: Sequence[View]) -> dict[
     return moved
 
 
-def check_size(shape: Sequence[int], order: Sequence[int] | None = None, in_bands: bool = False) -> None:
-    """Refuse a shape that no tensor with its axes in that order can have. Maps that can go `in_bands` may be larger."""
+def check_size(shape: Sequence[int], order: Sequence[int] | None = None, tileable: bool = False) -> None:
+    """Refuse a shape that no tensor with its axes in that order can have. Maps that can go `tileable` may be larger."""
     size = padded_layout(tuple(shape), None if order is None else tuple(order))[1]
-    is_photo = in_bands and len(shape) > 3 and max(shape) <= _LONGEST_SIDE and size <= _MOST_IN_BANDS
+    is_photo = tileable and len(shape) > 3 and max(shape) <= _LONGEST_SIDE and size <= _MOST_IN_BANDS
     if max([size, *shape]) > MAX_ELEMENTS and not is_photo:
         raise UnsupportedError(
             f"shape {tuple(shape)} is too large: a tensor holds at most {MAX_ELEMENTS:,} elements, "

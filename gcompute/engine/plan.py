@@ -102,7 +102,7 @@ class Plan:
     def live_bytes(self) -> int:
         """The bytes of the most tensors that the ops need at once, which no memory plan can go below."""
         uses = [[v.storage for v in (op.out, *op.reads) if not v.is_constant] for op in self.program.ops]
-        return memory.least_bytes(memory.lifetimes(uses))
+        return memory.peak_bytes(memory.lifetimes(uses))
 
     def read(self, name: str) -> np.ndarray:
         """One of `tensors`, or a value that is constant, in the dtype that the file gives it."""

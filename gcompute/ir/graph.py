@@ -67,7 +67,7 @@ class Graph:
 
     def add(self, op: Op) -> None:
         if op.out.size:
-            self.ops.append(op.but(label=self.label))
+            self.ops.append(op.replace(label=self.label))
 
     def write(self, out: View, expr: Expr) -> None:
         """out = expr. This may overwrite the rest of the last texel in each row."""
@@ -157,5 +157,5 @@ class Graph:
         weighted = any(table.weights is not None for table in tables.values())
         out = View.new([(*shape, 1)[a] for a in order], ex.computed_in(x) if weighted else x.dtype)
         rules = tuple(tables.get(a) for a in order)
-        self.add(Gather(out=out, epilogue=ex.result_of(x), x=x.permute(order), rules=rules, fill=fill))
+        self.add(Gather(out=out, epilogue=ex.result_of(x), x=x.permute(order), index_maps=rules, fill=fill))
         return out.permute(inverse(order)).reshape(shape)

@@ -45,7 +45,7 @@ class FlashAttention(Variant):
         *heads, queries, _ = op.out.shape
         return *heads, ceil_div(texels(op.out), self._held(profile)), ceil_div(queries, self.block)
 
-    def refusal(self, op: Attention, profile: Profile) -> str | None:
+    def why_unsupported(self, op: Attention, profile: Profile) -> str | None:
         masks = [view for view in ex.views(op.score) if not view.storage.counting]
         if 4 + len(masks) > profile.limits.storage_buffers:
             return "it needs more storage buffers than the device has"
@@ -53,7 +53,7 @@ class FlashAttention(Variant):
             return "a head's keys do not fit one binding"
         return "it has too many keys" if self._iterations(op, profile) > LONGEST_LOOP else None
 
-    def suits(self, op: Attention, profile: Profile) -> bool:
+    def is_candidate(self, op: Attention, profile: Profile) -> bool:
         can_meet = profile.true_shared_memory or profile.registers >= 64  # adding up a team's sums spills on Midgard
         return (self.block == 1 or profile.on_cpu) and (self.team == 1 or can_meet)
 
@@ -87,7 +87,7 @@ def default(op: Attention, profile: Profile, allowed: Collection[Variant]) -> Va
     queries = math.prod(_ALONE.blocks(op, profile))
     wanted = [FlashAttention(4) if profile.on_cpu and op.out.shape[-2] >= 4 else _ALONE, *_TEAMS]
     if not profile.on_cpu:
-        wanted = [variant for variant in wanted if variant.suits(op, profile)]
+        wanted = [variant for variant in wanted if variant.is_candidate(op, profile)]
         needed = min(profile.busy_threads // queries, op.keys // 8)
         wanted = [variant for variant in wanted if variant.team >= needed] or wanted[-1:]
     return next((variant for variant in wanted if variant in allowed), _APART)

@@ -24,7 +24,7 @@ def default(op: Convolution, profile: Profile, allowed: Collection[Variant]) -> 
         return _software(op, allowed)
     allowed = suited(allowed, op, profile)
     matrices = any(variant in allowed for variant in _matrices(profile))
-    if not matrices and min(op.terms, op.out.shape[-1]) >= 64 and op.terms <= _WINOGRAD_CHANNELS:
+    if not matrices and min(op.in_channels, op.out.shape[-1]) >= 64 and op.in_channels <= _WINOGRAD_CHANNELS:
         for winograd, least_pixels in ((Winograd(4), 18 * 18), (Winograd(2), 32)):
             if op.pixels >= least_pixels and winograd in allowed:
                 return winograd
@@ -46,14 +46,14 @@ def estimates(op: Convolution, profile: Profile, allowed: Collection[Variant]) -
     return {
         variant: profile.cost_model.seconds(variant.work(op, profile))
         for variant in candidates
-        if variant in allowed and variant.suits(op, profile)
+        if variant in allowed and variant.is_candidate(op, profile)
     }
 
 
 def _software(op: Convolution, allowed: Collection[Variant]) -> Variant:
     costs: dict[Variant, float] = {variant: variant.cost(op) for variant in _SOFTWARE if variant in allowed}
     for winograd in _WINOGRAD:
-        if 8 <= op.terms <= _WINOGRAD_CHANNELS and winograd in allowed:
+        if 8 <= op.in_channels <= _WINOGRAD_CHANNELS and winograd in allowed:
             product = winograd.product(op)
             costs[winograd] = winograd.transform_cost(op) + min(v.cost(product) for v in _SOFTWARE)
     return min(costs, key=costs.__getitem__, default=_SOFTWARE[0])

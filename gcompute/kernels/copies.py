@@ -28,7 +28,7 @@ class Texels(Variant):
     def name(self) -> str:
         return f"texels_{self.count}"
 
-    def suits(self, op: Op, profile: Profile) -> bool:
+    def is_candidate(self, op: Op, profile: Profile) -> bool:
         return self.count == 1 or profile.registers > 64
 
     def excess(self, op: Op, profile: Profile) -> float:
@@ -92,4 +92,4 @@ def default(op: Op, profile: Profile, allowed: Collection[Variant]) -> Variant:
     """Several texels share the cost of finding a position, if there are enough to go round."""
     row = texels(op.out)
     plenty = op.out.size >= (1 << 14 if profile.on_cpu else 64 * profile.busy_threads)
-    return Texels(4 if plenty and Texels(4).suits(op, profile) and (row % 4 == 0 or row > 16) else 1)
+    return Texels(4 if plenty and Texels(4).is_candidate(op, profile) and (row % 4 == 0 or row > 16) else 1)

@@ -20,14 +20,14 @@ class Only(Variant):
 
 
 def _routine(op: FixedKernel, profile: Profile) -> Launch:
-    launch = Launch(op.template, op, profile, op.team or profile.group, **op.constants)
+    launch = Launch(op.template, op, profile, op.group_size or profile.group, **op.constants)
     for name, view in op.operands.items():
         launch.expression(name, view, view.rank - 1)
     launch.parameters |= op.numbers
     launch.calls.update(op.calls)
     launch.shared = [Shared(*array) for array in op.shared]
     launch.finish(op)
-    return launch.grid((op.out.shape[0], *op.grid), item_is_group=bool(op.team))
+    return launch.grid((op.out.shape[0], *op.grid), item_is_group=bool(op.group_size))
 
 
 def _claim(op: Claim, profile: Profile) -> Launch:

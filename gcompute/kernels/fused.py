@@ -40,7 +40,7 @@ def _seconds_alone(part: Op, profile: Profile) -> float:
         able = [
             variant
             for variant in conv.VARIANTS
-            if not variant.needs_fast_math(part) and not variant.refusal(part, profile)
+            if not variant.needs_fast_math(part) and not variant.why_unsupported(part, profile)
         ]
         return min(conv.estimates(part, profile, able).values())
     two_passes = isinstance(part, Reduction) and reduce.default(part, profile, ()).split
@@ -54,7 +54,7 @@ def _does_not_fit(op: Fused, flags: int, profile: Profile) -> str | None:
         return "it needs more storage buffers than the device has"
     too_long = any(part.iterations > LONGEST_LOOP for part in op.parts)
     too_large = max(view.storage.nbytes for view in (op.out, *reads)) > profile.binding_capacity // 4
-    if too_long or too_large or op.cost > profile.most_work:
+    if too_long or too_large or op.cost > profile.max_dispatch_cost:
         return "it is too large for one dispatch"
     return None
 
@@ -69,11 +69,11 @@ class InTile(Variant):
     def name(self) -> str:
         return f"fused_{self.tiled.name}"
 
-    def refusal(self, op: Fused, profile: Profile) -> str | None:
+    def why_unsupported(self, op: Fused, profile: Profile) -> str | None:
         if not isinstance(op, Fed):
             return "it is for a step that feeds a 1x1 convolution"
         producer, product = op.parts
-        if reason := self.tiled.refusal(op, profile):
+        if reason := self.tiled.why_unsupported(op, profile):
             return reason
         assert isinstance(product, Convolution)
         tile = self.tiled.geometry(product, profile)
@@ -82,7 +82,7 @@ class InTile(Variant):
             return "an invocation would have too many loads in flight"
         return _does_not_fit(op, bool(producer.out.storage.watch), profile)
 
-    def suits(self, op: Fused, profile: Profile) -> bool:
+    def is_candidate(self, op: Fused, profile: Profile) -> bool:
         """The first op's loads are in flight beside the tile's own."""
         return not profile.few_registers
 
@@ -124,7 +124,7 @@ class AfterPooling(Variant):
         vectors = [Shared(f"vector{i}", "vec4", length) for i, length in enumerate(lengths)]
         return [Shared("partial", "vec4", self._group(profile)), *vectors]
 
-    def refusal(self, op: Fused, profile: Profile) -> str | None:
+    def why_unsupported(self, op: Fused, profile: Profile) -> str | None:
         if not isinstance(op, Pooled):
             return "it is for the layers that follow a global pooling"
         return group_refusal(1, self._shared(op, profile), profile) or _does_not_fit(op, 0, profile)
@@ -132,10 +132,10 @@ class AfterPooling(Variant):
     def _runs(self, pooling: Any, profile: Profile) -> int:
         """How many partial sums a first dispatch makes of each map; 0 if there is none."""
         at_once = self._group(profile) * _TERMS_IN_FLIGHT
-        if pooling.terms * texels(pooling.out) <= _MOST_POOLING_TURNS * at_once and pooling.terms <= LONGEST_LOOP:
+        if pooling.length * texels(pooling.out) <= _MOST_POOLING_TURNS * at_once and pooling.length <= LONGEST_LOOP:
             return 0
         return max(
-            min(2 * at_once // texels(pooling.out), pooling.terms // 16), ceil_div(pooling.terms, LONGEST_LOOP), 1
+            min(2 * at_once // texels(pooling.out), pooling.length // 16), ceil_div(pooling.length, LONGEST_LOOP), 1
         )
 
     def _sweeps(self, op: Fused, terms: int, profile: Profile) -> list[_Sweep]:
@@ -156,7 +156,7 @@ class AfterPooling(Variant):
 
     def work(self, op: Fused, profile: Profile) -> Work:
         pooling: Any = op.parts[0]
-        sweeps = self._sweeps(op, self._runs(pooling, profile) or pooling.terms, profile)
+        sweeps = self._sweeps(op, self._runs(pooling, profile) or pooling.length, profile)
         groups, group = op.out.shape[0] * ceil_div(sweeps[-1].texels, sweeps[-1].columns), self._group(profile)
         iterations, itemsize = sum(sweep.iterations for sweep in sweeps), pooling.reads[0].dtype.itemsize
         made = [*(sweep.texels for sweep in sweeps[:-1]), sweeps[-1].columns]
@@ -175,11 +175,11 @@ class AfterPooling(Variant):
             begun, pooling = Team(16).in_runs(pooling, profile, runs)
             launches.append(begun)
         parts: list[Any] = [pooling, *op.parts[1:]]
-        sweeps = self._sweeps(op, pooling.terms, profile)
+        sweeps = self._sweeps(op, pooling.length, profile)
 
         launch = Launch("pooled.comp", parts[-1], profile, self._group(profile), steps=len(parts))
         launch.constants["in_flight"] = _TERMS_IN_FLIGHT
-        launch.shared, launch.parameters["terms0"] = self._shared(op, profile), pooling.terms
+        launch.shared, launch.parameters["terms0"] = self._shared(op, profile), pooling.length
         launch.expression("source", pooling.source, 2)
         for i, (part, sweep) in enumerate(zip(parts, sweeps, strict=True)):
             launch.parameters |= {f"texels{i}": sweep.texels, f"log_columns{i}": sweep.columns.bit_length() - 1}

@@ -21,7 +21,7 @@ def product_launch(template: str, op: Convolution, profile: Profile, group: int)
     slid, pixel_axes = tuple(op.slides), op.pixel_axes
     launch = Launch(template, op, profile, group, slid=slid, padded=slid if op.is_padded else ())
     launch.constants |= {"group_axes": op.group_axes, "pixel_axes": pixel_axes}
-    launch.parameters |= {"pixels": op.pixels, "channels": op.terms}
+    launch.parameters |= {"pixels": op.pixels, "channels": op.in_channels}
     launch.space("pixel_size", [op.out.shape[a] for a in pixel_axes])
     return launch
 
@@ -47,7 +47,7 @@ class Direct(Variant):
     def name(self) -> str:
         return f"direct_{self.pixels}x{self.width}"
 
-    def suits(self, op: Convolution, profile: Profile) -> bool:
+    def is_candidate(self, op: Convolution, profile: Profile) -> bool:
         """Blocks of over four pixels are for CPUs. A GPU's compiler may never finish one."""
         size = self.pixels * self.width
         columns = self.width if op.result is Result.INT else 1  # of weights: compilers unpack all bytes first
@@ -58,7 +58,7 @@ class Direct(Variant):
         """A software driver's time, counted in loads. Multiplying a texel by a 4x4 matrix costs about one."""
         size = self.pixels * self.width
         tap = self.pixels * (texels(op.x) + 0.3 * len(op.slides))
-        tap += op.terms * (self.width + 0.27 * size)
+        tap += op.in_channels * (self.width + 0.27 * size)
         batches = ceil_div(blocks(op, self.pixels, self.width), SOFTWARE_LANES)
         streaming = op.w.unbroadcast().size / 16  # weights come from main memory
         return batches * (4 + op.taps * tap + 4 * size) + streaming
@@ -81,8 +81,8 @@ class Direct(Variant):
     def build(self, op: Convolution, profile: Profile) -> list[Launch]:
         w = self.layout(op, profile).packed(op.w, profile)
         launch, masked = self._launch("conv_direct.comp", op, profile, w), not op.w.is_constant
-        launch.constants |= {"masked": masked, "whole_texels": masked or op.terms >= 4}
-        launch.constants["odd_channels"] = 0 if masked else op.terms % 4
+        launch.constants |= {"masked": masked, "whole_texels": masked or op.in_channels >= 4}
+        launch.constants["odd_channels"] = 0 if masked else op.in_channels % 4
         return [launch]
 
     def _launch(self, template: str, op: Convolution, profile: Profile, w: View, **operands: Expr) -> Launch:
@@ -114,9 +114,9 @@ class SplitSum(Variant):
 
     name = "split_sum"
 
-    def refusal(self, op: Convolution, profile: Profile) -> str | None:
-        return "it needs at least 128 input channels a group" if op.terms < 128 else None
+    def why_unsupported(self, op: Convolution, profile: Profile) -> str | None:
+        return "it needs at least 128 input channels a group" if op.in_channels < 128 else None
 
     def build(self, op: Convolution, profile: Profile) -> list[Op]:
         wanted = profile.busy_threads // blocks(op, 4, 2)
-        return op.in_parts(min(max(wanted, 2), op.terms // 64))
+        return op.in_parts(min(max(wanted, 2), op.in_channels // 64))

@@ -238,7 +238,7 @@ class Launch:
     @property
     def share(self) -> float:
         """Of the work that one submit may hold."""
-        return max((self.op.cost if self.op else 0) / self.profile.most_submitted_work, 1 / _MOST_DISPATCHES)
+        return max((self.op.cost if self.op else 0) / self.profile.max_submit_cost, 1 / _MOST_DISPATCHES)
 
     def _codes(self) -> str:
         return "".join(["f" if isinstance(value, float) else "i" for value in self.parameters.values()])

@@ -63,11 +63,11 @@ class MatrixGemm(Tiled):
         (height, width, _), (down, across, deep) = self._shape(conv, profile), self.subgroups
         return down * 16 // height, across * 16 // width, deep
 
-    def refusal(self, op: Any, profile: Profile) -> str | None:
+    def why_unsupported(self, op: Any, profile: Profile) -> str | None:
         conv = Operands.of(op).conv
         if not profile.limits.subgroup_size or not fragment_shape(conv, profile):
             return f"it needs Vulkan cooperative matrices of {conv.x.dtype.name} inputs and {conv.w.dtype.name} weights"
-        return super().refusal(op, profile)
+        return super().why_unsupported(op, profile)
 
     def geometry(self, conv: Convolution, profile: Profile) -> Geometry:
         grid = self._grid(conv, profile)

@@ -24,8 +24,8 @@ class Profile:
     group: int  # invocations a group, where they do not cooperate and each does little
     heavy_group: int  # the same, where each does much
     busy_threads: int  # about what it takes to fill the device
-    most_work: int  # operations, plus four for each byte moved, in one dispatch
-    most_submitted_work: int  # the same, in one submit to the driver
+    max_dispatch_cost: int  # operations, plus four for each byte moved, in one dispatch
+    max_submit_cost: int  # the same, in one submit to the driver
     registers: float  # of 32 bits, that an invocation can use without spilling; infinite if no variant is too large
     true_shared_memory: bool  # else it is ordinary memory, which some drivers reserve for every group of a dispatch
     cache_bytes: int  # of scratch that is worth making and using at a time
@@ -53,7 +53,7 @@ class Profile:
         cost_model, tiles = CostModel.of(info), discrete or (not cpu and bool(limits.matrix_shapes))
         # About 0.2 s: at a Raspberry Pi's 2.7 GFLOP/s, or at a tenth of a discrete GPU's peak. One that does not
         # count its cores may be the smallest.
-        most_work = {"software": 2**34, "integrated": 2**29, "discrete": (info.cores or 4) << 33}[info.kind]
+        max_dispatch_cost = {"software": 2**34, "integrated": 2**29, "discrete": (info.cores or 4) << 33}[info.kind]
         return Profile(
             identity=f"{info.name} {info.driver} {info.kind} {info.cores} {limits}",
             limits=limits,
@@ -62,9 +62,9 @@ class Profile:
             group=64,
             heavy_group=8 if cpu else 64,  # one SIMD batch, so that a few long invocations still spread over the cores
             busy_threads={"software": 64, "integrated": 1 << 11, "discrete": cost_model.cores << 10}[info.kind],
-            most_work=most_work,
+            max_dispatch_cost=max_dispatch_cost,
             # Adreno's watchdog times a whole submit, at 750 ms, and amdgpu's at 2 s. 2^31 is 0.2 s at 10 GFLOP/s.
-            most_submitted_work=max(most_work, 2**31),
+            max_submit_cost=max(max_dispatch_cost, 2**31),
             registers=_REGISTERS.get(info.family, math.inf if cpu or tiles else 128),
             true_shared_memory=info.family not in ("midgard", "mali"),
             cache_bytes=(2 if cpu else 64) << 20,

@@ -37,15 +37,15 @@ class Bytes(Direct):
     def name(self) -> str:
         return f"bytes_{self.pixels}x{self.width}"
 
-    def suits(self, op: Convolution, profile: Profile) -> bool:
+    def is_candidate(self, op: Convolution, profile: Profile) -> bool:
         if profile.few_registers:
-            return super().suits(op, profile)
+            return super().is_candidate(op, profile)
         return profile.on_cpu or self in _HARDWARE
 
     def build(self, op: Convolution, profile: Profile) -> list[Launch]:
         w = self.layout(op, profile).packed(_in_words(op.w), profile)
         launch = self._launch("conv_bytes.comp", op, profile, w, zero=op.inputs["zero"])
-        launch.constants |= {"packed_dots": profile.packed_dots, "lanes": min(op.terms, 4)}
+        launch.constants |= {"packed_dots": profile.packed_dots, "lanes": min(op.in_channels, 4)}
         if profile.packed_dots:
             launch.extensions.add("GL_EXT_integer_dot_product")
         return [launch]

@@ -19,7 +19,7 @@ _SHORTEST_RUN = 16  # fewer are not worth another pass on a GPU
 
 
 def _steps(op: Reduction) -> int:
-    return ceil_div(op.terms, 4) if op.across else op.terms
+    return ceil_div(op.length, 4) if op.across else op.length
 
 
 def _outputs(op: Reduction) -> int:
@@ -44,12 +44,12 @@ class Team(Variant):
         plain = "subgroup" if self.subgroups else f"tree_{self.size}" if self.size > 1 else "serial"
         return plain + "_split" * self.split
 
-    def refusal(self, op: Reduction, profile: Profile) -> str | None:
+    def why_unsupported(self, op: Reduction, profile: Profile) -> str | None:
         if self.subgroups and not profile.limits.subgroup_size:
             return "the device has no subgroup arithmetic"
         return "it has too few terms to split" if self.split and _steps(op) < 8 * self.size else None
 
-    def suits(self, op: Reduction, profile: Profile) -> bool:
+    def is_candidate(self, op: Reduction, profile: Profile) -> bool:
         """Where a team would meet in ordinary memory, it is only for outputs too few to fill the device."""
         if self.subgroups and profile.registers <= 64:  # Mali's compiler spells each operation out, and spills
             return False
@@ -74,8 +74,8 @@ class Team(Variant):
         runs = ceil_div(_steps(op), length)
         partials = View.new((runs, *op.out.shape), ex.computed_in(op.result))
         source = ex.map_views(op.source, lambda view: view.broadcast((runs, *view.shape)))
-        first = self._launch(op.but(out=partials, epilogue=op.result, source=source), profile, length)
-        return [first, op.but(source=partials.move(0, -2), across=False)]
+        first = self._launch(op.replace(out=partials, epilogue=op.result, source=source), profile, length)
+        return [first, op.replace(source=partials.move(0, -2), across=False)]
 
     def excess(self, op: Reduction, profile: Profile) -> float:
         runs = max(ceil_div(_steps(op), self.size * _LONGEST_RUN), self.split * self.runs_to_fill(op, profile))
@@ -119,9 +119,9 @@ def default(op: Reduction, profile: Profile, allowed: Collection[Variant]) -> Te
 
 def _team(op: Reduction, profile: Profile) -> Team:
     steps = _steps(op)
-    if profile.on_cpu or steps < 16 or not Team(16).suits(op, profile):
+    if profile.on_cpu or steps < 16 or not Team(16).is_candidate(op, profile):
         return Team(1)
     if _terms_adjoin(op):
-        in_subgroups = profile.tiles and profile.limits.subgroup_size > 0 and Team(128, True).suits(op, profile)
+        in_subgroups = profile.tiles and profile.limits.subgroup_size > 0 and Team(128, True).is_candidate(op, profile)
         return Team(128, in_subgroups) if steps >= 256 else Team(16)
     return Team(1 if _outputs(op) >= profile.busy_threads else 16)

@@ -38,14 +38,14 @@ class Team(Variant):
     def name(self) -> str:
         return f"tree_{self.size}" if self.size > 1 else "serial"
 
-    def refusal(self, op: Rows, profile: Profile) -> str | None:
+    def why_unsupported(self, op: Rows, profile: Profile) -> str | None:
         if math.prod(_row(op)) > self.size * _LONGEST_RUN:
             return "its rows are too long"
         rows, channels = op.x.shape[-2:]
         spans = [4 * ((rows - 1) * abs(view.strides[-2]) + 4 + channels) for view in (op.out, op.x)]
         return "a row does not fit one binding" if max(spans) > profile.binding_capacity else None
 
-    def suits(self, op: Rows, profile: Profile) -> bool:
+    def is_candidate(self, op: Rows, profile: Profile) -> bool:
         return self.size <= _team_group(profile)
 
     def build(self, op: Rows, profile: Profile) -> list[Launch]:
@@ -61,7 +61,7 @@ class Team(Variant):
         launch.space("row_size", _rows(op))
         launch.space("term_size", _row(op))
         launch.parameters |= {"rows": rows, "terms": math.prod(_row(op))}
-        launch.parameters |= {"count": float(op.terms), "epsilon": op.epsilon}
+        launch.parameters |= {"count": float(op.row_length), "epsilon": op.epsilon}
         launch.iterations = ceil_div(math.prod(_row(op)), self.size)
         if self.size == 1:
             return [launch.grid([rows])]
@@ -76,6 +76,6 @@ VARIANTS = Team(1), Team(16), Team(128), _APART
 def default(op: Rows, profile: Profile, allowed: Collection[Variant]) -> Variant:
     steps = math.prod(_row(op))
     neighbours_adjoin = not op.across and math.prod(_rows(op)) >= profile.busy_threads
-    team = 128 if steps >= 256 and Team(128).suits(op, profile) else 16
+    team = 128 if steps >= 256 and Team(128).is_candidate(op, profile) else 16
     least = 1 if profile.on_cpu or steps < 16 or neighbours_adjoin else team
     return next((Team(size) for size in (1, 16, 128) if size >= least and Team(size) in allowed), _APART)

@@ -29,7 +29,7 @@ def fit(op: Op, variant: Variant, profile: Profile) -> Sequence[Op]:
     tables = isinstance(op, Gather)
     if len(reads) + len(op.writes) + tables > profile.limits.storage_buffers:
         return _with_fewer_operands(op, profile.limits.storage_buffers - 1)
-    plainly_small = max(whole) <= room and op.flops + 4 * sum(whole) <= profile.most_work
+    plainly_small = max(whole) <= room and op.flops + 4 * sum(whole) <= profile.max_dispatch_cost
     if plainly_small and op.iterations <= LONGEST_LOOP and variant.excess(op, profile) <= 1:
         return ()
     if (excess := _excess(op, variant, profile)) > 1:
@@ -57,7 +57,7 @@ def _excess(op: Op, variant: Variant, profile: Profile) -> float:
     """How many times over its tightest limit an op is."""
     bindings = _largest_binding(op, profile.binding_capacity) / profile.binding_capacity
     loops = op.iterations / LONGEST_LOOP
-    work = op.cost / profile.most_work
+    work = op.cost / profile.max_dispatch_cost
     return max(bindings, loops, work, variant.excess(op, profile))
 
 
@@ -97,12 +97,12 @@ def _with_fewer_operands(op: Op, most: int) -> list[Op]:
     """Move the epilogue, or else part of the op's one expression, into a pass of its own."""
     if isinstance(op, Reduction) and not ex.views(op.epilogue):
         earlier, source = _largest_piece(op.source, most)
-        return [earlier, op.but(source=source)]
+        return [earlier, op.replace(source=source)]
     if isinstance(op, Map):
         earlier, epilogue = _largest_piece(op.epilogue, most)
-        return [earlier, op.but(epilogue=epilogue)]
+        return [earlier, op.replace(epilogue=epilogue)]
     bare = View.new(op.out.shape, ex.computed_in(op.result))
-    return [op.but(out=bare, epilogue=op.result), Map(out=op.out, epilogue=ex.with_result(op.epilogue, bare))]
+    return [op.replace(out=bare, epilogue=op.result), Map(out=op.out, epilogue=ex.with_result(op.epilogue, bare))]
 
 
 def _largest_piece(root: Expr, most: int) -> tuple[Map, Expr]:

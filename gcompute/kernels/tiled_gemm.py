@@ -35,8 +35,8 @@ class TiledGemm(Tiled):
         can_halve = self.pixels * self.teams <= rows * self.depth
         return (rows, 1) if profile.few_registers and can_halve else self.block
 
-    def suits(self, op: Any, profile: Profile) -> bool:
-        return super().suits(op, profile) and (not profile.few_registers or self._block(profile) == (4, 1))
+    def is_candidate(self, op: Any, profile: Profile) -> bool:
+        return super().is_candidate(op, profile) and (not profile.few_registers or self._block(profile) == (4, 1))
 
     def geometry(self, conv: Convolution, profile: Profile) -> Geometry:
         invocations = self.pixels * self.filters // 4 // math.prod(self._block(profile)) * self.teams

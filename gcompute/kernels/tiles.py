@@ -62,11 +62,11 @@ class Tiled(Variant):
     @abstractmethod
     def bind_packed(self, launch: Launch, conv: Convolution, w: View) -> None: ...
 
-    def refusal(self, op: Any, profile: Profile) -> str | None:
+    def why_unsupported(self, op: Any, profile: Profile) -> str | None:
         conv = Operands.of(op).conv
         return group_refusal(self.geometry(conv, profile).invocations, self.arrangement(conv, profile)[:1], profile)
 
-    def suits(self, op: Any, profile: Profile) -> bool:
+    def is_candidate(self, op: Any, profile: Profile) -> bool:
         if not profile.few_registers:
             return True
         return profile.true_shared_memory and self.work(op, profile).registers <= profile.registers
@@ -137,12 +137,12 @@ class Tiled(Variant):
     @staticmethod
     def _bind_x(launch: Launch, conv: Convolution, tile: Geometry) -> int:
         """Returns how many texels one load takes."""
-        whole_units = not conv.terms % (4 * tile.unit) and conv.x.is_aligned(4 * tile.unit)
+        whole_units = not conv.in_channels % (4 * tile.unit) and conv.x.is_aligned(4 * tile.unit)
         width = tile.unit if whole_units else 1
         bind_slides(launch, conv, conv.slides, width)
         launch.constants |= {
             "producer": "",
-            "partial_texel": bool(conv.terms % 4) or (not conv.w.is_constant and width == 1),
+            "partial_texel": bool(conv.in_channels % 4) or (not conv.w.is_constant and width == 1),
         }
         return width
 

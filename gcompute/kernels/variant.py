@@ -19,11 +19,11 @@ class Variant(ABC):
     @abstractmethod
     def name(self) -> str: ...
 
-    def refusal(self, op: Any, profile: Profile) -> str | None:
+    def why_unsupported(self, op: Any, profile: Profile) -> str | None:
         """Why this variant cannot run the op, if it cannot."""
         return None
 
-    def suits(self, op: Any, profile: Profile) -> bool:
+    def is_candidate(self, op: Any, profile: Profile) -> bool:
         """Whether it may be a default, or be timed by tuning. It may not if it would overflow the registers."""
         return True
 
@@ -47,7 +47,7 @@ class Variant(ABC):
 
 def suited[V: Variant](variants: Collection[V], op: Op, profile: Profile) -> Collection[V]:
     """Those that suit the device; or all, if none does."""
-    return [variant for variant in variants if variant.suits(op, profile)] or variants
+    return [variant for variant in variants if variant.is_candidate(op, profile)] or variants
 
 
 def texels(view: View) -> int:

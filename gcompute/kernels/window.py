@@ -65,7 +65,7 @@ class Tile(Variant):
         slides = op.slides
         return [Slide(*slides.get(a, _STILL)[:3]) for a in range(op.outer - len(self.block), op.outer)]
 
-    def refusal(self, op: Window, profile: Profile) -> str | None:
+    def why_unsupported(self, op: Window, profile: Profile) -> str | None:
         unrolled = self._unrolled(op)
         if math.prod(self.block) * math.prod(slide.window for slide in unrolled) > _MOST_PRODUCTS:
             return "the window is too large to unroll"
@@ -86,7 +86,7 @@ class Tile(Variant):
         """For a unit of one texel. Compilers issue all the loads first. A pool's tests for NaN stand for weights."""
         return 4 * sum(self._counts(op))
 
-    def suits(self, op: Window, profile: Profile) -> bool:
+    def is_candidate(self, op: Window, profile: Profile) -> bool:
         return self._registers(op) <= profile.registers
 
     def cost(self, op: Window) -> float:

@@ -113,7 +113,7 @@ class Winograd(Variant):
     def needs_fast_math(self, op: Convolution) -> bool:
         return op.result is Result.FLOAT
 
-    def suits(self, op: Convolution, profile: Profile) -> bool:
+    def is_candidate(self, op: Convolution, profile: Profile) -> bool:
         points = math.prod(len(transform.inputs) for transform in self._transforms(op))
         return 40 + 4 * points <= profile.registers  # a transform holds a whole tile
 
@@ -126,14 +126,14 @@ class Winograd(Variant):
                 return False
             return rule.window >= 3 if self.tile == 3 else rule.window == 3
 
-        return [_TRANSFORMS[self.tile] if applies(rule) else _NONE for rule in (None, None, *op.rules)[-3:-1]]
+        return [_TRANSFORMS[self.tile] if applies(rule) else _NONE for rule in (None, None, *op.index_maps)[-3:-1]]
 
     def _shift(self, op: Convolution) -> int:
         """Integers cannot divide the weights, so their sums come out times 2 ** this."""
         divisor = math.prod(transform.divisor for transform in self._transforms(op))
         return (divisor & -divisor).bit_length() - 1 if op.result is Result.INT else 0
 
-    def refusal(self, op: Convolution, profile: Profile) -> str | None:
+    def why_unsupported(self, op: Convolution, profile: Profile) -> str | None:
         if all(transform is _NONE for transform in self._transforms(op)):
             window = "3 or more" if self.tile == 3 else "3"
             return f"it needs a window of {window}, with stride and dilation 1, on one of the last two axes"
@@ -151,7 +151,7 @@ class Winograd(Variant):
         """The multiplications, between scratch views whose first axis counts the transformed points."""
         op = op.with_outer(2)
         dtype, transforms = ex.computed_in(op.result), self._transforms(op)
-        x, out, rules = list(op.x.shape), list(op.out.shape), list(op.rules)
+        x, out, rules = list(op.x.shape), list(op.out.shape), list(op.index_maps)
         stored, w = list(op.w.unbroadcast().shape), list(op.w.shape)
         for axis, transform in zip((-3, -2), transforms, strict=True):
             if transform is not _NONE:
@@ -164,7 +164,7 @@ class Winograd(Variant):
             epilogue=op.result,
             x=_sketch((points, *x), dtype),
             w=_sketch((points, *stored), dtype).broadcast((points, *w)),
-            rules=(None, *rules),
+            index_maps=(None, *rules),
             label=op.label,
         )
 
@@ -188,7 +188,7 @@ class Winograd(Variant):
         change = partial(_transform_weights, transforms=self._transforms(op), shape=shape, shift=shift)
         size, layout = (product.w.storage.size,), Transformed(self.tile)
         data = op.w.unbroadcast().transformed(layout, size, product.w.dtype, change)
-        return product.but(w=product.w.on(data.storage))
+        return product.replace(w=product.w.on(data.storage))
 
     def build(self, op: Convolution, profile: Profile) -> list[Launch | Op]:
         op = op.with_outer(2)

@@ -23,13 +23,13 @@ def able_variants(program: Program) -> list[Variant]:
     if not program.ops:
         return []
     main, profile = main_op(program.ops), profile_for(program.device, program.ops)
-    return [variant for variant in selection.variants(main) if not variant.refusal(main, profile)]
+    return [variant for variant in selection.variants(main) if not variant.why_unsupported(main, profile)]
 
 
 def contenders(program: Program, fast_math: bool) -> list[str]:
     """The names of those that are worth timing on the device."""
     main, profile = main_op(program.ops), profile_for(program.device, program.ops)
-    suited = [variant for variant in able_variants(program) if variant.suits(main, profile)]
+    suited = [variant for variant in able_variants(program) if variant.is_candidate(main, profile)]
     return [variant.name for variant in suited if fast_math or not variant.needs_fast_math(main)]
 
 

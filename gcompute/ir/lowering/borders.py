@@ -10,7 +10,7 @@ from gcompute.ir.index_maps import Table
 
 def pad(graph: Graph, x: View, pads: Pads, mode: str, value: float = 0) -> View:
     """`numpy.pad`, with one (before, after) pair for every axis."""
-    check_size([n + sum(pair) for n, pair in zip(x.shape, pads, strict=True)], x.order, in_bands=True)
+    check_size([n + sum(pair) for n, pair in zip(x.shape, pads, strict=True)], x.order, tileable=True)
     tables = {}
     for axis, (before, after) in enumerate(pads):
         if before or after:

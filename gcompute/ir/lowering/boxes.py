@@ -41,9 +41,9 @@ def suppressed(
                 numbers={"count": n, "current": current, "threshold": overlap, "most": most},
                 constants={"centred": centred},
                 calls=("exact_div",),
-                team=_TEAM,
+                group_size=_TEAM,
                 shared=(("rivals", "vec4", 4 * _TEAM), ("living", "int", 4 * _TEAM), ("reach", "int", 1)),
-                effort=16 * 4 * _TEAM,
+                flops_per_output=16 * 4 * _TEAM,
             )
         )
     numbers, count = indexing.chosen(graph, graph.map(call("and", alive, 1)), rows * most)
@@ -97,7 +97,7 @@ def roi_align(
             | {"rows": size[0], "columns": size[1], "x_pictures": batch, "x_height": height, "x_width": width},
             constants={"average": average, "most_samples": MOST_SAMPLES},
             calls=("exact_div",),
-            effort=16 * (ratio or 4) ** 2,
+            flops_per_output=16 * (ratio or 4) ** 2,
         )
     )
     return out.move(-1, 1)

@@ -44,14 +44,14 @@ def _plan(graph: Graph, x: View, w: View, size: Shape, zero: View | int | None =
         x = graph.packed(x.move(1, -1))
         out = View.new((1, batch, *size, groups * filters), ex.computed_in(x))
         window_problem = Window(
-            out=out, epilogue=result, x=x.reshape((1, *x.shape)), w=w, rules=(*rules, Repeat(filters))
+            out=out, epilogue=result, x=x.reshape((1, *x.shape)), w=w, index_maps=(*rules, Repeat(filters))
         )
         return window_problem, out.reshape((batch, *size, groups, filters))
     w = w.move(2, -1).move(1, -1)
     w = (w if w.is_constant else graph.packed(w)).resplit(0, groups, 1).broadcast((groups, batch, *w.shape[1:]))
     x = graph.packed(x.move(1, -1).resplit(-1, groups, channels)).move(-2, 0)
     out = View.new((batch, *size, groups, filters), ex.computed_in(x))
-    return _product(zero, out=out.move(-2, 0), epilogue=result, x=x, w=w, rules=(*rules, Mixed())), out
+    return _product(zero, out=out.move(-2, 0), epilogue=result, x=x, w=w, index_maps=(*rules, Mixed())), out
 
 
 def _channels_first(graph: Graph, grouped: View) -> View:
@@ -78,7 +78,7 @@ def conv(
             raise ValueError(f"the bias must have one value for each channel, shape {w.shape[:1]}; got {bias.shape}")
         each = bias.reshape((op.out.shape[0], *[1] * (x.rank - 1), op.out.shape[-1]))
         epilogue = ex.call("add", epilogue, each.broadcast(op.out.shape))
-    graph.add(op.but(epilogue=epilogue, rules=(None, None, *slides, op.rules[-1])))
+    graph.add(op.replace(epilogue=epilogue, index_maps=(None, None, *slides, op.index_maps[-1])))
     return _channels_first(graph, out)
 
 
@@ -94,7 +94,7 @@ def conv_transpose(graph: Graph, x: View, w: View, slides: Sequence[Slide], grou
     whole, out = _plan(graph, x, w.resplit(0, groups, w.shape[0] // groups).move(2, 1), size)
     assert whole.w
     for phases in product(*(range(min(slide.stride, n)) for slide, n in zip(slides, size, strict=True))):
-        target, weights, rules = whole.out, whole.w, list(whole.rules)
+        target, weights, rules = whole.out, whole.w, list(whole.index_maps)
         for axis, (slide, phase) in enumerate(zip(slides, phases, strict=True), 2):
             target = target.slice(axis, phase, None, slide.stride)
             start, gap = phase + slide.before, slide.stride // math.gcd(slide.stride, slide.dilation)
@@ -103,7 +103,7 @@ def conv_transpose(graph: Graph, x: View, w: View, slides: Sequence[Slide], grou
             before = (max(taps, default=0) * slide.dilation - start) // slide.stride
             rules[axis] = Slide(len(taps), 1, gap * slide.dilation // slide.stride, before)
         if weights.size:
-            graph.add(whole.but(out=target, w=weights, rules=tuple(rules)))
+            graph.add(whole.replace(out=target, w=weights, index_maps=tuple(rules)))
         else:
             graph.add(Map(out=target, epilogue=whole.blank))
     return _channels_first(graph, out)
@@ -129,5 +129,5 @@ def matmul(graph: Graph, a: View, b: View, zero: View | int | None = None) -> Vi
     x = graph.packed(a).broadcast((*leading, a.shape[-1]))
     w = (b if b.is_constant else graph.packed(b)).resplit(-2, 1, b.shape[-2]).broadcast((*leading, *b.shape[-2:]))
     out = View.new((*leading, b.shape[-1]), ex.computed_in(a))
-    graph.add(_product(zero, out=out, epilogue=result_of(a), x=x, w=w, rules=(*[None] * len(leading), Mixed())))
+    graph.add(_product(zero, out=out, epilogue=result_of(a), x=x, w=w, index_maps=(*[None] * len(leading), Mixed())))
     return out.reshape((*stack, *rows, *columns))

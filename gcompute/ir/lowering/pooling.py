@@ -53,7 +53,9 @@ def pool(
         source = graph.packed(graph.map(terms).move(1, -1))
         out = View.new((x.shape[0], *size, x.shape[1]), ex.computed_in(source))
         combine = "max" if kind == "max" else "add"
-        graph.add(Window(out=out, epilogue=result_of(source), x=source, rules=(None, *slides, None), combine=combine))
+        graph.add(
+            Window(out=out, epilogue=result_of(source), x=source, index_maps=(None, *slides, None), combine=combine)
+        )
         total = out.move(-1, 1)
 
     if kind == "lp":

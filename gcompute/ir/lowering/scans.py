@@ -30,7 +30,7 @@ def running(graph: Graph, x: View, axis: int, combine: str = "add") -> View:
     while reach < x.shape[axis]:
         out, slide = View.new(source.shape, ex.computed_in(x)), Slide(_RADIX, 1, reach, (_RADIX - 1) * reach)
         rules = (*[None] * (source.rank - 2), slide, None)
-        graph.add(Window(out=out, epilogue=ex.result_of(x), x=source, rules=rules, combine=combine))
+        graph.add(Window(out=out, epilogue=ex.result_of(x), x=source, index_maps=rules, combine=combine))
         source, reach = out, reach * _RADIX
     return source.reshape([x.shape[a] for a in order]).permute(inverse(order))
 

@@ -60,7 +60,7 @@ def _merged(graph: Graph, records: View, run: int, made: int) -> tuple[View, int
             grid=(pairs + bool(rest), ceil_div(made, _EACH)),
             numbers={"count": count, "run": run, "made": made},
             constants={"each": _EACH},
-            effort=8,
+            flops_per_output=8,
         )
     )
     return out, made

@@ -44,4 +44,4 @@ class Attention(Op):
     def part(self, axis: int, start: int, stop: int) -> Self:
         names = ("v",) if axis == -1 else ("q", "score") if axis == self.outer - 1 else self.INPUTS
         cut = {name: ex.map_views(getattr(self, name), lambda view: view.slice(axis, start, stop)) for name in names}
-        return super().part(axis, start, stop).but(**cut)
+        return super().part(axis, start, stop).replace(**cut)

@@ -32,7 +32,7 @@ class Op:
     epilogue: Expr
     label: tuple[str, ...] = ()  # the graph values that it computes; fusion joins them
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         """`dataclasses.replace`, at a fifth of the cost."""
         copy = object.__new__(type(self))
         vars(copy).update(vars(self), **changes)
@@ -94,7 +94,7 @@ class Op:
 
     def map_views(self, change: Callable[[View], View]) -> Self:
         inputs = {name: ex.map_views(value, change) for name, value in self.inputs.items()}
-        return self.but(out=change(self.out), epilogue=ex.map_views(self.epilogue, change), **inputs)
+        return self.replace(out=change(self.out), epilogue=ex.map_views(self.epilogue, change), **inputs)
 
     def relocated(self, change: Callable[[View], View]) -> Self:
         """`map_views`, but also of those whose axes have nothing to do with the result's."""
@@ -109,7 +109,9 @@ class Op:
         return self.map_views(lambda view: new if view == old else view)
 
     def map_expressions(self, change: Callable[[Expr], Expr]) -> Self:
-        return self.but(epilogue=change(self.epilogue), **{name: change(value) for name, value in self.inputs.items()})
+        return self.replace(
+            epilogue=change(self.epilogue), **{name: change(value) for name, value in self.inputs.items()}
+        )
 
     def simplified(self) -> Op:
         """The same work on as few axes as possible, which means cheaper indexing and fewer distinct shaders."""
@@ -128,7 +130,7 @@ class Op:
     def part(self, axis: int, start: int, stop: int) -> Self:
         """The op of outputs start to stop along a leading axis, or along the last if that is -1."""
         cut = partial(View.slice, axis=axis, start=start, stop=stop)
-        return self.but(out=cut(self.out), epilogue=ex.map_views(self.epilogue, cut))
+        return self.replace(out=cut(self.out), epilogue=ex.map_views(self.epilogue, cut))
 
     def _cutting_unit(self, axis: int) -> int:
         """Along a leading axis any cut will do, but one at a multiple of four leaves kernels' tiles whole."""
@@ -173,7 +175,7 @@ def carried(whole: Op, first: Op, second: Op, combine: str) -> list[Op]:
     """Two ops that each have some of the whole's terms: the second takes up what the first left in scratch."""
     carry = View.new(whole.out.shape, ex.computed_in(whole.result))
     epilogue = ex.with_result(whole.epilogue, ex.call(combine, carry, whole.result))
-    return [first.but(out=carry, epilogue=whole.result), second.but(epilogue=epilogue)]
+    return [first.replace(out=carry, epilogue=whole.result), second.replace(epilogue=epilogue)]
 
 
 def main_op(ops: Sequence[Op]) -> Op:

@@ -27,7 +27,7 @@ class Convolution(Sliding):
     @property
     def group_axes(self) -> Shape:
         strides = self.w.strides
-        return tuple([a for a, rule in enumerate(self.rules) if rule is None and strides[a]])
+        return tuple([a for a, rule in enumerate(self.index_maps) if rule is None and strides[a]])
 
     @property
     def pixel_axes(self) -> Shape:
@@ -43,41 +43,41 @@ class Convolution(Sliding):
         return math.prod(self.out.shape[:-1]) // self.groups
 
     @property
-    def terms(self) -> int:
+    def in_channels(self) -> int:
         """The input channels of a group."""
         return self.x.shape[-1]
 
     @property
     def flops(self) -> int:
-        return 2 * self.out.size * self.taps * self.terms
+        return 2 * self.out.size * self.taps * self.in_channels
 
     @property
     def iterations(self) -> int:
-        return self.taps * (ceil_div(self.terms, 4) + 1)
+        return self.taps * (ceil_div(self.in_channels, 4) + 1)
 
     def _some_terms(self, start: int, stop: int) -> Self:
-        return self.but(x=self.x.slice(-1, start, stop), w=self.w.slice(-2, start, stop))
+        return self.replace(x=self.x.slice(-1, start, stop), w=self.w.slice(-2, start, stop))
 
     def in_sequence(self) -> Sequence[Op] | None:
-        if self.taps > 1 or self.terms <= 4:
+        if self.taps > 1 or self.in_channels <= 4:
             return super().in_sequence()
-        middle = round_up(self.terms // 2, 4)
-        return carried(self, self._some_terms(0, middle), self._some_terms(middle, self.terms), self.combine)
+        middle = round_up(self.in_channels // 2, 4)
+        return carried(self, self._some_terms(0, middle), self._some_terms(middle, self.in_channels), self.combine)
 
     def in_parts(self, wanted: int) -> list[Op]:
         """About `wanted` partial sums, computed side by side, and last the reduction that finishes them."""
-        length = round_up(ceil_div(self.terms, wanted), 4)
-        whole, rest = divmod(self.terms, length)
+        length = round_up(ceil_div(self.in_channels, wanted), 4)
+        whole, rest = divmod(self.in_channels, length)
         partials = View.new((whole + bool(rest), *self.out.shape), ex.computed_in(self.result))
 
         def stacked(view: View, axis: int) -> View:
             return view.slice(axis, 0, whole * length).resplit(axis, whole, length).move(axis % view.rank, 0)
 
         x, w, out = stacked(self.x, -1), stacked(self.w, -2), partials.slice(0, 0, whole)
-        ops: list[Op] = [self.but(out=out, epilogue=self.result, x=x, w=w, rules=(None, *self.rules))]
+        ops: list[Op] = [self.replace(out=out, epilogue=self.result, x=x, w=w, index_maps=(None, *self.index_maps))]
         if rest:
             out = partials.slice(0, whole, None).resplit(0)
-            ops.append(self._some_terms(whole * length, self.terms).but(out=out, epilogue=self.result))
+            ops.append(self._some_terms(whole * length, self.in_channels).replace(out=out, epilogue=self.result))
         return [*ops, Reduction(out=self.out, epilogue=self.epilogue, source=partials.move(0, -2), combine="add")]
 
 
@@ -91,4 +91,4 @@ class ByteConvolution(Convolution):
 
     def part(self, axis: int, start: int, stop: int) -> Self:
         zero = ex.map_views(self.zero, lambda view: view.slice(axis, start, stop))
-        return super().part(axis, start, stop).but(zero=zero)
+        return super().part(axis, start, stop).replace(zero=zero)

@@ -43,4 +43,4 @@ class UserKernel(Custom):
     grid: Shape
 
     def on_storages(self, moved: Mapping[Storage, Storage]) -> Self:
-        return self.but(operands=tuple(view.on(moved.get(view.storage, view.storage)) for view in self.operands))
+        return self.replace(operands=tuple(view.on(moved.get(view.storage, view.storage)) for view in self.operands))

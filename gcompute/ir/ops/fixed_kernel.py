@@ -27,9 +27,9 @@ class FixedKernel(Op):
     numbers: Mapping[str, int | float] = field(default_factory=dict)
     constants: Mapping[str, Hashable] = field(default_factory=dict)
     calls: tuple[str, ...] = ()  # those of shaders/common/ops.glsl that it calls
-    team: int = 0  # if it is set, a point of the grid is a group of so many invocations
+    group_size: int = 0  # if it is set, a point of the grid is a group of so many invocations
     shared: tuple[tuple[str, str, int], ...] = ()  # the name, type and length of each array that they share
-    effort: int = 1  # operations for each result
+    flops_per_output: int = 1  # operations for each result
 
     @property
     def inputs(self) -> dict[str, Expr]:
@@ -41,7 +41,7 @@ class FixedKernel(Op):
 
     @property
     def flops(self) -> int:
-        return self.out.size * self.effort
+        return self.out.size * self.flops_per_output
 
     @property
     def signature(self) -> str:
@@ -49,17 +49,17 @@ class FixedKernel(Op):
 
     def map_views(self, change: Callable[[View], View]) -> Self:
         operands = {name: change(view) for name, view in self.operands.items()}
-        return self.but(out=change(self.out), epilogue=ex.map_views(self.epilogue, change), operands=operands)
+        return self.replace(out=change(self.out), epilogue=ex.map_views(self.epilogue, change), operands=operands)
 
     def map_expressions(self, change: Callable[[Expr], Expr]) -> Self:
-        return self.but(epilogue=change(self.epilogue))
+        return self.replace(epilogue=change(self.epilogue))
 
     def simplified(self) -> Op:
         return self
 
     def part(self, axis: int, start: int, stop: int) -> Self:
         operands = {k: view if k in self.whole else view.slice(0, start, stop) for k, view in self.operands.items()}
-        return super().part(axis, start, stop).but(operands=operands)
+        return super().part(axis, start, stop).replace(operands=operands)
 
     def halves(self, axis: int) -> list[Self] | None:
         return None if axis else super().halves(axis)

@@ -15,7 +15,7 @@ class Gather(IndexMapped):
 
     @property
     def tables(self) -> dict[int, Table]:
-        return {axis: rule for axis, rule in enumerate(self.rules) if isinstance(rule, Table)}
+        return {axis: rule for axis, rule in enumerate(self.index_maps) if isinstance(rule, Table)}
 
     @property
     def taps(self) -> int:

@@ -17,8 +17,8 @@ from gcompute.ir.ops.elementwise import filled
 class IndexMapped(Op):
     INPUTS: ClassVar[tuple[str, ...]] = ("x",)
 
-    x: View  # its axes match out's, by `rules`
-    rules: tuple[Rule, ...]
+    x: View  # its axes match out's, by `index_maps`
+    index_maps: tuple[Rule, ...]
 
     @property
     def blank(self) -> float:
@@ -28,8 +28,8 @@ class IndexMapped(Op):
     def simplified(self) -> Op:
         if not self.x.size:
             return filled(self, self.blank)
-        op, left = self._merged([rule is None for rule in self.rules[:-1]] + [False])
-        return op.but(rules=tuple([self.rules[axis] for axis in left]))
+        op, left = self._merged([rule is None for rule in self.index_maps[:-1]] + [False])
+        return op.replace(index_maps=tuple([self.index_maps[axis] for axis in left]))
 
     def with_outer(self, count: int) -> Self:
         """With unit axes in front, up to so many leading axes."""
@@ -37,12 +37,12 @@ class IndexMapped(Op):
         if extra <= 0:
             return self
         op = self.map_views(lambda view: view.reshape((1,) * extra + view.shape))
-        return op.but(rules=(None,) * extra + self.rules)
+        return op.replace(index_maps=(None,) * extra + self.index_maps)
 
     def part(self, axis: int, start: int, stop: int) -> Self:
-        rule, low, high = narrow(self.rules[axis], start, stop, self.x.shape[axis])
+        rule, low, high = narrow(self.index_maps[axis], start, stop, self.x.shape[axis])
         op = super().part(axis, start, stop)
-        return op.but(x=self.x.slice(axis, low, high), rules=with_item(self.rules, axis, rule))
+        return op.replace(x=self.x.slice(axis, low, high), index_maps=with_item(self.index_maps, axis, rule))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -60,7 +60,7 @@ class Sliding(IndexMapped):
 
     @property
     def slides(self) -> dict[int, Slide]:
-        return {axis: rule for axis, rule in enumerate(self.rules) if type(rule) is Slide}
+        return {axis: rule for axis, rule in enumerate(self.index_maps) if type(rule) is Slide}
 
     @property
     def is_padded(self) -> bool:
@@ -70,27 +70,29 @@ class Sliding(IndexMapped):
 
     @property
     def taps(self) -> int:
-        return math.prod([rule.window for rule in self.rules if type(rule) is Slide])
+        return math.prod([rule.window for rule in self.index_maps if type(rule) is Slide])
 
     def simplified(self) -> Op:
-        x, w, rules = self.x, self.w, list(self.rules)
+        x, w, rules = self.x, self.w, list(self.index_maps)
         for axis, slide in self.slides.items():  # a window of one that stays inside the input is only a slice
             n = self.out.shape[axis]
             if slide.window == 1 and not overhangs(slide, x.shape[axis], n):
                 x = x.slice(axis, -slide.before, (n - 1) * slide.stride + 1 - slide.before, slide.stride)
                 w, rules[axis] = w and w.broadcast(with_item(w.shape, axis, n)), None
-        return IndexMapped.simplified(self.but(x=x, w=w, rules=tuple(rules)))
+        return IndexMapped.simplified(self.replace(x=x, w=w, index_maps=tuple(rules)))
 
     def part(self, axis: int, start: int, stop: int) -> Self:
         op = super().part(axis, start, stop)
-        if self.w and not isinstance(self.rules[axis], Slide):
-            return op.but(w=self.w.slice(axis, start, stop))
+        if self.w and not isinstance(self.index_maps[axis], Slide):
+            return op.replace(w=self.w.slice(axis, start, stop))
         return op
 
     def _some_taps(self, axis: int, start: int, stop: int) -> Self:
         slide = self.slides[axis]
         slide = slide._replace(window=stop - start, before=slide.before - start * slide.dilation)
-        op = self.but(w=self.w and self.w.slice(axis, start, stop), rules=with_item(self.rules, axis, slide))
+        op = self.replace(
+            w=self.w and self.w.slice(axis, start, stop), index_maps=with_item(self.index_maps, axis, slide)
+        )
         return op.part(axis, 0, self.out.shape[axis])
 
     def in_sequence(self) -> Sequence[Op] | None:

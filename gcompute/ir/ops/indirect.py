@@ -25,4 +25,4 @@ class Indirect(Op):
         return ex.result_of(self.x)
 
     def relocated(self, change: Callable[[View], View]) -> Self:
-        return self.map_views(change).but(x=change(self.x))
+        return self.map_views(change).replace(x=change(self.x))

@@ -51,18 +51,18 @@ class Lookup(Indirect):
         """Positions count from the start of the storage, so they move with x."""
         moved = super().relocated(change)
         shift = moved.x.offset - self.x.offset
-        return moved.but(positions=ex.call("add", moved.positions, shift)) if shift else moved
+        return moved.replace(positions=ex.call("add", moved.positions, shift)) if shift else moved
 
     def part(self, axis: int, start: int, stop: int) -> Self:
         cut = partial(View.slice, axis=axis, start=start, stop=stop)
         inputs = {name: ex.map_views(value, cut) for name, value in self.inputs.items()}
-        return super().part(axis, start, stop).but(**inputs)
+        return super().part(axis, start, stop).replace(**inputs)
 
     def in_sequence(self) -> Sequence[Op] | None:
         if self.x.size <= 4:
             return None
         first, second = _in_two(self.x)
-        return carried(self, self.but(x=first), self.but(x=second), "add")
+        return carried(self, self.replace(x=first), self.replace(x=second), "add")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -78,4 +78,4 @@ class Claim(Op):
         return self
 
     def in_sequence(self) -> Sequence[Op] | None:
-        return [self.but(targets=half) for half in _in_two(self.targets)] if self.targets.size > 4 else None
+        return [self.replace(targets=half) for half in _in_two(self.targets)] if self.targets.size > 4 else None

@@ -33,7 +33,7 @@ class Reduction(Op):
         return -1 if self.across else -2
 
     @property
-    def terms(self) -> int:
+    def length(self) -> int:
         return self.source_shape[self._term_axis]
 
     @property
@@ -42,20 +42,20 @@ class Reduction(Op):
 
     @property
     def flops(self) -> int:
-        return self.out.size * self.terms
+        return self.out.size * self.length
 
     def simplified(self) -> Op:
         return super().simplified() if all(self.source_shape) else filled(self, self.blank)
 
     def _cut(self, axis: int, start: int, stop: int) -> Self:
-        return self.but(source=ex.map_views(self.source, lambda view: view.slice(axis, start, stop)))
+        return self.replace(source=ex.map_views(self.source, lambda view: view.slice(axis, start, stop)))
 
     def part(self, axis: int, start: int, stop: int) -> Self:
         return Op.part(self._cut(axis, start, stop), axis, start, stop)
 
     def in_sequence(self) -> Sequence[Op] | None:
         unit, axis = 4 if self.across else 1, self._term_axis
-        if self.terms <= unit:
+        if self.length <= unit:
             return None
-        middle = round_up(self.terms // 2, unit)
-        return carried(self, self._cut(axis, 0, middle), self._cut(axis, middle, self.terms), self.combine)
+        middle = round_up(self.length // 2, unit)
+        return carried(self, self._cut(axis, 0, middle), self._cut(axis, middle, self.length), self.combine)

@@ -26,7 +26,7 @@ class Reshaping(Indirect):
         return f"Reshaping {self.x.shape} {self.out.shape} {name_of(self.x.dtype)}"
 
     def reading(self, old: View, new: View) -> Self:
-        return self.but(x=new) if old == self.x else super().reading(old, new)
+        return self.replace(x=new) if old == self.x else super().reading(old, new)
 
     def part(self, axis: int, start: int, stop: int) -> Self:
         """Its x is cut down too, along the outer axes that the positions allow."""
@@ -38,7 +38,7 @@ class Reshaping(Indirect):
             positions = positions._replace(offset=positions.offset - first * inner)
             if first < last:
                 break
-        return super().part(axis, start, stop).but(x=x, positions=positions)
+        return super().part(axis, start, stop).replace(x=x, positions=positions)
 
     def in_sequence(self) -> Sequence[Op] | None:
         """A lone texel whose elements lie far apart, fetched one by one."""
@@ -48,6 +48,6 @@ class Reshaping(Indirect):
         ops: list[Op] = []
         for lane in range(self.out.size):
             one = View.new((1,) * self.out.rank, self.x.dtype)
-            ops.append(self.part(-1, lane, lane + 1).but(out=one, epilogue=self.result))
+            ops.append(self.part(-1, lane, lane + 1).replace(out=one, epilogue=self.result))
             ops.append(Map(out=texel.slice(-1, lane, lane + 1), epilogue=one))
         return [*ops, Map(out=self.out, epilogue=ex.with_result(self.epilogue, texel))]

@@ -25,7 +25,7 @@ class Rows(Op):
         return (self.outer - 1, self.outer) if self.across else (self.outer - 1,)
 
     @property
-    def terms(self) -> int:
+    def row_length(self) -> int:
         return math.prod(self.x.shape[axis] for axis in self.axes)
 
     @property
@@ -36,7 +36,7 @@ class Rows(Op):
         return self._merged([True] * (self.outer - 1) + [False, False])[0]
 
     def part(self, axis: int, start: int, stop: int) -> Self:
-        return super().part(axis, start, stop).but(x=self.x.slice(axis, start, stop))
+        return super().part(axis, start, stop).replace(x=self.x.slice(axis, start, stop))
 
     def halves(self, axis: int) -> list[Self] | None:
         return None if axis % self.out.rank in self.axes else super().halves(axis)

@@ -16,7 +16,7 @@ class Window(Sliding):
     @property
     def multiplier(self) -> int:
         """How many output channels each input channel feeds."""
-        return rule.times if isinstance(rule := self.rules[-1], Repeat) else 1
+        return rule.times if isinstance(rule := self.index_maps[-1], Repeat) else 1
 
     @property
     def flops(self) -> int:

@@ -29,7 +29,7 @@ def _with_packed_keys(op: Attention | None) -> list[Op]:
     graph = Graph()
     graph.label = op.label
     keys = graph.packed(op.k)
-    return [*graph.ops, op.but(k=keys)]
+    return [*graph.ops, op.replace(k=keys)]
 
 
 class _Finder:
@@ -53,7 +53,7 @@ class _Finder:
         if not isinstance(softmax, Rows) or softmax.kind != "softmax":
             return None
         zero_if = "nan" if _zeroes_nan(softmax.epilogue) else ""
-        whole_rows = softmax.across and softmax.terms == softmax.out.shape[-1] == mixing.terms
+        whole_rows = softmax.across and softmax.row_length == softmax.out.shape[-1] == mixing.in_channels
         scoring = self._maker(softmax.x) if whole_rows and (zero_if or softmax.epilogue is Result.FLOAT) else None
         if not _is_product(scoring):
             return None
@@ -97,7 +97,7 @@ def _is_product(op: Op | None) -> TypeGuard[Convolution]:
     """Whether it multiplies matrices of floats: the right one is the same for every row of the left."""
     if type(op) is not Convolution or op.slides or not op.outer or op.result is not Result.FLOAT:
         return False
-    return not op.w.strides[-3] and bool(op.terms)
+    return not op.w.strides[-3] and bool(op.in_channels)
 
 
 def _as_multiple(expr: Expr) -> tuple[Expr, float]:

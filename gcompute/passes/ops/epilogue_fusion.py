@@ -19,7 +19,7 @@ _MOST_OPERATIONS = 40  # in one fused expression, which a kernel may repeat for 
 def optimise(ops: Sequence[Op], kept: Collection[Storage], finds_attention: bool = True) -> list[Op]:
     """The same results in the `kept` storages, in fewer ops, each on as few axes as it can be."""
     fused = [with_scale_folded(op) for op in _Fuser(live(ops, kept), kept).run()]
-    opened = [op.but(epilogue=ex.inlined(op.epilogue)) for op in fused]
+    opened = [op.replace(epilogue=ex.inlined(op.epilogue)) for op in fused]
     return [op.simplified() for op in (with_attention(opened, kept) if finds_attention else opened)]
 
 
@@ -110,7 +110,7 @@ def _merged(producer: Op, consumer: Op) -> Op | None:
     if not out.is_packed or not _owns_padding(out, consumer.out):
         return _inlined(producer, consumer, read) if isinstance(producer, Map) else None
     epilogue = ex.map_views(consumer.epilogue, lambda view: producer.epilogue if view == read else moved[view])
-    return producer.but(out=out, epilogue=epilogue, label=producer.label + consumer.label)
+    return producer.replace(out=out, epilogue=epilogue, label=producer.label + consumer.label)
 
 
 def _inlined(producer: Map, consumer: Op, read: View) -> Op | None:
@@ -119,7 +119,7 @@ def _inlined(producer: Map, consumer: Op, read: View) -> Op | None:
     if not moved or moved[producer.out] != read:
         return None
     epilogue = ex.substitute(consumer.epilogue, {read: ex.map_views(producer.epilogue, moved.__getitem__)})
-    return consumer.but(epilogue=epilogue, label=producer.label + consumer.label)
+    return consumer.replace(epilogue=epilogue, label=producer.label + consumer.label)
 
 
 def _too_long(*epilogues: Expr) -> bool:

@@ -47,7 +47,7 @@ def upstream(ops: Sequence[Op], picked: Callable[[Op], Iterable[View]]) -> set[S
     for op in reversed(ops):
         found.update(view.storage for view in picked(op))
         if op.out.storage in found:
-            short = isinstance(op, Convolution) and op.taps * op.terms <= _FEW_TERMS
+            short = isinstance(op, Convolution) and op.taps * op.in_channels <= _FEW_TERMS
             found.update(view.storage for view in (op.reads if short else passed_through(op)))
     return found
 

@@ -43,7 +43,7 @@ def _is_pointwise_on(op: Op, x: View) -> bool:
     """Whether it is a plain 1x1 convolution of floats that reads all of x, row by row."""
     if not isinstance(op, Convolution) or op.slides or op.outer > 1 or op.group_axes:
         return False
-    whole = op.x.storage is x.storage and op.x.size == x.size and x.shape[-1] == op.terms
+    whole = op.x.storage is x.storage and op.x.size == x.size and x.shape[-1] == op.in_channels
     return whole and x.try_reshape(op.x.shape) == op.x and op.w.is_constant and op.result is Result.FLOAT
 
 
@@ -51,7 +51,7 @@ def _with_axes(op: Any, leading: Shape) -> Convolution:
     """A 1x1 convolution with its pixels along other leading axes."""
     outer = op.outer
     split = op.map_views(lambda view: view.reshape((*leading, *view.shape[outer:])))
-    return split.but(rules=(*[None] * len(leading), op.rules[-1]))
+    return split.replace(index_maps=(*[None] * len(leading), op.index_maps[-1]))
 
 
 def _fed(run: Sequence[Op]) -> Fused | None:

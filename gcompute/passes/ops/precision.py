@@ -144,7 +144,7 @@ def with_narrow_weights(op: Op) -> Op:
     dtype, w = op.x.dtype, op.w.unbroadcast()
     if w.dtype != FLOAT32 or dtype == FLOAT32 or (dtype == FLOAT16 and not fits_float16(peak_of(w))):
         return op
-    return op.but(w=w.transformed("narrow", w.shape, dtype, np.asarray).broadcast(op.w.shape))
+    return op.replace(w=w.transformed("narrow", w.shape, dtype, np.asarray).broadcast(op.w.shape))
 
 
 def has_faint_filters(op: Op) -> bool:
@@ -170,4 +170,4 @@ def with_normal_weights(op: Op) -> Op:
         return op
     raised = w.transformed("raised", w.shape, FLOAT16, lambda values: np.ldexp(values, shift))
     epilogue = ex.with_result(op.epilogue, ex.call("mul", Result.FLOAT, 2.0**-shift))
-    return op.but(w=raised.broadcast(op.w.shape), epilogue=epilogue)
+    return op.replace(w=raised.broadcast(op.w.shape), epilogue=epilogue)

@@ -27,7 +27,7 @@ def with_scale_folded(op: Op) -> Op:
     w, rank, has_terms = op.w.unbroadcast(), op.out.rank, isinstance(op, Convolution)
     scaled, bias = w.derived(("scaled", terms), lambda: _folded(w, terms, rank, has_terms))
     epilogue = ex.substitute(op.epilogue, {top: ex.call("add", Result.FLOAT, bias.broadcast(op.out.shape))})
-    return op.but(epilogue=epilogue, w=scaled.broadcast(op.w.shape))
+    return op.replace(epilogue=epilogue, w=scaled.broadcast(op.w.shape))
 
 
 def _affine_start(op: Sliding) -> tuple[Expr, tuple[Term, ...]]:

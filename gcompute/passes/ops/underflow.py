@@ -80,7 +80,7 @@ class _Floors:
         if isinstance(op, Sliding):
             return self.of(op.x, op) * (self.of(op.w, op) if op.w and not op.w.is_constant else 1)
         if isinstance(op, Reduction):
-            return self.of(op.source, op) * (op.terms if op.combine == "add" else 1)
+            return self.of(op.source, op) * (op.length if op.combine == "add" else 1)
         return min((self.of(source, op) for source in op.inputs.values()), default=0.0)
 
 
