@@ -101,7 +101,7 @@ def test_the_kernels_of_a_phone(posing, name):
 
 def widest_access(function):
     source = function.program.stages[0].commands[0].pipeline.shader.source
-    return re.findall(r"buffer \w+ \{ (\w+) (?:x|source0|tail0)_data", source)
+    return re.findall(r"buffer \w+ \{ (\w+) (?:x|source0|epilogue0)_data", source)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "int8"])

@@ -145,8 +145,8 @@ def test_a_missing_barrier_would_be_caught(fresh, monkeypatch):
 
 
 def test_a_stray_read_would_be_caught(fresh, monkeypatch):
-    plant(monkeypatch, "tail0_data[i]", "tail0_data[i + 0 * int(tail0_data[i + 1].x)]")
-    with pytest.raises(AssertionError, match=r"a stray access at tail0_data\[16\]"):
+    plant(monkeypatch, "epilogue0_data[i]", "epilogue0_data[i + 0 * int(epilogue0_data[i + 1].x)]")
+    with pytest.raises(AssertionError, match=r"a stray access at epilogue0_data\[16\]"):
         check(fresh, gc.Activate, values((64,)), "neg", variants=default_only)
 
 
