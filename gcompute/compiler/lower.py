@@ -116,7 +116,7 @@ def _adapted(ops: Sequence[Op], kept: Collection[Storage], profile: Profile, opt
             )
     if profile.flushes_halves:
         ops = [precision.with_normal_weights(op) for op in ops]
-    return kernel_fusion.grouped(ops, kept) if options.fuse_kernels and profile.tiles else list(ops)
+    return kernel_fusion.fuse_kernels(ops, kept) if options.fuse_kernels and profile.tiles else list(ops)
 
 
 def _stages(ops: Sequence[Op], selector: Selector, options: Options) -> list[LoweredStage]:

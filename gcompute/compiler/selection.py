@@ -25,7 +25,7 @@ from gcompute.kernels.decomposition import Decomposition
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.splitting import fit
-from gcompute.kernels.variant import Variant
+from gcompute.kernels.variant import Variant, supported
 
 # Each family is a module with VARIANTS and a `default`.
 _FAMILIES: dict[type, ModuleType] = {
@@ -105,11 +105,7 @@ class Selector:
     def _default(self, op: Op, before: Collection[Variant]) -> Variant:
         """If earlier plans have packed the weights, one of the variants that can use them as they are."""
         profile = self.profile
-        allowed = [
-            variant
-            for variant in variants(op)
-            if (self.fast_math or not variant.needs_fast_math(op)) and not variant.why_unsupported(op, profile)
-        ]
+        allowed = supported(variants(op), op, profile, self.fast_math)
         if before:
             layouts = {variant.layout(op, profile) for variant in before}
             allowed = [variant for variant in allowed if variant.layout(op, profile) in layouts] or allowed

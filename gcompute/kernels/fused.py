@@ -17,7 +17,7 @@ from gcompute.kernels.profile import Profile
 from gcompute.kernels.reduce import Team
 from gcompute.kernels.splitting import LONGEST_LOOP
 from gcompute.kernels.tiles import Tiled
-from gcompute.kernels.variant import Variant, group_refusal, suited, texels
+from gcompute.kernels.variant import Variant, group_refusal, suited, supported, texels
 from gcompute.kernels.weights import TermRows, WeightLayout
 
 _TERMS_IN_FLIGHT = 8  # loads that an invocation of shaders/pooled.comp issues before it waits
@@ -37,14 +37,11 @@ class Apart(Variant):
 
 def _seconds_alone(part: Op, profile: Profile) -> float:
     if isinstance(part, Convolution):
-        able = [
-            variant
-            for variant in conv.VARIANTS
-            if not variant.needs_fast_math(part) and not variant.why_unsupported(part, profile)
-        ]
-        return min(conv.estimates(part, profile, able).values())
-    two_passes = isinstance(part, Reduction) and reduce.default(part, profile, ()).split
-    return profile.cost_model.streaming_seconds(part) + two_passes * profile.cost_model.dispatch_seconds
+        return min(conv.estimates(part, profile, supported(conv.VARIANTS, part, profile)).values())
+    seconds = profile.cost_model.streaming_seconds(part)
+    if isinstance(part, Reduction) and reduce.default(part, profile, ()).split:  # that takes a second dispatch
+        seconds += profile.cost_model.dispatch_seconds
+    return seconds
 
 
 def _does_not_fit(op: Fused, flags: int, profile: Profile) -> str | None:

@@ -45,6 +45,11 @@ class Variant(ABC):
         """Launches, and simpler ops, that do the work in this order."""
 
 
+def supported[V: Variant](variants: Iterable[V], op: Op, profile: Profile, fast_math: bool = False) -> list[V]:
+    """Those that can run the op on the device, and that need no fast math unless it is allowed."""
+    return [v for v in variants if (fast_math or not v.needs_fast_math(op)) and not v.why_unsupported(op, profile)]
+
+
 def suited[V: Variant](variants: Collection[V], op: Op, profile: Profile) -> Collection[V]:
     """Those that suit the device; or all, if none does."""
     return [variant for variant in variants if variant.is_candidate(op, profile)] or variants

@@ -1,6 +1,5 @@
 """Finds a product, a softmax and a product that are attention, however a model has reshaped and scaled them."""
 
-from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from typing import TypeGuard
 
@@ -14,83 +13,75 @@ from gcompute.ir.ops.base import Op, live
 from gcompute.ir.ops.convolution import Convolution
 from gcompute.ir.ops.elementwise import Map
 from gcompute.ir.ops.rows import Rows
+from gcompute.passes.ops.use_def import UseDefIndex
 
 
 def with_attention(ops: Sequence[Op], kept: Collection[Storage]) -> list[Op]:
     if not any(isinstance(op, Rows) for op in ops):
         return list(ops)
-    finder = _Finder(ops, kept)
-    return live([new for op in ops for new in _with_packed_keys(finder.attention(op)) or [op]], kept)
+    index, graph = UseDefIndex(ops, kept), Graph()
+    for op in ops:
+        if attention := _match(index, op):
+            graph.label = attention.label
+            graph.add(attention.replace(k=graph.packed(attention.k)))
+        else:
+            graph.ops.append(op)
+    return live(graph.ops, kept)
 
 
-def _with_packed_keys(op: Attention | None) -> list[Op]:
-    if op is None or op.k.is_packed:
-        return [op] if op else []
-    graph = Graph()
-    graph.label = op.label
-    keys = graph.packed(op.k)
-    return [*graph.ops, op.replace(k=keys)]
+def _producer(index: UseDefIndex, view: View) -> Op | None:
+    """The op whose whole result is this view, if nothing else uses that result."""
+    op = index.sole_producer(view.storage)
+    return op if op and op.out.size == view.unbroadcast().size else None
 
 
-class _Finder:
-    def __init__(self, ops: Sequence[Op], kept: Collection[Storage]) -> None:
-        self._kept, self._readers = kept, Counter(view.storage for op in ops for view in op.reads)
-        self._writers: dict[Storage, list[Op]] = defaultdict(list)
-        for op in ops:
-            for view in op.writes:
-                self._writers[view.storage].append(op)
+def _match(index: UseDefIndex, mixing: Op) -> Attention | None:
+    """`mixing` would be the product with v, and `scoring` that of q and k."""
+    if not _is_product(mixing):
+        return None
+    softmax = _producer(index, mixing.x)
+    if not isinstance(softmax, Rows) or softmax.kind != "softmax":
+        return None
+    zero_if = "nan" if _zeroes_nan(softmax.epilogue) else ""
+    whole_rows = softmax.across and softmax.row_length == softmax.out.shape[-1] == mixing.in_channels
+    scoring = _producer(index, softmax.x) if whole_rows and (zero_if or softmax.epilogue is Result.FLOAT) else None
+    if not _is_product(scoring):
+        return None
+    # Seen with the scores' axes, each op must read just what the one before wrote.
+    scores = scoring.out
+    through = in_coordinates_of(scores, softmax.x, (softmax.x, softmax.out))
+    if not through or through[softmax.x] != scores or mixing.x.try_reshape(scores.shape) != through[softmax.out]:
+        return None
+    leading, ending = scores.shape[:-1], (mixing.out, mixing.w, *ex.views(mixing.epilogue))
+    moved = {view: view.try_reshape((*leading, *view.shape[mixing.outer :])) for view in ending}
+    if not all(moved.values()) or (w := moved[mixing.w]) is None or w.strides[-3]:
+        return None
 
-    def _maker(self, view: View) -> Op | None:
-        """The one op that writes a view, if nothing else reads it."""
-        storage, writers = view.storage, self._writers[view.storage]
-        private = len(writers) == self._readers[storage] == 1 and storage not in self._kept
-        return writers[0] if private and writers[0].out.size == view.unbroadcast().size else None
+    q, q_scale = _source(index, scoring.x)
+    k, k_scale = _source(index, scoring.w.at(-3, 0).move(-1, -2))
+    v, v_scale = _source(index, w.at(-3, 0))
+    score = _scaled(scoring.epilogue, q_scale * k_scale)
+    epilogue = _scaled(ex.map_views(mixing.epilogue, lambda view: moved[view] or view), v_scale)
+    label = scoring.label + softmax.label + mixing.label
+    return Attention(
+        out=moved[mixing.out] or scores, epilogue=epilogue, label=label, q=q, k=k, v=v, score=score, zero_if=zero_if
+    )
 
-    def attention(self, mixing: Op) -> Attention | None:
-        if not _is_product(mixing):
-            return None
-        softmax = self._maker(mixing.x)
-        if not isinstance(softmax, Rows) or softmax.kind != "softmax":
-            return None
-        zero_if = "nan" if _zeroes_nan(softmax.epilogue) else ""
-        whole_rows = softmax.across and softmax.row_length == softmax.out.shape[-1] == mixing.in_channels
-        scoring = self._maker(softmax.x) if whole_rows and (zero_if or softmax.epilogue is Result.FLOAT) else None
-        if not _is_product(scoring):
-            return None
-        # Seen with the scores' axes, each op must read just what the one before wrote.
-        scores = scoring.out
-        through = in_coordinates_of(scores, softmax.x, (softmax.x, softmax.out))
-        if not through or through[softmax.x] != scores or mixing.x.try_reshape(scores.shape) != through[softmax.out]:
-            return None
-        leading, ending = scores.shape[:-1], (mixing.out, mixing.w, *ex.views(mixing.epilogue))
-        moved = {view: view.try_reshape((*leading, *view.shape[mixing.outer :])) for view in ending}
-        if not all(moved.values()) or (w := moved[mixing.w]) is None or w.strides[-3]:
-            return None
 
-        q, q_scale = self._source(scoring.x)
-        k, k_scale = self._source(scoring.w.at(-3, 0).move(-1, -2))
-        v, v_scale = self._source(w.at(-3, 0))
-        score = _scaled(scoring.epilogue, q_scale * k_scale)
-        epilogue = _scaled(ex.map_views(mixing.epilogue, lambda view: moved[view] or view), v_scale)
-        label = scoring.label + softmax.label + mixing.label
-        return Attention(
-            out=moved[mixing.out] or scores, epilogue=epilogue, label=label, q=q, k=k, v=v, score=score, zero_if=zero_if
-        )
-
-    def _source(self, view: View) -> tuple[View, float]:
-        """What a view is a copy or a multiple of, and the factor. It goes as far back as keeps the rows packed."""
-        best, factor = (view, 1.0), 1.0
-        while isinstance(op := self._maker(view), Map):
-            source, scale = _as_multiple(op.epilogue)
-            if not isinstance(source, View):
-                break
-            own = view.unbroadcast()
-            moved = in_coordinates_of(own, op.out, (op.out, source))
-            if not moved or moved[op.out] != own:
-                break
-            view, factor = moved[source].broadcast(view.shape), factor * scale
-            best = (view, factor) if view.is_packed else best
-        return best
+def _source(index: UseDefIndex, view: View) -> tuple[View, float]:
+    """What a view is a copy or a multiple of, and the factor. It goes as far back as keeps the rows packed."""
+    best, factor = (view, 1.0), 1.0
+    while isinstance(op := _producer(index, view), Map):
+        source, scale = _as_multiple(op.epilogue)
+        if not isinstance(source, View):
+            break
+        own = view.unbroadcast()
+        moved = in_coordinates_of(own, op.out, (op.out, source))
+        if not moved or moved[op.out] != own:
+            break
+        view, factor = moved[source].broadcast(view.shape), factor * scale
+        best = (view, factor) if view.is_packed else best
+    return best
 
 
 def _is_product(op: Op | None) -> TypeGuard[Convolution]:

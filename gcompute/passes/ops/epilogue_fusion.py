@@ -1,99 +1,67 @@
 """Passes that remove ops: dead ones, and elementwise ones that a producer can do."""
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from gcompute.core import expressions as ex
 from gcompute.core.expressions import Call, Expr
 from gcompute.core.storage import Storage
 from gcompute.core.views import View, in_coordinates_of, padded_layout
-from gcompute.ir.ops.base import Op, live, storages_read
+from gcompute.ir.ops.base import Op, live
 from gcompute.ir.ops.custom import Custom
 from gcompute.ir.ops.elementwise import Map
 from gcompute.passes.ops.attention import with_attention
 from gcompute.passes.ops.scales import with_scale_folded
+from gcompute.passes.ops.use_def import UseDefIndex
 
 _MOST_OPERATIONS = 40  # in one fused expression, which a kernel may repeat for every output of its block
 
 
 def optimise(ops: Sequence[Op], kept: Collection[Storage], finds_attention: bool = True) -> list[Op]:
     """The same results in the `kept` storages, in fewer ops, each on as few axes as it can be."""
-    fused = [with_scale_folded(op) for op in _Fuser(live(ops, kept), kept).run()]
+    fused = [with_scale_folded(op) for op in _fuse_maps(live(ops, kept), kept)]
     opened = [op.replace(epilogue=ex.inlined(op.epilogue)) for op in fused]
     return [op.simplified() for op in (with_attention(opened, kept) if finds_attention else opened)]
 
 
-class _Fuser:
-    """Merges each Map with the ops that feed it alone. The merged op runs where the Map did."""
+def _fuse_maps(ops: Sequence[Op], kept: Collection[Storage]) -> list[Op]:
+    """Merge each Map with the ops that feed it alone. The merged op runs where the Map did."""
+    index = UseDefIndex(ops, kept)
+    for position in range(len(ops)):
+        while isinstance(index.ops.get(position), Map) and _fuse_one_input(index, position):
+            pass
+    return [index.ops[position] for position in sorted(index.ops)]
 
-    def __init__(self, ops: list[Op], kept: Collection[Storage]) -> None:
-        self.ops = dict(enumerate(ops))  # by position
-        self.inputs = {position: storages_read(op) for position, op in self.ops.items()}
-        self.kept = kept
-        self.readers: dict[Storage, set[int]] = defaultdict(set)
-        self.writers: dict[Storage, list[int]] = defaultdict(list)  # among the ops passed so far
-        for position, storages in self.inputs.items():
-            for storage in storages:
-                self.readers[storage].add(position)
 
-    def run(self) -> list[Op]:
-        for position in list(self.ops):
-            while isinstance(self.ops.get(position), Map) and self._absorb_one(position):
-                pass
-            for view in self.ops[position].writes if position in self.ops else ():
-                self.writers[view.storage].append(position)
-        return list(self.ops.values())
+def _fuse_one_input(index: UseDefIndex, position: int) -> bool:
+    """Inputs from other Maps are tried first, as that leaves a Map that can go on merging; then the latest."""
+    candidates = []
+    for storage in set(filter(index.has_one_reader, index.inputs[position])):
+        if writers := sorted([writer for writer in index.writers[storage] if writer < position]):
+            candidates.append((isinstance(index.ops[writers[-1]], Map), writers, storage))
+    candidates.sort(key=lambda candidate: (candidate[0], candidate[1][-1]), reverse=True)
+    for _, writers, storage in candidates:
+        if len(writers) == 1 and (merged := _merged(index.ops[writers[0]], index.ops[position])):
+            index.pop(writers[0])
+            index.pop(position)
+            index.add(position, merged)
+            return True
+        if _is_removable_copy(index, position, storage):
+            target = index.pop(position).out.storage
+            for writer in writers:
+                index.add(writer, index.pop(writer).on_storages({storage: target}))
+            return True
+    return False
 
-    def _private_inputs(self, position: int) -> list[Storage]:
-        """What was computed for this op alone, in the order in which merging is worth trying."""
-        private = [
-            storage
-            for storage in self.inputs[position]
-            if storage in self.writers and len(self.readers[storage]) == 1 and storage not in self.kept
-        ]
 
-        def promise(storage: Storage) -> tuple[bool, int]:
-            """Other Maps first, as that leaves a Map that can go on merging; then the latest producer."""
-            latest = self.writers[storage][-1]
-            return isinstance(self.ops[latest], Map), latest
-
-        return sorted(private, key=promise, reverse=True) if len(private) > 1 else private
-
-    def _absorb_one(self, position: int) -> bool:
-        for storage in self._private_inputs(position):
-            if self._merge_with_writer(position, storage) or self._redirect_writers(position, storage):
-                return True
+def _is_removable_copy(index: UseDefIndex, position: int, source: Storage) -> bool:
+    """Whether the op copies all of `source` in the same layout, so that its writers could write the copy directly."""
+    op = index.ops[position]
+    out = op.out
+    if op.epilogue != out.on(source) or not out.storage.size == source.size == padded_layout(out.shape)[1]:
         return False
-
-    def _merge_with_writer(self, position: int, storage: Storage) -> bool:
-        writer, *others = self.writers[storage]
-        merged = None if others else _merged(self.ops[writer], self.ops[position])
-        if merged is None:
-            return False
-        del self.ops[writer]
-        self.ops[position] = merged
-        self.inputs[position].remove(storage)
-        for inherited in self.inputs.pop(writer):
-            self.readers[inherited].remove(writer)
-            self.readers[inherited].add(position)
-            self.inputs[position].add(inherited)
-        return True
-
-    def _redirect_writers(self, position: int, storage: Storage) -> bool:
-        """If the op only moves the storage, as it lies, into another, have its writers write there instead."""
-        op = self.ops[position]
-        out = op.out
-        if op.epilogue != out.on(storage) or not out.storage.size == storage.size == padded_layout(out.shape)[1]:
-            return False
-        if out.offset or out.storage in self.writers:  # a short concat's parts share a texel
-            return False
-        if any(isinstance(self.ops[writer], Custom) for writer in self.writers[storage]):
-            return False
-        for writer in self.writers[storage]:
-            self.ops[writer] = self.ops[writer].on_storages({storage: out.storage})
-        self.writers[out.storage] = self.writers[storage]
-        del self.ops[position]
-        return True
+    if out.offset or min(index.writers[out.storage]) < position:  # a short concat's parts share a texel
+        return False
+    return not any(isinstance(index.ops[writer], Custom) for writer in index.writers[source])
 
 
 def _merged(producer: Op, consumer: Op) -> Op | None:

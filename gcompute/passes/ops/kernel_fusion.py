@@ -1,9 +1,7 @@
 """Finds the neighbouring ops that a GPU could do in one dispatch. At batch 1, dispatches are what it waits for."""
 
 import math
-from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import Any
 
 from gcompute.core.expressions import Call, Result
 from gcompute.core.geometry import Shape
@@ -15,18 +13,16 @@ from gcompute.ir.ops.elementwise import Map
 from gcompute.ir.ops.fused import Fed, Fused, Pooled
 from gcompute.ir.ops.reduction import Reduction
 from gcompute.ir.ops.window import Window
+from gcompute.passes.ops.use_def import UseDefIndex
 
 _MOST_TAPS = 25
 
 
-def grouped(ops: Sequence[Op], kept: Collection[Storage]) -> list[Op]:
-    readers = Counter(view.storage for op in ops for view in op.reads)
-    writers = Counter(op.out.storage for op in ops)
+def fuse_kernels(ops: Sequence[Op], kept: Collection[Storage]) -> list[Op]:
+    index = UseDefIndex(ops, kept)
 
     def feeds(producer: Op, consumer: Op) -> bool:
-        storage = producer.out.storage
-        private = readers[storage] == writers[storage] == 1 and storage not in kept
-        return private and _is_pointwise_on(consumer, producer.out)
+        return index.sole_producer(producer.out.storage) is producer and _is_pointwise_on(consumer, producer.out)
 
     result, position = [], 0
     while position < len(ops):
@@ -47,8 +43,9 @@ def _is_pointwise_on(op: Op, x: View) -> bool:
     return whole and x.try_reshape(op.x.shape) == op.x and op.w.is_constant and op.result is Result.FLOAT
 
 
-def _with_axes(op: Any, leading: Shape) -> Convolution:
+def _with_axes(op: Op, leading: Shape) -> Convolution:
     """A 1x1 convolution with its pixels along other leading axes."""
+    assert isinstance(op, Convolution)
     outer = op.outer
     split = op.map_views(lambda view: view.reshape((*leading, *view.shape[outer:])))
     return split.replace(index_maps=(*[None] * len(leading), op.index_maps[-1]))
@@ -57,13 +54,11 @@ def _with_axes(op: Any, leading: Shape) -> Convolution:
 def _fed(run: Sequence[Op]) -> Fused | None:
     first = run[0]
     if isinstance(first, Window):
-        depthwise = first.w and first.w.is_constant and first.multiplier == 1
-        suits = bool(depthwise) and first.taps <= _MOST_TAPS
+        fusable = bool(first.w and first.w.is_constant) and first.multiplier == 1 and first.taps <= _MOST_TAPS
     else:
-        suits = (
-            isinstance(first, Map) and isinstance(first.epilogue, Call) and all(view.is_packed for view in first.reads)
-        )
-    return Fed.of(first, _with_axes(run[1], first.out.shape[:-1])) if suits and len(run) == 2 else None
+        is_arithmetic = isinstance(first, Map) and isinstance(first.epilogue, Call)
+        fusable = is_arithmetic and all(view.is_packed for view in first.reads)
+    return Fed.of(first, _with_axes(run[1], first.out.shape[:-1])) if fusable and len(run) == 2 else None
 
 
 def _pooled(run: Sequence[Op]) -> Fused | None:
