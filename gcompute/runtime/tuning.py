@@ -7,7 +7,7 @@ from gcompute.compiler.lower import Boundary, Options
 from gcompute.ir.graph import Graph
 from gcompute.ir.ops.base import Op, main_op
 from gcompute.ir.ops.fused import Fused
-from gcompute.kernels.variant import Variant
+from gcompute.kernels.variant import Variant, supported
 from gcompute.runtime import tuned
 from gcompute.runtime.compile import bind, lower_for, profile_for
 from gcompute.runtime.device import Device
@@ -23,14 +23,14 @@ def able_variants(program: Program) -> list[Variant]:
     if not program.ops:
         return []
     main, profile = main_op(program.ops), profile_for(program.device, program.ops)
-    return [variant for variant in selection.variants(main) if not variant.why_unsupported(main, profile)]
+    return supported(selection.variants(main), main, profile, fast_math=True)
 
 
 def contenders(program: Program, fast_math: bool) -> list[str]:
     """The names of those that are worth timing on the device."""
     main, profile = main_op(program.ops), profile_for(program.device, program.ops)
-    suited = [variant for variant in able_variants(program) if variant.is_candidate(main, profile)]
-    return [variant.name for variant in suited if fast_math or not variant.needs_fast_math(main)]
+    allowed = supported(selection.variants(main), main, profile, fast_math)
+    return [variant.name for variant in allowed if variant.is_candidate(main, profile)]
 
 
 def race(
