@@ -1,14 +1,14 @@
 """Lowers a graph to launches and a memory plan. Functions, models and the planning tool all come through here."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
 from gcompute.backends.commands import Binding, Block
 from gcompute.compiler import memory, selection
-from gcompute.compiler.selection import Selector
+from gcompute.compiler.selection import ChoiceHistory, Selector
 from gcompute.core.checks import one_of
 from gcompute.core.dtypes import INT32
 from gcompute.core.errors import UnsupportedError
@@ -45,7 +45,7 @@ class Options:
     fuse_kernels: bool = False  # off for a function, whose `variant=` names the kernel of one op
     precision: Precision | None = None
     latch_flags: bool = False  # a flag stays raised through later runs
-    earlier_choices: dict[Hashable, dict[int, Variant]] | None = None  # a model's, kept where the size is similar
+    earlier_choices: ChoiceHistory | None = None  # a model's, kept where the size is similar
 
 
 class LoweredStage(NamedTuple):
@@ -88,10 +88,8 @@ def lower(
         latch = latch_op(View(flags, (len(watched), 4), (precision.FLAG_PITCH, 1)), View.new([len(watched)], INT32))
         ops, latches = [*ops, latch], latch.out.storage
 
-    selector = Selector(profile, options.fast_math, tuned or {})
-    if options.earlier_choices is not None:
-        selector.earlier = options.earlier_choices
-        selector.size = sum(view.size for view in (*boundary.inputs, *boundary.uploads))
+    input_size = sum(view.size for view in (*boundary.inputs, *boundary.uploads))
+    selector = Selector(profile, options.fast_math, tuned or {}, options.earlier_choices, input_size)
     stages = _stages(ops, selector, options)
 
     inputs, outputs, uploads, downloads = ([retyped.get(v.storage, v.storage) for v in views] for views in boundary)
@@ -129,9 +127,9 @@ def _stages(ops: Sequence[Op], selector: Selector, options: Options) -> list[Low
         variants, launches = {}, []
         for op in neighbours:
             seen[op.label] += 1
-            place = None if options.earlier_choices is None else (op.label, seen[op.label])
-            variants[op] = selector.choose(op, wanted, place)
-            launches += selector.lower(op, variants[op], place)
+            op_id = op.label, seen[op.label]
+            variants[op] = selector.choose(op, wanted, op_id)
+            launches += selector.lower(op, variants[op], op_id)
         members = list(variants)
         stages.append(
             LoweredStage(options.name(values_of(members)), members, variants[main_op(members)].name, launches)

@@ -1,5 +1,6 @@
 """Chooses a variant for an op and turns it into launches."""
 
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -46,7 +47,7 @@ _FAMILIES: dict[type, ModuleType] = {
     Fed: fused,
     Pooled: fused,
 }
-_NEARBY = 2.5  # a layer keeps its variant, and so its shader, for inputs up to so many times larger or smaller
+_SIMILAR = 2.5  # an op keeps its variant, and so its shader, for inputs up to so many times larger or smaller
 
 
 def _family(op: Op) -> ModuleType:
@@ -73,46 +74,63 @@ def _can_run(variant: Variant, op: Op, profile: Profile) -> bool:
     return variant in variants(op) and not variant.why_unsupported(op, profile)
 
 
-@dataclass
+class ChoiceHistory:
+    """The variants that a model's plans have chosen, so that new input shapes reuse shaders and packed weights.
+
+    A model's choices therefore depend on the shapes that it has run before. An `op_id` is the same at every shape.
+    """
+
+    def __init__(self) -> None:
+        self._chosen: dict[Hashable, dict[int, Variant]] = defaultdict(dict)  # by op_id, then by the inputs' size
+
+    def at_any_size(self, op_id: Hashable) -> Collection[Variant]:
+        return self._chosen[op_id].values()
+
+    def at_similar_size(self, op_id: Hashable, size: int) -> list[Variant]:
+        return [
+            variant for other, variant in self._chosen[op_id].items() if other / _SIMILAR <= size <= other * _SIMILAR
+        ]
+
+    def record(self, op_id: Hashable, size: int, variant: Variant) -> Variant:
+        self._chosen[op_id][size] = variant
+        return variant
+
+
+@dataclass(frozen=True)
 class Selector:
     profile: Profile
     fast_math: bool = False
     tuned: Mapping[str, str] = field(default_factory=dict)  # the fastest variant's name, by the op's signature
-    # What a model's earlier plans chose for each of its ops, by the size of their inputs; and this plan's size.
-    earlier: dict[Hashable, dict[int, Variant]] = field(default_factory=dict)
-    size: int = 0
+    history: ChoiceHistory | None = None
+    input_size: int = 0  # the elements of this plan's inputs, by which `history` compares plans
 
-    def choose(self, op: Op, wanted: Variant | None = None, place: Hashable = None) -> Variant:
-        """The `wanted` variant if it can run; else what tuning found fastest; else the default.
-
-        `place` names the op among a model's, whatever the shapes.
-        """
+    def choose(self, op: Op, wanted: Variant | None = None, op_id: Hashable = None) -> Variant:
+        """The first that can run of: `wanted`, what tuning found fastest, an earlier plan's choice, the default."""
         if wanted and _can_run(wanted, op, self.profile):
             return wanted
         if name := self.tuned and self.tuned.get(op.signature):
             for variant in variants(op):
                 if variant.name == name and _can_run(variant, op, self.profile):
                     return variant
-        if place is None:
+        if self.history is None:
             return self._default(op, ())
-        before, size = self.earlier.setdefault((place, type(op).__name__), {}), self.size
-        for other, variant in before.items():
-            if other / _NEARBY <= size <= other * _NEARBY and _can_run(variant, op, self.profile):
+        op_id = op_id, type(op)
+        for variant in self.history.at_similar_size(op_id, self.input_size):
+            if _can_run(variant, op, self.profile):
                 return variant
-        before[size] = self._default(op, before.values())
-        return before[size]
+        return self.history.record(op_id, self.input_size, self._default(op, self.history.at_any_size(op_id)))
 
-    def _default(self, op: Op, before: Collection[Variant]) -> Variant:
-        """If earlier plans have packed the weights, one of the variants that can use them as they are."""
+    def _default(self, op: Op, earlier: Collection[Variant]) -> Variant:
+        """If `earlier` choices have packed the weights, a variant that can use the same layout is preferred."""
         profile = self.profile
         allowed = supported(variants(op), op, profile, self.fast_math)
-        if before:
-            layouts = {variant.layout(op, profile) for variant in before}
+        if earlier:
+            layouts = {variant.layout(op, profile) for variant in earlier}
             allowed = [variant for variant in allowed if variant.layout(op, profile) in layouts] or allowed
         return _family(op).default(op, profile, allowed)
 
-    def lower(self, op: Op, variant: Variant, place: Hashable = None) -> list[Launch]:
-        """Launches for a simplified op, within the device's limits. Its parts keep the variant where they can."""
+    def lower(self, op: Op, variant: Variant, op_id: Hashable = None) -> list[Launch]:
+        """Launches for a simplified op, split to the device's limits. Its parts keep the variant where they can."""
         _require_bindings(op, self.profile)
         parts = () if isinstance(variant, Decomposition) else fit(op, variant, self.profile)
         launches = []
@@ -121,6 +139,6 @@ class Selector:
                 part.op = op
                 launches.append(part)
             else:
-                part, inner = part.simplified(), place and (place, i)
-                launches += self.lower(part, self.choose(part, variant if parts else None, inner), inner)
+                part, part_id = part.simplified(), (op_id, i)
+                launches += self.lower(part, self.choose(part, variant if parts else None, part_id), part_id)
         return launches

@@ -1,12 +1,13 @@
 """Specialises a network to one set of input shapes: it traces, and then lowers. Neither step needs a device."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from gcompute.compiler.lower import Lowered, Options, lower
+from gcompute.compiler.selection import ChoiceHistory
 from gcompute.core.errors import UnsupportedError
 from gcompute.core.views import View
 from gcompute.engine.breaks import Continuation, Readings
@@ -17,7 +18,6 @@ from gcompute.engine.tracing import Unfinished
 from gcompute.engine.values import exactly, sizes_in
 from gcompute.ir.lowering.int64 import Int64
 from gcompute.kernels.profile import Profile
-from gcompute.kernels.variant import Variant
 
 
 class Request(NamedTuple):
@@ -39,7 +39,7 @@ class Specialiser:
     # What earlier plans and runs have found.
     out_of_range: set[str] = field(default_factory=set)  # values that need float32's range
     failed_guards: set[str] = field(default_factory=set)  # values that must be traced for their exact sizes
-    choices: dict[Hashable, dict[int, Variant]] = field(default_factory=dict)
+    choices: ChoiceHistory = field(default_factory=ChoiceHistory)
 
     def trace(self, request: Request) -> TracedGraph:
         """The whole model, or the part after a graph break. It ends at the next break, if there is one."""

@@ -31,7 +31,7 @@ class FlashAttention(Variant):
         """The most texels of a query, and of its result, that an invocation keeps. Small GPUs have few registers."""
         if not profile.few_registers:
             return 16
-        return 8 if profile.registers >= 128 else 4 if profile.registers > 64 else 2
+        return 8 if profile.registers >= 128 else 4 if profile.unrolls else 2
 
     def _depth(self, op: Attention, profile: Profile) -> int:
         depth = ceil_div(op.q.shape[-1], 4)
@@ -54,15 +54,14 @@ class FlashAttention(Variant):
         return "it has too many keys" if self._iterations(op, profile) > LONGEST_LOOP else None
 
     def is_candidate(self, op: Attention, profile: Profile) -> bool:
-        can_meet = profile.true_shared_memory or profile.registers >= 64  # adding up a team's sums spills on Midgard
-        return (self.block == 1 or profile.on_cpu) and (self.team == 1 or can_meet)
+        return (self.block == 1 or profile.on_cpu) and (self.team == 1 or profile.cooperative_attention)
 
     def build(self, op: Attention, profile: Profile) -> list[Launch]:
         group, blocks = profile.heavy_group if self.team == 1 else 512 // self.team, self.blocks(op, profile)
         launch = Launch("attention.comp", op, profile, group, block=self.block, team=self.team)
         launch.constants |= {"depth": self._depth(op, profile), "partial_texel": bool(op.q.shape[-1] % 4)}
         launch.constants |= {"columns": ceil_div(texels(op.out), blocks[-2]), "zero_if": op.zero_if}
-        launch.constants["by_lane"] = profile.registers > 64
+        launch.constants["by_lane"] = profile.unrolls
         for name in "qkv":
             launch.expression(name, getattr(op, name), op.outer)
         launch.expression("score", op.score, op.outer, "vec4")

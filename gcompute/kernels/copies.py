@@ -29,7 +29,7 @@ class Texels(Variant):
         return f"texels_{self.count}"
 
     def is_candidate(self, op: Op, profile: Profile) -> bool:
-        return self.count == 1 or profile.registers > 64
+        return self.count == 1 or profile.unrolls
 
     def excess(self, op: Op, profile: Profile) -> float:
         tables = op.tables.values() if isinstance(op, Gather) else ()

@@ -10,7 +10,7 @@ from gcompute.backends.commands import ALIGNMENT
 from gcompute.backends.info import DeviceInfo, Limits
 from gcompute.kernels.cost_model import CostModel
 
-# VideoCore and Midgard have 64 on paper. But the one then halves its threads, and the other allots them in fours.
+# VideoCore and Midgard have 64 on paper. But VideoCore then halves its threads, and Midgard allots them in fours.
 # Adreno has 192, but its loads take several for their addresses.
 _REGISTERS = {"videocore": 48, "midgard": 48, "mali": 64, "adreno": 112, "intel": 128}
 
@@ -27,11 +27,16 @@ class Profile:
     max_dispatch_cost: int  # operations, plus four for each byte moved, in one dispatch
     max_submit_cost: int  # the same, in one submit to the driver
     registers: float  # of 32 bits, that an invocation can use without spilling; infinite if no variant is too large
+    unrolls: bool  # kernels may keep four times the sums or texels in registers, to save instructions
+    wide_reductions: bool  # a reduction may load 16 bytes at a time, keeping a total for each texel of them
+    max_barrier_group: int  # invocations; on Midgard, a group of over 64 that has barriers gets half the registers
+    fast_subgroups: bool  # else the compiler emulates subgroup arithmetic and spills, as Mali's does
+    cooperative_attention: bool  # threads may share a query; adding up their sums spills on Midgard
     true_shared_memory: bool  # else it is ordinary memory, which some drivers reserve for every group of a dispatch
     cache_bytes: int  # of scratch that is worth making and using at a time
     fetches: bool  # loads go through texel buffers
     wide_weights: bool  # constant weights are stored in 32 bits whatever their dtype
-    tiles: bool  # shared memory is quick, so convolutions are tiled, and fused, as `chip` advises
+    tiles: bool  # shared memory is quick, so convolutions are tiled, and fused, as `cost_model` advises
     cost_model: CostModel
     native_half: bool  # the device's own conversion makes float16
     flushes_halves: bool  # the driver reads float16 subnormals as zero
@@ -51,6 +56,8 @@ class Profile:
     def of(info: DeviceInfo, flushes_halves: bool = False) -> Profile:
         limits, cpu, discrete = info.limits, info.kind == "software", info.kind == "discrete"
         cost_model, tiles = CostModel.of(info), discrete or (not cpu and bool(limits.matrix_shapes))
+        smallest = info.family in ("videocore", "midgard")
+        small = smallest or info.family == "mali"
         # About 0.2 s: at a Raspberry Pi's 2.7 GFLOP/s, or at a tenth of a discrete GPU's peak. One that does not
         # count its cores may be the smallest.
         max_dispatch_cost = {"software": 2**34, "integrated": 2**29, "discrete": (info.cores or 4) << 33}[info.kind]
@@ -66,6 +73,11 @@ class Profile:
             # Adreno's watchdog times a whole submit, at 750 ms, and amdgpu's at 2 s. 2^31 is 0.2 s at 10 GFLOP/s.
             max_submit_cost=max(max_dispatch_cost, 2**31),
             registers=_REGISTERS.get(info.family, math.inf if cpu or tiles else 128),
+            unrolls=not small,
+            wide_reductions=not smallest,
+            max_barrier_group=64 if smallest else 128,
+            fast_subgroups=not small,
+            cooperative_attention=info.family != "midgard",
             true_shared_memory=info.family not in ("midgard", "mali"),
             cache_bytes=(2 if cpu else 64) << 20,
             fetches=cpu and limits.texel_buffers,  # Mesa's CPU drivers load from a storage buffer lane by lane

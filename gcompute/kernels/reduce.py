@@ -51,7 +51,7 @@ class Team(Variant):
 
     def is_candidate(self, op: Reduction, profile: Profile) -> bool:
         """Where a team would meet in ordinary memory, it is only for outputs too few to fill the device."""
-        if self.subgroups and profile.registers <= 64:  # Mali's compiler spells each operation out, and spills
+        if self.subgroups and not profile.fast_subgroups:
             return False
         return self.size == 1 or profile.true_shared_memory or _outputs(op) < profile.busy_threads
 
@@ -85,7 +85,7 @@ class Team(Variant):
         """With a `run`, position i on the first axis takes only the terms from `i * run` up to the next."""
         group = profile.heavy_group if self.size == 1 else 128
         launch = Launch("reduce.comp", op, profile, group, team=self.size, subgroups=self.subgroups)
-        widest = 4 if profile.registers >= 64 else 1  # each texel of a unit keeps a total of its own
+        widest = 4 if profile.wide_reductions else 1
         source_width = launch.width_for(ex.views(op.source), ceil_div(op.source_shape[-1], 4), widest)
         width, terms_a_unit = (1, source_width) if op.across else (source_width, 1)
         launch.constants |= {"in_runs": bool(run), "source_width": source_width}

@@ -23,11 +23,6 @@ def _rows(op: Rows) -> Shape:
     return op.x.shape[:-2] if op.across else (*op.x.shape[:-2], texels(op.out))
 
 
-def _team_group(profile: Profile) -> int:
-    """On Midgard, a group of over 64 that meets at barriers has half the registers."""
-    return 128 if profile.registers >= 64 else 64
-
-
 @dataclass(frozen=True)
 class Team(Variant):
     """`size` invocations share each row."""
@@ -46,10 +41,10 @@ class Team(Variant):
         return "a row does not fit one binding" if max(spans) > profile.binding_capacity else None
 
     def is_candidate(self, op: Rows, profile: Profile) -> bool:
-        return self.size <= _team_group(profile)
+        return self.size <= profile.max_barrier_group
 
     def build(self, op: Rows, profile: Profile) -> list[Launch]:
-        group = profile.heavy_group if self.size == 1 else max(self.size, _team_group(profile))
+        group = profile.heavy_group if self.size == 1 else max(self.size, profile.max_barrier_group)
         rows = math.prod(_rows(op))
         launch = Launch("rows.comp", op, profile, group, team=self.size, kind=op.kind, across=op.across)
         launch.calls |= (

@@ -26,6 +26,7 @@ def identity(combine: str, integer: bool) -> float:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Op:
     INPUTS: ClassVar[tuple[str, ...]] = ()  # the fields, besides `epilogue`, that hold what it reads
+    SETTINGS: ClassVar[tuple[str, ...]] = ()  # the fields that, with the shapes and dtypes, make its `signature`
     RANKING: ClassVar[int] = 0  # among a function's ops, the highest gives it its variant
 
     out: View
@@ -85,11 +86,9 @@ class Op:
 
     @property
     def signature(self) -> str:
-        """What decides which variant is fastest."""
+        """The key that tuning results are filed under: all that decides which variant is fastest."""
         operands = [(view.shape, name_of(view.dtype), view.is_constant) for view in (self.out, *self.reads)]
-        settings = [
-            value for name, value in vars(self).items() if name not in ("out", "epilogue", "label", *self.INPUTS)
-        ]
+        settings = [getattr(self, name) for name in self.SETTINGS]
         return f"{type(self).__name__} {settings} {operands}"
 
     def map_views(self, change: Callable[[View], View]) -> Self:

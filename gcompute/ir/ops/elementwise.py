@@ -11,6 +11,8 @@ from gcompute.ir.ops.base import Op
 class Map(Op):
     """out = epilogue. Alone among ops, it may start inside a texel."""
 
+    SETTINGS = ("staging",)
+
     staging: bool = False  # it gathers a scattered operand for another op
 
     def simplified(self) -> Op:

@@ -11,6 +11,8 @@ from gcompute.ir.ops.index_mapped import IndexMapped
 class Gather(IndexMapped):
     """x read through Tables on some leading axes. Only a lone Table may have weights."""
 
+    SETTINGS = ("index_maps", "fill")
+
     fill: float = 0
 
     @property

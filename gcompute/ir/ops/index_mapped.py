@@ -50,6 +50,7 @@ class Sliding(IndexMapped):
     """Windows slide along some leading axes. On those, the weights have the window's length."""
 
     INPUTS: ClassVar[tuple[str, ...]] = ("x", "w")
+    SETTINGS = ("index_maps", "combine")
 
     w: View | None = None
     combine: str = "add"  # how the terms of one result are put together

@@ -18,6 +18,7 @@ class Reduction(Op):
     """`source` is (*leading, R, C). It is combined over R or, if `across` (and R is 1), over C."""
 
     INPUTS: ClassVar[tuple[str, ...]] = ("source",)
+    SETTINGS = ("combine", "across")
     RANKING: ClassVar[int] = 1
 
     source: Expr

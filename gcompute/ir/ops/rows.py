@@ -13,6 +13,7 @@ class Rows(Op):
     """x and out are (*leading, R, C). A row runs over R and, if `across`, over C too."""
 
     INPUTS: ClassVar[tuple[str, ...]] = ("x",)
+    SETTINGS = ("kind", "across", "epsilon")
     RANKING: ClassVar[int] = 1
 
     x: View
