@@ -21,15 +21,15 @@ from gcompute.ir.ops.reduction import Reduction
 from gcompute.ir.ops.reshaping import Reshaping
 from gcompute.ir.ops.rows import Rows
 from gcompute.ir.ops.window import Window
-from gcompute.kernels import attention, conv, copies, custom, fixed, fused, quantised, reduce, rows, user, window
+from gcompute.kernels import attention, conv, copies, fixed, fused, quantised, reduce, rows, window
 from gcompute.kernels.decomposition import Decomposition
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.splitting import fit
 from gcompute.kernels.variant import Variant, supported
 
-# Each family is a module with VARIANTS and a `default`.
-_FAMILIES: dict[type, ModuleType] = {
+Family = ModuleType | fixed.OnlyVariant  # it has `VARIANTS`, and a function `default` that picks one
+_FAMILIES: dict[type, Family] = {
     Convolution: conv,
     Window: window,
     Reduction: reduce,
@@ -37,20 +37,20 @@ _FAMILIES: dict[type, ModuleType] = {
     Gather: copies,
     Reshaping: copies,
     Lookup: copies,
-    Claim: fixed,
-    FixedKernel: fixed,
+    Claim: fixed.CLAIM,
+    FixedKernel: fixed.FIXED_KERNEL,
     Rows: rows,
     Attention: attention,
     ByteConvolution: quantised,
-    Custom: custom,
-    UserKernel: user,
+    Custom: fixed.CUSTOM,
+    UserKernel: fixed.USER_KERNEL,
     Fed: fused,
     Pooled: fused,
 }
 _SIMILAR = 2.5  # an op keeps its variant, and so its shader, for inputs up to so many times larger or smaller
 
 
-def _family(op: Op) -> ModuleType:
+def _family(op: Op) -> Family:
     if type(op) not in _FAMILIES:
         raise TypeError(f"no family of kernels is registered for {type(op).__name__}")
     return _FAMILIES[type(op)]

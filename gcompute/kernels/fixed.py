@@ -1,9 +1,14 @@
-"""The ops that have only one way to be done."""
+"""The kinds of op that have only one variant."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from typing import Any, Self
 
+from gcompute.core.errors import UnsupportedError
 from gcompute.core.geometry import ceil_div
+from gcompute.core.views import View
+from gcompute.ir.ops.base import Op
+from gcompute.ir.ops.custom import UserKernel
 from gcompute.ir.ops.fixed_kernel import FixedKernel
 from gcompute.ir.ops.lookup import Claim
 from gcompute.kernels.launch import Launch, Shared
@@ -12,14 +17,24 @@ from gcompute.kernels.variant import Variant
 
 
 @dataclass(frozen=True)
-class Only(Variant):
-    name = "plain"
+class OnlyVariant(Variant):
+    """It is also its own family, so it has `VARIANTS` and a `default`."""
 
-    def build(self, op: FixedKernel | Claim, profile: Profile) -> list[Launch]:
-        return [_claim(op, profile) if isinstance(op, Claim) else _routine(op, profile)]
+    launches: Callable[[Any, Profile], Iterable[Launch]]
+    name: str = "plain"
+
+    @property
+    def VARIANTS(self) -> tuple[Self]:
+        return (self,)
+
+    def default(self, op: Op, profile: Profile, allowed: Collection[Variant]) -> Variant:
+        return self
+
+    def build(self, op: Op, profile: Profile) -> list[Launch]:
+        return list(self.launches(op, profile))
 
 
-def _routine(op: FixedKernel, profile: Profile) -> Launch:
+def _fixed_kernel(op: FixedKernel, profile: Profile) -> list[Launch]:
     launch = Launch(op.template, op, profile, op.group_size or profile.group, **op.constants)
     for name, view in op.operands.items():
         launch.expression(name, view, view.rank - 1)
@@ -27,20 +42,41 @@ def _routine(op: FixedKernel, profile: Profile) -> Launch:
     launch.calls.update(op.calls)
     launch.shared = [Shared(*array) for array in op.shared]
     launch.finish(op)
-    return launch.grid((op.out.shape[0], *op.grid), item_is_group=bool(op.group_size))
+    return [launch.grid((op.out.shape[0], *op.grid), item_is_group=bool(op.group_size))]
 
 
-def _claim(op: Claim, profile: Profile) -> Launch:
+def _claim(op: Claim, profile: Profile) -> list[Launch]:
     launch, targets = Launch("claim.comp", None, profile, profile.group), op.targets
     launch.expression("targets", targets, 0)
     launch.bind("y", op.out, write=True, mode="words")
     launch.parameters |= {"y_first": op.out.offset, "y_count": op.out.size}
     launch.parameters |= {"first_number": targets.offset, "count": targets.size}
-    return launch.grid([ceil_div(targets.size, 4)])
+    return [launch.grid([ceil_div(targets.size, 4)])]
 
 
-VARIANTS = (Only(),)
+def _user_kernel(op: UserKernel, profile: Profile) -> list[Launch]:
+    kernel, limits = op.kernel, profile.limits
+    names = [*(name for name in kernel.inputs if name not in op.numbers), *kernel.outputs]
+    if len(names) > limits.storage_buffers:
+        raise UnsupportedError(f"the kernel has {len(names)} tensors, and the device can bind {limits.storage_buffers}")
+    launch, tensors = Launch("user.comp", None, profile, profile.group), []
+    for i, (name, view) in enumerate(zip(names, (*op.reads, *op.writes), strict=True)):
+        if (view.span[1] - view.span[0]) * view.dtype.itemsize > profile.binding_capacity:
+            raise UnsupportedError(f"{name} does not fit the device's {limits.binding_bytes:,}-byte bindings")
+        written = name in kernel.outputs
+        bound = view if view.size else View.new((1,) * view.rank, view.dtype)  # every index is outside it anyway
+        launch.bind(
+            f"tensor{i}", bound.spread(0, view.rank + 1), write=written, mode="words" if written else "repeated"
+        )
+        launch.sizes(f"tensor{i}", view.spread(0, view.rank + 1))
+        tensors.append((name, view.rank))
+    launch.parameters |= {f"number{i}": value for i, value in enumerate(op.numbers.values())}
+    numbers = tuple((name, type(value).__name__) for name, value in op.numbers.items())
+    launch.constants |= {"tensors": tuple(tensors), "numbers": numbers, "axes": len(op.grid), "source": kernel.source}
+    return [launch.grid(op.grid)]
 
 
-def default(op: FixedKernel | Claim, profile: Profile, allowed: Collection[Variant]) -> Variant:
-    return VARIANTS[0]
+FIXED_KERNEL = OnlyVariant(_fixed_kernel)
+CLAIM = OnlyVariant(_claim)
+USER_KERNEL = OnlyVariant(_user_kernel, "custom")
+CUSTOM = OnlyVariant(lambda op, profile: op.launches(profile), "custom")
