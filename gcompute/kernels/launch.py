@@ -6,7 +6,7 @@ import math
 import struct
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,14 @@ _MOST_RESERVING_GROUPS = 128  # enough to fill the largest Mali
 _MOST_DISPATCHES = 4096  # in one submit, however little each does
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
+# How a shader addresses an operand:
+#   ""          it works out texel indices itself
+#   "texels"    `<name>_at(c0, ..., t)` loads a whole, aligned texel
+#   "repeated"  `<name>_at` loads one element, and repeats it in all four lanes
+#   "lanes"     `<name>_at` loads four elements one by one, at any stride
+#   "words"     it has only the array `<name>_data`, of 32-bit elements
+Mode = Literal["", "texels", "repeated", "lanes", "words"]
+
 
 class Accessor(NamedTuple):
     """How the shader reaches an operand. shaders/common/operands.glsl makes functions of it."""
@@ -35,13 +43,12 @@ class Accessor(NamedTuple):
     access: Access | None  # None for a counter
     dtype: str
     type: str
-    # How `<name>_at` reads: "texels", "repeated" or "lanes". With "words" there is only `<name>_data`, of 32 bits each.
-    mode: str = ""
-    outer: int = 0
-    axes: Shape = ()  # the leading axes along which it moves
-    by_hand: bool = False  # its float16 subnormals are decoded without the driver
-    reread: bool = False  # it is read as well as written
-    width: int = 1  # its indices count units of so many texels
+    mode: Mode
+    outer: int
+    axes: Shape  # the leading axes that it has a step for
+    by_hand: bool  # the shader decodes its float16 subnormals, which the driver would read as zero
+    reread: bool  # it is read as well as written
+    width: int  # its indices count units of so many texels
 
 
 class Formula(NamedTuple):
@@ -83,6 +90,10 @@ def glsl_type(expr: Expr) -> str:
     return "ivec4" if ex.is_integer(expr) else "vec4"
 
 
+def _aligned_width(view: View, width: int) -> int:
+    return width if width > 1 and view.is_aligned(4 * width) else 1
+
+
 @cache
 def _numbered(prefix: str, count: int) -> tuple[str, ...]:
     return tuple(f"{prefix}{number}" for number in range(count))
@@ -91,7 +102,7 @@ def _numbered(prefix: str, count: int) -> tuple[str, ...]:
 class Launch:
     """Constants are compiled in; parameters are not, so ops that differ only in size share a shader."""
 
-    def __init__(self, template: str, op: Op | None, profile: Profile, group: int, **constants: Any) -> None:
+    def __init__(self, template: str, op: Op | None, profile: Profile, group: int, **constants: Hashable) -> None:
         self.template, self.profile, self.group = template, profile, group
         self.constants: dict[str, Hashable] = constants  # for the kernel's own template; nothing here reads them
         self.outer = op.outer if op else 0
@@ -126,41 +137,45 @@ class Launch:
         *,
         write: bool = False,
         reread: bool = False,
-        mode: str = "",
+        mode: Mode = "",
         normal: bool = False,
         width: int = 1,
     ) -> None:
         """Give the shader `<name>_texel(i)` or `<name>_store(i, v)`, with `<name>_base` and `<name>_step<axis>`.
 
-        With `reread` it gets both. With `normal`, the caller knows that no float16 subnormal in it matters.
+        With `write` and `reread` it gets both. With `normal`, the caller knows that no float16 subnormal matters.
         With a `width`, to which the view must be aligned, i counts units and the shader's `part` picks the texel.
         """
-        storage, shape, strides, offset = view
-        dtype, itemsize, outer = name_of(storage.dtype), storage.dtype.itemsize, len(shape) - 1
+        dtype, binding, offset = name_of(view.dtype), len(self.ranges), view.offset
         by_hand = self.profile.flushes_halves and dtype == "float16" and not normal
-        binding = len(self.ranges)
         access: Access | None = None
-        if not storage.counting:
+        if not view.storage.counting:
             access = "write" if write else "fetch" if self.profile.fetches and width == 1 else "read"
-            first, stop = view.span
-            start = first * itemsize // ALIGNMENT * ALIGNMENT
-            texel = "rgba16f" if dtype == "float16" and not by_hand else _TEXEL_FORMATS[itemsize]
-            self.ranges.append(Range(storage, start, round_up(stop, 4 * width) * itemsize - start, access, texel))
-            offset -= start // itemsize
-
-        unit, parameters, steps = (
-            4 * width if mode in ("", "texels") else 1,
-            self.parameters,
-            _numbered(f"{name}_step", outer),
+            texel_format = "rgba16f" if dtype == "float16" and not by_hand else _TEXEL_FORMATS[view.dtype.itemsize]
+            offset -= self._add_range(view, access, texel_format, width)
+        axes = self._add_steps(name, view, offset, mode, width)
+        self.accessors[name] = Accessor(
+            binding, access, dtype, glsl_type(view), mode, view.rank - 1, axes, by_hand, reread, width
         )
-        axes = tuple([a for a in range(outer) if strides[a]]) if mode else ()
-        parameters[f"{name}_base"] = offset // unit
-        for axis in axes if mode else range(outer):
-            parameters[steps[axis]] = strides[axis] // unit
+
+    def _add_range(self, view: View, access: Access, texel_format: str, width: int) -> int:
+        """Bind the bytes that a view spans, from an aligned start. Returns that start, in elements."""
+        (first, stop), itemsize = view.span, view.dtype.itemsize
+        start, end = first * itemsize // ALIGNMENT * ALIGNMENT, round_up(stop, 4 * width) * itemsize
+        self.ranges.append(Range(view.storage, start, end - start, access, texel_format))
+        return start // itemsize
+
+    def _add_steps(self, name: str, view: View, offset: int, mode: Mode, width: int) -> Shape:
+        """Pass a view's offset and strides as parameters. Returns the axes that have a step."""
+        unit = 4 * width if mode in ("", "texels") else 1  # elements
+        # Generated accessors skip broadcast axes. A shader that indexes for itself expects every step.
+        axes = tuple([axis for axis, stride in enumerate(view.strides[:-1]) if stride or not mode])
+        self.parameters[f"{name}_base"] = offset // unit
+        for axis in axes:
+            self.parameters[f"{name}_step{axis}"] = view.strides[axis] // unit
         if mode == "lanes":
-            parameters[f"{name}_lane"], parameters[f"{name}_last"] = strides[-1], shape[-1] - 1
-        reach = mode, outer * bool(mode), axes
-        self.accessors[name] = Accessor(binding, access, dtype, glsl_type(view), *reach, by_hand, reread, width)
+            self.parameters |= {f"{name}_lane": view.strides[-1], f"{name}_last": view.shape[-1] - 1}
+        return axes
 
     def bind_weights(self, w: View, name: str = "w", width: int = 1) -> None:
         # Where subnormals are flushed, constant weights have been scaled up.
@@ -170,13 +185,11 @@ class Launch:
         """Give the shader a function `name(c0, ..., t)`, where t counts units of `width`. Numbers become parameters."""
         views = ex.views(root)
         operands = _numbered(name, len(views))
-        variables: dict[Any, str] = dict(zip(views, operands, strict=True))
+        variables: dict[Expr, str] = dict(zip(views, operands, strict=True))
         for view, operand in variables.items():
             whole = view.is_packed and not self.lead and not view.storage.counting
-            mode = "texels" if whole else "lanes" if view.strides[-1] else "repeated"
-            self.bind(
-                operand, view, mode=mode, width=width if whole and width > 1 and view.is_aligned(4 * width) else 1
-            )
+            mode: Mode = "texels" if whole else "lanes" if view.strides[-1] else "repeated"
+            self.bind(operand, view, mode=mode, width=_aligned_width(view, width) if whole else 1)
         variables[Result.FLOAT] = variables[Result.INT] = "result"
 
         lines = []
@@ -200,9 +213,7 @@ class Launch:
         """
         self.width, out = width, op.out
         self.expression("epilogue", op.epilogue, op.outer, self.type, width)
-        self.bind(
-            "y", out, write=True, reread=bool(self.lead), width=width if width > 1 and out.is_aligned(4 * width) else 1
-        )
+        self.bind("y", out, write=True, reread=bool(self.lead), width=_aligned_width(out, width))
         self.parameters["y_last"] = self.lead + out.shape[-1] - 1
         self.watch("y", out)
 

@@ -56,12 +56,8 @@ def peak_of(constant: View) -> float:
     return values.derived("peak", measure)
 
 
-def delicate(ops: Sequence[Op]) -> set[Storage]:
-    """Storages that must stay in float32 whatever they hold."""
-    return exactness.upstream(ops, _delicate_operands) | _holding_integers(ops)
-
-
 def _delicate_operands(op: Op) -> Iterator[View]:
+    """The operands that must stay in float32 whatever they hold."""
     yield from exactness.deciding_operands(op)
     for node in exactness.operations_of(op):
         if node.name in _DELICATE:
@@ -102,39 +98,47 @@ def _holding_integers(ops: Sequence[Op]) -> set[Storage]:
     return found
 
 
-def _precise(ops: Sequence[Op], precision: Precision) -> set[Storage]:
-    """A value that left the range may have been made of its inputs' smallest parts, so those stay wide with it."""
-    inputs = {view.storage for op in ops if op.out.storage in precision.out_of_range for view in op.reads}
-    faint = underflow.magnified(ops, LOWEST_PEAK) if FLOAT16 in precision.dtypes.values() else set()
-    return delicate(ops) | faint | inputs | set(precision.out_of_range)
+def _needing_float32(ops: Sequence[Op], precision: Precision) -> set[Storage]:
+    storages = exactness.upstream(ops, _delicate_operands) | _holding_integers(ops) | set(precision.out_of_range)
+    # A value that left the range may have been made from its inputs' smallest elements, so those stay in float32 too.
+    storages |= {view.storage for op in ops if op.out.storage in precision.out_of_range for view in op.reads}
+    if FLOAT16 in precision.dtypes.values():
+        storages |= underflow.magnified(ops, LOWEST_PEAK)
+    return storages
 
 
 def narrowed(ops: Sequence[Op], precision: Precision | None, assertions: Collection[Storage] = ()) -> Narrowed:
-    """Give values their 16-bit dtypes, and watch the range of those in float16 and whether `assertions` are above 0."""
-    dtypes, precise = {}, set()
-    if precision:
-        precise = _precise(ops, precision)
-        written = [op.out.storage for op in ops if op.out.dtype == FLOAT32]
-        dtypes = {s: precision.dtypes[s] for s in written if s in precision.dtypes and s not in precise}
-    watched = [*assertions, *(storage for storage, dtype in dtypes.items() if dtype == FLOAT16)]
-    if not watched and not precision:
-        return Narrowed(list(ops), {}, [], None)
+    """Give values and weights their 16-bit dtypes. Watch that float16 values stay in range, and `assertions` at 0."""
+    stored_as, ranges = dict.fromkeys(assertions, FLOAT32), dict.fromkeys(assertions, (0.0, 0.0))
+    if not precision:
+        return _on_new_storages(ops, stored_as, ranges)
 
-    flags, margin = Storage(INT32, len(watched) * FLAG_PITCH), 2 if precision and precision.surveying else 1
-    watches = {}
-    for i, storage in enumerate(watched):
-        bounds = (0.0, 0.0) if storage in assertions else (LOWEST_PEAK * margin, HIGHEST_PEAK / margin)
-        watches[storage] = Watch(flags, i * FLAG_PITCH, *bounds)
-    moved = {}
-    for storage in (*assertions, *dtypes):
-        stays = storage in assertions or (precision and (precision.surveying or storage in precision.outputs))
-        moved[storage] = Storage(FLOAT32 if stays else dtypes[storage], storage.size, watch=watches.get(storage))
-
-    result = []
+    needs_float32 = _needing_float32(ops, precision)
+    margin = 2 if precision.surveying else 1
     for op in ops:
-        spared = not precision or (op.out.storage in precise and has_faint_filters(op))
-        result.append(op.on_storages(moved) if spared else with_narrow_weights(op.on_storages(moved)))
-    return Narrowed(result, moved, watched, flags if watched else None)
+        storage = op.out.storage
+        if storage.dtype == FLOAT32 and storage in precision.dtypes and storage not in needs_float32:
+            only_watched = precision.surveying or storage in precision.outputs
+            stored_as[storage] = FLOAT32 if only_watched else precision.dtypes[storage]
+            if precision.dtypes[storage] == FLOAT16:
+                ranges[storage] = LOWEST_PEAK * margin, HIGHEST_PEAK / margin
+
+    result = _on_new_storages(ops, stored_as, ranges)
+    for i, op in enumerate(ops):
+        if not (op.out.storage in needs_float32 and has_faint_filters(op)):
+            result.ops[i] = with_narrow_weights(result.ops[i])
+    return result
+
+
+def _on_new_storages(
+    ops: Sequence[Op], dtypes: Mapping[Storage, np.dtype], ranges: Mapping[Storage, tuple[float, float]]
+) -> Narrowed:
+    """Replace each storage in `dtypes`. Those in `ranges` get flags that say whether they left theirs."""
+    flags = Storage(INT32, len(ranges) * FLAG_PITCH)
+    watches = {storage: Watch(flags, i * FLAG_PITCH, *ranges[storage]) for i, storage in enumerate(ranges)}
+    moved = {storage: Storage(dtype, storage.size, watch=watches.get(storage)) for storage, dtype in dtypes.items()}
+    new_ops = [op.on_storages(moved) for op in ops] if moved else list(ops)
+    return Narrowed(new_ops, moved, list(ranges), flags if ranges else None)
 
 
 def with_narrow_weights(op: Op) -> Op:
