@@ -61,13 +61,14 @@ def variants(op: Op) -> Sequence[Variant]:
 
 
 def _require_bindings(op: Op, profile: Profile) -> None:
-    """An expression is split between its operations, so each of those has to fit. Only a user's own may not."""
-    most = profile.limits.storage_buffers
-    for node in ex.operations(op.epilogue) if len(ex.views(op.epilogue)) >= most else ():
-        if isinstance(node.name, UserOp) and (count := len({arg for arg in node.args if ex.views(arg)}) + 1) > most:
-            raise UnsupportedError(
-                f"the expression has {count} tensors with its result, and the device can bind {most}"
-            )
+    """An expression can be split between its calls but not inside one, and a user's call may take many tensors."""
+    limit = profile.limits.storage_buffers
+    if len(ex.views(op.epilogue)) < limit:
+        return
+    user_calls = [call for call in ex.operations(op.epilogue) if isinstance(call.name, UserOp)]
+    count = 1 + max((len({arg for arg in call.args if ex.views(arg)}) for call in user_calls), default=0)
+    if count > limit:
+        raise UnsupportedError(f"the expression has {count} tensors with its result, and the device can bind {limit}")
 
 
 def _can_run(variant: Variant, op: Op, profile: Profile) -> bool:
@@ -114,7 +115,7 @@ class Selector:
                     return variant
         if self.history is None:
             return self._default(op, ())
-        op_id = op_id, type(op)
+        op_id = op_id, type(op).__name__
         for variant in self.history.at_similar_size(op_id, self.input_size):
             if _can_run(variant, op, self.profile):
                 return variant

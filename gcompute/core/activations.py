@@ -70,12 +70,12 @@ NAMES = (*_PRESETS, *_PLAIN)
 
 def resolve(activation: Activation) -> tuple[str, tuple[float, ...]]:
     """The operation's name and its parameters."""
-    chosen = activation if isinstance(activation, _Parametric) else None
-    if chosen is None:
-        name = one_of("activation", activation, NAMES)
-        if name in _PLAIN:
-            return name, ()
-        return _PRESETS[name].name, tuple(map(float, astuple(_PRESETS[name])))
+    if isinstance(activation, _Parametric):
+        chosen: _Parametric = activation
+    elif (name := one_of("activation", activation, NAMES)) in _PLAIN:
+        return name, ()
+    else:
+        chosen = _PRESETS[name]
     return chosen.name, tuple(map(float, astuple(chosen)))
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from enum import Enum
-from typing import Any
 
 import numpy as np
 
@@ -64,13 +63,14 @@ def inlined(root: Expr) -> Expr:
     """The expression with what was `applied` opened up, as analyses and shaders need it."""
     if type(root) is not Call:
         return root
-    done: dict[Any, Expr] = {}
+    done: dict[Expr, Expr] = {}
     for node in operations(root):
         args = tuple([done.get(arg, arg) for arg in node.args])
-        done[node] = (
-            with_result(node.body, args[0]) if node.body else node if args == node.args else Call(node.name, args)
-        )
-    return done[root]
+        if node.body:
+            done[node] = with_result(node.body, args[0])
+        elif args != node.args:
+            done[node] = Call(node.name, args)
+    return done.get(root, root)
 
 
 def is_integer(expr: Expr) -> bool:
@@ -115,7 +115,7 @@ def views(root: Expr | None) -> tuple[View, ...]:
     return (root,) if type(root) is View else ()
 
 
-def substitute(root: Expr, changes: Mapping[Any, Expr]) -> Expr:
+def substitute(root: Expr, changes: Mapping[Expr, Expr]) -> Expr:
     """The expression with some Calls, views or Results replaced. What was shared stays shared."""
     return _rebuilt(root, dict(changes), lambda node: True)
 
@@ -123,7 +123,7 @@ def substitute(root: Expr, changes: Mapping[Any, Expr]) -> Expr:
 def map_views(root: Expr, change: Callable[[View], Expr]) -> Expr:
     if type(root) is not Call:
         return change(root) if type(root) is View else root
-    changes = {view: new for view in root.views if (new := change(view)) != view}
+    changes: dict[Expr, Expr] = {view: new for view in root.views if (new := change(view)) != view}
     return _rebuilt(root, changes, _has_views) if changes else root
 
 
@@ -131,7 +131,7 @@ def _has_views(node: Call) -> bool:
     return bool(node.views)
 
 
-def _rebuilt(node: Expr, done: dict[Any, Expr], may_change: Callable[[Call], bool]) -> Expr:
+def _rebuilt(node: Expr, done: dict[Expr, Expr], may_change: Callable[[Call], bool]) -> Expr:
     if type(node) is not Call:
         return done.get(node, node)
     if node not in done:
@@ -143,7 +143,7 @@ def _rebuilt(node: Expr, done: dict[Any, Expr], may_change: Callable[[Call], boo
 
 def floats_renamed(root: Expr, names: Mapping[str, str]) -> Expr:
     """The expression with some operations on floats swapped for others."""
-    done: dict[Any, Expr] = {}
+    done: dict[Expr, Expr] = {}
     for node in operations(root):
         name = node.name if node.is_integer else names.get(node.name, node.name)
         done[node] = Call(name, tuple([done.get(arg, arg) for arg in node.args]))

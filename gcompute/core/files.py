@@ -50,8 +50,11 @@ def identity(path: str | os.PathLike[str]) -> tuple[int, int] | None:
 def refuse_overwriting(targets: Iterable[str | os.PathLike[str]], inputs: Iterable[str | os.PathLike[str]]) -> None:
     """Targets are resolved as `replacing` does it, so a way through a folder that is still to be made counts too."""
     existing = {identity(os.path.realpath(target)): target for target in targets}
-    for path in inputs if existing.keys() - {None} else ():
-        if (same := identity(path)) and same in existing:
+    existing.pop(None, None)
+    if not existing:
+        return
+    for path in inputs:
+        if (same := identity(path)) in existing:
             raise ValueError(f"{existing[same]} would overwrite the input {path}; save it under another name")
 
 

@@ -40,7 +40,7 @@ class Slide(NamedTuple):
         if not ceil_mode:
             return room // self.stride + 1
         last = ceil_div(room, self.stride)
-        return last + (last * self.stride < size + self.before)
+        return last + 1 if last * self.stride < size + self.before else last
 
 
 @lru_cache(maxsize=1024)
@@ -80,7 +80,7 @@ def per_axis(name: str, value: Ints, rank: int, minimum: int = 1) -> Shape:
     return values
 
 
-def axis_index(axis: Any, rank: int, name: str = "axis") -> int:
+def axis_index(axis: object, rank: int, name: str = "axis") -> int:
     index = integer(name, axis)
     if not -rank <= index < rank:
         raise ValueError(f"{name} {index} is out of range for a tensor of rank {rank}")
@@ -143,7 +143,7 @@ def transposed_slides(
     same = isinstance(padding, str) and padding != "valid"
     extra = per_axis("output_padding", output_padding, len(size), minimum=0)
     return tuple(
-        slide._replace(after=slide.after - more - same * max(slide.stride - slide.reach, 0))
+        slide._replace(after=slide.after - more - (max(slide.stride - slide.reach, 0) if same else 0))
         for slide, more in zip(slides(enlarged, window, stride, padding, dilation), extra, strict=True)
     )
 

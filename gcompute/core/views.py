@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -59,9 +59,8 @@ class View(NamedTuple):
     @staticmethod
     def counter(shape: Shape, steps: Sequence[int] | None = None, start: int = 0) -> View:
         """`arange(size).reshape(shape)`, in no memory; or `start`, plus each coordinate times its step."""
-        strides = (
-            _dense_strides(shape) if steps is None else tuple([s * (n != 1) for n, s in zip(shape, steps, strict=True)])
-        )
+        steps = c_steps(shape) if steps is None else steps
+        strides = tuple([0 if n == 1 else int(step) for n, step in zip(shape, steps, strict=True)])
         return View(Storage(INT32, math.prod(shape), counting=True), shape, strides, start)
 
     @staticmethod
@@ -128,7 +127,9 @@ class View(NamedTuple):
         """Something worked out from a constant, once for each key."""
         return self.storage.derived((self.shape, self.strides, self.offset, key), make)
 
-    def transformed(self, key: Hashable, shape: Shape, dtype: np.dtype, change: Callable[[Any], Any]) -> View:
+    def transformed(
+        self, key: Hashable, shape: Shape, dtype: np.dtype, change: Callable[[np.ndarray], np.ndarray]
+    ) -> View:
         """The lazy constant `change(self.array())`. The same key gives the same storage."""
 
         def make() -> View:
@@ -294,10 +295,12 @@ def _unbroadcast(shape: Shape, strides: Shape) -> Shape:
 
 @_remembered
 def _reshaped_strides(old: Shape, old_strides: Shape, shape: Shape) -> Shape | None:
+    if 0 in old:
+        return (0,) * len(shape)
     strides = [0] * len(shape)
     runs = [(n, stride) for n, stride in zip(old, old_strides, strict=True) if n != 1]
     left, stride = 1, 0
-    for axis in reversed(range(len(shape)) if 0 not in old else ()):
+    for axis in reversed(range(len(shape))):
         while left % shape[axis]:
             n, outer = runs.pop()
             if left > 1 and outer != stride * left:

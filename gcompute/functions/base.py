@@ -48,14 +48,13 @@ class Setup(Graph):
     def operand(self, name: str, value: Operand, dtype: np.dtype | None = None) -> View:
         """A Tensor as it is, or a copy of an array in `dtype`: by default, the 32 bits that x is computed in."""
         if not isinstance(value, Tensor):
-            dtype = dtype or (dtypes.INT32 if self.is_integer else dtypes.FLOAT32)
+            dtype = dtype or dtypes.working_dtype(self.dtype)
             return View.constant(np.array(dtypes.convert(value, dtype, name), order="C"))
         if value.device is not self.device:
             raise ValueError(f"{name} is on another Device than x; copy it with device.tensor({name}.numpy())")
-        if dtypes.is_integer(value.dtype) != dtypes.is_integer(dtype or self.dtype):
-            raise TypeError(
-                f"{name} must hold {'integers' if dtypes.is_integer(dtype or self.dtype) else 'floats'}; got {value}"
-            )
+        needs_integers = dtypes.is_integer(dtype or self.dtype)
+        if dtypes.is_integer(value.dtype) != needs_integers:
+            raise TypeError(f"{name} must hold {'integers' if needs_integers else 'floats'}; got {value}")
         self.tensors.append(value)
         return value.view
 

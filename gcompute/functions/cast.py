@@ -1,8 +1,7 @@
 """Changing a tensor's dtype."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gcompute.core import dtypes
 from gcompute.core import expressions as ex
@@ -19,7 +18,7 @@ class Cast(Function):
     def configure(
         self,
         x: Tensor,
-        dtype: Any,
+        dtype: DTypeLike,
         *,
         scale: Operand = 1,
         offset: Operand = 0,

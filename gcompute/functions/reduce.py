@@ -43,9 +43,5 @@ class Softmax(Function):
     ) -> Tensor:
         setup = Setup(x)
         setup.need_floats()
-        return self._install(
-            setup,
-            rows.normalised(setup, setup.x, axis_indices(axis, len(x.shape)), "log_softmax" if log else "softmax"),
-            out,
-            variant,
-        )
+        result = rows.normalised(setup, setup.x, axis_indices(axis, len(x.shape)), "log_softmax" if log else "softmax")
+        return self._install(setup, result, out, variant)

@@ -1,7 +1,6 @@
 """Functions that rearrange elements. Each makes a new tensor."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -27,7 +26,7 @@ class Concat(Function):
 class Slice(Function):
     """`x[index]`, for an index of integers, slices, None and `...`, as `numpy.s_` writes one."""
 
-    def configure(self, x: Tensor, index: Any, *, out: Tensor | None = None, variant: str | None = None) -> Tensor:
+    def configure(self, x: Tensor, index: object, *, out: Tensor | None = None, variant: str | None = None) -> Tensor:
         setup = Setup(x)
         items = index if isinstance(index, tuple) else (index,)
         plain = [

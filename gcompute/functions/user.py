@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
+from numpy.typing import DTypeLike
+
 from gcompute.core import dtypes
 from gcompute.core import expressions as ex
 from gcompute.core.user_code import Elementwise, Kernel, Sizing, Source, names_of
@@ -21,10 +23,10 @@ def _operands(names: tuple[str, ...], given: tuple[Any, ...], named: Mapping[str
     setup = Setup.of_first(values, "one of the inputs")
 
     def operand(name: str, value: Any) -> View | int | float:
+        if isinstance(value, Integral):
+            return dtypes.convert(int(value), dtypes.INT32, name).item()
         if isinstance(value, Real):
-            return (
-                dtypes.convert(int(value), dtypes.INT32, name).item() if isinstance(value, Integral) else float(value)
-            )
+            return float(value)
         value = value if isinstance(value, Tensor) else dtypes.as_numbers(value, name)
         return setup.operand(name, value, dtypes.working_dtype(value.dtype))
 
@@ -69,9 +71,8 @@ def custom_elementwise(
 
     It can also be an `activation`, or one of a Model's `operators`; there it fuses into the kernel before it.
     """
-    return type(
-        name, (CustomElementwise,), {"definition": Elementwise(Source.of(expression), names_of(inputs, "inputs"))}
-    )
+    definition = Elementwise(Source.of(expression), names_of(inputs, "inputs"))
+    return type(name, (CustomElementwise,), {"definition": definition})
 
 
 def custom_kernel(
@@ -80,7 +81,7 @@ def custom_kernel(
     outputs: str | Mapping[str, Sizing] = "y",
     *,
     grid: Sizing = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     name: str = "Kernel",
 ) -> type[CustomKernel]:
     """A class of functions for GLSL that defines `void compute(int i, ...)`, to be called at each point of a grid.

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gcompute.core.geometry import ceil_div
 from gcompute.ir.ops.base import Op
@@ -77,7 +77,7 @@ class InTile(Variant):
         loads = tile.pixels * tile.depth // (4 * tile.unit * tile.invocations) * max(producer.iterations, 1)
         if loads > 40:
             return "an invocation would have too many loads in flight"
-        return _does_not_fit(op, bool(producer.out.storage.watch), profile)
+        return _does_not_fit(op, 1 if producer.out.storage.watch else 0, profile)
 
     def is_candidate(self, op: Fused, profile: Profile) -> bool:
         """The first op's loads are in flight beside the tile's own."""
@@ -126,7 +126,7 @@ class AfterPooling(Variant):
             return "it is for the layers that follow a global pooling"
         return group_refusal(1, self._shared(op, profile), profile) or _does_not_fit(op, 0, profile)
 
-    def _runs(self, pooling: Any, profile: Profile) -> int:
+    def _runs(self, pooling: Reduction, profile: Profile) -> int:
         """How many partial sums a first dispatch makes of each map; 0 if there is none."""
         at_once = self._group(profile) * _TERMS_IN_FLIGHT
         if pooling.length * texels(pooling.out) <= _MOST_POOLING_TURNS * at_once and pooling.length <= LONGEST_LOOP:
@@ -151,8 +151,8 @@ class AfterPooling(Variant):
             terms = 4 * count
         return sweeps
 
-    def work(self, op: Fused, profile: Profile) -> Work:
-        pooling: Any = op.parts[0]
+    def work(self, op: Pooled, profile: Profile) -> Work:
+        pooling = op.pooling
         sweeps = self._sweeps(op, self._runs(pooling, profile) or pooling.length, profile)
         groups, group = op.out.shape[0] * ceil_div(sweeps[-1].texels, sweeps[-1].columns), self._group(profile)
         iterations, itemsize = sum(sweep.iterations for sweep in sweeps), pooling.reads[0].dtype.itemsize
@@ -161,17 +161,17 @@ class AfterPooling(Variant):
         return Work(groups, group, iterations, loaded_bytes=loaded, memory_bytes=op.nbytes)
 
     def seconds(self, op: Fused, profile: Profile) -> float:
-        pooling = op.parts[0]
-        first = profile.cost_model.streaming_seconds(pooling) if self._runs(pooling, profile) else 0
+        assert isinstance(op, Pooled)
+        first = profile.cost_model.streaming_seconds(op.pooling) if self._runs(op.pooling, profile) else 0
         return first + profile.cost_model.seconds(self.work(op, profile))
 
-    def build(self, op: Fused, profile: Profile) -> Sequence[Launch]:
-        pooling: Any = op.parts[0]
+    def build(self, op: Pooled, profile: Profile) -> Sequence[Launch]:
+        pooling = op.pooling
         launches = []
         if runs := self._runs(pooling, profile):
             begun, pooling = Team(16).in_runs(pooling, profile, runs)
             launches.append(begun)
-        parts: list[Any] = [pooling, *op.parts[1:]]
+        parts = [pooling, *op.parts[1:]]
         sweeps = self._sweeps(op, pooling.length, profile)
 
         launch = Launch("pooled.comp", parts[-1], profile, self._group(profile), steps=len(parts))
@@ -180,7 +180,7 @@ class AfterPooling(Variant):
         launch.expression("source", pooling.source, 2)
         for i, (part, sweep) in enumerate(zip(parts, sweeps, strict=True)):
             launch.parameters |= {f"texels{i}": sweep.texels, f"log_columns{i}": sweep.columns.bit_length() - 1}
-            if i:
+            if isinstance(part, Convolution):
                 launch.bind_weights(TermRows((), 1).packed(part.w, profile), f"w{i}")
             if part is not parts[-1]:
                 launch.parameters[f"channels{i}"] = part.out.shape[-1]
@@ -193,7 +193,8 @@ class AfterPooling(Variant):
 
 def _iterations(count: int, terms: int, group: int, columns: int) -> int:
     """To make `count` texels, `columns` at a time. Meeting the teams' sums counts as one."""
-    return ceil_div(count, columns) * (ceil_div(terms, _TERMS_IN_FLIGHT * (group // columns)) + (columns < group))
+    combining = 1 if columns < group else 0
+    return ceil_div(count, columns) * (ceil_div(terms, _TERMS_IN_FLIGHT * (group // columns)) + combining)
 
 
 VARIANTS: tuple[Apart | InTile | AfterPooling, ...] = (Apart(), AfterPooling(), *map(InTile, conv.TILED))

@@ -185,12 +185,12 @@ class Launch:
         """Give the shader a function `name(c0, ..., t)`, where t counts units of `width`. Numbers become parameters."""
         views = ex.views(root)
         operands = _numbered(name, len(views))
-        variables: dict[Expr, str] = dict(zip(views, operands, strict=True))
-        for view, operand in variables.items():
+        variables: dict[Expr, str] = {Result.FLOAT: "result", Result.INT: "result"}
+        for view, operand in zip(views, operands, strict=True):
+            variables[view] = operand
             whole = view.is_packed and not self.lead and not view.storage.counting
             mode: Mode = "texels" if whole else "lanes" if view.strides[-1] else "repeated"
             self.bind(operand, view, mode=mode, width=_aligned_width(view, width) if whole else 1)
-        variables[Result.FLOAT] = variables[Result.INT] = "result"
 
         lines = []
         for i, node in enumerate(ex.operations(root)):

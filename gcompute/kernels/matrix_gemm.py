@@ -9,6 +9,7 @@ from gcompute.backends.info import MATRIX_LIMITS
 from gcompute.core.dtypes import name_of
 from gcompute.core.geometry import Shape
 from gcompute.core.views import View
+from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.convolution import Convolution
 from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.profile import Profile
@@ -63,7 +64,7 @@ class MatrixGemm(Tiled):
         (height, width, _), (down, across, deep) = self._shape(conv, profile), self.subgroups
         return down * 16 // height, across * 16 // width, deep
 
-    def why_unsupported(self, op: Any, profile: Profile) -> str | None:
+    def why_unsupported(self, op: Op, profile: Profile) -> str | None:
         conv = Operands.of(op).conv
         if not profile.limits.subgroup_size or not fragment_shape(conv, profile):
             return f"it needs Vulkan cooperative matrices of {conv.x.dtype.name} inputs and {conv.w.dtype.name} weights"
@@ -104,7 +105,7 @@ class MatrixGemm(Tiled):
             "registers": 64 + height * width * rows * columns // profile.limits.subgroup_size,
         }
 
-    def layout(self, op: Any, profile: Profile) -> WeightLayout:
+    def layout(self, op: Op, profile: Profile) -> WeightLayout:
         conv = Operands.of(op).conv
         return FilterRows(conv.group_axes, conv.taps)
 
@@ -116,7 +117,7 @@ class MatrixGemm(Tiled):
     def result_width(self, launch: Launch, conv: Convolution) -> int:
         return launch.width_for([conv.out], texels(conv.out), most=self._shape(conv, launch.profile)[1] // 4)
 
-    def build(self, op: Any, profile: Profile) -> list[Launch]:
+    def build(self, op: Op, profile: Profile) -> list[Launch]:
         (launch,), (conv, producer) = super().build(op, profile), Operands.of(op)
         launch.extensions |= {*_EXTENSIONS, _TYPE_EXTENSIONS[name_of(conv.x.dtype)]}
         launch.subgroup_size = profile.limits.subgroup_size

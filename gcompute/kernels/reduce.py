@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any
 
 from gcompute.core import expressions as ex
 from gcompute.core.geometry import ceil_div, round_up
@@ -42,7 +41,7 @@ class Team(Variant):
     @property
     def name(self) -> str:
         plain = "subgroup" if self.subgroups else f"tree_{self.size}" if self.size > 1 else "serial"
-        return plain + "_split" * self.split
+        return f"{plain}_split" if self.split else plain
 
     def why_unsupported(self, op: Reduction, profile: Profile) -> str | None:
         if self.subgroups and not profile.limits.subgroup_size:
@@ -66,20 +65,22 @@ class Team(Variant):
             runs = max(runs, self.runs_to_fill(op, profile), 2)
         if runs == 1:
             return [self._launch(op, profile, 0)]
-        return self.in_runs(op, profile, runs)
+        return list(self.in_runs(op, profile, runs))
 
-    def in_runs(self, op: Reduction, profile: Profile, runs: int) -> list[Any]:
+    def in_runs(self, op: Reduction, profile: Profile, runs: int) -> tuple[Launch, Reduction]:
         """A launch that makes about so many partial results, and the reduction that finishes them."""
         length = round_up(ceil_div(_steps(op), runs), 4)  # whole units, whatever their width
         runs = ceil_div(_steps(op), length)
         partials = View.new((runs, *op.out.shape), ex.computed_in(op.result))
         source = ex.map_views(op.source, lambda view: view.broadcast((runs, *view.shape)))
         first = self._launch(op.replace(out=partials, epilogue=op.result, source=source), profile, length)
-        return [first, op.replace(source=partials.move(0, -2), across=False)]
+        return first, op.replace(source=partials.move(0, -2), across=False)
 
     def excess(self, op: Reduction, profile: Profile) -> float:
-        runs = max(ceil_div(_steps(op), self.size * _LONGEST_RUN), self.split * self.runs_to_fill(op, profile))
-        return 16 * (runs + self.split * 2) * _outputs(op) / profile.binding_capacity
+        runs = ceil_div(_steps(op), self.size * _LONGEST_RUN)
+        if self.split:
+            runs = max(runs, self.runs_to_fill(op, profile)) + 2
+        return 16 * runs * _outputs(op) / profile.binding_capacity
 
     def _launch(self, op: Reduction, profile: Profile, run: int) -> Launch:
         """With a `run`, position i on the first axis takes only the terms from `i * run` up to the next."""

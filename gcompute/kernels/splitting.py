@@ -26,7 +26,7 @@ def fit(op: Op, variant: Variant, profile: Profile) -> Sequence[Op]:
         return ()
     reads, room = op.reads, profile.binding_capacity
     whole = [view.storage.nbytes for view in (op.out, *reads)]
-    tables = isinstance(op, Gather)
+    tables = 1 if isinstance(op, Gather) else 0
     if len(reads) + len(op.writes) + tables > profile.limits.storage_buffers:
         return _with_fewer_operands(op, profile.limits.storage_buffers - 1)
     plainly_small = max(whole) <= room and op.flops + 4 * sum(whole) <= profile.max_dispatch_cost

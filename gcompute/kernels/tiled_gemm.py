@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from gcompute.core.views import View
+from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.convolution import Convolution
 from gcompute.kernels.launch import Launch, Shared, glsl_type
 from gcompute.kernels.profile import Profile
@@ -35,7 +36,7 @@ class TiledGemm(Tiled):
         can_halve = self.pixels * self.teams <= rows * self.depth
         return (rows, 1) if profile.few_registers and can_halve else self.block
 
-    def is_candidate(self, op: Any, profile: Profile) -> bool:
+    def is_candidate(self, op: Op, profile: Profile) -> bool:
         return super().is_candidate(op, profile) and (not profile.few_registers or self._block(profile) == (4, 1))
 
     def geometry(self, conv: Convolution, profile: Profile) -> Geometry:
@@ -48,13 +49,7 @@ class TiledGemm(Tiled):
         sums = self.teams * self.pixels * self.filters // 4 if self.teams > 1 else 0
         tile = Shared("tile", glsl_type(conv.result), max(w_start + self.depth * self.filters // 4, sums))
         rows, columns = self._block(profile)
-        return tile, {
-            "TM": rows,
-            "TV": columns,
-            "WK": self.teams,
-            "x_pitch": x_pitch,
-            "w_start": w_start,
-        }
+        return tile, {"TM": rows, "TV": columns, "WK": self.teams, "x_pitch": x_pitch, "w_start": w_start}
 
     def arithmetic(self, conv: Convolution, profile: Profile) -> dict[str, Any]:
         rows, columns = self._block(profile)
@@ -64,7 +59,7 @@ class TiledGemm(Tiled):
             "registers": 48 + 4 * rows * (columns + 1),
         }
 
-    def layout(self, op: Any, profile: Profile) -> WeightLayout:
+    def layout(self, op: Op, profile: Profile) -> WeightLayout:
         conv = Operands.of(op).conv
         return TermRows(conv.group_axes, conv.taps)
 

@@ -29,7 +29,7 @@ class Operands(NamedTuple):
     producer: Op | None
 
     @staticmethod
-    def of(op: Any) -> Operands:
+    def of(op: Op) -> Operands:
         producer, conv = op.parts if isinstance(op, Fed) else (None, op)
         assert isinstance(conv, Convolution)
         return Operands(conv, producer)
@@ -62,19 +62,19 @@ class Tiled(Variant):
     @abstractmethod
     def bind_packed(self, launch: Launch, conv: Convolution, w: View) -> None: ...
 
-    def why_unsupported(self, op: Any, profile: Profile) -> str | None:
+    def why_unsupported(self, op: Op, profile: Profile) -> str | None:
         conv = Operands.of(op).conv
         return group_refusal(self.geometry(conv, profile).invocations, self.arrangement(conv, profile)[:1], profile)
 
-    def is_candidate(self, op: Any, profile: Profile) -> bool:
+    def is_candidate(self, op: Op, profile: Profile) -> bool:
         if not profile.few_registers:
             return True
         return profile.true_shared_memory and self.work(op, profile).registers <= profile.registers
 
-    def excess(self, op: Any, profile: Profile) -> float:
+    def excess(self, op: Op, profile: Profile) -> float:
         return super().excess(Operands.of(op).conv, profile)
 
-    def work(self, op: Any, profile: Profile) -> Work:
+    def work(self, op: Op, profile: Profile) -> Work:
         conv, producer = Operands.of(op)
         tile = self.geometry(conv, profile)
         groups = blocks(conv, tile.pixels, tile.filters // 4)
@@ -102,7 +102,7 @@ class Tiled(Variant):
     def result_width(self, launch: Launch, conv: Convolution) -> int:
         return 1
 
-    def build(self, op: Any, profile: Profile) -> list[Launch]:
+    def build(self, op: Op, profile: Profile) -> list[Launch]:
         conv, producer = Operands.of(op)
         tile, (shared, constants) = self.geometry(conv, profile), self.arrangement(conv, profile)
         launch = product_launch(self.template, conv, profile, tile.invocations)
@@ -140,10 +140,8 @@ class Tiled(Variant):
         whole_units = not conv.in_channels % (4 * tile.unit) and conv.x.is_aligned(4 * tile.unit)
         width = tile.unit if whole_units else 1
         bind_slides(launch, conv, conv.slides, width)
-        launch.constants |= {
-            "producer": "",
-            "partial_texel": bool(conv.in_channels % 4) or (not conv.w.is_constant and width == 1),
-        }
+        partial_texel = bool(conv.in_channels % 4) or (not conv.w.is_constant and width == 1)
+        launch.constants |= {"producer": "", "partial_texel": partial_texel}
         return width
 
     @staticmethod
@@ -159,7 +157,6 @@ class Tiled(Variant):
             window = tuple(slide.window for slide in slides.values())
             taps = tuple(product(*map(range, window)))
             launch.constants |= {"producer": "window", "producer_window": window, "producer_taps": taps}
-        launch.expression(
-            "source", producer.epilogue, producer.outer, launch.type * isinstance(producer, Window), width
-        )
+        result = launch.type if isinstance(producer, Window) else ""
+        launch.expression("source", producer.epilogue, producer.outer, result, width)
         return width

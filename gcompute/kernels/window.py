@@ -92,7 +92,7 @@ class Tile(Variant):
     def cost(self, op: Window) -> float:
         """A software driver's time, counted in loads."""
         size, taps, loads = self._counts(op)
-        step = 1.5 + loads + taps * bool(op.w) + 0.15 * size * taps
+        step = 1.5 + loads + (taps if op.w else 0) + 0.15 * size * taps
         items = math.prod(self._grid(op.with_outer(len(self.block))))
         return ceil_div(items, SOFTWARE_LANES) * (4 + op.taps // taps * step + 4 * size)
 

@@ -13,7 +13,7 @@ precision highp int;
 
 % if native_half
 // The execution modes RoundingModeRTE, SignedZeroInfNanPreserve and DenormPreserve, for 16 bits.
-% for mode in [4462, 4461] + [4459] * half_subnormals
+% for mode in ([4462, 4461, 4459] if half_subnormals else [4462, 4461])
 spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [{{ mode + 5 }}], {{ mode }}, 16);
 % endfor
 % endif

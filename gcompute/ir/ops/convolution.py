@@ -68,7 +68,7 @@ class Convolution(Sliding):
         """About `wanted` partial sums, computed side by side, and last the reduction that finishes them."""
         length = round_up(ceil_div(self.in_channels, wanted), 4)
         whole, rest = divmod(self.in_channels, length)
-        partials = View.new((whole + bool(rest), *self.out.shape), ex.computed_in(self.result))
+        partials = View.new((ceil_div(self.in_channels, length), *self.out.shape), ex.computed_in(self.result))
 
         def stacked(view: View, axis: int) -> View:
             return view.slice(axis, 0, whole * length).resplit(axis, whole, length).move(axis % view.rank, 0)

@@ -8,6 +8,7 @@ from gcompute.core.expressions import Expr
 from gcompute.core.storage import Storage
 from gcompute.core.views import View
 from gcompute.ir.ops.base import Op
+from gcompute.ir.ops.reduction import Reduction
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -54,3 +55,8 @@ class Fed(Fused):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Pooled(Fused):
     """A sum over each map, and the one or two fully connected layers after it. Their one leading axis is the batch."""
+
+    @property
+    def pooling(self) -> Reduction:
+        assert isinstance(self.parts[0], Reduction)
+        return self.parts[0]

@@ -31,7 +31,9 @@ def _quotients(graph: NodeGraph, node: Node) -> Iterator[tuple[str, ...]]:
     """The ways to read a node as a dividend and a divisor."""
     if node.op_type == "Div":
         yield node.inputs
-    for dividend, factor in (node.inputs, node.inputs[::-1]) if node.op_type == "Mul" else ():
+    if node.op_type != "Mul":
+        return
+    for dividend, factor in (node.inputs, node.inputs[::-1]):
         if inverse := graph.producer(factor, "Reciprocal"):
             yield dividend, inverse.inputs[0]
         elif (inverse := graph.producer(factor, "Div")) and graph.number(inverse.inputs[0]) == 1:
@@ -54,7 +56,9 @@ def _is_same(graph: NodeGraph, a: str | None, b: str) -> bool:
 def _norm(graph: NodeGraph, dividend: str, divisor: str) -> tuple[str, dict] | None:
     root = graph.producer(divisor, "Sqrt")
     padded = root and graph.producer(root.inputs[0], "Add")
-    for variance, small in (padded.inputs, padded.inputs[::-1]) if padded else ():
+    if not padded:
+        return None
+    for variance, small in (padded.inputs, padded.inputs[::-1]):
         mean, epsilon = _total(graph, variance, "ReduceMean"), graph.number(small)
         if mean and epsilon is not None and _is_same(graph, _squared(graph, mean.of), dividend):
             x = _less_its(graph, _Total(dividend, mean.axes), "ReduceMean")

@@ -84,7 +84,9 @@ def _peak(spans: Spans) -> int:
 def _making(op: Op, first: int, stop: int) -> Op | None:
     """The part of an op that writes a range of its storage, if any does."""
     axes = sorted(range(op.outer), key=lambda axis: -op.out.strides[axis])
-    for axis in (*axes, *[-1] * (isinstance(op, Map) and not op.out.offset % 4)):
+    if isinstance(op, Map) and not op.out.offset % 4:
+        axes.append(-1)
+    for axis in axes:
         stride, n = op.out.strides[axis], op.out.shape[axis]
         if stride > 0 and op.halves(axis):
             low, high = op.out.slice(axis, 0, 1).span

@@ -7,7 +7,6 @@ float16's finest op is nothing. So only what has no floor yet is at risk, which 
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -62,7 +61,7 @@ class _Floors:
 
     def of(self, expr: Expr, op: Op) -> float:
         """Of one of an op's expressions, or of a part of one."""
-        floors: dict[Any, float] = {}
+        floors: dict[Call, float] = {}
         for node in ex.operations(expr):
             floors[node] = _after(node, [floors[x] if isinstance(x, Call) else self.of(x, op) for x in node.args])
         if isinstance(expr, Call):
