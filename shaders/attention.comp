@@ -1,6 +1,6 @@
-{# softmax(score(q . k)) times v, with no matrix of scores: keys come four at a time, and the running sums are scaled
-   down whenever a larger score turns up. An invocation keeps `block` queries and `columns` texels of their results.
-   The members of a `team` take the keys in turn, and add up their sums at the end.
+{# Flash attention: softmax(score(q . k)) times v, with no matrix of scores. Keys come four at a time, and the running
+   sums are rescaled at each new maximum. An invocation keeps `block` queries and `columns` texels of their results.
+   Cooperating `threads` interleave the keys, and add up their sums at the end.
    A query's `depth` texels stay in registers; if it is 0 there are too many, and they are read in a loop.
    Products summed `by_lane` take fewer instructions, and four times the registers. #}
 % import "common/macros.glsl" as m
@@ -8,10 +8,10 @@
 const vec4 LOWEST = vec4(-3.4028235e38);  // not infinity, which a compiler may assume away
 % set heads = m.leading("c", outer - 1)
 
-{# Texel d of a query or a key. The lanes past the last term may hold anything. #}
+{# Texel d of a query or a key. The lanes past the head's size may hold anything. #}
 {% macro texel(operand, row, d) -%}
 {% set value = "%s(%s%s, %s)" % (operand, heads, row, d) -%}
-{{ "mix(ZERO, %s, lessThan(4 * %s + LANES, ivec4(terms)))" % (value, d) if partial_texel else value }}
+{{ "mix(ZERO, %s, lessThan(4 * %s + LANES, ivec4(head_size)))" % (value, d) if partial_texel else value }}
 {%- endmacro %}
 
 {% macro products(d) %}
@@ -33,14 +33,14 @@ vec4 divided(vec4 sum, float total) {
     return total == 0.0 ? NAN : sum / total;
 }
 
-// What a sum that was made under one largest score is worth under another.
-float faded(float old, float top) { return op_exp(vec4(old) - op_finite_or(vec4(top), ZERO)).x; }
+// The factor that rescales a running sum from the old maximum score to the new one.
+float rescaling(float old, float top) { return op_exp(vec4(old) - op_finite_or(vec4(top), ZERO)).x; }
 
 void work(int item) {
-    % if team > 1
-    int thread = int(gl_LocalInvocationID.x), member = thread % {{ team }}, wanted = item * {{ group // team }} + thread / {{ team }};
+    % if threads > 1
+    int thread = int(gl_LocalInvocationID.x), rank = thread % {{ threads }}, wanted = item * {{ group // threads }} + thread / {{ threads }};
     % else
-    int member = 0, wanted = item;
+    int rank = 0, wanted = item;
     % endif
     {{ m.unravel("min(wanted, blocks - 1)", "block_size", names("c", range(outer - 1)) + ["column", "row"]) }}
     % for p in range(block)
@@ -54,62 +54,62 @@ void work(int item) {
     % endfor
     % endfor
 
-    for (int turn = member; 4 * turn < keys; turn += {{ team }}) {
-        ivec4 keys_now = min(4 * turn + LANES, keys - 1);
-        bvec4 live = lessThan(4 * turn + LANES, ivec4(keys));
+    for (int key_texel = rank; 4 * key_texel < keys; key_texel += {{ threads }}) {
+        ivec4 keys_now = min(4 * key_texel + LANES, keys - 1);
+        bvec4 live = lessThan(4 * key_texel + LANES, ivec4(keys));
         % for p in range(block)
         {{ "mat4" if by_lane else "vec4" }} dots{{ p }} = {{ "mat4(0.0)" if by_lane else "ZERO" }};
         % endfor
         % for d in range(depth)
         {{ products(d) }}
         % else
-        for (int d = 0; 4 * d < terms; d++) {
+        for (int d = 0; 4 * d < head_size; d++) {
             {{ products("d") }}
         }
         % endfor
 
         % for p in range(block)
-        vec4 share{{ p }} = score({{ heads }}query{{ p }}, turn, {{ "vec4(1.0) * " if by_lane }}dots{{ p }});
+        vec4 share{{ p }} = score({{ heads }}query{{ p }}, key_texel, {{ "vec4(1.0) * " if by_lane }}dots{{ p }});
         share{{ p }} = mix(LOWEST, share{{ p }}, live);
         float before{{ p }} = top{{ p }};
         top{{ p }} = max(top{{ p }}, max(max(share{{ p }}.x, share{{ p }}.y), max(share{{ p }}.z, share{{ p }}.w)));
-        float fade{{ p }} = faded(before{{ p }}, top{{ p }});
+        float factor{{ p }} = rescaling(before{{ p }}, top{{ p }});
         share{{ p }} = mix(ZERO, op_exp(share{{ p }} - op_finite_or(vec4(top{{ p }}), ZERO)), live);
-        total{{ p }} = total{{ p }} * fade{{ p }} + dot(share{{ p }}, vec4(1.0));
+        total{{ p }} = total{{ p }} * factor{{ p }} + dot(share{{ p }}, vec4(1.0));
         % endfor
         % for c in range(columns)
         {
             int t = min(column * {{ columns }} + {{ c }}, LAST_UNIT);
             mat4 values = mat4({% for lane in "xyzw" %}v({{ heads }}keys_now.{{ lane }}, t){{ ", " if not loop.last }}{% endfor %});
             % for p in range(block)
-            sum{{ p }}_{{ c }} = sum{{ p }}_{{ c }} * fade{{ p }} + values * share{{ p }};
+            sum{{ p }}_{{ c }} = sum{{ p }}_{{ c }} * factor{{ p }} + values * share{{ p }};
             % endfor
         }
         % endfor
     }
 
-    % if team > 1
+    % if threads > 1
     partial[thread] = vec4(top0, total0, 0.0, 0.0);
     memoryBarrierShared();
     barrier();
-    int first = thread - member;
+    int first = thread - rank;
     float top = top0, total = 0.0;
-    for (int other = 0; other < {{ team }}; other++) top = max(top, partial[first + other].x);
-    for (int other = 0; other < {{ team }}; other++) total += partial[first + other].y * faded(partial[first + other].x, top);
-    float fade = faded(top0, top);
-    // In each round, a member adds up one texel.
-    % for start in range(0, columns, team)
+    for (int other = 0; other < {{ threads }}; other++) top = max(top, partial[first + other].x);
+    for (int other = 0; other < {{ threads }}; other++) total += partial[first + other].y * rescaling(partial[first + other].x, top);
+    float factor = rescaling(top0, top);
+    // In each round, each thread adds up one texel.
+    % for start in range(0, columns, threads)
     barrier();
-    % for c in range(start, [start + team, columns] | min)
-    partial[{{ (c - start) * (group + 1) }} + thread] = sum0_{{ c }} * fade;
+    % for c in range(start, [start + threads, columns] | min)
+    partial[{{ (c - start) * (group + 1) }} + thread] = sum0_{{ c }} * factor;
     % endfor
     memoryBarrierShared();
     barrier();
     {
         vec4 sum = ZERO;
-        int own = min(member, {{ columns - start - 1 }}), t = column * {{ columns }} + {{ start }} + own;
-        for (int other = 0; other < {{ team }}; other++) sum += partial[own * {{ group + 1 }} + first + other];
-        finish(wanted < blocks && own == member && t <= LAST_UNIT, {{ heads }}query0, min(t, LAST_UNIT), divided(sum, total));
+        int own = min(rank, {{ columns - start - 1 }}), t = column * {{ columns }} + {{ start }} + own;
+        for (int other = 0; other < {{ threads }}; other++) sum += partial[own * {{ group + 1 }} + first + other];
+        finish(wanted < blocks && own == rank && t <= LAST_UNIT, {{ heads }}query0, min(t, LAST_UNIT), divided(sum, total));
     }
     % endfor
     % else

@@ -1,9 +1,9 @@
 {# Implicit GEMM on cooperative matrices, with 32-bit sums. The group's subgroups form a WM x WN x WK grid, and each
-   keeps RM x RN fragments of FM x FN and takes RK steps of FK terms an iteration. So with WK above 1 a small layer's sum is
-   split inside the group.
+   keeps RM x RN fragments of FM x FN and takes RK steps of FK along the reduction in each iteration. So with WK above 1
+   a small layer's sum is split inside the group (split-K).
 
    `tile` holds 16-byte units: x as [pixel][unit], and from `w_start` packed weights as [filter][unit] or a tensor's
-   as [term][unit of filters]. At the end the sums pass through it, a strip of fragments at a time.
+   as [k][unit of filters]. At the end the sums pass through it, a strip of fragments at a time.
    Where each fragment of weights is used only once, it is loaded `direct` from memory, together with the iteration's x:
    such an iteration has too little arithmetic to hide a load behind. #}
 % import "common/macros.glsl" as m
@@ -47,7 +47,7 @@ void work(int item) {
     w_WORDS {{ names("next_w%d_" % r, range(U)) | join(", ") }};
     % endif
     % endfor
-    int team = int(gl_SubgroupID), wn = team % {{ WN }}, wm = team / {{ WN }} % {{ WM }}, wk = team / {{ WN * WM }};
+    int subgroup_id = int(gl_SubgroupID), wn = subgroup_id % {{ WN }}, wm = subgroup_id / {{ WN }} % {{ WM }}, wk = subgroup_id / {{ WN * WM }};
     % for j in range(RN) if direct
     int w_at{{ j }} = w_base{{ m.steps("w", "g", group_axes) }}
         + min(tile_column * {{ BN }} + (wn * {{ RN }} + {{ j }}) * {{ FN }}, y_last & {{ -FN }}) * w_pitch;
@@ -96,14 +96,14 @@ void work(int item) {
         % endif
         % for k in range(RK)
         {
-            int term = (wk * {{ RK }} + {{ k }}) * {{ FK }};
+            int k_index = (wk * {{ RK }} + {{ k }}) * {{ FK }};
             % for j in range(RN) if not direct
             B w{{ j }}_{{ k }};
             % if packed
             coopMatLoad(w{{ j }}_{{ k }}, tile, uint({{ w_start }} + (wn * {{ RN }} + {{ j }}) * {{ FN * w_tile_pitch }}
                 + (wk * {{ RK }} + {{ k }}) * {{ FK // per_unit }}), {{ w_tile_pitch }}u, COLUMNS);
             % else
-            coopMatLoad(w{{ j }}_{{ k }}, tile, uint({{ w_start }} + term * {{ w_tile_pitch }}
+            coopMatLoad(w{{ j }}_{{ k }}, tile, uint({{ w_start }} + k_index * {{ w_tile_pitch }}
                 + (wn * {{ RN }} + {{ j }}) * {{ FN // per_unit }}), {{ w_tile_pitch }}u, ROWS);
             % endif
             % endfor
@@ -126,7 +126,7 @@ void work(int item) {
     barrier();
     % endif
     % for j in range(RN)
-    coopMatStore(sum{{ i }}_{{ j }}, tile, uint(team * {{ FM * sum_pitch }} + {{ j * FN // 4 }}), {{ sum_pitch }}u, ROWS);
+    coopMatStore(sum{{ i }}_{{ j }}, tile, uint(subgroup_id * {{ FM * sum_pitch }} + {{ j * FN // 4 }}), {{ sum_pitch }}u, ROWS);
     % endfor
     barrier();
     for (int index = thread; index < {{ WM * FM * columns }}; index += {{ group }}) {

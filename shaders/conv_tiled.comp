@@ -1,7 +1,7 @@
-{# Implicit GEMM on plain multiply-adds. An invocation keeps TM pixels x TV texels in registers, and WK teams of
-   invocations share each iteration's terms, so that a small layer needs few iterations.
+{# Implicit GEMM on plain multiply-adds. An invocation keeps TM pixels x TV texels in registers, and each iteration's
+   sum is split WK ways (split-K), so that a small layer needs few iterations.
 
-   `tile` holds x as [term][pixel], and from `w_start` w as [channel][texel]; at the end, the teams' sums. #}
+   `tile` holds x as [k][pixel], and from `w_start` w as [channel][texel]; at the end, the splits' partial sums. #}
 % import "common/macros.glsl" as m
 % import "common/tiles.glsl" as tiles with context
 % include "common/prelude.glsl"
@@ -31,7 +31,7 @@ void work(int item) {
     % for r in w_rows
     w_WORDS next_w{{ r }};
     % endfor
-    int column = thread % {{ columns }}, row = thread / {{ columns }} % {{ rows }}, team = thread / {{ rows * columns }};
+    int column = thread % {{ columns }}, row = thread / {{ columns }} % {{ rows }}, k_split = thread / {{ rows * columns }};
     % for p in range(TM)
     % for v in range(TV)
     {{ type }} sum{{ p }}_{{ v }} = {{ type }}(0);
@@ -53,7 +53,7 @@ void work(int item) {
         }
         % for k in range(units // WK)
         {
-            int c = team * {{ units // WK }} + {{ k }};
+            int c = k_split * {{ units // WK }} + {{ k }};
             % for p in range(TM)
             {{ type }} x{{ p }} = tile[c * {{ x_pitch }} + row + {{ p * rows }}];
             % endfor
@@ -75,7 +75,7 @@ void work(int item) {
     % for p in range(TM)
     % for v in range(TV)
     % if WK > 1
-    tile[(team * {{ BM }} + row + {{ p * rows }}) * {{ texels }} + column + {{ v * columns }}] = sum{{ p }}_{{ v }};
+    tile[(k_split * {{ BM }} + row + {{ p * rows }}) * {{ texels }} + column + {{ v * columns }}] = sum{{ p }}_{{ v }};
     % else
     {% call(h) tiles.store("row + %d" % (p * rows), "column + %d" % (v * columns)) %}sum{{ p }}_{{ v }}{% endcall %}
     % endif

@@ -1,7 +1,7 @@
-{# Sets the alarm of each value that left its range, as gcompute/kernels/flags.py defines that, and clears its flags. #}
+{# Sets the latch of each value that left its range, as gcompute/kernels/flags.py defines that, and clears its flags. #}
 % include "common/prelude.glsl"
 
-int alarm(int value) {
+int left_range(int value) {
     if (value >= values) return 0;
     int at = flags_base + value * flags_step0;
     ivec4 seen = flags_texel(at);
@@ -10,6 +10,6 @@ int alarm(int value) {
 }
 
 void work(int item) {
-    ivec4 raised = ivec4(alarm(4 * item), alarm(4 * item + 1), alarm(4 * item + 2), alarm(4 * item + 3));
-    alarms_store(alarms_base + item, raised | alarms_texel(alarms_base + item));
+    ivec4 raised = ivec4(left_range(4 * item), left_range(4 * item + 1), left_range(4 * item + 2), left_range(4 * item + 3));
+    latches_store(latches_base + item, raised | latches_texel(latches_base + item));
 }

@@ -1,39 +1,39 @@
 {# Softmax, its logarithm, and layer and RMS normalisation, in one dispatch. A row is read three times: for its
    `centre`, for its `spread`, and to be written. It runs `down` an axis, or `across` the channels, or both.
-   A `team` of invocations shares it. #}
+   So many cooperating `threads` share it. #}
 % import "common/macros.glsl" as m
 % include "common/prelude.glsl"
 const vec4 LOWEST = vec4(-3.4028235e38);  // not infinity, which a compiler may assume away
-% set teams, softmax = group // team, "softmax" in kind
+% set softmax = "softmax" in kind
 
-{# Combine `value` over the team, and over the lanes if the row runs across them. #}
-{% macro meet(value, combine) %}
+{# Combine `value` over the row's threads, and over the lanes if the row runs across them. #}
+{% macro all_reduce(value, combine) %}
 % if across
 {{ value }} = op_{{ combine }}({{ value }}, {{ value }}.zwxy);
 {{ value }} = op_{{ combine }}({{ value }}, {{ value }}.yxwz);
 % endif
-% if team > 1
+% if threads > 1
 partial[thread] = {{ value }};
-% for level in range(team.bit_length() - 1)
-% set reach = team // 2 ** (level + 1)
+% for level in range(threads.bit_length() - 1)
+% set reach = threads // 2 ** (level + 1)
 memoryBarrierShared();
 barrier();
-if (member < {{ reach }}) partial[thread] = op_{{ combine }}(partial[thread], partial[thread + {{ reach }}]);
+if (rank < {{ reach }}) partial[thread] = op_{{ combine }}(partial[thread], partial[thread + {{ reach }}]);
 % endfor
 memoryBarrierShared();
 barrier();
-{{ value }} = partial[thread - member];
+{{ value }} = partial[thread - rank];
 barrier();
 % endif
 {% endmacro %}
 
 {# The caller's statements for each `value` of the row that is this invocation's. Only `live` lanes count. #}
 {% macro sweep() %}
-for (int term = member; term < terms; term += {{ team }}) {
+for (int position = rank; position < row_texels; position += {{ threads }}) {
     % if across and not down
-    int r = 0, t = term;
+    int r = 0, t = position;
     % else
-    {{ m.unravel("term", "term_size", ["r", "t"] if across else ["r"]) }}
+    {{ m.unravel("position", "position_size", ["r", "t"] if across else ["r"]) }}
     % endif
     bvec4 live = {{ "lessThanEqual(4 * t + LANES, ivec4(y_last))" if across else "bvec4(true)" }};
     vec4 value = source({{ m.leading("c", outer - 1) }}r, t);
@@ -42,39 +42,39 @@ for (int term = member; term < terms; term += {{ team }}) {
 {% endmacro %}
 
 void work(int item) {
-    % if team > 1
-    int thread = int(gl_LocalInvocationID.x), member = thread % {{ team }}, wanted = item * {{ teams }} + thread / {{ team }};
+    % if threads > 1
+    int thread = int(gl_LocalInvocationID.x), rank = thread % {{ threads }}, wanted = item * {{ group // threads }} + thread / {{ threads }};
     % else
-    int member = 0, wanted = item;
+    int rank = 0, wanted = item;
     % endif
     {{ m.unravel("min(wanted, rows - 1)", "row_size", names("c", range(outer - 1)) + ([] if across else ["t"])) }}
 
     vec4 centre = {{ "LOWEST" if softmax else "ZERO" }}, spread = ZERO;
     % if softmax
     {% call sweep() %}centre = op_max(centre, mix(LOWEST, value, live));{% endcall %}
-    {{ meet("centre", "max") }}
+    {{ all_reduce("centre", "max") }}
     centre = op_finite_or(centre, ZERO);
     % elif kind == "layer"
     {% call sweep() %}centre += mix(ZERO, value, live);{% endcall %}
-    {{ meet("centre", "add") }}
+    {{ all_reduce("centre", "add") }}
     centre /= count;
     % endif
 
     % if kind == "log_softmax"
-    // The maxima are counted apart, as their 1 would swamp a sum of tiny terms.
+    // The maxima are counted apart, as their 1 would swamp a sum of tiny row_texels.
     vec4 ties = ZERO;
     % call sweep()
     vec4 tie = op_is_zero(value - centre);
     ties += mix(ZERO, tie, live);
     spread += mix(ZERO, op_exp(value - centre) * (1.0 - tie), live);
     % endcall
-    {{ meet("ties", "add") }}
+    {{ all_reduce("ties", "add") }}
     % elif softmax
     {% call sweep() %}spread += mix(ZERO, op_exp(value - centre), live);{% endcall %}
     % else
     {% call sweep() %}spread += mix(ZERO, (value - centre) * (value - centre), live);{% endcall %}
     % endif
-    {{ meet("spread", "add") }}
+    {{ all_reduce("spread", "add") }}
 
     % if kind == "log_softmax"
     spread = op_log1p(ties - 1.0 + spread);

@@ -105,7 +105,7 @@ def bindings_of(launch: Launch, blocks: Mapping[Storage, Block]) -> tuple[Bindin
 def _adapted(ops: Sequence[Op], kept: Collection[Storage], profile: Profile, options: Options) -> list[Op]:
     """The passes that depend on the device."""
     most_bytes = memory.ARENA_BYTES if profile.tiles else _MOST_UNTILED_BYTES
-    ops = spatial_tiling.banded(exactness.with_exact_arithmetic(ops), kept, most_bytes)
+    ops = spatial_tiling.tile_spatially(exactness.with_exact_arithmetic(ops), kept, most_bytes)
     for op in ops:
         if op.out.storage.size > MAX_ELEMENTS:
             raise UnsupportedError(

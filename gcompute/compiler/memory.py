@@ -11,8 +11,8 @@ from gcompute.core.geometry import round_up
 from gcompute.core.storage import Storage
 
 ARENA_BYTES = 1 << 30  # drivers refuse allocations not far above this; a larger storage gets an arena to itself
-_MOST_SEARCHED = 600  # storages, the largest, that get the lowest gap that fits: finding those takes quadratic time
-_GOOD_ENOUGH = 1.02  # times the least possible size
+_MAX_SEARCHED = 600  # only so many, the largest, get the lowest gap that fits: that search takes quadratic time
+_GOOD_ENOUGH = 1.02  # times the peak possible size
 
 
 class _Item(NamedTuple):
@@ -50,7 +50,7 @@ def plan_scratch(uses: Sequence[Iterable[Storage]], elsewhere: Collection[Storag
 
 
 def lifetimes(uses: Sequence[Iterable[Storage]]) -> dict[Storage, range]:
-    """From the storages that each op touches, the ops during which each is alive."""
+    """The range of ops during which each storage is alive, given the storages that each op touches."""
     alive: dict[Storage, range] = {}
     for op, storages in enumerate(uses):
         for storage in storages:
@@ -64,33 +64,33 @@ def plan(alive: dict[Storage, range]) -> tuple[dict[Storage, Place], list[int]]:
         _Item(storage, round_up(storage.nbytes, ALIGNMENT), life.start, life.stop) for storage, life in alive.items()
     ]
     largest = sorted(items, key=lambda item: -item.nbytes)
-    largest, rest = largest[:_MOST_SEARCHED], largest[_MOST_SEARCHED:]
-    best, least = _place(largest), peak_bytes(alive)
+    largest, rest = largest[:_MAX_SEARCHED], largest[_MAX_SEARCHED:]
+    best, peak = _place(largest), peak_bytes(alive)
     for key in _OTHER_ORDERS:
-        if sum(best[1]) > _GOOD_ENOUGH * least:
+        if sum(best[1]) > _GOOD_ENOUGH * peak:
             best = min(best, _place(sorted(largest, key=key)), key=lambda placed: sum(placed[1]))
     _append(rest, *best)
     return best
 
 
 def _append(items: list[_Item], places: dict[Storage, Place], sizes: list[int]) -> None:
-    """Place more at the arenas' end, in one pass. Each takes over the room of a dead one of about its size."""
-    rooms: dict[int, list[tuple[int, Place]]] = defaultdict(list)  # by size, each a heap by when it is free again
+    """Place more at the arenas' end, in one pass. Each reuses the slot of a dead one of about its size."""
+    slots: dict[int, list[tuple[int, Place]]] = defaultdict(list)  # by size, each a heap by when it is free again
     for item in sorted(items, key=lambda item: item.start):
         nbytes = 1 << (item.nbytes - 1).bit_length()
-        if rooms[nbytes] and rooms[nbytes][0][0] <= item.start:
-            place = heapq.heappop(rooms[nbytes])[1]
+        if slots[nbytes] and slots[nbytes][0][0] <= item.start:
+            place = heapq.heappop(slots[nbytes])[1]
         else:
             if sizes[-1] + nbytes > ARENA_BYTES:
                 sizes.append(0)
             place = Place(len(sizes) - 1, sizes[-1])
             sizes[-1] += nbytes
-        heapq.heappush(rooms[nbytes], (item.stop, place))
+        heapq.heappush(slots[nbytes], (item.stop, place))
         places[item.storage] = place
 
 
 def peak_bytes(alive: dict[Storage, range]) -> int:
-    """The most that is alive at once, which no plan can go below."""
+    """The most bytes that are alive at once, which no plan can go below."""
     changes: Counter[int] = Counter()
     for storage, life in alive.items():
         changes[life.start] += storage.nbytes

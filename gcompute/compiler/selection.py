@@ -14,7 +14,7 @@ from gcompute.ir.ops.convolution import ByteConvolution, Convolution
 from gcompute.ir.ops.custom import Custom, UserKernel
 from gcompute.ir.ops.elementwise import Map
 from gcompute.ir.ops.fixed_kernel import FixedKernel
-from gcompute.ir.ops.fused import Fed, Pooled
+from gcompute.ir.ops.fused import PoolingFusion, PrologueFusion
 from gcompute.ir.ops.gather import Gather
 from gcompute.ir.ops.lookup import Claim, Lookup
 from gcompute.ir.ops.reduction import Reduction
@@ -25,7 +25,7 @@ from gcompute.kernels import attention, conv, copies, fixed, fused, quantised, r
 from gcompute.kernels.decomposition import Decomposition
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
-from gcompute.kernels.splitting import fit
+from gcompute.kernels.splitting import split_to_limits
 from gcompute.kernels.variant import Variant, supported
 
 Family = ModuleType | fixed.OnlyVariant  # it has `VARIANTS`, and a function `default` that picks one
@@ -44,8 +44,8 @@ _FAMILIES: dict[type, Family] = {
     ByteConvolution: quantised,
     Custom: fixed.CUSTOM,
     UserKernel: fixed.USER_KERNEL,
-    Fed: fused,
-    Pooled: fused,
+    PrologueFusion: fused,
+    PoolingFusion: fused,
 }
 _SIMILAR = 2.5  # an op keeps its variant, and so its shader, for inputs up to so many times larger or smaller
 
@@ -133,7 +133,7 @@ class Selector:
     def lower(self, op: Op, variant: Variant, op_id: Hashable = None) -> list[Launch]:
         """Launches for a simplified op, split to the device's limits. Its parts keep the variant where they can."""
         _require_bindings(op, self.profile)
-        parts = () if isinstance(variant, Decomposition) else fit(op, variant, self.profile)
+        parts = () if isinstance(variant, Decomposition) else split_to_limits(op, variant, self.profile)
         launches = []
         for i, part in enumerate(parts or variant.build(op, self.profile)):
             if isinstance(part, Launch):

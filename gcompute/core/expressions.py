@@ -19,7 +19,7 @@ _GIVES_INTEGERS = {
 
 
 class Result(Enum):
-    """Stands for what a kernel has just computed, in the expression that finishes it."""
+    """In an epilogue, the placeholder for the value that the kernel has just computed."""
 
     FLOAT = "float"
     INT = "int"
@@ -55,12 +55,12 @@ def call(name: str, *args: Expr) -> Call:
 
 
 def applied(body: Call, x: View) -> Call:
-    """A function of floats, written in terms of Result.FLOAT, as one Call. Passes move that at the cost of one."""
+    """`body`, a function of Result.FLOAT, applied to x as one Call, so that passes need not walk through it."""
     return Call("apply", (x,), body)
 
 
 def inlined(root: Expr) -> Expr:
-    """The expression with what was `applied` opened up, as analyses and shaders need it."""
+    """The expression with each `applied` body expanded in place, as analyses and shaders need it."""
     if type(root) is not Call:
         return root
     done: dict[Expr, Expr] = {}

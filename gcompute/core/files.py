@@ -18,20 +18,20 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise ValueError(f"cannot write {path}: it is not a regular file")
-    draft = target.with_name(f".{uuid.uuid4().hex}.part")
+    temporary = target.with_name(f".{uuid.uuid4().hex}.part")
     try:
-        with draft.open("xb") as file:
+        with temporary.open("xb") as file:
             yield file
-        draft.replace(target)
+        temporary.replace(target)
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
     finally:
         with suppress(OSError):
-            draft.unlink()
+            temporary.unlink()
 
 
 def is_marked(path: str | os.PathLike[str]) -> bool:
-    """Formats keep their metadata near one end."""
+    """Whether a file has `MARK`. Formats keep their metadata near one end, so only the ends are read."""
     with suppress(OSError), open(path, "rb") as file:
         start = file.read(4096)
         file.seek(max(os.fstat(file.fileno()).st_size - 4096, 0))
@@ -50,11 +50,10 @@ def identity(path: str | os.PathLike[str]) -> tuple[int, int] | None:
 def refuse_overwriting(targets: Iterable[str | os.PathLike[str]], inputs: Iterable[str | os.PathLike[str]]) -> None:
     """Targets are resolved as `replacing` does it, so a way through a folder that is still to be made counts too."""
     existing = {identity(os.path.realpath(target)): target for target in targets}
-    existing.pop(None, None)
-    if not existing:
+    if not any(existing):
         return
     for path in inputs:
-        if (same := identity(path)) in existing:
+        if (same := identity(path)) and same in existing:
             raise ValueError(f"{existing[same]} would overwrite the input {path}; save it under another name")
 
 

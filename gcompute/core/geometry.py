@@ -36,10 +36,10 @@ class Slide(NamedTuple):
 
     def outputs(self, size: int, ceil_mode: bool = False) -> int:
         """In ceil mode a last, partial window counts too, unless it would start past the input."""
-        room = size + self.before + self.after - self.reach
+        slack = size + self.before + self.after - self.reach
         if not ceil_mode:
-            return room // self.stride + 1
-        last = ceil_div(room, self.stride)
+            return slack // self.stride + 1
+        last = ceil_div(slack, self.stride)
         return last + 1 if last * self.stride < size + self.before else last
 
 

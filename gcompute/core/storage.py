@@ -1,4 +1,4 @@
-"""Runs of elements that get device memory when a graph is compiled."""
+"""Flat arrays that get device memory when a graph is compiled."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_MOST_DERIVED = 32  # results kept for one constant
+_MAX_DERIVED = 32  # results kept for one constant
 
 
 class Watch(NamedTuple):
@@ -22,7 +22,7 @@ class Watch(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Storage:
-    """Never changed once made: a pass that wants another dtype makes a new storage and new steps."""
+    """Never changed once made: a pass that wants another dtype makes a new storage and new ops."""
 
     dtype: np.dtype
     size: int
@@ -41,11 +41,11 @@ class Storage:
         return list((self._derived or {}).values())
 
     def derived[T](self, key: Hashable, make: Callable[[], T]) -> T:
-        """`make()`, once for each key. So every plan of a model meets the same folded, narrowed or packed weights."""
+        """`make()`, once for each key. So a model's plans all share the same folded, narrowed or packed weights."""
         if self._derived is None:
             self._derived = {}
         if key not in self._derived:
-            if len(self._derived) == _MOST_DERIVED:
+            if len(self._derived) == _MAX_DERIVED:
                 del self._derived[next(iter(self._derived))]
             self._derived[key] = make()
         return self._derived[key]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 def race[Key](
     contenders: Mapping[Key, Callable[[], object]], rounds: int, seconds: float = 0, streak: int = 1
 ) -> dict[Key, float]:
-    """Each one's median seconds, after a turn to warm up, over `rounds` or as many more as fill `seconds`.
+    """Each one's median seconds, after one run to warm up, over `rounds` or as many more as fill `seconds`.
 
     In each round, each runs `streak` times in a row.
     """

@@ -14,7 +14,7 @@ from gcompute.core import expressions as ex
 from gcompute.core.expressions import Call, Expr
 from gcompute.core.geometry import Ints
 
-_MOST_LINES = 9999
+_MAX_LINES = 9999
 Sizing = Ints | Callable[..., Ints] | None  # a shape, or a function of the inputs that gives one
 
 
@@ -29,8 +29,8 @@ class Source:
         if not isinstance(text, str):
             raise TypeError(f"the source must be GLSL in a str; got {type(text).__name__}")
         lines = tuple(re.split(r"\r\n?|\n", text.removeprefix("\ufeff")))
-        if not text.strip() or len(lines) > _MOST_LINES:
-            raise ValueError(f"the source must have 1 to {_MOST_LINES:,} lines")
+        if not text.strip() or len(lines) > _MAX_LINES:
+            raise ValueError(f"the source must have 1 to {_MAX_LINES:,} lines")
         return Source(lines)
 
     @property
@@ -46,7 +46,7 @@ class Source:
 
     @property
     def _base(self) -> int:
-        return (100 + self.digest % 900) * (_MOST_LINES + 1)
+        return (100 + self.digest % 900) * (_MAX_LINES + 1)
 
     @property
     def numbered(self) -> str:
@@ -57,7 +57,7 @@ class Source:
     def complaints(self, log: str) -> list[str]:
         """A compiler's messages about it, each with the line that it is about."""
         found = []
-        for place in re.finditer(rf"\b{self._base // (_MOST_LINES + 1)}(\d{{4}})\b[(\d)]*\s*:\s*(.*)", log):
+        for place in re.finditer(rf"\b{self._base // (_MAX_LINES + 1)}(\d{{4}})\b[(\d)]*\s*:\s*(.*)", log):
             number = min(int(place[1]), len(self.lines))
             found.append(f"line {number}: {place[2].strip()}\n    {self.lines[number - 1].strip()}")
         return list(dict.fromkeys(found))

@@ -19,8 +19,8 @@ from gcompute.core.geometry import MAX_ELEMENTS, Shape, c_steps, inverse, round_
 from gcompute.core.packing import transfer
 from gcompute.core.storage import Storage
 
-_LONGEST_SIDE, _MOST_IN_BANDS = 1 << 14, 1 << 35
-_remembered = lru_cache(maxsize=4096)  # a network asks the same questions of the same few shapes
+_MAX_TILED_SIDE, _MAX_TILED_ELEMENTS = 1 << 14, 1 << 35
+_memoised = lru_cache(maxsize=4096)  # a network asks the same questions of the same few shapes
 
 
 class View(NamedTuple):
@@ -207,7 +207,7 @@ class View(NamedTuple):
 
 
 def in_coordinates_of(written: View, read: View, views: Sequence[View]) -> dict[View, View] | None:
-    """Views that have `read`'s axes, given `written`'s instead: both are put in the order of memory on the way."""
+    """Each of `views`, which have `read`'s axes, with `written`'s axes instead. Axes are matched in memory order."""
     read_order, written_order = read.order, written.order
     shape, back = written.permute(written_order).shape, inverse(written_order)
     moved = {}
@@ -219,10 +219,10 @@ def in_coordinates_of(written: View, read: View, views: Sequence[View]) -> dict[
 
 
 def check_size(shape: Sequence[int], order: Sequence[int] | None = None, tileable: bool = False) -> None:
-    """Refuse a shape that no tensor with its axes in that order can have. Maps that can go `tileable` may be larger."""
+    """Refuse a shape that is too large. A `tileable` feature map may be larger, as spatial tiling splits it."""
     size = padded_layout(tuple(shape), None if order is None else tuple(order))[1]
-    is_photo = tileable and len(shape) > 3 and max(shape) <= _LONGEST_SIDE and size <= _MOST_IN_BANDS
-    if max([size, *shape]) > MAX_ELEMENTS and not is_photo:
+    can_tile = tileable and len(shape) > 3 and max(shape) <= _MAX_TILED_SIDE and size <= _MAX_TILED_ELEMENTS
+    if max([size, *shape]) > MAX_ELEMENTS and not can_tile:
         raise UnsupportedError(
             f"shape {tuple(shape)} is too large: a tensor holds at most {MAX_ELEMENTS:,} elements, "
             "counting its channels in fours"
@@ -234,7 +234,7 @@ def channel_order(rank: int, channels_last: bool = False) -> Shape:
     return tuple(range(rank)) if channels_last or rank < 3 else (0, *range(2, rank), 1)
 
 
-@_remembered
+@_memoised
 def padded_layout(shape: Shape, order: Shape | None = None) -> tuple[Shape, int]:
     """The strides and the size of new storage."""
     strides, size = [0] * len(shape), 1
@@ -250,18 +250,18 @@ def _strided(elements: np.ndarray, shape: Shape, strides: Shape, offset: int) ->
     return np.lib.stride_tricks.as_strided(bits, shape, steps).view(elements.dtype)
 
 
-@_remembered
+@_memoised
 def _dense_strides(shape: Shape) -> Shape:
     return tuple(0 if n == 1 else step for n, step in zip(shape, c_steps(shape), strict=True))
 
 
-@_remembered
+@_memoised
 def _reach(shape: Shape, strides: Shape) -> tuple[int, int]:
     reaches = [(n - 1) * stride for n, stride in zip(shape, strides, strict=True)]
     return sum([r for r in reaches if r < 0]), sum([r for r in reaches if r > 0]) + 1
 
 
-@_remembered
+@_memoised
 def _order(shape: Shape, strides: Shape) -> Shape:
     axes = sorted(range(len(shape)), key=lambda a: (strides[a] != 0, -abs(strides[a])))
     if 1 in shape and not math.gcd(*strides) % 4:
@@ -270,30 +270,30 @@ def _order(shape: Shape, strides: Shape) -> Shape:
     return tuple(axes)
 
 
-@_remembered
+@_memoised
 def _permuted(shape: Shape, strides: Shape, axes: Shape) -> tuple[Shape, Shape]:
     return tuple([shape[a] for a in axes]), tuple([strides[a] for a in axes])
 
 
-@_remembered
+@_memoised
 def _moving(rank: int, source: int, target: int) -> Shape:
     axes = list(range(rank))
     axes.insert(target % rank, axes.pop(source))
     return tuple(axes)
 
 
-@_remembered
+@_memoised
 def _broadcasts(shape: Shape, target: Shape) -> bool:
     extra = len(target) - len(shape)
     return extra >= 0 and all(n in (1, m) for n, m in zip(shape, target[extra:], strict=True))
 
 
-@_remembered
+@_memoised
 def _unbroadcast(shape: Shape, strides: Shape) -> Shape:
     return tuple([n if stride or not n else 1 for n, stride in zip(shape, strides, strict=True)])
 
 
-@_remembered
+@_memoised
 def _reshaped_strides(old: Shape, old_strides: Shape, shape: Shape) -> Shape | None:
     if 0 in old:
         return (0,) * len(shape)

@@ -1,1 +1,1 @@
-"""Layers, and the ops on virtual memory that they lower to. No device is needed."""
+"""Nodes, and the ops on virtual memory that they lower to. No device is needed."""

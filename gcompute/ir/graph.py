@@ -1,4 +1,4 @@
-"""The graph that layers add their work to, and the ways of moving data that they all use."""
+"""The graph that lowerings add ops to, and the copies, reshapes and gathers that they all use."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -103,14 +103,14 @@ class Graph:
         if x.is_constant:
             return x.transformed("dense", tuple(shape), x.dtype, np.asarray)
         # Write through a view of the result that has x's shape, if there is one with whole texels.
-        rank, fitting = len(shape), []
+        rank, candidates = len(shape), []
         for order in dict.fromkeys((channel_order(rank), tuple(range(rank)))):
             out = View.new(shape, x.dtype, order)
             if (alias := out.try_reshape(x.shape)) and alias.permute(alias.order).is_packed:
-                fitting.append((alias.order[-1] != x.order[-1], out, alias))
-        if not fitting:
+                candidates.append((alias.order[-1] != x.order[-1], out, alias))
+        if not candidates:
             return self.reshape_slowly(x, shape)
-        _, out, alias = min(fitting, key=lambda candidate: candidate[0])  # best if x's innermost axis stays so
+        _, out, alias = min(candidates, key=lambda candidate: candidate[0])  # best if x's innermost axis stays so
         self.write(alias, x)
         return out
 
@@ -156,6 +156,6 @@ class Graph:
         order = [*(a for a in (len(shape), *order) if a != lane), lane]
         weighted = any(table.weights is not None for table in tables.values())
         out = View.new([(*shape, 1)[a] for a in order], ex.computed_in(x) if weighted else x.dtype)
-        rules = tuple(tables.get(a) for a in order)
-        self.add(Gather(out=out, epilogue=ex.result_of(x), x=x.permute(order), index_maps=rules, fill=fill))
+        index_maps = tuple(tables.get(a) for a in order)
+        self.add(Gather(out=out, epilogue=ex.result_of(x), x=x.permute(order), index_maps=index_maps, fill=fill))
         return out.permute(inverse(order)).reshape(shape)

@@ -29,25 +29,25 @@ class Mixed(NamedTuple):
     """Every output depends on every input."""
 
 
-Rule = Slide | Table | Repeat | Mixed | None
+IndexMap = Slide | Table | Repeat | Mixed | None
 
 
-def narrow(rule: Rule, start: int, stop: int, size: int) -> tuple[Rule, int, int]:
-    """For outputs start to stop alone: their rule, and the range of the `size` inputs that it then refers to."""
-    if isinstance(rule, Slide):
-        first = start * rule.stride - rule.before
+def restricted(index_map: IndexMap, start: int, stop: int, size: int) -> tuple[IndexMap, int, int]:
+    """The index map of outputs start to stop alone, and the range that they read among the `size` inputs."""
+    if isinstance(index_map, Slide):
+        first = start * index_map.stride - index_map.before
         low = min(max(first, 0), size)
-        high = min(max((stop - 1) * rule.stride - rule.before + rule.reach, low), size)
-        return rule._replace(before=low - first), low, high
-    if isinstance(rule, Table):
-        index = rule.index[start:stop]
+        high = min(max((stop - 1) * index_map.stride - index_map.before + index_map.reach, low), size)
+        return index_map._replace(before=low - first), low, high
+    if isinstance(index_map, Table):
+        index = index_map.index[start:stop]
         used = index[index >= 0]
         low, high = (int(used.min()), int(used.max()) + 1) if used.size else (0, 0)
-        weights = None if rule.weights is None else rule.weights[start:stop]
+        weights = None if index_map.weights is None else index_map.weights[start:stop]
         return Table(np.where(index < 0, -1, index - low), weights), low, high
-    if isinstance(rule, Repeat):
-        return rule, start // rule.times, ceil_div(stop, rule.times)
-    return (rule, 0, size) if isinstance(rule, Mixed) else (None, start, stop)
+    if isinstance(index_map, Repeat):
+        return index_map, start // index_map.times, ceil_div(stop, index_map.times)
+    return (index_map, 0, size) if isinstance(index_map, Mixed) else (None, start, stop)
 
 
 def overhangs(slide: Slide, inputs: int, outputs: int) -> bool:

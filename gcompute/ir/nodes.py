@@ -32,7 +32,7 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Subgraph:
-    """A branch, or a turn of a loop. Its names are distinct from all others in the network."""
+    """A branch, or a loop's body. Its names are distinct from all others in the network."""
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]

@@ -7,7 +7,7 @@ from gcompute.kernels import matrix_gemm, tiled_gemm
 from gcompute.kernels.gemm import Direct, SplitSum, blocks, largest_to_fill
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.tiles import Tiled
-from gcompute.kernels.variant import Variant, suited
+from gcompute.kernels.variant import Variant, candidates
 from gcompute.kernels.winograd import Winograd
 
 _SOFTWARE = Direct(1, 1), Direct(1, 4), Direct(4, 2), Direct(8, 1), Direct(14, 2), Direct(7, 4), Direct(13, 4)
@@ -22,11 +22,11 @@ VARIANTS = tuple(dict.fromkeys((*_SOFTWARE, *_SMALL, *TILED, SplitSum(), *_WINOG
 def default(op: Convolution, profile: Profile, allowed: Collection[Variant]) -> Variant:
     if profile.on_cpu:
         return _software(op, allowed)
-    allowed = suited(allowed, op, profile)
+    allowed = candidates(allowed, op, profile)
     matrices = any(variant in allowed for variant in _matrices(profile))
     if not matrices and min(op.in_channels, op.out.shape[-1]) >= 64 and op.in_channels <= _WINOGRAD_CHANNELS:
-        for winograd, least_pixels in ((Winograd(4), 18 * 18), (Winograd(2), 32)):
-            if op.pixels >= least_pixels and winograd in allowed:
+        for winograd, min_pixels in ((Winograd(4), 18 * 18), (Winograd(2), 32)):
+            if op.pixels >= min_pixels and winograd in allowed:
                 return winograd
     if profile.tiles and (seconds := estimates(op, profile, allowed)):
         return min(seconds, key=seconds.__getitem__)
@@ -41,11 +41,11 @@ def _matrices(profile: Profile) -> Sequence[Tiled]:
 
 
 def estimates(op: Convolution, profile: Profile, allowed: Collection[Variant]) -> dict[Variant, float]:
-    """The seconds that the model of the GPU expects of the variants that suit one."""
-    candidates: Sequence[Tiled | Direct] = (*_matrices(profile), *tiled_gemm.VARIANTS, *_SMALL)
+    """The cost model's seconds for each allowed variant that is a candidate on this GPU."""
+    modelled: Sequence[Tiled | Direct] = (*_matrices(profile), *tiled_gemm.VARIANTS, *_SMALL)
     return {
         variant: profile.cost_model.seconds(variant.work(op, profile))
-        for variant in candidates
+        for variant in modelled
         if variant in allowed and variant.is_candidate(op, profile)
     }
 

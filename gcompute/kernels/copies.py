@@ -31,7 +31,7 @@ class Texels(Variant):
     def is_candidate(self, op: Op, profile: Profile) -> bool:
         return self.count == 1 or profile.unrolls
 
-    def excess(self, op: Op, profile: Profile) -> float:
+    def buffer_usage(self, op: Op, profile: Profile) -> float:
         tables = op.tables.values() if isinstance(op, Gather) else ()
         return 16 * sum(table.index.size for table in tables) / profile.binding_capacity
 
@@ -57,7 +57,7 @@ def _bind_gather(launch: Launch, op: Gather, width: int) -> None:
         launch.parameters[f"table_start{axis}"] = start
         start += len(rows)
     launch.bind("table", View.constant(np.concatenate(entries).ravel()))
-    launch.parameters |= {"taps": op.taps, "fill": op.blank}
+    launch.parameters |= {"taps": op.taps, "fill": op.empty_result}
     weighted = any(table.weights is not None for table in op.tables.values())
     launch.constants |= {"tabled": tuple(op.tables), "weighted": weighted}
 

@@ -1,4 +1,4 @@
-"""The variant that does an op as the simpler ones that it stands for."""
+"""The variant that runs an op as a sequence of simpler ones."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,12 +15,12 @@ from gcompute.passes.ops.epilogue_fusion import optimise
 
 @dataclass(frozen=True)
 class Decomposition(Variant):
-    """It has no limits of its own, as each of its parts is cut to fit."""
+    """It has no limits of its own, as each of its parts is split to the device's limits."""
 
     name = "apart"
-    spell: Callable[[Graph, Any], View]
+    decompose: Callable[[Graph, Any], View]
 
     def build(self, op: Op, profile: Profile) -> list[Op]:
         graph = Graph()
-        graph.write(op.out, ex.with_result(op.epilogue, self.spell(graph, op)))
+        graph.write(op.out, ex.with_result(op.epilogue, self.decompose(graph, op)))
         return optimise(graph.ops, {op.out.storage}, finds_attention=False)

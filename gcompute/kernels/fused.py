@@ -1,4 +1,4 @@
-"""Ops in one dispatch, or `apart`. A fusion repeats work, so the model of the GPU weighs it against the dispatch."""
+"""Kernel fusion, or none (`apart`). A fusion repeats work, so the cost model weighs that against a dispatch."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -8,24 +8,24 @@ from typing import NamedTuple
 from gcompute.core.geometry import ceil_div
 from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.convolution import Convolution
-from gcompute.ir.ops.fused import Fed, Fused, Pooled
+from gcompute.ir.ops.fused import Fused, PoolingFusion, PrologueFusion
 from gcompute.ir.ops.reduction import Reduction
 from gcompute.kernels import conv, reduce
 from gcompute.kernels.cost_model import Work
 from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.profile import Profile
-from gcompute.kernels.reduce import Team
-from gcompute.kernels.splitting import LONGEST_LOOP
+from gcompute.kernels.reduce import Reduce
+from gcompute.kernels.splitting import MAX_LOOP_ITERATIONS
 from gcompute.kernels.tiles import Tiled
-from gcompute.kernels.variant import Variant, group_refusal, suited, supported, texels
-from gcompute.kernels.weights import TermRows, WeightLayout
+from gcompute.kernels.variant import Variant, candidates, supported, texels, why_group_too_large
+from gcompute.kernels.weights import ReductionRows, WeightLayout
 
-_TERMS_IN_FLIGHT = 8  # loads that an invocation of shaders/pooled.comp issues before it waits
-_MOST_POOLING_TURNS = 8  # a longer sum is begun by a dispatch of its own
+_LOADS_IN_FLIGHT = 8  # loads that an invocation of shaders/pooled.comp issues before it waits
+_MAX_POOLING_ITERATIONS = 8  # a longer sum is begun by a dispatch of its own
 
 
 @dataclass(frozen=True)
-class Apart(Variant):
+class Unfused(Variant):
     name = "apart"
 
     def build(self, op: Fused, profile: Profile) -> Sequence[Op]:
@@ -44,12 +44,12 @@ def _seconds_alone(part: Op, profile: Profile) -> float:
     return seconds
 
 
-def _does_not_fit(op: Fused, flags: int, profile: Profile) -> str | None:
-    """A fusion is not cut up; its parts are."""
+def _why_over_limits(op: Fused, flags: int, profile: Profile) -> str | None:
+    """A fused op cannot be split to the device's limits, though its unfused parts can."""
     reads = op.reads
     if len(reads) + len(op.writes) + flags > profile.limits.storage_buffers:
         return "it needs more storage buffers than the device has"
-    too_long = any(part.iterations > LONGEST_LOOP for part in op.parts)
+    too_long = any(part.iterations > MAX_LOOP_ITERATIONS for part in op.parts)
     too_large = max(view.storage.nbytes for view in (op.out, *reads)) > profile.binding_capacity // 4
     if too_long or too_large or op.cost > profile.max_dispatch_cost:
         return "it is too large for one dispatch"
@@ -57,8 +57,8 @@ def _does_not_fit(op: Fused, flags: int, profile: Profile) -> str | None:
 
 
 @dataclass(frozen=True)
-class InTile(Variant):
-    """The first op's values are made as a tiled convolution loads them, once for each column of its tiles."""
+class FusedPrologue(Variant):
+    """A tiled convolution computes the first op's values in place of loading them, once for each column of tiles."""
 
     tiled: Tiled
 
@@ -67,8 +67,8 @@ class InTile(Variant):
         return f"fused_{self.tiled.name}"
 
     def why_unsupported(self, op: Fused, profile: Profile) -> str | None:
-        if not isinstance(op, Fed):
-            return "it is for a step that feeds a 1x1 convolution"
+        if not isinstance(op, PrologueFusion):
+            return "it is for an op that feeds a 1x1 convolution"
         producer, product = op.parts
         if reason := self.tiled.why_unsupported(op, profile):
             return reason
@@ -77,7 +77,7 @@ class InTile(Variant):
         loads = tile.pixels * tile.depth // (4 * tile.unit * tile.invocations) * max(producer.iterations, 1)
         if loads > 40:
             return "an invocation would have too many loads in flight"
-        return _does_not_fit(op, 1 if producer.out.storage.watch else 0, profile)
+        return _why_over_limits(op, 1 if producer.out.storage.watch else 0, profile)
 
     def is_candidate(self, op: Fused, profile: Profile) -> bool:
         """The first op's loads are in flight beside the tile's own."""
@@ -97,16 +97,16 @@ class InTile(Variant):
 
 
 class _Sweep(NamedTuple):
-    """How a group makes one vector: `columns` texels at a time, with the other invocations sharing the terms."""
+    """How a group makes one vector: `columns` texels at a time, with the other invocations sharing the sum."""
 
     texels: int
-    terms: int
+    length: int  # of each output's sum
     columns: int
     iterations: int
 
 
 @dataclass(frozen=True)
-class AfterPooling(Variant):
+class FusedPooling(Variant):
     """Each group pools a whole sample, and takes it through the layers as far as a slice of the last one's filters."""
 
     name = "fused_pooling"
@@ -122,20 +122,18 @@ class AfterPooling(Variant):
         return [Shared("partial", "vec4", self._group(profile)), *vectors]
 
     def why_unsupported(self, op: Fused, profile: Profile) -> str | None:
-        if not isinstance(op, Pooled):
+        if not isinstance(op, PoolingFusion):
             return "it is for the layers that follow a global pooling"
-        return group_refusal(1, self._shared(op, profile), profile) or _does_not_fit(op, 0, profile)
+        return why_group_too_large(1, self._shared(op, profile), profile) or _why_over_limits(op, 0, profile)
 
     def _runs(self, pooling: Reduction, profile: Profile) -> int:
         """How many partial sums a first dispatch makes of each map; 0 if there is none."""
-        at_once = self._group(profile) * _TERMS_IN_FLIGHT
-        if pooling.length * texels(pooling.out) <= _MOST_POOLING_TURNS * at_once and pooling.length <= LONGEST_LOOP:
+        at_once, length, row = self._group(profile) * _LOADS_IN_FLIGHT, pooling.length, texels(pooling.out)
+        if length * row <= _MAX_POOLING_ITERATIONS * at_once and length <= MAX_LOOP_ITERATIONS:
             return 0
-        return max(
-            min(2 * at_once // texels(pooling.out), pooling.length // 16), ceil_div(pooling.length, LONGEST_LOOP), 1
-        )
+        return max(min(2 * at_once // row, length // 16), ceil_div(length, MAX_LOOP_ITERATIONS), 1)
 
-    def _sweeps(self, op: Fused, terms: int, profile: Profile) -> list[_Sweep]:
+    def _sweeps(self, op: Fused, length: int, profile: Profile) -> list[_Sweep]:
         group, samples, sweeps = self._group(profile), op.out.shape[0], []
         for part in op.parts:
             count = texels(part.out)
@@ -143,45 +141,44 @@ class AfterPooling(Variant):
                 columns = min(1 << max(ceil_div(count * samples, profile.cost_model.cores) - 1, 1).bit_length(), group)
                 passes = 1
             else:
-                columns = min(
-                    (1 << i for i in range(2, group.bit_length())), key=partial(_iterations, count, terms, group)
-                )
+                widths = [1 << i for i in range(2, group.bit_length())]
+                columns = min(widths, key=partial(_iterations, count, length, group))
                 passes = ceil_div(count, columns)
-            sweeps.append(_Sweep(count, terms, columns, passes * _iterations(columns, terms, group, columns)))
-            terms = 4 * count
+            sweeps.append(_Sweep(count, length, columns, passes * _iterations(columns, length, group, columns)))
+            length = 4 * count
         return sweeps
 
-    def work(self, op: Pooled, profile: Profile) -> Work:
+    def work(self, op: PoolingFusion, profile: Profile) -> Work:
         pooling = op.pooling
         sweeps = self._sweeps(op, self._runs(pooling, profile) or pooling.length, profile)
         groups, group = op.out.shape[0] * ceil_div(sweeps[-1].texels, sweeps[-1].columns), self._group(profile)
         iterations, itemsize = sum(sweep.iterations for sweep in sweeps), pooling.reads[0].dtype.itemsize
         made = [*(sweep.texels for sweep in sweeps[:-1]), sweeps[-1].columns]
-        loaded = 4 * itemsize * sum(count * sweep.terms for count, sweep in zip(made, sweeps, strict=True)) / iterations
-        return Work(groups, group, iterations, loaded_bytes=loaded, memory_bytes=op.nbytes)
+        loaded = 4 * itemsize * sum(count * sweep.length for count, sweep in zip(made, sweeps, strict=True))
+        return Work(groups, group, iterations, loaded_bytes=loaded / iterations, memory_bytes=op.nbytes)
 
     def seconds(self, op: Fused, profile: Profile) -> float:
-        assert isinstance(op, Pooled)
+        assert isinstance(op, PoolingFusion)
         first = profile.cost_model.streaming_seconds(op.pooling) if self._runs(op.pooling, profile) else 0
         return first + profile.cost_model.seconds(self.work(op, profile))
 
-    def build(self, op: Pooled, profile: Profile) -> Sequence[Launch]:
+    def build(self, op: PoolingFusion, profile: Profile) -> Sequence[Launch]:
         pooling = op.pooling
         launches = []
         if runs := self._runs(pooling, profile):
-            begun, pooling = Team(16).in_runs(pooling, profile, runs)
+            begun, pooling = Reduce(16).in_runs(pooling, profile, runs)
             launches.append(begun)
         parts = [pooling, *op.parts[1:]]
         sweeps = self._sweeps(op, pooling.length, profile)
 
-        launch = Launch("pooled.comp", parts[-1], profile, self._group(profile), steps=len(parts))
-        launch.constants["in_flight"] = _TERMS_IN_FLIGHT
-        launch.shared, launch.parameters["terms0"] = self._shared(op, profile), pooling.length
+        launch = Launch("pooled.comp", parts[-1], profile, self._group(profile), layers=len(parts))
+        launch.constants["in_flight"] = _LOADS_IN_FLIGHT
+        launch.shared, launch.parameters["length0"] = self._shared(op, profile), pooling.length
         launch.expression("source", pooling.source, 2)
         for i, (part, sweep) in enumerate(zip(parts, sweeps, strict=True)):
             launch.parameters |= {f"texels{i}": sweep.texels, f"log_columns{i}": sweep.columns.bit_length() - 1}
             if isinstance(part, Convolution):
-                launch.bind_weights(TermRows((), 1).packed(part.w, profile), f"w{i}")
+                launch.bind_weights(ReductionRows((), 1).packed(part.w, profile), f"w{i}")
             if part is not parts[-1]:
                 launch.parameters[f"channels{i}"] = part.out.shape[-1]
                 launch.expression(f"after{i}_", part.epilogue, 1, "vec4")
@@ -191,15 +188,16 @@ class AfterPooling(Variant):
         return [*launches, launch.grid((op.out.shape[0], slices), item_is_group=True)]
 
 
-def _iterations(count: int, terms: int, group: int, columns: int) -> int:
-    """To make `count` texels, `columns` at a time. Meeting the teams' sums counts as one."""
+def _iterations(count: int, length: int, group: int, columns: int) -> int:
+    """To make `count` texels, `columns` at a time. Combining the threads' partial sums counts as one."""
     combining = 1 if columns < group else 0
-    return ceil_div(count, columns) * (ceil_div(terms, _TERMS_IN_FLIGHT * (group // columns)) + combining)
+    return ceil_div(count, columns) * (ceil_div(length, _LOADS_IN_FLIGHT * (group // columns)) + combining)
 
 
-VARIANTS: tuple[Apart | InTile | AfterPooling, ...] = (Apart(), AfterPooling(), *map(InTile, conv.TILED))
+_PROLOGUES = [FusedPrologue(tiled) for tiled in conv.TILED]
+VARIANTS: tuple[Unfused | FusedPooling | FusedPrologue, ...] = Unfused(), FusedPooling(), *_PROLOGUES
 
 
 def default(op: Fused, profile: Profile, allowed: Collection[Variant]) -> Variant:
-    allowed = suited(allowed, op, profile)
+    allowed = candidates(allowed, op, profile)
     return min((variant for variant in VARIANTS if variant in allowed), key=lambda v: v.seconds(op, profile))

@@ -12,7 +12,7 @@ from gcompute.ir.ops.convolution import Convolution
 from gcompute.kernels.cost_model import Work
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
-from gcompute.kernels.variant import SOFTWARE_LANES, Variant, suited, texels
+from gcompute.kernels.variant import SOFTWARE_LANES, Variant, candidates, texels
 from gcompute.kernels.weights import Columns, Rows, WeightLayout
 from gcompute.kernels.window import bind_slides
 
@@ -103,14 +103,13 @@ class Direct(Variant):
 
 def largest_to_fill(largest_first: Sequence[Direct], op: Convolution, profile: Profile) -> Direct:
     """The largest block that still keeps a GPU busy, or else the smallest."""
-    candidates = suited(largest_first, op, profile)
-    fitting = [v for v in candidates if v.pixels <= op.pixels and v.width <= texels(op.out)]
+    fitting = [v for v in candidates(largest_first, op, profile) if v.pixels <= op.pixels and v.width <= texels(op.out)]
     return next((v for v in fitting if blocks(op, v.pixels, v.width) >= profile.busy_threads), fitting[-1])
 
 
 @dataclass(frozen=True)
 class SplitSum(Variant):
-    """Parts of the input channels side by side, then a reduction: for outputs too few to fill a GPU."""
+    """Split-K: parts of the input channels in parallel, then a reduction. For too few outputs to fill a GPU."""
 
     name = "split_sum"
 
@@ -119,4 +118,4 @@ class SplitSum(Variant):
 
     def build(self, op: Convolution, profile: Profile) -> list[Op]:
         wanted = profile.busy_threads // blocks(op, 4, 2)
-        return op.in_parts(min(max(wanted, 2), op.in_channels // 64))
+        return op.split_k(min(max(wanted, 2), op.in_channels // 64))

@@ -23,8 +23,8 @@ from gcompute.kernels import templates
 from gcompute.kernels.profile import Profile
 
 _TEXEL_FORMATS = {1: "r32ui", 2: "rg32ui", 4: "rgba32ui"}  # by the bytes of an element
-_MOST_RESERVING_GROUPS = 128  # enough to fill the largest Mali
-_MOST_DISPATCHES = 4096  # in one submit, however little each does
+_MAX_RESERVING_GROUPS = 128  # enough to fill the largest Mali
+_MAX_DISPATCHES = 4096  # in one submit, however little each does
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 # How a shader addresses an operand:
@@ -106,7 +106,7 @@ class Launch:
         self.template, self.profile, self.group = template, profile, group
         self.constants: dict[str, Hashable] = constants  # for the kernel's own template; nothing here reads them
         self.outer = op.outer if op else 0
-        self.lead = op.out.offset % 4 if op else 0  # the lanes of its first texel that the result leaves
+        self.lead = op.out.offset % 4 if op else 0  # the lanes of its first texel that come before the result
         self.type = glsl_type(op.result) if op and op.INPUTS else ""  # of its results, before the epilogue
         self.parameters: dict[str, int | float] = {}
         self.divisors: dict[str, int] = {}
@@ -120,15 +120,15 @@ class Launch:
         self.watches: dict[str, int] = {}  # the binding of the flags of each value whose range it notes
         self.iterations = 1  # of an invocation's longest loop
         self.op: Op | None = None  # that it computes, or helps to
-        self.width = 1  # texels a unit of its result
+        self.width = 1  # the texels in a unit, which is what the shader stores at a time
         self.items, self.item_is_group, self.groups = 0, False, (1, 1)
 
-    def width_for(self, views: Iterable[View], count: int, most: int = 4) -> int:
-        """How many of a row's `count` texels to take at a time, so that a GPU moves these operands 16 bytes at once."""
+    def width_for(self, views: Iterable[View], count: int, max_width: int = 4) -> int:
+        """How many of a row's `count` texels make a *unit*, so that a GPU moves these operands 16 bytes at once."""
         if self.profile.on_cpu or self.lead:
             return 1
         wanted = max([4 // view.dtype.itemsize for view in views if view.is_packed], default=1)
-        return math.gcd(min(wanted, most), count)
+        return math.gcd(min(wanted, max_width), count)
 
     def bind(
         self,
@@ -236,7 +236,7 @@ class Launch:
         self.space("grid", sizes)
         self.items, self.item_is_group = math.prod(sizes), item_is_group
         count = self.items if item_is_group else ceil_div(self.items, self.group)
-        count = min(count, _MOST_RESERVING_GROUPS) if self._groups_repeat else count
+        count = min(count, _MAX_RESERVING_GROUPS) if self._groups_repeat else count
         rows = ceil_div(count, self.profile.limits.groups)
         self.groups = ceil_div(count, rows), rows
         return self
@@ -248,8 +248,8 @@ class Launch:
 
     @property
     def share(self) -> float:
-        """Of the work that one submit may hold."""
-        return max((self.op.cost if self.op else 0) / self.profile.max_submit_cost, 1 / _MOST_DISPATCHES)
+        """Its share of the work that one submit may hold."""
+        return max((self.op.cost if self.op else 0) / self.profile.max_submit_cost, 1 / _MAX_DISPATCHES)
 
     def _codes(self) -> str:
         return "".join(["f" if isinstance(value, float) else "i" for value in self.parameters.values()])

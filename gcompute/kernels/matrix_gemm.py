@@ -37,7 +37,7 @@ def fragment_shape(conv: Convolution, profile: Profile) -> Shape | None:
 
 @dataclass(frozen=True)
 class MatrixGemm(Tiled):
-    """A grid of `subgroups`, each of which takes so many `fragments` a turn: both along pixels, filters and terms.
+    """A grid of `subgroups`, each taking a grid of `fragments` an iteration. Both are (pixels, filters, depth).
 
     Its name gives the tile's size with fragments of 16x16. A device with smaller ones gets a smaller tile.
     """
@@ -58,7 +58,7 @@ class MatrixGemm(Tiled):
         return shape
 
     def _grid(self, conv: Convolution, profile: Profile) -> Shape:
-        """Of subgroups. Where registers are short, more of them make up for small fragments, and share the loads."""
+        """The subgroups' grid. With few registers, more subgroups make up for small fragments, and share the loads."""
         if not profile.few_registers:
             return self.subgroups
         (height, width, _), (down, across, deep) = self._shape(conv, profile), self.subgroups
@@ -115,7 +115,7 @@ class MatrixGemm(Tiled):
         launch.parameters["zero_unit"] = (w.shape[-1] * w.dtype.itemsize - FilterRows.ZERO_BYTES) // 16
 
     def result_width(self, launch: Launch, conv: Convolution) -> int:
-        return launch.width_for([conv.out], texels(conv.out), most=self._shape(conv, launch.profile)[1] // 4)
+        return launch.width_for([conv.out], texels(conv.out), max_width=self._shape(conv, launch.profile)[1] // 4)
 
     def build(self, op: Op, profile: Profile) -> list[Launch]:
         (launch,), (conv, producer) = super().build(op, profile), Operands.of(op)

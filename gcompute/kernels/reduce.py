@@ -13,8 +13,8 @@ from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant, texels
 
-_LONGEST_RUN = 2048  # terms an invocation: bounds both its loop and its rounding error
-_SHORTEST_RUN = 16  # fewer are not worth another pass on a GPU
+_MAX_RUN = 2048  # texels for one thread: bounds both its loop and its rounding error
+_MIN_RUN = 16  # fewer are not worth another pass on a GPU
 
 
 def _steps(op: Reduction) -> int:
@@ -25,42 +25,42 @@ def _outputs(op: Reduction) -> int:
     return math.prod(op.out.shape[:-1]) * texels(op.out)
 
 
-def _terms_adjoin(op: Reduction) -> bool:
-    """Whether successive terms, rather than neighbouring outputs, are close in memory."""
+def _reads_contiguously(op: Reduction) -> bool:
+    """Whether one output's inputs, rather than those of neighbouring outputs, are close in memory."""
     return op.across or texels(op.out) < 4
 
 
 @dataclass(frozen=True)
-class Team(Variant):
-    """`size` invocations share each output. If it is `split`, or the sum is long, several teams do, in two passes."""
+class Reduce(Variant):
+    """So many cooperating `threads` share each output. A `split` or long reduction is done in runs, in two passes."""
 
-    size: int
+    threads: int
     subgroups: bool = False
     split: bool = False
 
     @property
     def name(self) -> str:
-        plain = "subgroup" if self.subgroups else f"tree_{self.size}" if self.size > 1 else "serial"
+        plain = "subgroup" if self.subgroups else f"tree_{self.threads}" if self.threads > 1 else "serial"
         return f"{plain}_split" if self.split else plain
 
     def why_unsupported(self, op: Reduction, profile: Profile) -> str | None:
         if self.subgroups and not profile.limits.subgroup_size:
             return "the device has no subgroup arithmetic"
-        return "it has too few terms to split" if self.split and _steps(op) < 8 * self.size else None
+        return "the reduction is too short to split" if self.split and _steps(op) < 8 * self.threads else None
 
     def is_candidate(self, op: Reduction, profile: Profile) -> bool:
-        """Where a team would meet in ordinary memory, it is only for outputs too few to fill the device."""
+        """Where shared memory is slow, threads cooperate only if the outputs are too few to fill the device."""
         if self.subgroups and not profile.fast_subgroups:
             return False
-        return self.size == 1 or profile.true_shared_memory or _outputs(op) < profile.busy_threads
+        return self.threads == 1 or profile.true_shared_memory or _outputs(op) < profile.busy_threads
 
     def runs_to_fill(self, op: Reduction, profile: Profile) -> int:
-        """How many teams an output can use, if the device would otherwise be partly idle."""
-        shortest = _SHORTEST_RUN * (16 if profile.on_cpu else 1)
-        return min(profile.busy_threads // (_outputs(op) * self.size), _steps(op) // (self.size * shortest))
+        """How many runs to split each reduction into, if the device would otherwise be partly idle."""
+        shortest = _MIN_RUN * (16 if profile.on_cpu else 1)
+        return min(profile.busy_threads // (_outputs(op) * self.threads), _steps(op) // (self.threads * shortest))
 
     def build(self, op: Reduction, profile: Profile) -> list[Launch | Op]:
-        runs = ceil_div(_steps(op), self.size * _LONGEST_RUN)
+        runs = ceil_div(_steps(op), self.threads * _MAX_RUN)
         if self.split:
             runs = max(runs, self.runs_to_fill(op, profile), 2)
         if runs == 1:
@@ -76,23 +76,23 @@ class Team(Variant):
         first = self._launch(op.replace(out=partials, epilogue=op.result, source=source), profile, length)
         return first, op.replace(source=partials.move(0, -2), across=False)
 
-    def excess(self, op: Reduction, profile: Profile) -> float:
-        runs = ceil_div(_steps(op), self.size * _LONGEST_RUN)
+    def buffer_usage(self, op: Reduction, profile: Profile) -> float:
+        runs = ceil_div(_steps(op), self.threads * _MAX_RUN)
         if self.split:
             runs = max(runs, self.runs_to_fill(op, profile)) + 2
         return 16 * runs * _outputs(op) / profile.binding_capacity
 
     def _launch(self, op: Reduction, profile: Profile, run: int) -> Launch:
-        """With a `run`, position i on the first axis takes only the terms from `i * run` up to the next."""
-        group = profile.heavy_group if self.size == 1 else 128
-        launch = Launch("reduce.comp", op, profile, group, team=self.size, subgroups=self.subgroups)
+        """With a `run`, position i on the first axis reduces only the texels from `i * run` up to `(i + 1) * run`."""
+        group = profile.heavy_group if self.threads == 1 else 128
+        launch = Launch("reduce.comp", op, profile, group, threads=self.threads, subgroups=self.subgroups)
         widest = 4 if profile.wide_reductions else 1
         source_width = launch.width_for(ex.views(op.source), ceil_div(op.source_shape[-1], 4), widest)
-        width, terms_a_unit = (1, source_width) if op.across else (source_width, 1)
+        width, step_width = (1, source_width) if op.across else (source_width, 1)
         launch.constants |= {"in_runs": bool(run), "source_width": source_width}
-        if self.size > 1:
+        if self.threads > 1:
             launch.shared = [Shared("partial", launch.type, group)]
-        interleaved = self.size > 1 and not _terms_adjoin(op)
+        interleaved = self.threads > 1 and not _reads_contiguously(op)
         launch.constants |= {"across": op.across, "combine": op.combine, "interleaved": interleaved}
         launch.calls.add(op.combine)
         if self.subgroups:
@@ -101,28 +101,32 @@ class Team(Variant):
         launch.finish(op, width)
         launch.space("output_size", (*op.out.shape[:-1], texels(op.out) // width))
         outputs = _outputs(op) // width
-        launch.parameters |= {"outputs": outputs, "terms": _steps(op) // terms_a_unit, "run": run // terms_a_unit}
-        launch.parameters |= {"identity": op.blank, "channels": op.source_shape[-1]}
-        launch.iterations = ceil_div((run or _steps(op)) // terms_a_unit, self.size)
-        if self.size == 1:
+        launch.parameters |= {
+            "outputs": outputs,
+            "reduction_length": _steps(op) // step_width,
+            "run": run // step_width,
+        }
+        launch.parameters |= {"identity": op.empty_result, "channels": op.source_shape[-1]}
+        launch.iterations = ceil_div((run or _steps(op)) // step_width, self.threads)
+        if self.threads == 1:
             return launch.grid([outputs])
-        return launch.grid([ceil_div(outputs, group // self.size)], item_is_group=True)
+        return launch.grid([ceil_div(outputs, group // self.threads)], item_is_group=True)
 
 
-_TEAMS = Team(1), Team(16), Team(128), Team(128, subgroups=True)
-VARIANTS = (*_TEAMS, *(replace(team, split=True) for team in _TEAMS))
+_ONE_PASS = Reduce(1), Reduce(16), Reduce(128), Reduce(128, subgroups=True)
+VARIANTS = (*_ONE_PASS, *(replace(variant, split=True) for variant in _ONE_PASS))
 
 
-def default(op: Reduction, profile: Profile, allowed: Collection[Variant]) -> Team:
-    team = _team(op, profile)
-    return replace(team, split=team.runs_to_fill(op, profile) > 1)
+def default(op: Reduction, profile: Profile, allowed: Collection[Variant]) -> Reduce:
+    variant = _one_pass(op, profile)
+    return replace(variant, split=variant.runs_to_fill(op, profile) > 1)
 
 
-def _team(op: Reduction, profile: Profile) -> Team:
+def _one_pass(op: Reduction, profile: Profile) -> Reduce:
     steps = _steps(op)
-    if profile.on_cpu or steps < 16 or not Team(16).is_candidate(op, profile):
-        return Team(1)
-    if _terms_adjoin(op):
-        in_subgroups = profile.tiles and profile.limits.subgroup_size > 0 and Team(128, True).is_candidate(op, profile)
-        return Team(128, in_subgroups) if steps >= 256 else Team(16)
-    return Team(1 if _outputs(op) >= profile.busy_threads else 16)
+    if profile.on_cpu or steps < 16 or not Reduce(16).is_candidate(op, profile):
+        return Reduce(1)
+    if _reads_contiguously(op):
+        in_subgroups = profile.tiles and profile.fast_subgroups and profile.limits.subgroup_size > 0
+        return Reduce(128, in_subgroups) if steps >= 256 else Reduce(16)
+    return Reduce(1 if _outputs(op) >= profile.busy_threads else 16)

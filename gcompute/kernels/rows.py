@@ -12,7 +12,7 @@ from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant, texels
 
-_LONGEST_RUN = 2048  # terms an invocation: bounds both its loops and its rounding error
+_MAX_RUN = 2048  # texels for one thread: bounds both its loops and its rounding error
 
 
 def _row(op: Rows) -> Shape:
@@ -24,29 +24,29 @@ def _rows(op: Rows) -> Shape:
 
 
 @dataclass(frozen=True)
-class Team(Variant):
-    """`size` invocations share each row."""
+class RowKernel(Variant):
+    """So many cooperating `threads` share each row."""
 
-    size: int
+    threads: int
 
     @property
     def name(self) -> str:
-        return f"tree_{self.size}" if self.size > 1 else "serial"
+        return f"tree_{self.threads}" if self.threads > 1 else "serial"
 
     def why_unsupported(self, op: Rows, profile: Profile) -> str | None:
-        if math.prod(_row(op)) > self.size * _LONGEST_RUN:
+        if math.prod(_row(op)) > self.threads * _MAX_RUN:
             return "its rows are too long"
         rows, channels = op.x.shape[-2:]
         spans = [4 * ((rows - 1) * abs(view.strides[-2]) + 4 + channels) for view in (op.out, op.x)]
         return "a row does not fit one binding" if max(spans) > profile.binding_capacity else None
 
     def is_candidate(self, op: Rows, profile: Profile) -> bool:
-        return self.size <= profile.max_barrier_group
+        return self.threads <= profile.max_barrier_group
 
     def build(self, op: Rows, profile: Profile) -> list[Launch]:
-        group = profile.heavy_group if self.size == 1 else max(self.size, profile.max_barrier_group)
+        group = profile.heavy_group if self.threads == 1 else max(self.threads, profile.max_barrier_group)
         rows = math.prod(_rows(op))
-        launch = Launch("rows.comp", op, profile, group, team=self.size, kind=op.kind, across=op.across)
+        launch = Launch("rows.comp", op, profile, group, threads=self.threads, kind=op.kind, across=op.across)
         launch.calls |= (
             {"add", "max", "finite_or", "is_zero", "exp", "log1p"} if "softmax" in op.kind else {"add", "sqrt"}
         )
@@ -54,23 +54,26 @@ class Team(Variant):
         launch.expression("source", op.x, op.outer)
         launch.finish(op)
         launch.space("row_size", _rows(op))
-        launch.space("term_size", _row(op))
-        launch.parameters |= {"rows": rows, "terms": math.prod(_row(op))}
+        launch.space("position_size", _row(op))
+        launch.parameters |= {"rows": rows, "row_texels": math.prod(_row(op))}
         launch.parameters |= {"count": float(op.row_length), "epsilon": op.epsilon}
-        launch.iterations = ceil_div(math.prod(_row(op)), self.size)
-        if self.size == 1:
+        launch.iterations = ceil_div(math.prod(_row(op)), self.threads)
+        if self.threads == 1:
             return [launch.grid([rows])]
         launch.shared = [Shared("partial", "vec4", group)]
-        return [launch.grid([ceil_div(rows, group // self.size)], item_is_group=True)]
+        return [launch.grid([ceil_div(rows, group // self.threads)], item_is_group=True)]
 
 
-_APART = Decomposition(lambda graph, rows: in_passes(graph, rows.x, rows.axes, rows.kind, rows.epsilon))
-VARIANTS = Team(1), Team(16), Team(128), _APART
+_DECOMPOSED = Decomposition(lambda graph, rows: in_passes(graph, rows.x, rows.axes, rows.kind, rows.epsilon))
+_KERNELS = RowKernel(1), RowKernel(16), RowKernel(128)
+VARIANTS = *_KERNELS, _DECOMPOSED
 
 
 def default(op: Rows, profile: Profile, allowed: Collection[Variant]) -> Variant:
     steps = math.prod(_row(op))
     neighbours_adjoin = not op.across and math.prod(_rows(op)) >= profile.busy_threads
-    team = 128 if steps >= 256 and Team(128).is_candidate(op, profile) else 16
-    least = 1 if profile.on_cpu or steps < 16 or neighbours_adjoin else team
-    return next((Team(size) for size in (1, 16, 128) if size >= least and Team(size) in allowed), _APART)
+    if profile.on_cpu or steps < 16 or neighbours_adjoin:
+        min_threads = 1
+    else:
+        min_threads = 128 if steps >= 256 and RowKernel(128).is_candidate(op, profile) else 16
+    return next((kernel for kernel in _KERNELS if kernel.threads >= min_threads and kernel in allowed), _DECOMPOSED)

@@ -16,58 +16,58 @@ from gcompute.ir.ops.reduction import Reduction
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant
 
-LONGEST_LOOP = 16384  # llvmpipe silently ends an invocation's loops after 65,535 iterations in all
-_HELPFUL = 1.6  # a cut whose halves are together less than so many times as far over the limits
+MAX_LOOP_ITERATIONS = 16384  # llvmpipe silently ends an invocation's loops after 65,535 iterations in all
+_MAX_SPLIT_USAGE = 1.6  # a split helps if its halves' usages add up to less than this times the whole's
 
 
-def fit(op: Op, variant: Variant, profile: Profile) -> Sequence[Op]:
-    """Ops that together do this one, each nearer to fitting; none if it fits already."""
+def split_to_limits(op: Op, variant: Variant, profile: Profile) -> Sequence[Op]:
+    """Ops that together do this one, each nearer to the limits; none if it is within them already."""
     if isinstance(op, Custom | Fused):
         return ()
-    reads, room = op.reads, profile.binding_capacity
+    reads, capacity = op.reads, profile.binding_capacity
     whole = [view.storage.nbytes for view in (op.out, *reads)]
     tables = 1 if isinstance(op, Gather) else 0
     if len(reads) + len(op.writes) + tables > profile.limits.storage_buffers:
         return _with_fewer_operands(op, profile.limits.storage_buffers - 1)
-    plainly_small = max(whole) <= room and op.flops + 4 * sum(whole) <= profile.max_dispatch_cost
-    if plainly_small and op.iterations <= LONGEST_LOOP and variant.excess(op, profile) <= 1:
+    plainly_small = max(whole) <= capacity and op.flops + 4 * sum(whole) <= profile.max_dispatch_cost
+    if plainly_small and op.iterations <= MAX_LOOP_ITERATIONS and variant.buffer_usage(op, profile) <= 1:
         return ()
-    if (excess := _excess(op, variant, profile)) > 1:
-        return _cut(op, variant, profile, excess)
+    if (usage := _usage(op, variant, profile)) > 1:
+        return _cut(op, variant, profile, usage)
     for view in reads:
-        if _span_bytes(view) > room:
+        if _span_bytes(view) > capacity:
             return _staged(op, view)
     return ()
 
 
-def _cut(op: Op, variant: Variant, profile: Profile, excess: float) -> Sequence[Op]:
+def _cut(op: Op, variant: Variant, profile: Profile, usage: float) -> Sequence[Op]:
     """The first cut that helps, trying the outermost axes first and the sum itself last."""
     axes = sorted(range(op.outer), key=lambda a: -abs(op.out.strides[a]))
-    cuts = [cut for cut in (*map(op.halves, (*axes, -1)), op.in_sequence()) if cut]
+    cuts = [cut for cut in (*map(op.halves, (*axes, -1)), op.sequential_parts()) if cut]
     if not cuts:
         limit = profile.limits.binding_bytes
         raise UnsupportedError(f"this work cannot be cut to fit the device's {limit:,}-byte bindings")
     for cut in cuts:
-        if sum(_excess(half, variant, profile) for half in cut) < _HELPFUL * excess:
+        if sum(_usage(half, variant, profile) for half in cut) < _MAX_SPLIT_USAGE * usage:
             return cut
     return cuts[0]
 
 
-def _excess(op: Op, variant: Variant, profile: Profile) -> float:
-    """How many times over its tightest limit an op is."""
+def _usage(op: Op, variant: Variant, profile: Profile) -> float:
+    """What an op needs, as a multiple of its tightest limit."""
     bindings = _largest_binding(op, profile.binding_capacity) / profile.binding_capacity
-    loops = op.iterations / LONGEST_LOOP
+    loops = op.iterations / MAX_LOOP_ITERATIONS
     work = op.cost / profile.max_dispatch_cost
-    return max(bindings, loops, work, variant.excess(op, profile))
+    return max(bindings, loops, work, variant.buffer_usage(op, profile))
 
 
-def _largest_binding(op: Op, room: int) -> int:
+def _largest_binding(op: Op, capacity: int) -> int:
     """In bytes. An input whose elements are too scattered counts as the copy that would gather them."""
     may_gather = not (isinstance(op, Map) and op.staging)
     largest = _span_bytes(op.out)
     for view in op.reads:
         nbytes = _span_bytes(view)
-        if may_gather and nbytes > room:
+        if may_gather and nbytes > capacity:
             gathered = padded_layout(view.unbroadcast().shape, _compact_order(view))[1] * view.dtype.itemsize
             nbytes = min(nbytes, gathered)
         largest = max(largest, nbytes)
@@ -93,21 +93,21 @@ def _staged(op: Op, view: View) -> list[Op]:
     return [gather, op.reading(view, near.broadcast(view.shape))]
 
 
-def _with_fewer_operands(op: Op, most: int) -> list[Op]:
+def _with_fewer_operands(op: Op, max_operands: int) -> list[Op]:
     """Move the epilogue, or else part of the op's one expression, into a pass of its own."""
     if isinstance(op, Reduction) and not ex.views(op.epilogue):
-        earlier, source = _largest_piece(op.source, most)
+        earlier, source = _largest_piece(op.source, max_operands)
         return [earlier, op.replace(source=source)]
     if isinstance(op, Map):
-        earlier, epilogue = _largest_piece(op.epilogue, most)
+        earlier, epilogue = _largest_piece(op.epilogue, max_operands)
         return [earlier, op.replace(epilogue=epilogue)]
     bare = View.new(op.out.shape, ex.computed_in(op.result))
     return [op.replace(out=bare, epilogue=op.result), Map(out=op.out, epilogue=ex.with_result(op.epilogue, bare))]
 
 
-def _largest_piece(root: Expr, most: int) -> tuple[Map, Expr]:
-    """A step for the largest part of an expression that has at most so many operands, and what is left."""
-    pieces = [node for node in ex.operations(root) if len(node.views) <= most]
+def _largest_piece(root: Expr, max_operands: int) -> tuple[Map, Expr]:
+    """An op for the largest part of an expression that has at most so many operands, and what is left."""
+    pieces = [node for node in ex.operations(root) if len(node.views) <= max_operands]
     piece = max(pieces, key=lambda node: (len(node.views), node.weight))
     value = View.new(piece.views[0].shape, ex.computed_in(piece))
     return Map(out=value, epilogue=piece), ex.substitute(root, {piece: value})

@@ -1,4 +1,4 @@
-"""Iterations the templates in shaders/ into GLSL."""
+"""Renders the templates in shaders/ into GLSL."""
 
 import hashlib
 from collections.abc import Iterable

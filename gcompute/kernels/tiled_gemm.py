@@ -11,12 +11,12 @@ from gcompute.ir.ops.convolution import Convolution
 from gcompute.kernels.launch import Launch, Shared, glsl_type
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.tiles import Geometry, Operands, Tiled
-from gcompute.kernels.weights import TermRows, WeightLayout
+from gcompute.kernels.weights import ReductionRows, WeightLayout
 
 
 @dataclass(frozen=True)
 class TiledGemm(Tiled):
-    """A group makes `pixels` x `filters`, `depth` terms a turn. Each invocation of its `teams` keeps a `block`."""
+    """A group makes `pixels` x `filters`, summing `depth` products an iteration. Each invocation keeps a `block`."""
 
     template: ClassVar[str] = "conv_tiled.comp"
 
@@ -24,7 +24,7 @@ class TiledGemm(Tiled):
     filters: int
     depth: int
     block: tuple[int, int]  # pixels, texels
-    teams: int = 1
+    k_splits: int = 1  # split-K within the group: so many invocations share each block's sum
 
     @property
     def name(self) -> str:
@@ -33,23 +33,23 @@ class TiledGemm(Tiled):
     def _block(self, profile: Profile) -> tuple[int, int]:
         """Where registers are short, twice as many invocations each keep half, if all have a part in the loading."""
         rows = self.block[0]
-        can_halve = self.pixels * self.teams <= rows * self.depth
+        can_halve = self.pixels * self.k_splits <= rows * self.depth
         return (rows, 1) if profile.few_registers and can_halve else self.block
 
     def is_candidate(self, op: Op, profile: Profile) -> bool:
         return super().is_candidate(op, profile) and (not profile.few_registers or self._block(profile) == (4, 1))
 
     def geometry(self, conv: Convolution, profile: Profile) -> Geometry:
-        invocations = self.pixels * self.filters // 4 // math.prod(self._block(profile)) * self.teams
+        invocations = self.pixels * self.filters // 4 // math.prod(self._block(profile)) * self.k_splits
         return Geometry(self.pixels, self.filters, self.depth, invocations, unit=1)
 
     def arrangement(self, conv: Convolution, profile: Profile) -> tuple[Shared, dict[str, Hashable]]:
         x_pitch = self.pixels + 1  # so that an invocation's neighbours store to other banks
         w_start = self.depth // 4 * x_pitch
-        sums = self.teams * self.pixels * self.filters // 4 if self.teams > 1 else 0
+        sums = self.k_splits * self.pixels * self.filters // 4 if self.k_splits > 1 else 0
         tile = Shared("tile", glsl_type(conv.result), max(w_start + self.depth * self.filters // 4, sums))
         rows, columns = self._block(profile)
-        return tile, {"TM": rows, "TV": columns, "WK": self.teams, "x_pitch": x_pitch, "w_start": w_start}
+        return tile, {"TM": rows, "TV": columns, "WK": self.k_splits, "x_pitch": x_pitch, "w_start": w_start}
 
     def arithmetic(self, conv: Convolution, profile: Profile) -> dict[str, Any]:
         rows, columns = self._block(profile)
@@ -61,7 +61,7 @@ class TiledGemm(Tiled):
 
     def layout(self, op: Op, profile: Profile) -> WeightLayout:
         conv = Operands.of(op).conv
-        return TermRows(conv.group_axes, conv.taps)
+        return ReductionRows(conv.group_axes, conv.taps)
 
     def bind_packed(self, launch: Launch, conv: Convolution, w: View) -> None:
         launch.bind_weights(w)
@@ -72,6 +72,6 @@ VARIANTS = (
     TiledGemm(128, 128, 16, (8, 2)),
     TiledGemm(64, 64, 16, (4, 2)),
     TiledGemm(128, 32, 16, (4, 2)),
-    TiledGemm(32, 32, 64, (4, 2), teams=4),
-    TiledGemm(16, 16, 128, (4, 1), teams=8),
+    TiledGemm(32, 32, 64, (4, 2), k_splits=4),
+    TiledGemm(16, 16, 128, (4, 1), k_splits=8),
 )

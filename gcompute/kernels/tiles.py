@@ -11,26 +11,26 @@ from gcompute.core.geometry import Slide, ceil_div
 from gcompute.core.views import View
 from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.convolution import Convolution
-from gcompute.ir.ops.fused import Fed
+from gcompute.ir.ops.fused import PrologueFusion
 from gcompute.ir.ops.window import Window
 from gcompute.kernels.cost_model import Work
 from gcompute.kernels.gemm import blocks, product_grid, product_launch
 from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.profile import Profile
-from gcompute.kernels.variant import Variant, group_refusal, texels
+from gcompute.kernels.variant import Variant, texels, why_group_too_large
 from gcompute.kernels.weights import Rows
 from gcompute.kernels.window import bind_slides
 
 
 class Operands(NamedTuple):
-    """A convolution, and the step that is fused in front of it, if any."""
+    """A convolution, and the op that is fused in front of it, if any."""
 
     conv: Convolution
     producer: Op | None
 
     @staticmethod
     def of(op: Op) -> Operands:
-        producer, conv = op.parts if isinstance(op, Fed) else (None, op)
+        producer, conv = op.parts if isinstance(op, PrologueFusion) else (None, op)
         assert isinstance(conv, Convolution)
         return Operands(conv, producer)
 
@@ -40,7 +40,7 @@ class Geometry(NamedTuple):
 
     pixels: int
     filters: int
-    depth: int  # terms a turn
+    depth: int  # the length of the reduction that one iteration takes
     invocations: int
     unit: int  # texels of x that an invocation loads together
 
@@ -57,22 +57,23 @@ class Tiled(Variant):
 
     @abstractmethod
     def arithmetic(self, conv: Convolution, profile: Profile) -> dict[str, Any]:
-        """The fields of `Work` that the multiplications of a turn account for."""
+        """The fields of `Work` that the multiplications of an iteration account for."""
 
     @abstractmethod
     def bind_packed(self, launch: Launch, conv: Convolution, w: View) -> None: ...
 
     def why_unsupported(self, op: Op, profile: Profile) -> str | None:
         conv = Operands.of(op).conv
-        return group_refusal(self.geometry(conv, profile).invocations, self.arrangement(conv, profile)[:1], profile)
+        shared, _ = self.arrangement(conv, profile)
+        return why_group_too_large(self.geometry(conv, profile).invocations, [shared], profile)
 
     def is_candidate(self, op: Op, profile: Profile) -> bool:
         if not profile.few_registers:
             return True
         return profile.true_shared_memory and self.work(op, profile).registers <= profile.registers
 
-    def excess(self, op: Op, profile: Profile) -> float:
-        return super().excess(Operands.of(op).conv, profile)
+    def buffer_usage(self, op: Op, profile: Profile) -> float:
+        return super().buffer_usage(Operands.of(op).conv, profile)
 
     def work(self, op: Op, profile: Profile) -> Work:
         conv, producer = Operands.of(op)
@@ -114,16 +115,16 @@ class Tiled(Variant):
 
         window, row = [slide.window for slide in conv.slides.values()], texels(conv.x)
         launch.iterations = ceil_div(4 * conv.taps * row, tile.depth)
-        launch.parameters |= {"terms": conv.taps * row // width, "iterations": launch.iterations}
-        launch.space("term_size", [*window, row // width])
+        launch.parameters |= {"reduction_length": conv.taps * row // width, "iterations": launch.iterations}
+        launch.space("reduction_size", [*window, row // width])
         if conv.w.is_constant:
             w = self.layout(conv, profile).packed(conv.w, profile)
             self.bind_packed(launch, conv, w)
             self._name_group_steps(launch, conv, w.rank)
         else:
             launch.bind_weights(conv.w)
-            launch.parameters["w_terms"] = conv.taps * row
-            launch.space("w_term_size", [*window, row])
+            launch.parameters["w_reduction_length"] = conv.taps * row
+            launch.space("w_reduction_size", [*window, row])
         launch.finish(conv, self.result_width(launch, conv))
         return [launch.grid(product_grid(conv, tile.pixels, tile.filters // 4), item_is_group=True)]
 

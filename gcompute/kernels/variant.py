@@ -1,4 +1,4 @@
-"""A variant is one way to solve a kind of op."""
+"""A variant is one kernel, with its tile sizes, for a kind of op."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
@@ -24,7 +24,7 @@ class Variant(ABC):
         return None
 
     def is_candidate(self, op: Any, profile: Profile) -> bool:
-        """Whether it may be a default, or be timed by tuning. It may not if it would overflow the registers."""
+        """Whether it may be a default, or be timed by tuning. One that would spill registers runs only by name."""
         return True
 
     def needs_fast_math(self, op: Any) -> bool:
@@ -35,10 +35,10 @@ class Variant(ABC):
         """How it wants its weights."""
         return Rows()
 
-    def excess(self, op: Any, profile: Profile) -> float:
-        """How many times too large its own buffers would be. Above 1, it gets the op in parts."""
+    def buffer_usage(self, op: Any, profile: Profile) -> float:
+        """The size of its own buffers, as a multiple of their limit. Above 1, the op is split first."""
         w = op.w if isinstance(op, Sliding) else None
-        return self.layout(op, profile).most_bytes(w) / profile.binding_capacity if w and w.is_constant else 0
+        return self.layout(op, profile).max_bytes(w) / profile.binding_capacity if w and w.is_constant else 0
 
     @abstractmethod
     def build(self, op: Any, profile: Profile) -> Sequence[Launch | Op]:
@@ -50,8 +50,8 @@ def supported[V: Variant](variants: Iterable[V], op: Op, profile: Profile, fast_
     return [v for v in variants if (fast_math or not v.needs_fast_math(op)) and not v.why_unsupported(op, profile)]
 
 
-def suited[V: Variant](variants: Collection[V], op: Op, profile: Profile) -> Collection[V]:
-    """Those that suit the device; or all, if none does."""
+def candidates[V: Variant](variants: Collection[V], op: Op, profile: Profile) -> Collection[V]:
+    """Those that are candidates on the device; or all, if none is."""
     return [variant for variant in variants if variant.is_candidate(op, profile)] or variants
 
 
@@ -60,7 +60,7 @@ def texels(view: View) -> int:
     return (view.offset % 4 + view.shape[-1] + 3) // 4
 
 
-def group_refusal(invocations: int, shared: Iterable[Shared], profile: Profile) -> str | None:
+def why_group_too_large(invocations: int, shared: Iterable[Shared], profile: Profile) -> str | None:
     limits, shared_bytes = profile.limits, sum(array.nbytes for array in shared)
     if invocations > limits.invocations:
         return f"it needs {invocations} invocations a group, and the device allows {limits.invocations}"

@@ -20,7 +20,7 @@ class WeightLayout(ABC):
     def alignment(self) -> int:
         """Filters are padded with zeros to a multiple of this."""
 
-    def most_bytes(self, w: View) -> int:
+    def max_bytes(self, w: View) -> int:
         *rows, filters = w.unbroadcast().shape
         return 4 * math.prod(rows) * round_up(filters, self.alignment)
 
@@ -79,21 +79,21 @@ def _over_all_taps(
     values = np.moveaxis(values, groups, range(len(groups)))
     taps, padded = math.prod(values.shape[len(groups) : -2]), round_up(channels, 4)
     result = np.zeros((*values.shape[: len(groups)], rows, columns), dtype)
-    terms = result[..., : taps * padded, :].reshape(*values.shape[:-2], padded, columns)
-    terms[..., :channels, :filters] = values
+    used = result[..., : taps * padded, :].reshape(*values.shape[:-2], padded, columns)
+    used[..., :channels, :filters] = values
     return result
 
 
 @dataclass(frozen=True)
-class TermRows(WeightLayout):
-    """(*groups, term, filters): the terms in the order of the sum, and then a row of zeros for a turn's overhang."""
+class ReductionRows(WeightLayout):
+    """(*groups, taps x channels, filters), and then a row of zeros that the last iteration reads past the end."""
 
     group_axes: Shape
     taps: int
 
     alignment = 4
 
-    def most_bytes(self, w: View) -> int:
+    def max_bytes(self, w: View) -> int:
         return 4 * math.prod(self._shape(w))
 
     def _shape(self, w: View) -> Shape:
@@ -110,21 +110,21 @@ class TermRows(WeightLayout):
 
 @dataclass(frozen=True)
 class FilterRows(WeightLayout):
-    """(*groups, filter, terms), as matrix fragments are read: whole ones, and then zeros for a turn's overhang."""
+    """(*groups, filter, taps x channels), padded to whole matrix fragments, and then zeros for the last iteration."""
 
-    ZERO_BYTES: ClassVar[int] = 128  # the most of a row that a subgroup takes in a turn
+    ZERO_BYTES: ClassVar[int] = 128  # the most of a row that a subgroup takes in an iteration
 
     group_axes: Shape
     taps: int
 
     alignment = 16
 
-    def most_bytes(self, w: View) -> int:
+    def max_bytes(self, w: View) -> int:
         return w.dtype.itemsize * math.prod(self._shape(w))
 
     def _shape(self, w: View) -> Shape:
-        terms = round_up(self.taps * round_up(w.shape[-2], 4), 32) + self.ZERO_BYTES // w.dtype.itemsize
-        return *(w.shape[a] for a in self.group_axes), round_up(w.shape[-1], self.alignment), terms
+        length = round_up(self.taps * round_up(w.shape[-2], 4), 32) + self.ZERO_BYTES // w.dtype.itemsize
+        return *(w.shape[a] for a in self.group_axes), round_up(w.shape[-1], self.alignment), length
 
     def packed(self, w: View, profile: Profile) -> View:
         return self._pack(w, w.dtype) if w.is_constant else w

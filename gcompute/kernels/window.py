@@ -13,9 +13,9 @@ from gcompute.ir.ops.index_mapped import Sliding
 from gcompute.ir.ops.window import Window
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
-from gcompute.kernels.variant import SOFTWARE_LANES, Variant, suited, texels
+from gcompute.kernels.variant import SOFTWARE_LANES, Variant, candidates, texels
 
-_MOST_PRODUCTS = 512  # unrolled in one shader; more would take too long to compile
+_MAX_PRODUCTS = 512  # unrolled in one shader; more would take too long to compile
 _STILL = Slide(1)
 
 
@@ -29,7 +29,7 @@ def bind_slides(launch: Launch, op: Sliding, axes: dict[int, Slide], width: int 
 
 def unit_width(launch: Launch, op: Window, w: View | None) -> int:
     """At most two texels a unit, as each takes its own registers."""
-    width = launch.width_for([op.x], texels(op.out), most=2) if op.multiplier == 1 else 1
+    width = launch.width_for([op.x], texels(op.out), max_width=2) if op.multiplier == 1 else 1
     return width if all(view.is_aligned(4 * width) for view in (op.x, w) if view) else 1
 
 
@@ -67,7 +67,7 @@ class Tile(Variant):
 
     def why_unsupported(self, op: Window, profile: Profile) -> str | None:
         unrolled = self._unrolled(op)
-        if math.prod(self.block) * math.prod(slide.window for slide in unrolled) > _MOST_PRODUCTS:
+        if math.prod(self.block) * math.prod(slide.window for slide in unrolled) > _MAX_PRODUCTS:
             return "the window is too large to unroll"
         if any(max(slide.stride, slide.dilation) > 1024 for slide in unrolled):
             return "the stride or dilation is over 1024"
@@ -83,7 +83,7 @@ class Tile(Variant):
         return math.prod(self.block), math.prod(slide.window for slide in unrolled), loads
 
     def _registers(self, op: Window) -> int:
-        """For a unit of one texel. Compilers issue all the loads first. A pool's tests for NaN stand for weights."""
+        """For a unit of one texel. Compilers issue all the loads first. A pool's NaN tests cost as much as weights."""
         return 4 * sum(self._counts(op))
 
     def is_candidate(self, op: Window, profile: Profile) -> bool:
@@ -109,8 +109,8 @@ class Tile(Variant):
         tile = _tile(self._full_block(op), (*[_STILL] * outer, *self._unrolled(op)))
         launch = Launch("depthwise.comp", op, profile, profile.heavy_group, looped=tuple(looped), **tile)
         w = op.w and self.layout(op, profile).packed(op.w, profile)
-        has_room = math.prod(self.block) <= 4 and 2 * self._registers(op) <= profile.registers
-        width = unit_width(launch, op, w) if has_room else 1
+        has_registers = math.prod(self.block) <= 4 and 2 * self._registers(op) <= profile.registers
+        width = unit_width(launch, op, w) if has_registers else 1
         bind_slides(launch, op, dict.fromkeys(range(op.outer), _STILL) | op.slides, width)
         if w:
             launch.bind_weights(w, width=width)
@@ -119,7 +119,7 @@ class Tile(Variant):
         multiplier = op.multiplier
         launch.constants |= {"weighted": bool(op.w), "combine": op.combine, "multiplied": multiplier > 1}
         launch.constants["padded"] = tuple(op.slides) if op.is_padded else ()
-        launch.parameters |= {"taps": math.prod(looped.values()), "identity": op.blank, "multiplier": multiplier}
+        launch.parameters |= {"taps": math.prod(looped.values()), "identity": op.empty_result, "multiplier": multiplier}
         launch.iterations = math.prod(looped.values())
         launch.space("window", list(looped.values()))
         launch.sizes("y", op.out)
@@ -136,7 +136,7 @@ def default(op: Window, profile: Profile, allowed: Collection[Tile]) -> Variant:
     if profile.on_cpu:
         return min((variant for variant in allowed if variant not in _FOR_GPUS), key=lambda variant: variant.cost(op))
     # Several outputs an invocation, if that still fills the GPU. A row holds fewer weights in registers.
-    allowed = suited(allowed, op, profile)
+    allowed = candidates(allowed, op, profile)
     squares = [Tile((2, 2))] if len(op.slides) == 2 and op.taps <= 9 else []
     for wanted in (*squares, Tile((4,)), Tile((2,))):
         if wanted in allowed and op.out.size >= 16 * profile.busy_threads:

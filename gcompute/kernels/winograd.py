@@ -19,7 +19,7 @@ from gcompute.core.geometry import Shape, Slide, ceil_div, round_up
 from gcompute.core.packing import transfer
 from gcompute.core.storage import Storage
 from gcompute.core.views import View, padded_layout
-from gcompute.ir.index_maps import Rule
+from gcompute.ir.index_maps import IndexMap
 from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.convolution import Convolution
 from gcompute.kernels.launch import Launch
@@ -80,15 +80,15 @@ def _saturates(epilogue: Expr) -> bool:
             epilogue.name == "clip" and epilogue.args[2] != math.inf
         ):
             return True
-        fed = [arg for arg in epilogue.args if _depends_on_result(arg)]
-        if len(fed) != 1:  # as in x * sigmoid(x)
+        dependent = [arg for arg in epilogue.args if _depends_on_result(arg)]
+        if len(dependent) != 1:  # as in x * sigmoid(x)
             return False
-        epilogue = fed[0]
+        epilogue = dependent[0]
     return False
 
 
 def _sketch(shape: Shape, dtype: np.dtype) -> View:
-    """A view laid out like `View.new`'s, at any size: a scratch that is too large is only ever measured."""
+    """Like `View.new`, at any size: scratch that is too large is measured, but never allocated."""
     strides, size = padded_layout(shape)
     return View(Storage(dtype, size), shape, strides)
 
@@ -121,12 +121,13 @@ class Winograd(Variant):
         return Transformed(self.tile)
 
     def _transforms(self, op: Convolution) -> list[Transform]:
-        def applies(rule: Rule) -> bool:
-            if not isinstance(rule, Slide) or rule.stride > 1 or rule.dilation > 1:
+        def applies(index_map: IndexMap) -> bool:
+            if not isinstance(index_map, Slide) or index_map.stride > 1 or index_map.dilation > 1:
                 return False
-            return rule.window >= 3 if self.tile == 3 else rule.window == 3
+            return index_map.window >= 3 if self.tile == 3 else index_map.window == 3
 
-        return [_TRANSFORMS[self.tile] if applies(rule) else _NONE for rule in (None, None, *op.index_maps)[-3:-1]]
+        last_two = (None, None, *op.index_maps)[-3:-1]
+        return [_TRANSFORMS[self.tile] if applies(index_map) else _NONE for index_map in last_two]
 
     def _shift(self, op: Convolution) -> int:
         """Integers cannot divide the weights, so their sums come out times 2 ** this."""
@@ -151,29 +152,29 @@ class Winograd(Variant):
         """The multiplications, between scratch views whose first axis counts the transformed points."""
         op = op.with_outer(2)
         dtype, transforms = ex.computed_in(op.result), self._transforms(op)
-        x, out, rules = list(op.x.shape), list(op.out.shape), list(op.index_maps)
+        x, out, index_maps = list(op.x.shape), list(op.out.shape), list(op.index_maps)
         stored, w = list(op.w.unbroadcast().shape), list(op.w.shape)
         for axis, transform in zip((-3, -2), transforms, strict=True):
             if transform is not _NONE:
                 out[axis], pieces = ceil_div(out[axis], self.tile), ceil_div(w[axis - 1], 3)
                 x[axis], stored[axis - 1] = out[axis] + pieces - 1, pieces
-                w[axis - 1], rules[axis] = (pieces, Slide(pieces)) if pieces > 1 else (out[axis], None)
+                w[axis - 1], index_maps[axis] = (pieces, Slide(pieces)) if pieces > 1 else (out[axis], None)
         points = math.prod(len(transform.inputs) for transform in transforms)
         return Convolution(
             out=_sketch((points, *out), dtype),
             epilogue=op.result,
             x=_sketch((points, *x), dtype),
             w=_sketch((points, *stored), dtype).broadcast((points, *w)),
-            index_maps=(None, *rules),
+            index_maps=(None, *index_maps),
             label=op.label,
         )
 
-    def excess(self, op: Convolution, profile: Profile) -> float:
-        """Large maps go in bands, which bounds the scratch and keeps it in a CPU's cache."""
+    def buffer_usage(self, op: Convolution, profile: Profile) -> float:
+        """Large maps are split into tiles of rows, which bounds the scratch and keeps it in a CPU's cache."""
         product = self.product(op)
         x, w, out = (view.storage.nbytes for view in (product.x, product.w, product.out))
-        band = max(profile.cache_bytes, 2 * w)
-        return max(max(x, w, out) / profile.binding_capacity, (x + out) / band)
+        budget = max(profile.cache_bytes, 2 * w)
+        return max(max(x, w, out) / profile.binding_capacity, (x + out) / budget)
 
     def transform_cost(self, op: Convolution) -> float:
         """A software driver's time for both transforms, counted in loads. A store costs about four."""

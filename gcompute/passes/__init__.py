@@ -1,1 +1,1 @@
-"""Pure functions from layers to layers, and from steps to steps. No device is needed."""
+"""Pure rewrites of nodes, and of ops. No device is needed."""

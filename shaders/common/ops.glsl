@@ -1,4 +1,4 @@
-{# Elementwise operations: op_<name> for each Op of gcompute/core/expressions.py. A shader gets only those it uses.
+{# Elementwise operations: op_<name> for each Call of gcompute/core/expressions.py. A shader gets only those it uses.
 
    GLSL promises nothing about NaN in comparisons, min or max, nor about sqrt, log and pow outside their
    domains, so those cases are decided here, from the bits. #}

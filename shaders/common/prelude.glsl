@@ -95,7 +95,7 @@ void flag_{{ name }}() {
 % endfor
 
 % for function in functions if function.name == "epilogue"
-// Apply the fused expression to a result and store it. The coordinates must be in range even if not `valid`.
+// Apply the epilogue to a result and store it. The coordinates must be in range even if not `valid`.
 void finish(bool valid, {{ m.leading("int c", outer) }}int t{% if function.result %}, {{ function.result }} result{% endif %}) {
     {{ function.type }} value = epilogue({{ m.leading("c", outer) }}t{{ ", result" if function.result }});
     int at = y_base{{ m.steps("y", "c", range(outer)) }} + {{ m.index("t", width, operands.y) }};

@@ -1,8 +1,8 @@
-{# What the kernels that stage tiles in shared memory share. A group makes BM pixels x BN filters, `units` units of
-   terms an iteration. A unit is U texels of x, and terms count texels over all taps.
+{# What the kernels that stage tiles in shared memory share. A group makes BM pixels x BN filters. Each iteration takes
+   `units` units of the reduction. A unit is U texels of x, and the reduction runs over all taps and input channels.
 
-   Coordinates are worked out once, before the loop. Each iteration's loads go into registers an iteration ahead, as the words
-   that they are, and nothing looks at them until they are put into the tile: so no load is awaited early. #}
+   Coordinates are worked out once, before the loop. Loads are prefetched into registers one iteration ahead, as raw
+   words, and nothing looks at them until they are stored in the tile: so no load is awaited early. #}
 % import "common/macros.glsl" as m
 % import "common/conv.glsl" as conv with context
 % set x_rows = range(0, BM, group // units)
@@ -32,14 +32,14 @@ int next_live{{ h }};
 {% macro fetch_x(iteration) %}
 % for h in range(U // x_width)
 {
-    int term = (({{ iteration }}) * {{ units }} + x_unit) * {{ U // x_width }} + {{ h }};
-    {{ m.unravel("min(term, terms - 1)" if producer else "term", "term_size", names("k", slid) + ["c"]) }}
+    int k_index = (({{ iteration }}) * {{ units }} + x_unit) * {{ U // x_width }} + {{ h }};
+    {{ m.unravel("min(k_index, reduction_length - 1)" if producer else "k_index", "reduction_size", names("k", slid) + ["c"]) }}
     % if producer
     % for r in x_rows
     % call(j) m.each_part(x_width)
     next_x{{ r }}_{{ h + j }} = produce({{ m.leading("p%d_" % r, outer) }}c);
     next_x{{ r }}_{{ h + j }} = mix({{ type }}(0), next_x{{ r }}_{{ h + j }},
-        lessThan(4 * {{ m.index("c", x_width) }} + LANES, ivec4(term < terms ? channels : 0)));
+        lessThan(4 * {{ m.index("c", x_width) }} + LANES, ivec4(k_index < reduction_length ? channels : 0)));
     % if "produced" in watches
     note_produced(next_x{{ r }}_{{ h + j }});
     % endif
@@ -51,10 +51,10 @@ int next_live{{ h }};
     % endfor
     int offset = c{{ m.steps("x", "k", slid) }};
     % for a in padded[:1]
-    k{{ a }} = term < terms ? k{{ a }} : 1 << 30;  // past the last term is outside the input too
+    k{{ a }} = k_index < reduction_length ? k{{ a }} : 1 << 30;  // past the reduction's end is outside the input too
     % endfor
     % for r in x_rows
-    next_mask{{ r }}_{{ h }} = {% for a in padded %}{{ " && " if not loop.first }}uint(p{{ r }}_{{ a }} + k{{ a }}) < uint(x_size{{ a }}){% else %}term < terms{% endfor %} ? -1 : 0;
+    next_mask{{ r }}_{{ h }} = {% for a in padded %}{{ " && " if not loop.first }}uint(p{{ r }}_{{ a }} + k{{ a }}) < uint(x_size{{ a }}){% else %}k_index < reduction_length{% endfor %} ? -1 : 0;
     next_x{{ r }}_{{ h }} = {{ ("x_data[%s]" if x_width > 1 else "x_words(%s)") % ("(p%d_at + offset) & next_mask%d_%d" % (r, r, h)) }};
     % endfor
     % if partial_texel
@@ -77,11 +77,11 @@ int next_live{{ h }};
 {# Weights that are a tensor, (..., C, K): the words of texel t in the row of the sum's `index`-th element. #}
 {% macro fetch_tensor_w(target, index, t) %}
 {
-    int term = ({{ index }}) >> 2;
-    {{ m.unravel("term", "w_term_size", names("k", slid) + ["c"]) }}
+    int k_index = ({{ index }}) >> 2;
+    {{ m.unravel("k_index", "w_reduction_size", names("k", slid) + ["c"]) }}
     int channel = 4 * c + (({{ index }}) & 3);
     {{ target }} = w_WORDS(0);
-    if (term < w_terms && channel < channels) {{ target }} = w_words(w_base{{ m.steps("w", "g", group_axes) }}
+    if (k_index < w_reduction_length && channel < channels) {{ target }} = w_words(w_base{{ m.steps("w", "g", group_axes) }}
         {{- m.steps("w", "k", slid) }} + channel * w_step{{ outer }} + min({{ t }}, y_last >> 2));
 }
 {% endmacro %}
@@ -98,7 +98,7 @@ int next_live{{ h }};
 }
 {% endmacro %}
 
-{# A step that is fused in front of the product makes each value of x as it is needed. #}
+{# An op that is fused in front of the product makes each value of x as it is needed. #}
 {% macro define_producer() %}
 % if producer
 {{ type }} produce({{ m.leading("int c", outer) }}int t) {

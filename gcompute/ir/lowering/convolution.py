@@ -105,7 +105,7 @@ def conv_transpose(graph: Graph, x: View, w: View, slides: Sequence[Slide], grou
         if weights.size:
             graph.add(whole.replace(out=target, w=weights, index_maps=tuple(rules)))
         else:
-            graph.add(Map(out=target, epilogue=whole.blank))
+            graph.add(Map(out=target, epilogue=whole.empty_result))
     return _channels_first(graph, out)
 
 

@@ -18,7 +18,7 @@ class Attention(Op):
     """
 
     INPUTS: ClassVar[tuple[str, ...]] = ("q", "k", "v", "score")
-    RANKING: ClassVar[int] = 3
+    PRIORITY: ClassVar[int] = 3
 
     q: View
     k: View

@@ -27,7 +27,7 @@ def identity(combine: str, integer: bool) -> float:
 class Op:
     INPUTS: ClassVar[tuple[str, ...]] = ()  # the fields, besides `epilogue`, that hold what it reads
     SETTINGS: ClassVar[tuple[str, ...]] = ()  # the fields that, with the shapes and dtypes, make its `signature`
-    RANKING: ClassVar[int] = 0  # among a function's ops, the highest gives it its variant
+    PRIORITY: ClassVar[int] = 0  # the highest is a function's or a stage's main op, whose variant is reported
 
     out: View
     epilogue: Expr
@@ -62,7 +62,7 @@ class Op:
 
     @property
     def result(self) -> Result:
-        """What stands for its results in `epilogue`."""
+        """The placeholder for its results in `epilogue`."""
         return ex.result_of(getattr(self, self.INPUTS[0]) if self.INPUTS else self.epilogue)
 
     @property
@@ -76,12 +76,12 @@ class Op:
 
     @property
     def cost(self) -> int:
-        """What a watchdog's budget is counted in: operations, plus four for each byte moved."""
+        """The unit of the limits that keep the GPU's watchdog quiet: operations, plus four for each byte moved."""
         return self.flops + 4 * self.nbytes
 
     @property
     def iterations(self) -> int:
-        """How often the loops that make one result turn, unless a variant shares them out."""
+        """The loop iterations that one output takes, unless a variant splits them among threads."""
         return 0
 
     @property
@@ -96,7 +96,7 @@ class Op:
         return self.replace(out=change(self.out), epilogue=ex.map_views(self.epilogue, change), **inputs)
 
     def relocated(self, change: Callable[[View], View]) -> Self:
-        """`map_views`, but also of those whose axes have nothing to do with the result's."""
+        """Like `map_views`, but it also changes the operands whose axes are unrelated to the result's."""
         return self.map_views(change)
 
     def on_storages(self, moved: Mapping[Storage, Storage]) -> Self:
@@ -131,17 +131,17 @@ class Op:
         cut = partial(View.slice, axis=axis, start=start, stop=stop)
         return self.replace(out=cut(self.out), epilogue=ex.map_views(self.epilogue, cut))
 
-    def _cutting_unit(self, axis: int) -> int:
+    def _split_alignment(self, axis: int) -> int:
         """Along a leading axis any cut will do, but one at a multiple of four leaves kernels' tiles whole."""
         return 4 if axis == -1 or self.out.shape[axis] > 8 else 1
 
     def halves(self, axis: int) -> list[Self] | None:
         """Two independent ops, if the axis can be cut on a texel's edge."""
         n = self.out.shape[axis]
-        middle = round_up(ceil_div(n, 2), self._cutting_unit(axis))
+        middle = round_up(ceil_div(n, 2), self._split_alignment(axis))
         return [self.part(axis, 0, middle), self.part(axis, middle, n)] if middle < n else None
 
-    def in_sequence(self) -> Sequence[Op] | None:
+    def sequential_parts(self) -> Sequence[Op] | None:
         """Smaller ops that make the same outputs one after another, if there are such."""
         return None
 
@@ -170,15 +170,15 @@ def _with_axes_merged(shape: Shape, strides: Shape, axis: int) -> Layout | None:
     return (*shape[:axis], outer * inner, *shape[axis + 2 :]), (*strides[:axis], stride, *strides[axis + 2 :])
 
 
-def carried(whole: Op, first: Op, second: Op, combine: str) -> list[Op]:
-    """Two ops that each have some of the whole's terms: the second takes up what the first left in scratch."""
+def chained(whole: Op, first: Op, second: Op, combine: str) -> list[Op]:
+    """A reduction in two halves: the first writes to scratch, and the second combines that with its own result."""
     carry = View.new(whole.out.shape, ex.computed_in(whole.result))
     epilogue = ex.with_result(whole.epilogue, ex.call(combine, carry, whole.result))
     return [first.replace(out=carry, epilogue=whole.result), second.replace(epilogue=epilogue)]
 
 
 def main_op(ops: Sequence[Op]) -> Op:
-    return ops[0] if len(ops) == 1 else max(ops, key=lambda op: (op.RANKING, op.flops))
+    return ops[0] if len(ops) == 1 else max(ops, key=lambda op: (op.PRIORITY, op.flops))
 
 
 def values_of(ops: Sequence[Op]) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 from gcompute.core import expressions as ex
 from gcompute.core.geometry import Shape, ceil_div, round_up
 from gcompute.core.views import View
-from gcompute.ir.ops.base import Op, carried
+from gcompute.ir.ops.base import Op, chained
 from gcompute.ir.ops.index_mapped import Sliding
 from gcompute.ir.ops.reduction import Reduction
 
@@ -20,14 +20,14 @@ class Convolution(Sliding):
     An axis along which w is broadcast counts pixels; any other counts groups.
     """
 
-    RANKING: ClassVar[int] = 3
+    PRIORITY: ClassVar[int] = 3
 
     w: View
 
     @property
     def group_axes(self) -> Shape:
         strides = self.w.strides
-        return tuple([a for a, rule in enumerate(self.index_maps) if rule is None and strides[a]])
+        return tuple([a for a, index_map in enumerate(self.index_maps) if index_map is None and strides[a]])
 
     @property
     def pixel_axes(self) -> Shape:
@@ -55,17 +55,18 @@ class Convolution(Sliding):
     def iterations(self) -> int:
         return self.taps * (ceil_div(self.in_channels, 4) + 1)
 
-    def _some_terms(self, start: int, stop: int) -> Self:
+    def _some_channels(self, start: int, stop: int) -> Self:
         return self.replace(x=self.x.slice(-1, start, stop), w=self.w.slice(-2, start, stop))
 
-    def in_sequence(self) -> Sequence[Op] | None:
+    def sequential_parts(self) -> Sequence[Op] | None:
         if self.taps > 1 or self.in_channels <= 4:
-            return super().in_sequence()
+            return super().sequential_parts()
         middle = round_up(self.in_channels // 2, 4)
-        return carried(self, self._some_terms(0, middle), self._some_terms(middle, self.in_channels), self.combine)
+        first, second = self._some_channels(0, middle), self._some_channels(middle, self.in_channels)
+        return chained(self, first, second, self.combine)
 
-    def in_parts(self, wanted: int) -> list[Op]:
-        """About `wanted` partial sums, computed side by side, and last the reduction that finishes them."""
+    def split_k(self, wanted: int) -> list[Op]:
+        """About `wanted` partial sums over the input channels, in parallel, and then the reduction that adds them."""
         length = round_up(ceil_div(self.in_channels, wanted), 4)
         whole, rest = divmod(self.in_channels, length)
         partials = View.new((ceil_div(self.in_channels, length), *self.out.shape), ex.computed_in(self.result))
@@ -77,7 +78,7 @@ class Convolution(Sliding):
         ops: list[Op] = [self.replace(out=out, epilogue=self.result, x=x, w=w, index_maps=(None, *self.index_maps))]
         if rest:
             out = partials.slice(0, whole, None).resplit(0)
-            ops.append(self._some_terms(whole * length, self.in_channels).replace(out=out, epilogue=self.result))
+            ops.append(self._some_channels(whole * length, self.in_channels).replace(out=out, epilogue=self.result))
         return [*ops, Reduction(out=self.out, epilogue=self.epilogue, source=partials.move(0, -2), combine="add")]
 
 

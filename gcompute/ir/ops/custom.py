@@ -14,7 +14,7 @@ from gcompute.ir.ops.base import Op
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Custom(Op):
-    """`launches(profile)` reads `operands`, and writes `out` and `more_out`. It is neither fused nor cut."""
+    """`launches(profile)` reads `operands`, and writes `out` and `more_out`. It is neither fused nor split."""
 
     epilogue: Expr = Result.FLOAT
     operands: tuple[View, ...] = ()
@@ -35,7 +35,7 @@ class Custom(Op):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class UserKernel(Custom):
-    """`operands` and `numbers` are the kernel's inputs, and what it writes is of 32 bits."""
+    """`operands` and `numbers` are the kernel's inputs, and its outputs have 32-bit dtypes."""
 
     launches: Callable[[Any], Iterable[Any]] = tuple  # its variant makes them
     kernel: Kernel

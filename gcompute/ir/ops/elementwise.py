@@ -27,5 +27,5 @@ class Map(Op):
 
 
 def filled(op: Op, value: float) -> Op:
-    """What an op comes to when it has no input, and every result is `value`."""
+    """The Map that replaces an op whose input is empty, so that every result is `value`."""
     return Map(out=op.out, epilogue=ex.with_result(op.epilogue, value), label=op.label).simplified()

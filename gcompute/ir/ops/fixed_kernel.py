@@ -15,7 +15,7 @@ from gcompute.ir.ops.base import Op
 class FixedKernel(Op):
     """The shader gets a function for each operand, and a grid of out's first axis by `grid`.
 
-    That axis can be cut. The operands have it too, but for those that every part needs `whole`.
+    The op can be split along that axis. So are the operands, except those named in `whole`.
     """
 
     INPUTS: ClassVar[tuple[str, ...]] = ("operands",)
@@ -29,7 +29,7 @@ class FixedKernel(Op):
     calls: tuple[str, ...] = ()  # those of shaders/common/ops.glsl that it calls
     group_size: int = 0  # if it is set, a point of the grid is a group of so many invocations
     shared: tuple[tuple[str, str, int], ...] = ()  # the name, type and length of each array that they share
-    flops_per_output: int = 1  # operations for each result
+    flops_per_output: int = 1
 
     @property
     def inputs(self) -> dict[str, Expr]:

@@ -15,7 +15,7 @@ from gcompute.ir.ops.reduction import Reduction
 class Fused(Op):
     """Each of `parts` is read only by the next. `out` and `epilogue` are the last one's."""
 
-    RANKING: ClassVar[int] = 4
+    PRIORITY: ClassVar[int] = 4
 
     parts: tuple[Op, ...]
 
@@ -48,12 +48,12 @@ class Fused(Op):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Fed(Fused):
+class PrologueFusion(Fused):
     """A depthwise convolution or a scaling, and the 1x1 convolution that it feeds. Both have the same leading axes."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Pooled(Fused):
+class PoolingFusion(Fused):
     """A sum over each map, and the one or two fully connected layers after it. Their one leading axis is the batch."""
 
     @property

@@ -17,14 +17,14 @@ class Gather(IndexMapped):
 
     @property
     def tables(self) -> dict[int, Table]:
-        return {axis: rule for axis, rule in enumerate(self.index_maps) if isinstance(rule, Table)}
+        return {axis: table for axis, table in enumerate(self.index_maps) if isinstance(table, Table)}
 
     @property
     def taps(self) -> int:
         return max(table.index.shape[1] for table in self.tables.values())
 
     @property
-    def blank(self) -> float:
+    def empty_result(self) -> float:
         return int(self.fill) if self.result is Result.INT else float(self.fill)
 
     @property

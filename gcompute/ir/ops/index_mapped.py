@@ -1,4 +1,4 @@
-"""Ops in which a rule for each axis says which inputs an output depends on."""
+"""Ops in which an index map for each axis says which inputs an output depends on."""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +8,8 @@ from typing import ClassVar, Self
 from gcompute.core.expressions import Result
 from gcompute.core.geometry import Slide, with_item
 from gcompute.core.views import View
-from gcompute.ir.index_maps import Rule, narrow, overhangs
-from gcompute.ir.ops.base import Op, carried, identity
+from gcompute.ir.index_maps import IndexMap, overhangs, restricted
+from gcompute.ir.ops.base import Op, chained, identity
 from gcompute.ir.ops.elementwise import filled
 
 
@@ -18,17 +18,17 @@ class IndexMapped(Op):
     INPUTS: ClassVar[tuple[str, ...]] = ("x",)
 
     x: View  # its axes match out's, by `index_maps`
-    index_maps: tuple[Rule, ...]
+    index_maps: tuple[IndexMap, ...]
 
     @property
-    def blank(self) -> float:
+    def empty_result(self) -> float:
         """The result where there is no input."""
         raise NotImplementedError
 
     def simplified(self) -> Op:
         if not self.x.size:
-            return filled(self, self.blank)
-        op, left = self._merged([rule is None for rule in self.index_maps[:-1]] + [False])
+            return filled(self, self.empty_result)
+        op, left = self._merged([index_map is None for index_map in self.index_maps[:-1]] + [False])
         return op.replace(index_maps=tuple([self.index_maps[axis] for axis in left]))
 
     def with_outer(self, count: int) -> Self:
@@ -40,9 +40,9 @@ class IndexMapped(Op):
         return op.replace(index_maps=(None,) * extra + self.index_maps)
 
     def part(self, axis: int, start: int, stop: int) -> Self:
-        rule, low, high = narrow(self.index_maps[axis], start, stop, self.x.shape[axis])
+        index_map, low, high = restricted(self.index_maps[axis], start, stop, self.x.shape[axis])
         op = super().part(axis, start, stop)
-        return op.replace(x=self.x.slice(axis, low, high), index_maps=with_item(self.index_maps, axis, rule))
+        return op.replace(x=self.x.slice(axis, low, high), index_maps=with_item(self.index_maps, axis, index_map))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -53,15 +53,15 @@ class Sliding(IndexMapped):
     SETTINGS = ("index_maps", "combine")
 
     w: View | None = None
-    combine: str = "add"  # how the terms of one result are put together
+    combine: str = "add"  # how a window's values are reduced: add, mul, max or min
 
     @property
-    def blank(self) -> float:
+    def empty_result(self) -> float:
         return identity(self.combine, self.result is Result.INT)
 
     @property
     def slides(self) -> dict[int, Slide]:
-        return {axis: rule for axis, rule in enumerate(self.index_maps) if type(rule) is Slide}
+        return {axis: index_map for axis, index_map in enumerate(self.index_maps) if type(index_map) is Slide}
 
     @property
     def is_padded(self) -> bool:
@@ -71,16 +71,16 @@ class Sliding(IndexMapped):
 
     @property
     def taps(self) -> int:
-        return math.prod([rule.window for rule in self.index_maps if type(rule) is Slide])
+        return math.prod([index_map.window for index_map in self.index_maps if type(index_map) is Slide])
 
     def simplified(self) -> Op:
-        x, w, rules = self.x, self.w, list(self.index_maps)
+        x, w, index_maps = self.x, self.w, list(self.index_maps)
         for axis, slide in self.slides.items():  # a window of one that stays inside the input is only a slice
             n = self.out.shape[axis]
             if slide.window == 1 and not overhangs(slide, x.shape[axis], n):
                 x = x.slice(axis, -slide.before, (n - 1) * slide.stride + 1 - slide.before, slide.stride)
-                w, rules[axis] = w and w.broadcast(with_item(w.shape, axis, n)), None
-        return IndexMapped.simplified(self.replace(x=x, w=w, index_maps=tuple(rules)))
+                w, index_maps[axis] = w and w.broadcast(with_item(w.shape, axis, n)), None
+        return IndexMapped.simplified(self.replace(x=x, w=w, index_maps=tuple(index_maps)))
 
     def part(self, axis: int, start: int, stop: int) -> Self:
         op = super().part(axis, start, stop)
@@ -96,8 +96,8 @@ class Sliding(IndexMapped):
         )
         return op.part(axis, 0, self.out.shape[axis])
 
-    def in_sequence(self) -> Sequence[Op] | None:
+    def sequential_parts(self) -> Sequence[Op] | None:
         for axis, (n, *_) in self.slides.items():
             if n > 1:
-                return carried(self, self._some_taps(axis, 0, n // 2), self._some_taps(axis, n // 2, n), self.combine)
+                return chained(self, self._some_taps(axis, 0, n // 2), self._some_taps(axis, n // 2, n), self.combine)
         return None

@@ -9,7 +9,7 @@ from gcompute.core import expressions as ex
 from gcompute.core.expressions import Expr, Result
 from gcompute.core.geometry import round_up
 from gcompute.core.views import View
-from gcompute.ir.ops.base import Op, carried
+from gcompute.ir.ops.base import Op, chained
 from gcompute.ir.ops.indirect import Indirect
 
 
@@ -58,11 +58,11 @@ class Lookup(Indirect):
         inputs = {name: ex.map_views(value, cut) for name, value in self.inputs.items()}
         return super().part(axis, start, stop).replace(**inputs)
 
-    def in_sequence(self) -> Sequence[Op] | None:
+    def sequential_parts(self) -> Sequence[Op] | None:
         if self.x.size <= 4:
             return None
         first, second = _in_two(self.x)
-        return carried(self, self.replace(x=first), self.replace(x=second), "add")
+        return chained(self, self.replace(x=first), self.replace(x=second), "add")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -77,5 +77,5 @@ class Claim(Op):
     def simplified(self) -> Op:
         return self
 
-    def in_sequence(self) -> Sequence[Op] | None:
+    def sequential_parts(self) -> Sequence[Op] | None:
         return [self.replace(targets=half) for half in _in_two(self.targets)] if self.targets.size > 4 else None

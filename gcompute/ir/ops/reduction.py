@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 from gcompute.core import expressions as ex
 from gcompute.core.expressions import Expr, Result
 from gcompute.core.geometry import Shape, round_up
-from gcompute.ir.ops.base import Op, carried, identity
+from gcompute.ir.ops.base import Op, chained, identity
 from gcompute.ir.ops.elementwise import filled
 
 
@@ -19,7 +19,7 @@ class Reduction(Op):
 
     INPUTS: ClassVar[tuple[str, ...]] = ("source",)
     SETTINGS = ("combine", "across")
-    RANKING: ClassVar[int] = 1
+    PRIORITY: ClassVar[int] = 1
 
     source: Expr
     combine: str
@@ -30,15 +30,15 @@ class Reduction(Op):
         return ex.views(self.source)[0].shape
 
     @property
-    def _term_axis(self) -> int:
+    def _reduced_axis(self) -> int:
         return -1 if self.across else -2
 
     @property
     def length(self) -> int:
-        return self.source_shape[self._term_axis]
+        return self.source_shape[self._reduced_axis]
 
     @property
-    def blank(self) -> float:
+    def empty_result(self) -> float:
         return identity(self.combine, self.result is Result.INT)
 
     @property
@@ -46,7 +46,7 @@ class Reduction(Op):
         return self.out.size * self.length
 
     def simplified(self) -> Op:
-        return super().simplified() if all(self.source_shape) else filled(self, self.blank)
+        return super().simplified() if all(self.source_shape) else filled(self, self.empty_result)
 
     def _cut(self, axis: int, start: int, stop: int) -> Self:
         return self.replace(source=ex.map_views(self.source, lambda view: view.slice(axis, start, stop)))
@@ -54,9 +54,9 @@ class Reduction(Op):
     def part(self, axis: int, start: int, stop: int) -> Self:
         return Op.part(self._cut(axis, start, stop), axis, start, stop)
 
-    def in_sequence(self) -> Sequence[Op] | None:
-        unit, axis = 4 if self.across else 1, self._term_axis
+    def sequential_parts(self) -> Sequence[Op] | None:
+        unit, axis = 4 if self.across else 1, self._reduced_axis
         if self.length <= unit:
             return None
         middle = round_up(self.length // 2, unit)
-        return carried(self, self._cut(axis, 0, middle), self._cut(axis, middle, self.length), self.combine)
+        return chained(self, self._cut(axis, 0, middle), self._cut(axis, middle, self.length), self.combine)

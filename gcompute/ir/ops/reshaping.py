@@ -40,8 +40,8 @@ class Reshaping(Indirect):
                 break
         return super().part(axis, start, stop).replace(x=x, positions=positions)
 
-    def in_sequence(self) -> Sequence[Op] | None:
-        """A lone texel whose elements lie far apart, fetched one by one."""
+    def sequential_parts(self) -> Sequence[Op] | None:
+        """For a single texel whose elements lie too far apart for one binding: fetch them one by one."""
         if not 1 < self.out.size == self.out.shape[-1] <= 4:
             return None
         texel = View.new(self.out.shape, self.x.dtype)

@@ -14,7 +14,7 @@ class Rows(Op):
 
     INPUTS: ClassVar[tuple[str, ...]] = ("x",)
     SETTINGS = ("kind", "across", "epsilon")
-    RANKING: ClassVar[int] = 1
+    PRIORITY: ClassVar[int] = 1
 
     x: View
     kind: str  # softmax, log_softmax, layer or rms

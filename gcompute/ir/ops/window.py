@@ -11,12 +11,12 @@ from gcompute.ir.ops.index_mapped import Sliding
 class Window(Sliding):
     """A window over each channel alone: x is (*leading, C) and, unless pooling, w is (*leading, K)."""
 
-    RANKING: ClassVar[int] = 2
+    PRIORITY: ClassVar[int] = 2
 
     @property
     def multiplier(self) -> int:
         """How many output channels each input channel feeds."""
-        return rule.times if isinstance(rule := self.index_maps[-1], Repeat) else 1
+        return repeat.times if isinstance(repeat := self.index_maps[-1], Repeat) else 1
 
     @property
     def flops(self) -> int:
@@ -26,5 +26,5 @@ class Window(Sliding):
     def iterations(self) -> int:
         return self.taps
 
-    def _cutting_unit(self, axis: int) -> int:
-        return 4 * self.multiplier if axis == -1 else super()._cutting_unit(axis)
+    def _split_alignment(self, axis: int) -> int:
+        return 4 * self.multiplier if axis == -1 else super()._split_alignment(axis)

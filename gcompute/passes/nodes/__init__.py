@@ -9,7 +9,7 @@ PATTERNS = log_sum_exp, normalisations, quantised, padded_conv, first_detections
 
 
 def rewritten(graph: NodeGraph, apart: Collection[Node] = ()) -> NodeGraph:
-    """The nodes that are `apart` join no pattern."""
+    """Apply each pattern in order. The nodes in `apart` are never merged into one."""
     for pattern in PATTERNS:
         if changes := {old: new for old, new in pattern.matches(graph) if not any(part in apart for part in new.parts)}:
             graph = graph.replaced(changes)

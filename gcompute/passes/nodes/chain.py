@@ -1,4 +1,4 @@
-"""Elementwise nodes that together are a function of one value, as spelled-out activations are.
+"""Elementwise nodes that together are a function of one value, as decomposed activations are.
 
 Such a chain is the same expression at every shape, so it is translated once rather than for each plan.
 """
@@ -13,30 +13,30 @@ _ELEMENTWISE = frozenset(
         *("Mish", "Mul", "Neg", "Pow", "Reciprocal", "Relu", "Sigmoid", "Softplus", "Sqrt", "Sub", "Tanh"),
     )
 )
-_LONGEST = 16
+_MAX_NODES = 16
 
 
 def _variables(graph: NodeGraph, node: Node) -> set[str]:
-    """Its inputs, but for lone numbers."""
+    """Its inputs, except scalar constants."""
     known = graph.constants
     return {name for name in node.inputs if name and not (name in known and known[name].size == 1)}
 
 
 def _ending_at(graph: NodeGraph, last: Node, producers: Mapping[str, Node]) -> tuple[list[Node], str] | None:
     """The longest chain that ends with a node, and the value that it starts from."""
-    members, open_ends, best = [last], _variables(graph, last), None
-    while len(members) <= _LONGEST:
-        if len(open_ends) == 1 and len(members) > 1:
-            best = members[::-1], next(iter(open_ends))
+    members, inputs, best = [last], _variables(graph, last), None
+    while len(members) <= _MAX_NODES:
+        if len(inputs) == 1 and len(members) > 1:
+            best = members[::-1], next(iter(inputs))
         private = (
             name
-            for name in sorted(open_ends)
+            for name in sorted(inputs)
             if name in producers and name not in graph.kept and set(graph.consumers[name]) <= set(members)
         )
         if (name := next(private, None)) is None:
             break
         members.append(producers[name])
-        open_ends = open_ends - {name} | _variables(graph, producers[name])
+        inputs = inputs - {name} | _variables(graph, producers[name])
     return best
 
 

@@ -28,7 +28,7 @@ def _with_slice(body: Subgraph, index: int, cut: Node) -> Subgraph:
 
 
 def matches(graph: NodeGraph) -> Iterator[tuple[Node, Node]]:
-    """torchvision has it in a branch. That gets a copy of the Slice, and is matched in its turn."""
+    """torchvision puts the suppression inside an If. Each branch gets a copy of the Slice, and is matched later."""
     for cut in graph.nodes:
         count, name = _count(graph, cut), "".join(cut.inputs[:1])
         while count and len(graph.consumers[name]) == 1 and name not in graph.kept and (node := graph.producer(name)):

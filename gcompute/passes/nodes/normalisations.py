@@ -1,4 +1,4 @@
-"""Node norm, RMS norm and softmax, spelled out as exporters do before their opsets have them."""
+"""Layer norm, RMS norm and softmax, decomposed as exporters write them for opsets that lack them."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,25 +6,25 @@ from typing import NamedTuple
 from gcompute.ir.nodes import Node, NodeGraph
 
 
-class _Total(NamedTuple):
+class _Reduced(NamedTuple):
     of: str
     axes: tuple[int, ...]
 
 
-def _total(graph: NodeGraph, name: str, op_type: str) -> _Total | None:
+def _reduction(graph: NodeGraph, name: str, op_type: str) -> _Reduced | None:
     """What a value is a reduction of, if that keeps its axes and they are known."""
     node = graph.producer(name, op_type)
     if not node or not node.attributes.get("keepdims", 1):
         return None
     given = graph.constants.get(node.inputs[1]) if len(node.inputs) > 1 else None
     axes = node.attributes.get("axes", ()) if given is None else given.ravel().tolist()
-    return _Total(node.inputs[0], tuple(axes)) if axes else None
+    return _Reduced(node.inputs[0], tuple(axes)) if axes else None
 
 
-def _less_its(graph: NodeGraph, total: _Total, op_type: str) -> str | None:
-    """x, if what is totalled is x less its own reduction over the same axes."""
+def _centred(graph: NodeGraph, total: _Reduced, op_type: str) -> str | None:
+    """x, if the reduced value is `x - op_type(x)` over the same axes."""
     sub = graph.producer(total.of, "Sub")
-    return sub.inputs[0] if sub and _total(graph, sub.inputs[1], op_type) == (sub.inputs[0], total.axes) else None
+    return sub.inputs[0] if sub and _reduction(graph, sub.inputs[1], op_type) == (sub.inputs[0], total.axes) else None
 
 
 def _quotients(graph: NodeGraph, node: Node) -> Iterator[tuple[str, ...]]:
@@ -59,18 +59,18 @@ def _norm(graph: NodeGraph, dividend: str, divisor: str) -> tuple[str, dict] | N
     if not padded:
         return None
     for variance, small in (padded.inputs, padded.inputs[::-1]):
-        mean, epsilon = _total(graph, variance, "ReduceMean"), graph.number(small)
+        mean, epsilon = _reduction(graph, variance, "ReduceMean"), graph.number(small)
         if mean and epsilon is not None and _is_same(graph, _squared(graph, mean.of), dividend):
-            x = _less_its(graph, _Total(dividend, mean.axes), "ReduceMean")
+            x = _centred(graph, _Reduced(dividend, mean.axes), "ReduceMean")
             return x or dividend, {"kind": "layer" if x else "rms", "axes": mean.axes, "epsilon": epsilon}
     return None
 
 
 def _softmax(graph: NodeGraph, dividend: str, divisor: str) -> tuple[str, dict] | None:
-    exp, total = graph.producer(dividend, "Exp"), _total(graph, divisor, "ReduceSum")
+    exp, total = graph.producer(dividend, "Exp"), _reduction(graph, divisor, "ReduceSum")
     if not exp or not total or total.of != dividend:
         return None
-    x = _less_its(graph, _Total(exp.inputs[0], total.axes), "ReduceMax")
+    x = _centred(graph, _Reduced(exp.inputs[0], total.axes), "ReduceMax")
     return x or exp.inputs[0], {"kind": "softmax", "axes": total.axes}
 
 

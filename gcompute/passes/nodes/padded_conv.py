@@ -9,9 +9,9 @@ def matches(graph: NodeGraph) -> Iterator[tuple[Node, Node]]:
     """The new node takes the Conv's three inputs, with the Pad's first in place of its own, then the Pad's others."""
     for conv in graph.nodes:
         if conv.op_type == "Conv":
-            turn = graph.producer(conv.inputs[0], "Transpose")
-            pad = graph.producer((turn or conv).inputs[0], "Pad")
+            transpose = graph.producer(conv.inputs[0], "Transpose")
+            pad = graph.producer((transpose or conv).inputs[0], "Pad")
             if pad and pad.attributes.get("mode", "constant") == "constant":
                 inputs = pad.inputs[0], *(*conv.inputs, "")[1:3], *pad.inputs[1:]
-                attributes = {"pad": pad, "transpose": turn}
+                attributes = {"pad": pad, "transpose": transpose}
                 yield conv, Node("PaddedConv", inputs, conv.outputs, attributes, parts=(conv,))

@@ -13,7 +13,7 @@ from gcompute.passes.ops.attention import with_attention
 from gcompute.passes.ops.scales import with_scale_folded
 from gcompute.passes.ops.use_def import UseDefIndex
 
-_MOST_OPERATIONS = 40  # in one fused expression, which a kernel may repeat for every output of its block
+_MAX_OPERATIONS = 40  # in one fused expression, which a kernel may repeat for every output of its block
 
 
 def optimise(ops: Sequence[Op], kept: Collection[Storage], finds_attention: bool = True) -> list[Op]:
@@ -91,9 +91,9 @@ def _inlined(producer: Map, consumer: Op, read: View) -> Op | None:
 
 
 def _too_long(*epilogues: Expr) -> bool:
-    if sum([epilogue.weight for epilogue in epilogues if isinstance(epilogue, Call)]) <= _MOST_OPERATIONS:
+    if sum([epilogue.weight for epilogue in epilogues if isinstance(epilogue, Call)]) <= _MAX_OPERATIONS:
         return False
-    return sum(len(ex.operations(ex.inlined(epilogue))) for epilogue in epilogues) > _MOST_OPERATIONS
+    return sum(len(ex.operations(ex.inlined(epilogue))) for epilogue in epilogues) > _MAX_OPERATIONS
 
 
 def _owns_padding(new: View, old: View) -> bool:

@@ -16,13 +16,13 @@ from gcompute.ir.ops.elementwise import Map
 from gcompute.ir.ops.fixed_kernel import FixedKernel
 from gcompute.ir.ops.index_mapped import Sliding
 
-# The operations on floats whose result jumps.
+# The operations on floats whose result is discontinuous.
 _DECIDING = {
     *("to_int", "round_to_int", "int64_low", "int64_high", "floor", "ceil", "round", "round_small", "fmod", "mod"),
     *("equal", "less", "less_equal", "sign", "if_equal", "sort_key", "exact_quantum"),
 }
 _EXACT = {name: f"exact_{name}" for name in ("add", "sub", "mul", "square", "div", "reciprocal", "sqrt", "pow")}
-_FEW_TERMS = 3  # a product with no more, such as coordinates times frequencies, averages no error away
+_SHORT_REDUCTION = 3  # a sum no longer than this, as of coordinates times frequencies, averages no error away
 
 
 def operations_of(op: Op) -> Iterator[Call]:
@@ -47,7 +47,7 @@ def upstream(ops: Sequence[Op], picked: Callable[[Op], Iterable[View]]) -> set[S
     for op in reversed(ops):
         found.update(view.storage for view in picked(op))
         if op.out.storage in found:
-            short = isinstance(op, Convolution) and op.taps * op.in_channels <= _FEW_TERMS
+            short = isinstance(op, Convolution) and op.taps * op.in_channels <= _SHORT_REDUCTION
             found.update(view.storage for view in (op.reads if short else passed_through(op)))
     return found
 
@@ -63,7 +63,7 @@ def deciding_operands(op: Op) -> list[View]:
 
 
 def with_exact_arithmetic(ops: Sequence[Op]) -> list[Op]:
-    """An elementwise op always has it: that waits for memory anyway, and another function may round its result."""
+    """Elementwise ops always get it: they are bound by memory anyway, and a later function may round the result."""
     deciding = upstream(ops, deciding_operands)
     return [
         op.map_expressions(lambda root: ex.floats_renamed(root, _EXACT))

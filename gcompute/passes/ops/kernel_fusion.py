@@ -1,4 +1,4 @@
-"""Finds the neighbouring ops that a GPU could do in one dispatch. At batch 1, dispatches are what it waits for."""
+"""Finds the neighbouring ops that a GPU could do in one dispatch. At batch 1, dispatch overhead dominates."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -10,12 +10,12 @@ from gcompute.core.views import View
 from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.convolution import Convolution
 from gcompute.ir.ops.elementwise import Map
-from gcompute.ir.ops.fused import Fed, Fused, Pooled
+from gcompute.ir.ops.fused import Fused, PoolingFusion, PrologueFusion
 from gcompute.ir.ops.reduction import Reduction
 from gcompute.ir.ops.window import Window
 from gcompute.passes.ops.use_def import UseDefIndex
 
-_MOST_TAPS = 25
+_MAX_TAPS = 25
 
 
 def fuse_kernels(ops: Sequence[Op], kept: Collection[Storage]) -> list[Op]:
@@ -29,7 +29,7 @@ def fuse_kernels(ops: Sequence[Op], kept: Collection[Storage]) -> list[Op]:
         run = [ops[position]]
         while len(run) < 3 and position + len(run) < len(ops) and feeds(run[-1], ops[position + len(run)]):
             run.append(ops[position + len(run)])
-        fused = _pooled(run) or _fed(run[:2])
+        fused = _pooling_fusion(run) or _prologue_fusion(run[:2])
         result.append(fused or run[0])
         position += len(fused.parts) if fused else 1
     return result
@@ -51,17 +51,17 @@ def _with_axes(op: Op, leading: Shape) -> Convolution:
     return split.replace(index_maps=(*[None] * len(leading), op.index_maps[-1]))
 
 
-def _fed(run: Sequence[Op]) -> Fused | None:
+def _prologue_fusion(run: Sequence[Op]) -> Fused | None:
     first = run[0]
     if isinstance(first, Window):
-        fusable = bool(first.w and first.w.is_constant) and first.multiplier == 1 and first.taps <= _MOST_TAPS
+        fusable = bool(first.w and first.w.is_constant) and first.multiplier == 1 and first.taps <= _MAX_TAPS
     else:
         is_arithmetic = isinstance(first, Map) and isinstance(first.epilogue, Call)
         fusable = is_arithmetic and all(view.is_packed for view in first.reads)
-    return Fed.of(first, _with_axes(run[1], first.out.shape[:-1])) if fusable and len(run) == 2 else None
+    return PrologueFusion.of(first, _with_axes(run[1], first.out.shape[:-1])) if fusable and len(run) == 2 else None
 
 
-def _pooled(run: Sequence[Op]) -> Fused | None:
+def _pooling_fusion(run: Sequence[Op]) -> Fused | None:
     first = run[0]
     if not isinstance(first, Reduction) or first.across or first.combine != "add" or first.outer > 1 or len(run) < 2:
         return None
@@ -69,4 +69,4 @@ def _pooled(run: Sequence[Op]) -> Fused | None:
         return None
     batch, outer = (math.prod(first.out.shape[:-1]),), first.outer
     pooling = first.map_views(lambda view: view.reshape((*batch, *view.shape[outer:])))
-    return Pooled.of(pooling, *(_with_axes(op, batch) for op in run[1:]))
+    return PoolingFusion.of(pooling, *(_with_axes(op, batch) for op in run[1:]))

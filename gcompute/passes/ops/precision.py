@@ -18,15 +18,15 @@ from gcompute.ir.ops.reduction import Reduction
 from gcompute.ir.ops.rows import Rows
 from gcompute.passes.ops import exactness, underflow
 
-LOWEST_PEAK, HIGHEST_PEAK = 2.0**-10, 65504.0  # of the largest magnitude in a value that keeps float16's precision
+LOWEST_PEAK, HIGHEST_PEAK = 2.0**-10, 65504.0  # a value keeps float16's precision if its peak is between these
 FLAG_PITCH = ALIGNMENT // INT32.itemsize  # each value's flags have a binding of their own
-_MOST_GAIN = 64  # times float16's finest op, 2^-24, this is still small beside LOWEST_PEAK
+_MAX_GAIN = 64  # times float16's smallest step, 2^-24, this is still small beside LOWEST_PEAK
 # The arguments in which a value rounded to zero, or off by one part in a thousand, ruins the result.
-_DELICATE = dict.fromkeys(("log", "sqrt", "reciprocal", "exp", "pow", "sin", "cos", "tan"), 0) | {"div": 1}
+_SENSITIVE_ARGUMENT = dict.fromkeys(("log", "sqrt", "reciprocal", "exp", "pow", "sin", "cos", "tan"), 0) | {"div": 1}
 
 
 class Precision(NamedTuple):
-    """What a model wants of its values."""
+    """Which values a model wants in 16 bits."""
 
     dtypes: Mapping[Storage, np.dtype]  # the 16-bit dtype of each that may have one
     outputs: Collection[Storage] = ()  # among those, the ones that stay in float32 but are watched like the rest
@@ -36,7 +36,7 @@ class Precision(NamedTuple):
 
 class Narrowed(NamedTuple):
     ops: list[Op]
-    moved: dict[Storage, Storage]  # what stands in the new ops for storages of the old
+    moved: dict[Storage, Storage]  # each replaced storage's replacement
     watched: list[Storage]  # of the old ops, in the order of their flags
     flags: Storage | None
 
@@ -56,20 +56,20 @@ def peak_of(constant: View) -> float:
     return values.derived("peak", measure)
 
 
-def _delicate_operands(op: Op) -> Iterator[View]:
+def _sensitive_operands(op: Op) -> Iterator[View]:
     """The operands that must stay in float32 whatever they hold."""
     yield from exactness.deciding_operands(op)
     for node in exactness.operations_of(op):
-        if node.name in _DELICATE:
-            yield from exactness.sources_of(node.args[_DELICATE[node.name]], op)
+        if node.name in _SENSITIVE_ARGUMENT:
+            yield from exactness.sources_of(node.args[_SENSITIVE_ARGUMENT[node.name]], op)
         elif node.name == "square" and isinstance(op, Reduction):  # a variance or a norm, which will divide them
             yield from node.views
-        if node.name in ("mul", "div") and _gain(node) > _MOST_GAIN:
+        if node.name in ("mul", "div") and _gain(node) > _MAX_GAIN:
             yield from node.views
     if isinstance(op, Rows):
         yield op.x
-    if isinstance(op, Sliding) and op.w and op.w.is_constant and peak_of(op.w) > _MOST_GAIN:
-        yield op.x  # it could make much of a channel that is too small for float16
+    if isinstance(op, Sliding) and op.w and op.w.is_constant and peak_of(op.w) > _MAX_GAIN:
+        yield op.x  # large weights could magnify a channel that is too small for float16
 
 
 def _gain(node: Call) -> float:
@@ -99,7 +99,7 @@ def _holding_integers(ops: Sequence[Op]) -> set[Storage]:
 
 
 def _needing_float32(ops: Sequence[Op], precision: Precision) -> set[Storage]:
-    storages = exactness.upstream(ops, _delicate_operands) | _holding_integers(ops) | set(precision.out_of_range)
+    storages = exactness.upstream(ops, _sensitive_operands) | _holding_integers(ops) | set(precision.out_of_range)
     # A value that left the range may have been made from its inputs' smallest elements, so those stay in float32 too.
     storages |= {view.storage for op in ops if op.out.storage in precision.out_of_range for view in op.reads}
     if FLOAT16 in precision.dtypes.values():
@@ -125,7 +125,7 @@ def narrowed(ops: Sequence[Op], precision: Precision | None, assertions: Collect
 
     result = _on_new_storages(ops, stored_as, ranges)
     for i, op in enumerate(ops):
-        if not (op.out.storage in needs_float32 and has_faint_filters(op)):
+        if not (op.out.storage in needs_float32 and has_underflowing_filters(op)):
             result.ops[i] = with_narrow_weights(result.ops[i])
     return result
 
@@ -151,7 +151,7 @@ def with_narrow_weights(op: Op) -> Op:
     return op.replace(w=w.transformed("narrow", w.shape, dtype, np.asarray).broadcast(op.w.shape))
 
 
-def has_faint_filters(op: Op) -> bool:
+def has_underflowing_filters(op: Op) -> bool:
     """Whether some output channel's weights are all too small for float16."""
     if not isinstance(op, Sliding) or not op.w or not op.w.is_constant:
         return False
@@ -161,7 +161,7 @@ def has_faint_filters(op: Op) -> bool:
         peaks = np.abs(w.array()).max(tuple(range(w.rank - 1)), initial=0)
         return bool(((peaks > 0) & (peaks < LOWEST_PEAK)).any())
 
-    return w.derived("faint", measure)
+    return w.derived("underflows", measure)
 
 
 def with_normal_weights(op: Op) -> Op:

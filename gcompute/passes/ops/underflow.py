@@ -1,8 +1,8 @@
-"""Finds the values that may carry a faint row to where it is magnified, as by a normalisation.
+"""Finds the values in which a row could underflow float16 and later be magnified, as by a normalisation.
 
-A guard on a whole tensor cannot see one row that is too small for float16, and a product keeps such a row as faint
-as it was. But a bias, an epsilon or an earlier normalisation gives every row a *floor*: a magnitude beside which
-float16's finest op is nothing. So only what has no floor yet is at risk, which in most networks is the input alone.
+The range check on a whole tensor cannot see one row that is too small, and a matrix product keeps such a row small.
+But a bias, an epsilon or an earlier normalisation gives every row a *floor*: a magnitude beside which float16's
+smallest step is negligible. So only values with no floor yet are at risk, which in most networks is the input alone.
 """
 
 import math
@@ -21,28 +21,28 @@ from gcompute.ir.ops.reduction import Reduction
 from gcompute.ir.ops.rows import Rows
 from gcompute.passes.ops.exactness import operations_of
 
-_MAGNIFIED = {"div": 1, "reciprocal": 0, "log": 0, "pow": 0}  # the argument that must not be faint
+_MAGNIFIED = {"div": 1, "reciprocal": 0, "log": 0, "pow": 0}  # the argument that must not underflow
 
 
-def magnified(ops: Sequence[Op], least: float) -> set[Storage]:
-    """The storages that may hold a row fainter than `least` on its way to a divisor, a logarithm or a normalisation."""
-    if not any(_magnifies_rows(op, least) or _magnified_parts(op) for op in ops):
+def magnified(ops: Sequence[Op], threshold: float) -> set[Storage]:
+    """The storages that may hold a row below `threshold` on its way to a divisor, a logarithm or a normalisation."""
+    if not any(_magnifies_rows(op, threshold) or _magnified_parts(op) for op in ops):
         return set()
     floors = _Floors(ops)
     found: set[Storage] = set()
     for op in reversed(ops):
         at_risk = list(op.reads) if op.out.storage in found else []
-        if isinstance(op, Rows) and _magnifies_rows(op, least):
+        if isinstance(op, Rows) and _magnifies_rows(op, threshold):
             at_risk.append(op.x)
         for part in _magnified_parts(op):
-            if floors.of(part, op) < least:
+            if floors.of(part, op) < threshold:
                 at_risk += op.reads if ex.has_result(part) else ex.views(part)
-        found.update(view.storage for view in at_risk if not view.is_constant and floors.of(view, op) < least)
+        found.update(view.storage for view in at_risk if not view.is_constant and floors.of(view, op) < threshold)
     return found
 
 
-def _magnifies_rows(op: Op, least: float) -> bool:
-    return isinstance(op, Rows) and op.kind in ("layer", "rms") and op.epsilon < least**2
+def _magnifies_rows(op: Op, threshold: float) -> bool:
+    return isinstance(op, Rows) and op.kind in ("layer", "rms") and op.epsilon < threshold**2
 
 
 def _magnified_parts(op: Op) -> list[Expr]:
@@ -60,7 +60,7 @@ class _Floors:
             self._stored[op.out.storage] = min(floor, self._stored.get(op.out.storage, math.inf))
 
     def of(self, expr: Expr, op: Op) -> float:
-        """Of one of an op's expressions, or of a part of one."""
+        """The floor of one of an op's expressions, or of a part of one."""
         floors: dict[Call, float] = {}
         for node in ex.operations(expr):
             floors[node] = _after(node, [floors[x] if isinstance(x, Call) else self.of(x, op) for x in node.args])
@@ -84,7 +84,7 @@ class _Floors:
 
 
 def _after(node: Call, floors: list[float]) -> float:
-    """An operation's, from those of its arguments."""
+    """An operation's floor, from those of its arguments."""
     if node.name in ("add", "sub"):
         return max(floors)
     if node.name in ("max", "clip"):
@@ -101,7 +101,7 @@ def _after(node: Call, floors: list[float]) -> float:
 
 
 def _of_constant(constant: View) -> float:
-    """The largest magnitude in its faintest row."""
+    """The largest magnitude in its smallest row."""
     values = constant.unbroadcast()
 
     def measure() -> float:
