@@ -124,11 +124,7 @@ def map_views(root: Expr, change: Callable[[View], Expr]) -> Expr:
     if type(root) is not Call:
         return change(root) if type(root) is View else root
     changes: dict[Expr, Expr] = {view: new for view in root.views if (new := change(view)) != view}
-    return _rebuilt(root, changes, _has_views) if changes else root
-
-
-def _has_views(node: Call) -> bool:
-    return bool(node.views)
+    return _rebuilt(root, changes, lambda node: bool(node.views)) if changes else root
 
 
 def _rebuilt(node: Expr, done: dict[Expr, Expr], may_change: Callable[[Call], bool]) -> Expr:

@@ -2,9 +2,8 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
-from gcompute.core import expressions as ex
 from gcompute.core.expressions import Expr
 from gcompute.core.views import View
 from gcompute.ir.ops.base import Op
@@ -17,8 +16,9 @@ class Attention(Op):
     After the heads' axes, q is (queries, D), k is (keys, D), v is (keys, C), and score's views are (queries, keys).
     """
 
-    INPUTS: ClassVar[tuple[str, ...]] = ("q", "k", "v", "score")
-    PRIORITY: ClassVar[int] = 3
+    INPUTS = ("q", "k", "v", "score")
+    INNER_AXES = 2
+    PRIORITY = 3
 
     q: View
     k: View
@@ -38,10 +38,6 @@ class Attention(Op):
     def signature(self) -> str:
         return f"Attention {[(view.shape, view.dtype.name) for view in (self.out, *self.reads)]}"
 
-    def simplified(self) -> Op:
-        return self._merged([True] * (self.outer - 1) + [False, False])[0]
-
     def part(self, axis: int, start: int, stop: int) -> Self:
         names = ("v",) if axis == -1 else ("q", "score") if axis == self.outer - 1 else self.INPUTS
-        cut = {name: ex.map_views(getattr(self, name), lambda view: view.slice(axis, start, stop)) for name in names}
-        return super().part(axis, start, stop).replace(**cut)
+        return self._sliced(("out", "epilogue", *names), axis, start, stop)

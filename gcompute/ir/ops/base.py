@@ -26,7 +26,9 @@ def identity(combine: str, integer: bool) -> float:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Op:
     INPUTS: ClassVar[tuple[str, ...]] = ()  # the fields, besides `epilogue`, that hold what it reads
+    SLICED: ClassVar[tuple[str, ...]] = ()  # those whose axes match out's one to one, so that `part` slices them alike
     SETTINGS: ClassVar[tuple[str, ...]] = ()  # the fields that, with the shapes and dtypes, make its `signature`
+    INNER_AXES: ClassVar[int] = 1  # so many last axes have a meaning to the kernel, and are never merged
     PRIORITY: ClassVar[int] = 0  # the highest is a function's or a stage's main op, whose variant is reported
 
     out: View
@@ -114,7 +116,7 @@ class Op:
 
     def simplified(self) -> Op:
         """The same work on as few axes as possible, which means cheaper indexing and fewer distinct shaders."""
-        return self._merged([True] * self.outer + [False])[0]
+        return self._merged([True] * (self.out.rank - self.INNER_AXES) + [False] * self.INNER_AXES)[0]
 
     def _merged(self, plain: Sequence[bool]) -> tuple[Self, Shape]:
         """With `plain` axes folded into their neighbours where every view allows it; and the axes that are left."""
@@ -128,8 +130,11 @@ class Op:
 
     def part(self, axis: int, start: int, stop: int) -> Self:
         """The op of outputs start to stop along a leading axis, or along the last if that is -1."""
+        return self._sliced(("out", "epilogue", *self.SLICED), axis, start, stop)
+
+    def _sliced(self, fields: Sequence[str], axis: int, start: int, stop: int) -> Self:
         cut = partial(View.slice, axis=axis, start=start, stop=stop)
-        return self.replace(out=cut(self.out), epilogue=ex.map_views(self.epilogue, cut))
+        return self.replace(**{name: ex.map_views(getattr(self, name), cut) for name in fields})
 
     def _split_alignment(self, axis: int) -> int:
         """Along a leading axis any cut will do, but one at a multiple of four leaves kernels' tiles whole."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 from gcompute.core import expressions as ex
 from gcompute.core.geometry import Shape, ceil_div, round_up
@@ -20,7 +20,7 @@ class Convolution(Sliding):
     An axis along which w is broadcast counts pixels; any other counts groups.
     """
 
-    PRIORITY: ClassVar[int] = 3
+    PRIORITY = 3
 
     w: View
 
@@ -86,10 +86,7 @@ class Convolution(Sliding):
 class ByteConvolution(Convolution):
     """Of `x - zero`, where x is bytes, with constant int8 weights. `zero` may vary along the leading axes only."""
 
-    INPUTS: ClassVar[tuple[str, ...]] = ("x", "w", "zero")
+    INPUTS = ("x", "w", "zero")
+    SLICED = ("zero",)
 
     zero: View | int
-
-    def part(self, axis: int, start: int, stop: int) -> Self:
-        zero = ex.map_views(self.zero, lambda view: view.slice(axis, start, stop))
-        return super().part(axis, start, stop).replace(zero=zero)

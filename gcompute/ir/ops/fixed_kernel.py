@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar, Self
+from typing import Self
 
 from gcompute.core import expressions as ex
 from gcompute.core.expressions import Expr, Result
@@ -18,7 +18,7 @@ class FixedKernel(Op):
     The op can be split along that axis. So are the operands, except those named in `whole`.
     """
 
-    INPUTS: ClassVar[tuple[str, ...]] = ("operands",)
+    INPUTS = ("operands",)
 
     template: str
     operands: Mapping[str, View]  # the first gives the result its type

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 from gcompute.core.expressions import Expr
 from gcompute.core.storage import Storage
@@ -15,7 +15,7 @@ from gcompute.ir.ops.reduction import Reduction
 class Fused(Op):
     """Each of `parts` is read only by the next. `out` and `epilogue` are the last one's."""
 
-    PRIORITY: ClassVar[int] = 4
+    PRIORITY = 4
 
     parts: tuple[Op, ...]
 

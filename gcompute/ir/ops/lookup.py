@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import ClassVar, Self
+from typing import Self
 
 from gcompute.core import expressions as ex
 from gcompute.core.expressions import Expr, Result
@@ -25,7 +24,7 @@ class Lookup(Indirect):
     Those two are (*leading, taps, C). x is a flat part of its storage; a position outside it reads 0.
     """
 
-    INPUTS: ClassVar[tuple[str, ...]] = ("positions", "weights")
+    INPUTS = SLICED = ("positions", "weights")
 
     positions: Expr
     weights: View | None = None
@@ -53,11 +52,6 @@ class Lookup(Indirect):
         shift = moved.x.offset - self.x.offset
         return moved.replace(positions=ex.call("add", moved.positions, shift)) if shift else moved
 
-    def part(self, axis: int, start: int, stop: int) -> Self:
-        cut = partial(View.slice, axis=axis, start=start, stop=stop)
-        inputs = {name: ex.map_views(value, cut) for name, value in self.inputs.items()}
-        return super().part(axis, start, stop).replace(**inputs)
-
     def sequential_parts(self) -> Sequence[Op] | None:
         if self.x.size <= 4:
             return None
@@ -69,7 +63,7 @@ class Lookup(Indirect):
 class Claim(Op):
     """out[targets[i]] = max(that, i). Both are flat, and both count from the start of their storages."""
 
-    INPUTS: ClassVar[tuple[str, ...]] = ("targets",)
+    INPUTS = ("targets",)
 
     epilogue: Expr = Result.INT
     targets: View

@@ -1,10 +1,7 @@
 """Reductions."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
 
 from gcompute.core import expressions as ex
 from gcompute.core.expressions import Expr, Result
@@ -17,9 +14,9 @@ from gcompute.ir.ops.elementwise import filled
 class Reduction(Op):
     """`source` is (*leading, R, C). It is combined over R or, if `across` (and R is 1), over C."""
 
-    INPUTS: ClassVar[tuple[str, ...]] = ("source",)
+    INPUTS = SLICED = ("source",)
     SETTINGS = ("combine", "across")
-    PRIORITY: ClassVar[int] = 1
+    PRIORITY = 1
 
     source: Expr
     combine: str
@@ -48,15 +45,10 @@ class Reduction(Op):
     def simplified(self) -> Op:
         return super().simplified() if all(self.source_shape) else filled(self, self.empty_result)
 
-    def _cut(self, axis: int, start: int, stop: int) -> Self:
-        return self.replace(source=ex.map_views(self.source, lambda view: view.slice(axis, start, stop)))
-
-    def part(self, axis: int, start: int, stop: int) -> Self:
-        return Op.part(self._cut(axis, start, stop), axis, start, stop)
-
     def sequential_parts(self) -> Sequence[Op] | None:
         unit, axis = 4 if self.across else 1, self._reduced_axis
         if self.length <= unit:
             return None
         middle = round_up(self.length // 2, unit)
-        return chained(self, self._cut(axis, 0, middle), self._cut(axis, middle, self.length), self.combine)
+        first, second = (self._sliced(self.INPUTS, axis, *span) for span in ((0, middle), (middle, self.length)))
+        return chained(self, first, second, self.combine)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import name_of
@@ -17,7 +17,7 @@ from gcompute.ir.ops.indirect import Indirect
 class Reshaping(Indirect):
     """out = the flattened x at `positions`, which is a counter."""
 
-    INPUTS: ClassVar[tuple[str, ...]] = ("positions",)
+    INPUTS = ("positions",)
 
     positions: View
 

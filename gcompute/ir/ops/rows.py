@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 from gcompute.core.views import View
 from gcompute.ir.ops.base import Op
@@ -12,9 +12,10 @@ from gcompute.ir.ops.base import Op
 class Rows(Op):
     """x and out are (*leading, R, C). A row runs over R and, if `across`, over C too."""
 
-    INPUTS: ClassVar[tuple[str, ...]] = ("x",)
+    INPUTS = SLICED = ("x",)
     SETTINGS = ("kind", "across", "epsilon")
-    PRIORITY: ClassVar[int] = 1
+    INNER_AXES = 2
+    PRIORITY = 1
 
     x: View
     kind: str  # softmax, log_softmax, layer or rms
@@ -32,12 +33,6 @@ class Rows(Op):
     @property
     def flops(self) -> int:
         return 6 * self.out.size
-
-    def simplified(self) -> Op:
-        return self._merged([True] * (self.outer - 1) + [False, False])[0]
-
-    def part(self, axis: int, start: int, stop: int) -> Self:
-        return super().part(axis, start, stop).replace(x=self.x.slice(axis, start, stop))
 
     def halves(self, axis: int) -> list[Self] | None:
         return None if axis % self.out.rank in self.axes else super().halves(axis)

@@ -1,7 +1,6 @@
 """Depthwise convolution and pooling."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 from gcompute.ir.index_maps import Repeat
 from gcompute.ir.ops.index_mapped import Sliding
@@ -11,7 +10,7 @@ from gcompute.ir.ops.index_mapped import Sliding
 class Window(Sliding):
     """A window over each channel alone: x is (*leading, C) and, unless pooling, w is (*leading, K)."""
 
-    PRIORITY: ClassVar[int] = 2
+    PRIORITY = 2
 
     @property
     def multiplier(self) -> int:

@@ -41,10 +41,6 @@ class Narrowed(NamedTuple):
     flags: Storage | None
 
 
-def fits_float16(peak: float) -> bool:
-    return peak == 0 or LOWEST_PEAK <= peak <= HIGHEST_PEAK
-
-
 def peak_of(constant: View) -> float:
     """The largest magnitude."""
     values = constant.unbroadcast()
@@ -146,7 +142,9 @@ def with_narrow_weights(op: Op) -> Op:
     if not isinstance(op, Sliding) or not op.w or not op.w.is_constant:
         return op
     dtype, w = op.x.dtype, op.w.unbroadcast()
-    if w.dtype != FLOAT32 or dtype == FLOAT32 or (dtype == FLOAT16 and not fits_float16(peak_of(w))):
+    if w.dtype != FLOAT32 or dtype == FLOAT32:
+        return op
+    if dtype == FLOAT16 and peak_of(w) != 0 and not LOWEST_PEAK <= peak_of(w) <= HIGHEST_PEAK:
         return op
     return op.replace(w=w.transformed("narrow", w.shape, dtype, np.asarray).broadcast(op.w.shape))
 
