@@ -37,11 +37,7 @@ vec4 divided(vec4 sum, float total) {
 float rescaling(float old, float top) { return op_exp(vec4(old) - op_finite_or(vec4(top), ZERO)).x; }
 
 void work(int item) {
-    % if threads > 1
-    int thread = int(gl_LocalInvocationID.x), rank = thread % {{ threads }}, wanted = item * {{ group // threads }} + thread / {{ threads }};
-    % else
-    int rank = 0, wanted = item;
-    % endif
+    {{ m.cooperate(group, threads) }}
     {{ m.unravel("min(wanted, blocks - 1)", "block_size", names("c", range(outer - 1)) + ["column", "row"]) }}
     % for p in range(block)
     int query{{ p }} = min(row * {{ block }} + {{ p }}, queries - 1);

@@ -5,7 +5,6 @@
    the same one: whichever makes them read neighbouring memory. #}
 % import "common/macros.glsl" as m
 % include "common/prelude.glsl"
-% set per_group = group // threads
 
 % if threads > 1
 // The total over an output's threads. Only the thread of rank 0 gets it.
@@ -27,7 +26,7 @@
     if (rank >= {{ reach }} && rank < {{ 2 * reach }}) partial[thread] = total;
     memoryBarrierShared();
     barrier();
-    if (rank < {{ reach }}) total = op_{{ combine }}(total, partial[thread + {{ reach * (per_group if interleaved else 1) }}]);
+    if (rank < {{ reach }}) total = op_{{ combine }}(total, partial[thread + {{ reach * (group // threads if interleaved else 1) }}]);
     % endfor
     % endif
     % if width > 1
@@ -38,13 +37,7 @@
 % endif
 
 void work(int item) {
-    % if threads > 1
-    int thread = int(gl_LocalInvocationID.x);
-    int rank = thread {{ "/ %d" % per_group if interleaved else "%% %d" % threads }};
-    int wanted = item * {{ per_group }} + thread {{ "%% %d" % per_group if interleaved else "/ %d" % threads }};
-    % else
-    int rank = 0, wanted = item;
-    % endif
+    {{ m.cooperate(group, threads, interleaved) }}
     {{ m.unravel("min(wanted, outputs - 1)", "output_size", names("c", range(outer)) + ["t"]) }}
 
     % for h in range(width)

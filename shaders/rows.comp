@@ -42,11 +42,7 @@ for (int position = rank; position < row_texels; position += {{ threads }}) {
 {% endmacro %}
 
 void work(int item) {
-    % if threads > 1
-    int thread = int(gl_LocalInvocationID.x), rank = thread % {{ threads }}, wanted = item * {{ group // threads }} + thread / {{ threads }};
-    % else
-    int rank = 0, wanted = item;
-    % endif
+    {{ m.cooperate(group, threads) }}
     {{ m.unravel("min(wanted, rows - 1)", "row_size", names("c", range(outer - 1)) + ([] if across else ["t"])) }}
 
     vec4 centre = {{ "LOWEST" if softmax else "ZERO" }}, spread = ZERO;

@@ -70,10 +70,9 @@ class FlashAttention(Variant):
         launch.space("block_size", blocks)
         launch.parameters |= {"blocks": math.prod(blocks), "queries": op.out.shape[-2], "keys": op.keys}
         launch.parameters["head_size"], launch.iterations = op.q.shape[-1], self._iterations(op, profile)
-        if self.threads == 1:
-            return [launch.grid([math.prod(blocks)])]
-        launch.shared = [Shared("partial", "vec4", self.threads * (group + 1))]
-        return [launch.grid([ceil_div(math.prod(blocks), group // self.threads)], item_is_group=True)]
+        if self.threads > 1:
+            launch.shared = [Shared("partial", "vec4", self.threads * (group + 1))]
+        return [launch.cooperative_grid(math.prod(blocks), self.threads)]
 
 
 _DECOMPOSED = Decomposition(lambda graph, a: in_passes(graph, a.q, a.k, a.v, a.score, a.zero_if)[0])

@@ -241,6 +241,11 @@ class Launch:
         self.groups = ceil_div(count, rows), rows
         return self
 
+    def cooperative_grid(self, outputs: int, threads: int) -> Launch:
+        """So many `threads` share each output. The shader's `cooperate` macro tells each which one it has."""
+        items = outputs if threads == 1 else ceil_div(outputs, self.group // threads)
+        return self.grid([items], item_is_group=threads > 1)
+
     @property
     def _groups_repeat(self) -> bool:
         """Whether a few groups take the items in turn, since the driver may reserve shared memory for every one."""

@@ -13,7 +13,7 @@ from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant, texels
 
-_MAX_RUN = 2048  # texels for one thread: bounds both its loop and its rounding error
+MAX_RUN = 2048  # texels for one thread: bounds both its loops and its rounding error
 _MIN_RUN = 16  # fewer are not worth another pass on a GPU
 
 
@@ -60,7 +60,7 @@ class Reduce(Variant):
         return min(profile.busy_threads // (_outputs(op) * self.threads), _steps(op) // (self.threads * shortest))
 
     def build(self, op: Reduction, profile: Profile) -> list[Launch | Op]:
-        runs = ceil_div(_steps(op), self.threads * _MAX_RUN)
+        runs = ceil_div(_steps(op), self.threads * MAX_RUN)
         if self.split:
             runs = max(runs, self.runs_to_fill(op, profile), 2)
         if runs == 1:
@@ -77,7 +77,7 @@ class Reduce(Variant):
         return first, op.replace(source=partials.move(0, -2), across=False)
 
     def buffer_usage(self, op: Reduction, profile: Profile) -> float:
-        runs = ceil_div(_steps(op), self.threads * _MAX_RUN)
+        runs = ceil_div(_steps(op), self.threads * MAX_RUN)
         if self.split:
             runs = max(runs, self.runs_to_fill(op, profile)) + 2
         return 16 * runs * _outputs(op) / profile.binding_capacity
@@ -108,9 +108,7 @@ class Reduce(Variant):
         }
         launch.parameters |= {"identity": op.empty_result, "channels": op.source_shape[-1]}
         launch.iterations = ceil_div((run or _steps(op)) // step_width, self.threads)
-        if self.threads == 1:
-            return launch.grid([outputs])
-        return launch.grid([ceil_div(outputs, group // self.threads)], item_is_group=True)
+        return launch.cooperative_grid(outputs, self.threads)
 
 
 _ONE_PASS = Reduce(1), Reduce(16), Reduce(128), Reduce(128, subgroups=True)

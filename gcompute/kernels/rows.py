@@ -10,9 +10,8 @@ from gcompute.ir.ops.rows import Rows
 from gcompute.kernels.decomposition import Decomposition
 from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.profile import Profile
+from gcompute.kernels.reduce import MAX_RUN
 from gcompute.kernels.variant import Variant, texels
-
-_MAX_RUN = 2048  # texels for one thread: bounds both its loops and its rounding error
 
 
 def _row(op: Rows) -> Shape:
@@ -34,7 +33,7 @@ class RowKernel(Variant):
         return f"tree_{self.threads}" if self.threads > 1 else "serial"
 
     def why_unsupported(self, op: Rows, profile: Profile) -> str | None:
-        if math.prod(_row(op)) > self.threads * _MAX_RUN:
+        if math.prod(_row(op)) > self.threads * MAX_RUN:
             return "its rows are too long"
         rows, channels = op.x.shape[-2:]
         spans = [4 * ((rows - 1) * abs(view.strides[-2]) + 4 + channels) for view in (op.out, op.x)]
@@ -58,10 +57,9 @@ class RowKernel(Variant):
         launch.parameters |= {"rows": rows, "row_texels": math.prod(_row(op))}
         launch.parameters |= {"count": float(op.row_length), "epsilon": op.epsilon}
         launch.iterations = ceil_div(math.prod(_row(op)), self.threads)
-        if self.threads == 1:
-            return [launch.grid([rows])]
-        launch.shared = [Shared("partial", "vec4", group)]
-        return [launch.grid([ceil_div(rows, group // self.threads)], item_is_group=True)]
+        if self.threads > 1:
+            launch.shared = [Shared("partial", "vec4", group)]
+        return [launch.cooperative_grid(rows, self.threads)]
 
 
 _DECOMPOSED = Decomposition(lambda graph, rows: in_passes(graph, rows.x, rows.axes, rows.kind, rows.epsilon))

@@ -3,8 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import partial
-from typing import ClassVar
 
 import numpy as np
 
@@ -71,25 +69,25 @@ class Columns(WeightLayout):
         return source.transformed((self, filters), shape, dtype, in_columns).move(0, -2)
 
 
-def _over_all_taps(
-    values: np.ndarray, groups: Shape, full: Shape, dtype: np.dtype, rows: int, columns: int
-) -> np.ndarray:
-    """(..., C, K) as (*groups, rows, columns): a row for each tap and channel, C padded to texels. The rest is zero."""
-    *_, channels, filters = full
-    values = np.moveaxis(values, groups, range(len(groups)))
-    taps, padded = math.prod(values.shape[len(groups) : -2]), round_up(channels, 4)
-    result = np.zeros((*values.shape[: len(groups)], rows, columns), dtype)
-    used = result[..., : taps * padded, :].reshape(*values.shape[:-2], padded, columns)
-    used[..., :channels, :filters] = values
-    return result
-
-
 @dataclass(frozen=True)
-class ReductionRows(WeightLayout):
-    """(*groups, taps x channels, filters), and then a row of zeros that the last iteration reads past the end."""
+class _GemmLayout(WeightLayout):
+    """For the tiled kernels: a matrix for each group, in which the taps and input channels are one axis."""
 
     group_axes: Shape
     taps: int
+
+    def _matrices(self, values: np.ndarray, full: Shape, dtype: np.dtype, rows: int, columns: int) -> np.ndarray:
+        """(..., C, K) as (*groups, rows, columns): a row for each tap and channel, C padded to texels, then zeros."""
+        (*_, channels, filters), groups = full, len(self.group_axes)
+        values, padded = np.moveaxis(values, self.group_axes, range(groups)), round_up(channels, 4)
+        result = np.zeros((*values.shape[:groups], rows, columns), dtype)
+        used = result[..., : math.prod(values.shape[groups:-2]) * padded, :]
+        used.reshape(*values.shape[:-2], padded, columns)[..., :channels, :filters] = values
+        return result
+
+
+class ReductionRows(_GemmLayout):
+    """(*groups, taps x channels, filters), and then a row of zeros that the last iteration reads past the end."""
 
     alignment = 4
 
@@ -101,22 +99,14 @@ class ReductionRows(WeightLayout):
         return *(w.shape[a] for a in self.group_axes), rows, round_up(w.shape[-1], 4)
 
     def _pack(self, w: View, dtype: np.dtype) -> View:
-        shape = self._shape(w)
-        arranged = partial(
-            _over_all_taps, groups=self.group_axes, full=w.shape, dtype=dtype, rows=shape[-2], columns=shape[-1]
-        )
-        return w.unbroadcast().transformed(self, shape, dtype, arranged)
+        full, shape = w.shape, self._shape(w)
+        return w.unbroadcast().transformed(self, shape, dtype, lambda x: self._matrices(x, full, dtype, *shape[-2:]))
 
 
-@dataclass(frozen=True)
-class FilterRows(WeightLayout):
+class FilterRows(_GemmLayout):
     """(*groups, filter, taps x channels), padded to whole matrix fragments, and then zeros for the last iteration."""
 
-    ZERO_BYTES: ClassVar[int] = 128  # the most of a row that a subgroup takes in an iteration
-
-    group_axes: Shape
-    taps: int
-
+    ZERO_BYTES = 128  # the most of a row that a subgroup takes in an iteration
     alignment = 16
 
     def max_bytes(self, w: View) -> int:
@@ -130,9 +120,9 @@ class FilterRows(WeightLayout):
         return self._pack(w, w.dtype) if w.is_constant else w
 
     def _pack(self, w: View, dtype: np.dtype) -> View:
-        groups, full, shape = self.group_axes, w.shape, self._shape(w)
+        full, shape = w.shape, self._shape(w)
 
         def arranged(values: np.ndarray) -> np.ndarray:
-            return _over_all_taps(values, groups, full, dtype, shape[-1], shape[-2]).swapaxes(-1, -2)
+            return self._matrices(values, full, dtype, shape[-1], shape[-2]).swapaxes(-1, -2)
 
         return w.unbroadcast().transformed(self, shape, dtype, arranged)

@@ -8,7 +8,6 @@ from itertools import product
 from typing import Any
 
 from gcompute.core.geometry import Shape, Slide, ceil_div
-from gcompute.core.views import View
 from gcompute.ir.ops.index_mapped import Sliding
 from gcompute.ir.ops.window import Window
 from gcompute.kernels.launch import Launch
@@ -25,12 +24,6 @@ def bind_slides(launch: Launch, op: Sliding, axes: dict[int, Slide], width: int 
     launch.sizes("x", op.x)
     for a, slide in axes.items():
         launch.parameters |= {f"stride{a}": slide.stride, f"dilation{a}": slide.dilation, f"before{a}": slide.before}
-
-
-def unit_width(launch: Launch, op: Window, w: View | None) -> int:
-    """At most two texels a unit, as each takes its own registers."""
-    width = launch.width_for([op.x], texels(op.out), max_width=2) if op.multiplier == 1 else 1
-    return width if all(view.is_aligned(4 * width) for view in (op.x, w) if view) else 1
 
 
 @lru_cache(maxsize=256)
@@ -110,7 +103,10 @@ class Tile(Variant):
         launch = Launch("depthwise.comp", op, profile, profile.heavy_group, looped=tuple(looped), **tile)
         w = op.w and self.layout(op, profile).packed(op.w, profile)
         has_registers = math.prod(self.block) <= 4 and 2 * self._registers(op) <= profile.registers
-        width = unit_width(launch, op, w) if has_registers else 1
+        # At most two texels a unit, as each takes its own registers.
+        width = launch.width_for([op.x], texels(op.out), max_width=2) if has_registers and op.multiplier == 1 else 1
+        if not all(view.is_aligned(4 * width) for view in (op.x, w) if view):
+            width = 1
         bind_slides(launch, op, dict.fromkeys(range(op.outer), _STILL) | op.slides, width)
         if w:
             launch.bind_weights(w, width=width)

@@ -25,4 +25,3 @@ bool {{ name }}inside = true{% for a in padded %} && in_{{ name }}{{ a }}{% endf
 sum{{ p }}_{{ v }} += {% for lane in "xyzw"[:lanes] %}{{ " + " if not loop.first }}w{{ loop.index0 }} * x{{ p }}.{{ lane }}{% endfor %};
 % endfor
 {% endmacro %}
-

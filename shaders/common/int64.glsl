@@ -32,5 +32,3 @@ vec4 op_int64_to_float(ivec4 low_word, ivec4 high_word) {
     return mix(size, -size, negative);
 }
 % endif
-
-

@@ -1,16 +1,10 @@
 {# Comparisons, choices, rounding and bits. A truth value is an int, 0 or 1. #}
-{% call define("equal", "a b", gives="ivec4") %}
-    return ivec4(equal(a, b)) & ivec4(not(is_nan(a))) & ivec4(not(is_nan(b)));
+% for name, test in {"equal": "equal", "less": "lessThan", "less_equal": "lessThanEqual"}.items()
+{% call define(name, "a b", gives="ivec4") %}
+    return ivec4({{ test }}(a, b)) & ivec4(not(is_nan(a))) & ivec4(not(is_nan(b)));
 {% endcall %}
-{% call define("less", "a b", gives="ivec4") %}
-    return ivec4(lessThan(a, b)) & ivec4(not(is_nan(a))) & ivec4(not(is_nan(b)));
-{% endcall %}
-{% call define("less_equal", "a b", gives="ivec4") %}
-    return ivec4(lessThanEqual(a, b)) & ivec4(not(is_nan(a))) & ivec4(not(is_nan(b)));
-{% endcall %}
-{% call define("equal", "a b", ints) %}return ivec4(equal(a, b));{% endcall %}
-{% call define("less", "a b", ints) %}return ivec4(lessThan(a, b));{% endcall %}
-{% call define("less_equal", "a b", ints) %}return ivec4(lessThanEqual(a, b));{% endcall %}
+{% call define(name, "a b", ints) %}return ivec4({{ test }}(a, b));{% endcall %}
+% endfor
 {% call define("less_unsigned", "a b", ints) %}return ivec4(lessThan(uvec4(a), uvec4(b)));{% endcall %}
 {% call define("is_nan", gives="ivec4") %}return ivec4(is_nan(x));{% endcall %}
 % for T in both if "where" in ops

@@ -13,6 +13,18 @@ int {{ targets[i] }} = split_off({{ targets[0] }}, {{ space }}{{ i }});
 % endif
 {% endmacro %}
 
+{# Declare the output that is `wanted` of this invocation, and its `rank` among the `threads` that share it. #}
+{% macro cooperate(group, threads, interleaved=false) %}
+% set outputs = group // threads
+% if threads == 1
+int rank = 0, wanted = item;
+% elif interleaved
+int thread = int(gl_LocalInvocationID.x), rank = thread / {{ outputs }}, wanted = item * {{ outputs }} + thread % {{ outputs }};
+% else
+int thread = int(gl_LocalInvocationID.x), rank = thread % {{ threads }}, wanted = item * {{ outputs }} + thread / {{ threads }};
+% endif
+{% endmacro %}
+
 {# ` + prefix0 * operand_step0 + ...` over some leading axes. #}
 {% macro steps(operand, prefix, axes) %}
 {%- for a in axes %} + {{ prefix }}{{ a }} * {{ operand }}_step{{ a }}{% endfor %}

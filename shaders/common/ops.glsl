@@ -58,16 +58,16 @@ vec4 from_bfloat16(uvec2 words) { return uintBitsToFloat((words.xxyy << uvec4(16
 {% call define("sub", "a b", both) %}return a - b;{% endcall %}
 {% call define("mul", "a b", both) %}return a * b;{% endcall %}
 {% call define("div", "a b") %}return a / b;{% endcall %}
-{% call define("div", "a b", ["ivec4"]) %}
+{% call define("div", "a b", ints) %}
     return sign(a) * sign(b) * ivec4(uvec4(abs(a)) / max(uvec4(abs(b)), 1u));
 {% endcall %}
 {% call define("absdiff", "a b", both) %}return abs(a - b);{% endcall %}
 {% call define("max", "a b") %}return keep_nan(a, keep_nan(b, max(a, b)));{% endcall %}
 {% call define("min", "a b") %}return keep_nan(a, keep_nan(b, min(a, b)));{% endcall %}
-{% call define("max", "a b", ["ivec4"]) %}return max(a, b);{% endcall %}
-{% call define("min", "a b", ["ivec4"]) %}return min(a, b);{% endcall %}
+{% call define("max", "a b", ints) %}return max(a, b);{% endcall %}
+{% call define("min", "a b", ints) %}return min(a, b);{% endcall %}
 {% call define("clip", "x low high") %}return keep_nan(x, min(max(x, low), high));{% endcall %}
-{% call define("clip", "x low high", ["ivec4"]) %}return min(max(x, low), high);{% endcall %}
+{% call define("clip", "x low high", ints) %}return min(max(x, low), high);{% endcall %}
 {% call define("abs", "x", both) %}return abs(x);{% endcall %}
 {% call define("neg", "x", both) %}return -x;{% endcall %}
 {% call define("square", "x", both) %}return x * x;{% endcall %}
@@ -162,9 +162,7 @@ vec4 power(vec4 x, vec4 y) {
 % endif
 {% call define("pow", "x y") %}return power(x, y);{% endcall %}
 
-% if "to_float" in ops
-vec4 op_to_float(ivec4 x) { return vec4(x); }
-% endif
+{% call define("to_float", "x", ints, "vec4") %}return vec4(x);{% endcall %}
 % if "to_int" in ops or "round_to_int" in ops
 // Toward zero, saturating; NaN gives 0.
 ivec4 op_to_int(vec4 x) {
