@@ -1,10 +1,12 @@
 """The kernels that real GPUs would get, from their described limits; and strict GLSL ES."""
 
+import math
 import re
 import subprocess
 from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from gcompute import DeviceInfo, Limits
@@ -20,10 +22,15 @@ from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import convolution, reduction
 from gcompute.ir.ops.base import main_op
 from gcompute.ir.ops.convolution import Convolution
-from gcompute.kernels import matrix_gemm
+from gcompute.kernels.gemm import Direct, SplitSum
+from gcompute.kernels.matrix_gemm import MatrixGemm
 from gcompute.kernels.profile import Profile
+from gcompute.kernels.tiled_gemm import TiledGemm
+from gcompute.kernels.variant import supported
+from gcompute.kernels.winograd import Winograd
 from gcompute.runtime.program import Program, Stage
 from gcompute.runtime.tuning import contenders
+from tests.models import model
 from tools import architectures, described, typical
 
 GIB = 1 << 30
@@ -41,27 +48,84 @@ NVIDIA = DeviceInfo(
     Limits(16, 1024, 49152, 2 * GIB - 1, 65535, True, True, 32, ((16, 8, 8), (16, 16, 16))),
 )
 MINIMUM = DeviceInfo("gles", 0, "minimum", "", "discrete")
+MOBILE, DESKTOP = (PI, MALI), (AMD, NVIDIA)
+CONVOLUTIONS = [name for name in typical.LAYERS if isinstance(typical.problems(name, "float32")[0], Convolution)]
 
 
-@pytest.mark.parametrize(
-    ("layer", "dtype", "pi", "mali", "amd", "nvidia"),
-    [
-        ("stem", "float32", "direct_2x1", "direct_2x2", "tiled_128x32", "tiled_128x32"),
-        ("large 1x1", "float32", "direct_2x1", "direct_2x2", "tiled_128x128", "tiled_128x128"),
-        ("large 1x1", "float16", "direct_2x1", "direct_2x2", "tiled_128x128", "matrix_128x128"),
-        ("deep 1x1", "float32", "split_sum", "split_sum", "tiled_16x16", "tiled_16x16"),
-        ("deep 1x1", "float16", "split_sum", "split_sum", "tiled_16x16", "matrix_16x32"),
-        ("small 3x3", "float32", "direct_2x1", "direct_2x2", "tiled_16x16", "tiled_16x16"),
-        ("3x3", "int8", "direct_2x1", "direct_2x1", "winograd_4", "winograd_4"),
-        ("depthwise", "float16", "row_2", "row_4", "tile_2x2", "tile_2x2"),
-        ("small depthwise", "float32", "loop", "loop", "tile_1x1", "tile_1x1"),
-        ("sum over HW", "float32", "tree_16", "tree_16", "tree_16_split", "tree_16_split"),
-    ],
-)
-def test_the_default_for_each_device(layer, dtype, pi, mali, amd, nvidia):
-    problem = typical.problems(layer, dtype)[0]
-    chosen = [Selector(Profile.of(device)).choose(problem).name for device in (PI, MALI, AMD, NVIDIA)]
-    assert chosen == [pi, mali, amd, nvidia]
+def on_each(*devices):
+    return pytest.mark.parametrize("device", devices, ids=lambda device: device.name)
+
+
+def default(layer, dtype, device):
+    return Selector(Profile.of(device)).choose(typical.problems(layer, dtype)[0])
+
+
+@on_each(*MOBILE, *DESKTOP)
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
+def test_a_default_is_supported_exact_and_fits_the_registers(device, dtype):
+    profile = Profile.of(device)
+    for op in (op for layer in typical.LAYERS for op in typical.problems(layer, dtype)):
+        variant = Selector(profile).choose(op)
+        assert not variant.why_unsupported(op, profile) and not variant.needs_fast_math(op), variant
+        assert variant.is_candidate(op, profile), variant
+
+
+@on_each(*MOBILE)
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
+def test_a_mobile_gpu_convolves_from_registers(device, dtype):
+    """A sum is split only where the outputs are too few to fill the GPU."""
+    for layer in CONVOLUTIONS:
+        variant = default(layer, dtype, device)
+        if layer in ("deep 1x1", "fully connected"):
+            assert isinstance(variant, SplitSum), layer
+        else:
+            assert isinstance(variant, Direct) and variant.pixels > 1, layer
+
+
+def test_more_registers_get_larger_blocks():
+    pi, mali = (default("large 1x1", "float32", device) for device in MOBILE)
+    assert pi.pixels * pi.width < mali.pixels * mali.width
+    pi, mali = (default("depthwise", "float16", device) for device in MOBILE)
+    assert 1 < math.prod(pi.block) < math.prod(mali.block)
+
+
+@on_each(*DESKTOP)
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_desktop_gpu_tiles_and_uses_matrices_where_it_has_them(device, dtype):
+    expected = MatrixGemm if dtype == "float16" and device.limits.matrix_shapes else TiledGemm
+    assert {type(default(layer, dtype, device)) for layer in CONVOLUTIONS} == {expected}
+
+
+@on_each(*DESKTOP)
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_tiles_follow_the_shape_of_the_work(device, dtype):
+    stem, large, small, deep = (
+        default(layer, dtype, device).geometry(typical.problems(layer, dtype)[0], Profile.of(device))
+        for layer in ("stem", "large 1x1", "small 3x3", "deep 1x1")
+    )
+    assert stem.filters <= 32 < stem.pixels, "the stem has 32 filters and many pixels"
+    assert large.pixels * large.filters > stem.pixels * stem.filters > small.pixels * small.filters
+    assert deep.pixels <= small.pixels and deep.depth > large.depth, "few pixels and a long sum"
+
+
+@on_each(*DESKTOP)
+def test_integers_get_winograd_which_is_exact_for_them(device):
+    large, small = (default(layer, "int8", device) for layer in ("3x3", "small 3x3"))
+    assert isinstance(large, Winograd) and isinstance(small, Winograd) and large.tile > small.tile
+
+
+@on_each(*MOBILE, *DESKTOP)
+def test_a_window_makes_several_outputs_only_if_that_still_fills_the_gpu(device):
+    large, small = default("depthwise", "float16", device), default("small depthwise", "float32", device)
+    assert math.prod(small.block) == 1 < math.prod(large.block)
+    unrolled_axes = (2, 2) if device in DESKTOP else (1, 0)
+    assert (len(large.block), len(small.block)) == unrolled_axes
+
+
+@on_each(*MOBILE, *DESKTOP)
+def test_a_long_sum_is_shared_by_threads_and_split_to_fill_a_large_gpu(device):
+    variant = default("sum over HW", "float32", device)
+    assert variant.threads > 1 and variant.split == (device in DESKTOP)
 
 
 @pytest.mark.parametrize(
@@ -72,16 +136,14 @@ def test_the_default_for_each_device(layer, dtype, pi, mali, amd, nvidia):
     ],
 )
 def test_tuning_leaves_out_what_would_overflow_the_registers(device, expected):
-    (problem,) = typical.problems("small 3x3", "float32")
+    (op,) = typical.problems("small 3x3", "float32")
     described_device = SimpleNamespace(info=device, flushes_halves=False)
-    assert set(contenders(Program(described_device, [Stage("", [], [problem])]), fast_math=True)) == expected
+    assert set(contenders(Program(described_device, [Stage("", [], [op])]), fast_math=True)) == expected
 
 
 def test_no_gpu_tunes_a_cpu_s_blocks():
-    (problem,) = typical.problems("small 3x3", "float32")
-    suited = {
-        variant.name for variant in selection.variants(problem) if variant.is_candidate(problem, Profile.of(NVIDIA))
-    }
+    (op,) = typical.problems("small 3x3", "float32")
+    suited = {variant.name for variant in selection.variants(op) if variant.is_candidate(op, Profile.of(NVIDIA))}
     assert "tiled_128x128" in suited and not suited & {"direct_14x2", "direct_7x4", "direct_13x4"}
 
 
@@ -90,24 +152,24 @@ def test_a_channel_mean_takes_no_shared_memory_on_mali():
     graph = Graph()
     graph.map(reduction.reduce(graph, View.new((4, 64, 512, 512), dtypes.FLOAT32, channel_order(4)), "mean", (1,)))
     for device, shares in ((MALI, False), (PI, True)):
-        selector, problem = Selector(Profile.of(device)), graph.ops[0].simplified()
-        assert any(launch.shared for launch in selector.lower(problem, selector.choose(problem))) == shares
+        selector, op = Selector(Profile.of(device)), graph.ops[0].simplified()
+        assert any(launch.shared for launch in selector.lower(op, selector.choose(op))) == shares
 
 
 def test_more_cores_get_smaller_tiles():
-    (problem,) = typical.problems("3x3", "float16")
+    (op,) = typical.problems("3x3", "float16")
     profiles = [Profile.of(replace(NVIDIA, cores=cores)) for cores in (4, 132)]
-    few, many = (Selector(profile).choose(problem).work(problem, profile).groups for profile in profiles)
+    few, many = (Selector(profile).choose(op).work(op, profile).groups for profile in profiles)
     assert few < 66 < many
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 @pytest.mark.parametrize("network", described.MOST_DISPATCHES)
-def test_dispatches_and_turns_on_a_large_gpu(network, dtype):
-    steps = described.layers(getattr(architectures, network)(), dtype, described.LARGE_GPU)
-    assert 30 < described.dispatches(steps) <= described.MOST_DISPATCHES[network]
-    assert described.iterations_while_idle(steps, 132) <= described.MOST_ITERATIONS
-    assert all(step.variant.startswith(("matrix", "fused_", "tile_")) for step in steps) == (dtype == "float16")
+def test_dispatches_and_iterations_on_a_large_gpu(network, dtype):
+    stages = described.layers(getattr(architectures, network)(), dtype, described.LARGE_GPU)
+    assert 30 < described.dispatches(stages) <= described.MOST_DISPATCHES[network]
+    assert described.iterations_while_idle(stages, 132) <= described.MOST_ITERATIONS
+    assert all(stage.variant.startswith(("matrix", "fused_", "tile_")) for stage in stages) == (dtype == "float16")
 
 
 def test_a_fusion_that_costs_more_than_it_saves_is_not_made():
@@ -117,7 +179,7 @@ def test_a_fusion_that_costs_more_than_it_saves_is_not_made():
     assert (ending(1), ending(32)) == ("fused_pooling", "apart")
 
 
-@pytest.mark.parametrize("device", [PI, MALI, AMD, NVIDIA, MINIMUM], ids=lambda device: device.name)
+@on_each(*MOBILE, *DESKTOP, MINIMUM)
 def test_defaults_keep_to_the_limits(device):
     limits = device.limits
     for launch in (launch for name in typical.LAYERS for launch in typical.launches(name, "float16", device)):
@@ -131,42 +193,60 @@ def test_defaults_keep_to_the_limits(device):
 
 
 def test_long_work_is_cut_for_a_mobile_watchdog():
-    (problem,) = typical.problems("strided 3x3", "float32")
+    (op,) = typical.problems("strided 3x3", "float32")
     pixels = [launch.parameters["pixels"] for launch in typical.launches("strided 3x3", "float32", PI)]
-    assert sum(pixels) == problem.pixels
-    assert problem.flops * max(pixels) / problem.pixels <= Profile.of(PI).max_dispatch_cost
+    assert sum(pixels) == op.pixels
+    assert op.flops * max(pixels) / op.pixels <= Profile.of(PI).max_dispatch_cost
 
 
 def test_a_discrete_gpu_s_work_is_not_cut():
-    steps = described.layers(architectures.resnet50(), "float32", described.LARGE_GPU, batch=512)
-    assert max(main_op(step.ops).flops for step in steps) > 2**36
-    assert all(len(step.launches) == 1 for step in steps if isinstance(main_op(step.ops), Convolution))
+    stages = described.layers(architectures.resnet50(), "float32", described.LARGE_GPU, batch=512)
+    assert max(main_op(stage.ops).flops for stage in stages) > 2**36
+    assert all(len(stage.launches) == 1 for stage in stages if isinstance(main_op(stage.ops), Convolution))
+
+
+def registered_variants():
+    """All but those that only pass on a shader from elsewhere."""
+    return {
+        variant for family in selection._FAMILIES.values() for variant in family.VARIANTS if variant.name != "custom"
+    }
+
+
+def ops_of_models(device):
+    """One for each family that no typical layer reaches."""
+    text = """(float[1, 3, 224, 224] x) => (float[] attended, float[] best, int64[] at, float[] put, int32[] sums) {
+        attended = Attention(x, x, x)  shares = Softmax(x)  best, at = TopK(shares, five)
+        put = ScatterElements<axis = 3>(x, at, best)  bytes = Cast<to = 2>(x)  sums = ConvInteger(bytes, w) }"""
+    proto = model(text, 23, five=np.array([5]), w=np.ones((32, 3, 3, 3), np.int8))
+    one_of_each = {type(op): op for stage in described.layers(proto, "float32", device) for op in stage.ops}
+    excited = described.layers(architectures.efficientnet_b0(), "float16", device)
+    inverted = described.layers(architectures.mobilenetv2(), "float16", device)
+    return [*one_of_each.values(), *excited[2].ops, *excited[3].ops, *inverted[1].ops]
+
+
+def sources_of(op, variant, device):
+    return {launch.to_shader().source for launch in Selector(Profile.of(device)).lower(op, variant)}
+
+
+def supported_variants(op, device):
+    return supported(selection.variants(op), op, Profile.of(device), fast_math=True)
 
 
 @pytest.mark.parametrize("dtype", dtypes.DTYPES[:4])
 def test_every_variant_is_strict_glsl_es_310(dtype, tmp_path):
     plain = DeviceInfo("gles", 0, "", "", "discrete", Limits(16, 256, 32768))
     fetching = DeviceInfo("gles", 0, "", "", "software", Limits(16, 256, 32768, texel_buffers=True))
-    sources, names = set(), set()
+    sources, built = set(), set()
     graph = Graph()  # the elementwise and reshape shaders, which the typical layers fuse away or do not need
     graph.map(call("abs", graph.reshape_slowly(View.new((3, 5, 7), dtypes.as_dtype(dtype)), (7, 15))))
     layers = "stem", "small 3x3", "depthwise", "pool", "border", "max over all", "argmax over C"
-    for problem in (*graph.ops, *(problem for layer in layers for problem in typical.problems(layer, dtype))):
-        for variant in (
-            variant
-            for variant in selection.variants(problem)
-            if not variant.why_unsupported(problem, Profile.of(plain))
-        ):
-            names.add(variant.name)
-            for device in (plain, fetching) if dtype == "float32" else (plain,):
-                sources |= {
-                    launch.to_shader().source for launch in Selector(Profile.of(device)).lower(problem, variant)
-                }
-    assert names == {
-        variant.name
-        for family in (selection.conv, selection.window, selection.reduce, selection.copies)
-        for variant in family.VARIANTS
-    } - {"subgroup", "subgroup_split", *(variant.name for variant in matrix_gemm.VARIANTS)}
+    for op in (*graph.ops, *(op for layer in layers for op in typical.problems(layer, dtype)), *ops_of_models(plain)):
+        for variant in supported_variants(op, plain):
+            built.add(variant)
+            sources |= sources_of(op, variant, plain)
+            if dtype == "float32":
+                sources |= sources_of(op, variant, fetching)
+    assert built == {variant for variant in registered_variants() if not re.search("subgroup|matrix", variant.name)}
     for i, source in enumerate(sources):
         assert source.startswith("#version 310 es\n")
         (tmp_path / f"{i}.comp").write_text(source)
@@ -188,27 +268,20 @@ MATRIX_DEVICES = {
 @pytest.mark.parametrize("maker", MATRIX_DEVICES)
 def test_every_variant_is_valid_spir_v(maker):
     """With the matrix kernels and the fusions, which no driver here can run."""
-    profile, names, sources = Profile.of(MATRIX_DEVICES[maker]), set(), set()
-    layers = {"stem": "float16", "small 3x3": "bfloat16", "medium 1x1": "int8", "attention": "float16"}
-    problems = [problem for layer, dtype in layers.items() for problem in typical.problems(layer, dtype)]
-    problems += [
-        problem for layer in ("depthwise", "max over all", "border") for problem in typical.problems(layer, "float16")
-    ]
-    planned = described.layers(architectures.efficientnet_b0(), "float16", MATRIX_DEVICES[maker])
-    problems += [*planned[2].ops, *planned[3].ops]
-    problems += described.layers(architectures.mobilenetv2(), "float16", MATRIX_DEVICES[maker])[1].ops
-    for problem in problems:
-        for variant in selection.variants(problem):
-            general = problem in problems[1:4] and variant not in matrix_gemm.VARIANTS and variant.name in names
-            if not general and not variant.why_unsupported(problem, profile):
-                names.add(variant.name)
-                sources |= {launch.to_shader().source for launch in Selector(profile).lower(problem, variant)}
-    every = {
-        variant.name
-        for family in ("conv", "window", "reduce", "copies")
-        for variant in getattr(selection, family).VARIANTS
-    }
-    assert names > every | {"fused_pooling", "fused_matrix_16x32", "fused_tiled_64x64"}
+    device, built, sources = MATRIX_DEVICES[maker], set(), set()
+    layers = "stem", "depthwise", "max over all", "border"
+    ops = [*(op for layer in layers for op in typical.problems(layer, "float16")), *ops_of_models(device)]
+    for op in ops:
+        for variant in supported_variants(op, device):
+            built.add(variant)
+            sources |= sources_of(op, variant, device)
+    for layer, dtype in (("small 3x3", "bfloat16"), ("medium 1x1", "int8"), ("attention", "float16")):
+        (op,) = typical.problems(layer, dtype)
+        for variant in supported_variants(op, device):
+            if isinstance(variant, MatrixGemm) or variant not in built:  # the rest are built once
+                built.add(variant)
+                sources |= sources_of(op, variant, device)
+    assert built == registered_variants()
     assert all(glslang.is_valid(glslang.spirv(source)) for source in sources)
     assert not glslang.is_valid(glslang.spirv(min(sources))[:-4])
 
@@ -217,9 +290,9 @@ def test_every_class_of_gpu_has_a_bound_on_a_submit():
     """34 layers of 64 channels at 1080p, which would take an RX 580 several seconds."""
     x, graph = View.new((1, 64, 1080, 1920), dtypes.FLOAT32, channel_order(4)), Graph()
     convolution.conv(graph, x, View.full((64, 64, 3, 3), 1.0), [Slide(3, 1, 1, 1, 1)] * 2, 1)
-    problem = graph.ops[0].simplified()
+    op = graph.ops[0].simplified()
     for device, most in ((replace(AMD, cores=36), 2**39), (MINIMUM, 2**35), (MALI, 2**31)):
         selector = Selector(Profile.of(device))
-        launches = selector.lower(problem, selector.choose(problem)) * 34
+        launches = selector.lower(op, selector.choose(op)) * 34
         submits = runs_within_a_submit([launch.share for launch in launches])
-        assert 34 * problem.flops / most <= len(submits) and max(share for _, share in submits) <= 1
+        assert 34 * op.flops / most <= len(submits) and max(share for _, share in submits) <= 1
