@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from gcompute.backends.info import MATRIX_LIMITS
 from gcompute.core.dtypes import name_of
@@ -95,15 +95,12 @@ class MatrixGemm(Tiled):
             "factors": name_of(conv.x.dtype),
         }
 
-    def arithmetic(self, conv: Convolution, profile: Profile) -> dict[str, Any]:
+    def arithmetic(self, conv: Convolution, profile: Profile) -> tuple[float, float, int]:
         tile, (rows, columns, _) = self.geometry(conv, profile), self.fragments
         height, width, _ = self._shape(conv, profile)
         reads = (rows + columns) / (rows * columns)  # fragments from shared memory, for each product
-        return {
-            "multiply_adds": 0,
-            "matrix_multiply_adds": tile.pixels * tile.filters * tile.depth * (0.5 + reads),
-            "registers": 64 + height * width * rows * columns // profile.limits.subgroup_size,
-        }
+        registers = 64 + height * width * rows * columns // profile.limits.subgroup_size
+        return 0, tile.pixels * tile.filters * tile.depth * (0.5 + reads), registers
 
     def layout(self, op: Op, profile: Profile) -> WeightLayout:
         conv = Operands.of(op).conv

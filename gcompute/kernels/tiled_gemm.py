@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from gcompute.core.views import View
 from gcompute.ir.ops.base import Op
@@ -51,13 +51,11 @@ class TiledGemm(Tiled):
         rows, columns = self._block(profile)
         return tile, {"TM": rows, "TV": columns, "WK": self.k_splits, "x_pitch": x_pitch, "w_start": w_start}
 
-    def arithmetic(self, conv: Convolution, profile: Profile) -> dict[str, Any]:
+    def arithmetic(self, conv: Convolution, profile: Profile) -> tuple[float, float, int]:
         rows, columns = self._block(profile)
         reads = (rows + 4 * columns) / (16 * rows * columns)  # of shared memory, for each multiply-add
-        return {
-            "multiply_adds": self.pixels * self.filters * self.depth * (1 + 4 * reads),
-            "registers": 48 + 4 * rows * (columns + 1),
-        }
+        registers = 48 + 4 * rows * (columns + 1)
+        return self.pixels * self.filters * self.depth * (1 + 4 * reads), 0, registers
 
     def layout(self, op: Op, profile: Profile) -> WeightLayout:
         conv = Operands.of(op).conv

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Hashable
 from itertools import product
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 from gcompute.core.geometry import Slide, ceil_div
 from gcompute.core.views import View
@@ -56,8 +56,8 @@ class Tiled(Variant):
         """Its shared memory, and the template's constants, which lay that out."""
 
     @abstractmethod
-    def arithmetic(self, conv: Convolution, profile: Profile) -> dict[str, Any]:
-        """The fields of `Work` that the multiplications of an iteration account for."""
+    def arithmetic(self, conv: Convolution, profile: Profile) -> tuple[float, float, int]:
+        """An iteration's plain and matrix multiply-adds, and an invocation's registers."""
 
     @abstractmethod
     def bind_packed(self, launch: Launch, conv: Convolution, w: View) -> None: ...
@@ -80,25 +80,17 @@ class Tiled(Variant):
         tile = self.geometry(conv, profile)
         groups = blocks(conv, tile.pixels, tile.filters // 4)
         iterations = ceil_div(4 * conv.taps * texels(conv.x), tile.depth)
-        counts = self.arithmetic(conv, profile)
+        plain, matrix, registers = self.arithmetic(conv, profile)
         values = tile.pixels * tile.depth
         # An instruction costs about as much as a multiply-add; finding, loading and staging a texel takes a dozen.
-        counts["multiply_adds"] += 12 * (values + tile.filters * tile.depth) / (4 * tile.unit)
+        plain += 12 * (values + tile.filters * tile.depth) / (4 * tile.unit)
         x_bytes = values * conv.x.dtype.itemsize
         if isinstance(producer, Window):
-            counts["multiply_adds"] += 2 * values * (producer.taps + 2)
+            plain += 2 * values * (producer.taps + 2)
             x_bytes *= min(producer.taps, 4)  # neighbours' taps meet in the nearest cache
-        w_bytes = tile.filters * tile.depth * conv.w.dtype.itemsize
+        loaded = x_bytes + tile.filters * tile.depth * conv.w.dtype.itemsize
         shared = self.arrangement(conv, profile)[0].nbytes
-        return Work(
-            groups,
-            tile.invocations,
-            iterations,
-            loaded_bytes=x_bytes + w_bytes,
-            shared_bytes=shared,
-            memory_bytes=op.nbytes,
-            **counts,
-        )
+        return Work(groups, tile.invocations, iterations, plain, matrix, loaded, shared, registers, op.nbytes)
 
     def result_width(self, launch: Launch, conv: Convolution) -> int:
         return 1

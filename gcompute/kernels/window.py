@@ -1,11 +1,10 @@
 """Depthwise convolution and pooling kernels."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
-from typing import Any
 
 from gcompute.core.geometry import Shape, Slide, ceil_div
 from gcompute.ir.ops.index_mapped import Sliding
@@ -27,7 +26,7 @@ def bind_slides(launch: Launch, op: Sliding, axes: dict[int, Slide], width: int 
 
 
 @lru_cache(maxsize=256)
-def _tile(block: Shape, unrolled: tuple[Slide, ...]) -> dict[str, Any]:
+def _tile(block: Shape, unrolled: tuple[Slide, ...]) -> dict[str, Hashable]:
     """Which inputs a tile reads, and which (output, tap) pairs use each."""
     outputs = list(product(*map(range, block)))
     taps = list(product(*(range(slide.window) for slide in unrolled)))
