@@ -1,4 +1,4 @@
-{# Convolution and matrix product from registers: an invocation makes `block_pixels` x `block_texels` outputs.
+{# Convolution and matrix product from registers: an invocation computes `block_pixels` x `block_texels` outputs.
 
    A 1x1 convolution has no `slid` axes, and so no window loop or bounds checks. The channels past the last whole
    texel are compiled in, so a picture's three channels cost three multiplications. Where both operands are tensors,

@@ -1,6 +1,6 @@
 {# Reduces `reduction_length` values of `source` for each output texel: down an axis, or `across` the channels.
 
-   So many cooperating `threads` share an output. They combine their totals through shared memory, after subgroup
+   `threads` invocations cooperate on an output. They combine their totals through shared memory, after subgroup
    arithmetic if `subgroups`. Where `interleaved`, neighbouring invocations serve neighbouring outputs rather than
    the same one: whichever makes them read neighbouring memory. #}
 % import "common/macros.glsl" as m

@@ -1,6 +1,6 @@
 {# Softmax, its logarithm, and layer and RMS normalisation, in one dispatch. A row is read three times: for its
    `centre`, for its `spread`, and to be written. It runs `down` an axis, or `across` the channels, or both.
-   So many cooperating `threads` share it. #}
+   `threads` invocations cooperate on it. #}
 % import "common/macros.glsl" as m
 % include "common/prelude.glsl"
 const vec4 LOWEST = vec4(-3.4028235e38);  // not infinity, which a compiler may assume away

@@ -47,7 +47,7 @@ _FAMILIES: dict[type, Family] = {
     PrologueFusion: fused,
     PoolingFusion: fused,
 }
-_SIMILAR = 2.5  # an op keeps its variant, and so its shader, for inputs up to so many times larger or smaller
+_SIMILAR = 2.5  # an op keeps its variant, and so its shader, for inputs up to this many times larger or smaller
 
 
 def _family(op: Op) -> Family:

@@ -12,7 +12,7 @@ _MAX_DERIVED = 32  # results kept for one constant
 
 
 class Watch(NamedTuple):
-    """Asks a storage's writers to note, in `flags`, whether they store magnitudes below, within or above a range."""
+    """Asks a storage's writers to record, in `flags`, whether they store magnitudes below, within or above a range."""
 
     flags: Storage
     offset: int  # of its texel of flags, in elements

@@ -100,13 +100,13 @@ class View(NamedTuple):
         return self.is_aligned(4)
 
     def is_aligned(self, elements: int) -> bool:
-        """Whether the last axis is contiguous, and each row starts at a multiple of so many elements."""
+        """Whether the last axis is contiguous, and each row starts at a multiple of this many elements."""
         contiguous = self.strides[-1] == 1 or self.shape[-1] == 1
         return contiguous and not math.gcd(self.offset, *self.strides[:-1]) % elements
 
     @property
     def order(self) -> Shape:
-        """The axes from outermost to innermost in memory. A lone padded channel counts as innermost."""
+        """The axes from outermost to innermost in memory. A single padded channel counts as innermost."""
         return _order(self.shape, self.strides)
 
     def on(self, storage: Storage) -> View:

@@ -16,7 +16,7 @@ class Table:
     weights: np.ndarray | None = None
 
     def __repr__(self) -> str:
-        return f"Table{self.index.shape}"
+        return f"Table{self.index.shape}"  # part of an op's signature, so it leaves out the entries
 
 
 class Repeat(NamedTuple):

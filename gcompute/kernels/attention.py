@@ -17,7 +17,7 @@ from gcompute.kernels.variant import Variant, texels
 
 @dataclass(frozen=True)
 class FlashAttention(Variant):
-    """So many cooperating `threads` take a `block` of queries through all the keys. One of the two is 1."""
+    """`threads` invocations cooperate to take `block` queries through all the keys. One of the two is 1."""
 
     block: int
     threads: int = 1

@@ -10,18 +10,18 @@ from gcompute.kernels.tiles import Tiled
 from gcompute.kernels.variant import Variant, candidates
 from gcompute.kernels.winograd import Winograd
 
-_SOFTWARE = Direct(1, 1), Direct(1, 4), Direct(4, 2), Direct(8, 1), Direct(14, 2), Direct(7, 4), Direct(13, 4)
+_FOR_CPUS = Direct(1, 1), Direct(1, 4), Direct(4, 2), Direct(8, 1), Direct(14, 2), Direct(7, 4), Direct(13, 4)
 _SMALL = Direct(4, 2), Direct(2, 2), Direct(2, 1), Direct(1, 1)  # largest first
 _WINOGRAD = Winograd(2), Winograd(3), Winograd(4)
 _WINOGRAD_CHANNELS = 2048  # past this its rounding error, which grows with the sum, gets near the tolerance
 
 TILED = (*matrix_gemm.VARIANTS, *tiled_gemm.VARIANTS)
-VARIANTS = tuple(dict.fromkeys((*_SOFTWARE, *_SMALL, *TILED, SplitSum(), *_WINOGRAD)))
+VARIANTS = tuple(dict.fromkeys((*_FOR_CPUS, *_SMALL, *TILED, SplitSum(), *_WINOGRAD)))
 
 
 def default(op: Convolution, profile: Profile, allowed: Collection[Variant]) -> Variant:
     if profile.on_cpu:
-        return _software(op, allowed)
+        return _cpu_default(op, allowed)
     allowed = candidates(allowed, op, profile)
     matrices = any(variant in allowed for variant in _matrices(profile))
     if not matrices and min(op.in_channels, op.out.shape[-1]) >= 64 and op.in_channels <= _WINOGRAD_CHANNELS:
@@ -50,10 +50,10 @@ def estimates(op: Convolution, profile: Profile, allowed: Collection[Variant]) -
     }
 
 
-def _software(op: Convolution, allowed: Collection[Variant]) -> Variant:
-    costs: dict[Variant, float] = {variant: variant.cost(op) for variant in _SOFTWARE if variant in allowed}
+def _cpu_default(op: Convolution, allowed: Collection[Variant]) -> Variant:
+    costs: dict[Variant, float] = {variant: variant.cost(op) for variant in _FOR_CPUS if variant in allowed}
     for winograd in _WINOGRAD:
         if 8 <= op.in_channels <= _WINOGRAD_CHANNELS and winograd in allowed:
             product = winograd.product(op)
-            costs[winograd] = winograd.transform_cost(op) + min(v.cost(product) for v in _SOFTWARE)
-    return min(costs, key=costs.__getitem__, default=_SOFTWARE[0])
+            costs[winograd] = winograd.transform_cost(op) + min(v.cost(product) for v in _FOR_CPUS)
+    return min(costs, key=costs.__getitem__, default=_FOR_CPUS[0])

@@ -20,7 +20,7 @@ from gcompute.kernels.variant import Variant, texels
 
 @dataclass(frozen=True)
 class Texels(Variant):
-    """An invocation makes `count` texels of one position; on a GPU, units of 16 bytes where the operands allow."""
+    """An invocation computes `count` texels of one position; on a GPU, units of 16 bytes where the operands allow."""
 
     count: int
 

@@ -97,7 +97,7 @@ class FusedPrologue(Variant):
 
 
 class _Sweep(NamedTuple):
-    """How a group makes one vector: `columns` texels at a time, with the other invocations sharing the sum."""
+    """How a group computes one vector: `columns` texels at a time, with the other invocations sharing the sum."""
 
     texels: int
     length: int  # of each output's sum

@@ -38,7 +38,7 @@ def blocks(op: Convolution, pixels: int, width: int) -> int:
 
 @dataclass(frozen=True)
 class Direct(Variant):
-    """An invocation makes `pixels` x `width` texels, reading straight from memory."""
+    """An invocation computes `pixels` x `width` texels, reading straight from memory."""
 
     pixels: int
     width: int

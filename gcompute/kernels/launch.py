@@ -48,7 +48,7 @@ class Accessor(NamedTuple):
     axes: Shape  # the leading axes that it has a step for
     by_hand: bool  # the shader decodes its float16 subnormals, which the driver would read as zero
     reread: bool  # it is read as well as written
-    width: int  # its indices count units of so many texels
+    width: int  # its indices count units of this many texels
 
 
 class Formula(NamedTuple):
@@ -242,7 +242,7 @@ class Launch:
         return self
 
     def cooperative_grid(self, outputs: int, threads: int) -> Launch:
-        """So many `threads` share each output. The shader's `cooperate` macro tells each which one it has."""
+        """`threads` invocations share each output. The shader's `cooperate` macro tells each which one it has."""
         items = outputs if threads == 1 else ceil_div(outputs, self.group // threads)
         return self.grid([items], item_is_group=threads > 1)
 

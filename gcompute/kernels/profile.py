@@ -21,9 +21,9 @@ class Profile:
     limits: Limits
     vulkan: bool
     on_cpu: bool  # a software driver: variants are chosen by counting loads
-    group: int  # invocations a group, where they do not cooperate and each does little
-    heavy_group: int  # the same, where each does much
-    busy_threads: int  # about what it takes to fill the device
+    group: int  # the workgroup size for kernels whose invocations are independent and short
+    heavy_group: int  # the same, where they are long
+    busy_threads: int  # roughly how many invocations fill the device
     max_dispatch_cost: int  # operations, plus four for each byte moved, in one dispatch
     max_submit_cost: int  # the same, in one submit to the driver
     registers: float  # of 32 bits, that an invocation can use without spilling; infinite if no variant is too large
@@ -33,7 +33,7 @@ class Profile:
     fast_subgroups: bool  # else the compiler emulates subgroup arithmetic and spills, as Mali's does
     cooperative_attention: bool  # threads may share a query; adding up their sums spills on Midgard
     true_shared_memory: bool  # else it is ordinary memory, which some drivers reserve for every group of a dispatch
-    cache_bytes: int  # of scratch that is worth making and using at a time
+    cache_bytes: int  # how much scratch is worth writing and reading back at a time
     fetches: bool  # loads go through texel buffers
     wide_weights: bool  # constant weights are stored in 32 bits whatever their dtype
     tiles: bool  # shared memory is quick, so convolutions are tiled, and fused, as `cost_model` advises

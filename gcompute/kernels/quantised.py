@@ -40,7 +40,7 @@ class Bytes(Direct):
     def is_candidate(self, op: Convolution, profile: Profile) -> bool:
         if profile.few_registers:
             return super().is_candidate(op, profile)
-        return profile.on_cpu or self in _HARDWARE
+        return profile.on_cpu or self in _FOR_GPUS
 
     def build(self, op: Convolution, profile: Profile) -> list[Launch]:
         w = self.layout(op, profile).packed(_in_words(op.w), profile)
@@ -51,12 +51,12 @@ class Bytes(Direct):
         return [launch]
 
 
-_SOFTWARE = Bytes(1, 4), Bytes(4, 2), Bytes(7, 4)
-_HARDWARE = Bytes(8, 2), Bytes(4, 2), Bytes(2, 1), Bytes(1, 1)  # largest first
-VARIANTS = tuple(dict.fromkeys((*_SOFTWARE, *_HARDWARE)))
+_FOR_CPUS = Bytes(1, 4), Bytes(4, 2), Bytes(7, 4)
+_FOR_GPUS = Bytes(8, 2), Bytes(4, 2), Bytes(2, 1), Bytes(1, 1)  # largest first
+VARIANTS = tuple(dict.fromkeys((*_FOR_CPUS, *_FOR_GPUS)))
 
 
 def default(op: ByteConvolution, profile: Profile, allowed: Collection[Variant]) -> Variant:
     if profile.on_cpu:
-        return min(_SOFTWARE, key=lambda variant: variant.cost(op))
-    return largest_to_fill(_HARDWARE if profile.tiles else _HARDWARE[1:], op, profile)
+        return min(_FOR_CPUS, key=lambda variant: variant.cost(op))
+    return largest_to_fill(_FOR_GPUS if profile.tiles else _FOR_GPUS[1:], op, profile)

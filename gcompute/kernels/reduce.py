@@ -32,7 +32,7 @@ def _reads_contiguously(op: Reduction) -> bool:
 
 @dataclass(frozen=True)
 class Reduce(Variant):
-    """So many cooperating `threads` share each output. A `split` or long reduction is done in runs, in two passes."""
+    """`threads` invocations cooperate on each output. A `split` or long reduction is done in parts, called runs."""
 
     threads: int
     subgroups: bool = False
@@ -68,7 +68,7 @@ class Reduce(Variant):
         return list(self.in_runs(op, profile, runs))
 
     def in_runs(self, op: Reduction, profile: Profile, runs: int) -> tuple[Launch, Reduction]:
-        """A launch that makes about so many partial results, and the reduction that finishes them."""
+        """A launch that makes about `runs` partial results, and the reduction that finishes them."""
         length = round_up(ceil_div(_steps(op), runs), 4)  # whole units, whatever their width
         runs = ceil_div(_steps(op), length)
         partials = View.new((runs, *op.out.shape), ex.computed_in(op.result))

@@ -24,7 +24,7 @@ def _rows(op: Rows) -> Shape:
 
 @dataclass(frozen=True)
 class RowKernel(Variant):
-    """So many cooperating `threads` share each row."""
+    """`threads` invocations cooperate on each row."""
 
     threads: int
 

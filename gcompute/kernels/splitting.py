@@ -33,24 +33,24 @@ def split_to_limits(op: Op, variant: Variant, profile: Profile) -> Sequence[Op]:
     if plainly_small and op.iterations <= MAX_LOOP_ITERATIONS and variant.buffer_usage(op, profile) <= 1:
         return ()
     if (usage := _usage(op, variant, profile)) > 1:
-        return _cut(op, variant, profile, usage)
+        return _split(op, variant, profile, usage)
     for view in reads:
         if _span_bytes(view) > capacity:
             return _staged(op, view)
     return ()
 
 
-def _cut(op: Op, variant: Variant, profile: Profile, usage: float) -> Sequence[Op]:
-    """The first cut that helps, trying the outermost axes first and the sum itself last."""
+def _split(op: Op, variant: Variant, profile: Profile, usage: float) -> Sequence[Op]:
+    """The first split that helps, trying the outermost axes first and the sum itself last."""
     axes = sorted(range(op.outer), key=lambda a: -abs(op.out.strides[a]))
-    cuts = [cut for cut in (*map(op.halves, (*axes, -1)), op.sequential_parts()) if cut]
-    if not cuts:
+    splits = [split for split in (*map(op.halves, (*axes, -1)), op.sequential_parts()) if split]
+    if not splits:
         limit = profile.limits.binding_bytes
         raise UnsupportedError(f"this work cannot be cut to fit the device's {limit:,}-byte bindings")
-    for cut in cuts:
-        if sum(_usage(half, variant, profile) for half in cut) < _MAX_SPLIT_USAGE * usage:
-            return cut
-    return cuts[0]
+    for split in splits:
+        if sum(_usage(half, variant, profile) for half in split) < _MAX_SPLIT_USAGE * usage:
+            return split
+    return splits[0]
 
 
 def _usage(op: Op, variant: Variant, profile: Profile) -> float:
@@ -106,7 +106,7 @@ def _with_fewer_operands(op: Op, max_operands: int) -> list[Op]:
 
 
 def _largest_piece(root: Expr, max_operands: int) -> tuple[Map, Expr]:
-    """An op for the largest part of an expression that has at most so many operands, and what is left."""
+    """An op for the largest part of an expression that has at most `max_operands`, and what is left."""
     pieces = [node for node in ex.operations(root) if len(node.views) <= max_operands]
     piece = max(pieces, key=lambda node: (len(node.views), node.weight))
     value = View.new(piece.views[0].shape, ex.computed_in(piece))

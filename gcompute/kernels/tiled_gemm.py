@@ -16,7 +16,7 @@ from gcompute.kernels.weights import ReductionRows, WeightLayout
 
 @dataclass(frozen=True)
 class TiledGemm(Tiled):
-    """A group makes `pixels` x `filters`, summing `depth` products an iteration. Each invocation keeps a `block`."""
+    """A group computes `pixels` x `filters`, summing `depth` products an iteration. Each invocation keeps a `block`."""
 
     template: ClassVar[str] = "conv_tiled.comp"
 
@@ -24,7 +24,7 @@ class TiledGemm(Tiled):
     filters: int
     depth: int
     block: tuple[int, int]  # pixels, texels
-    k_splits: int = 1  # split-K within the group: so many invocations share each block's sum
+    k_splits: int = 1  # split-K within the group: this many invocations share each block's sum
 
     @property
     def name(self) -> str:

@@ -45,7 +45,7 @@ def _tile(block: Shape, unrolled: tuple[Slide, ...]) -> dict[str, Hashable]:
 
 @dataclass(frozen=True)
 class Tile(Variant):
-    """An invocation makes a `block` of outputs on the last leading axes, whose taps are unrolled."""
+    """An invocation computes a `block` of outputs on the last leading axes, whose taps are unrolled."""
 
     block: Shape
 

@@ -28,7 +28,7 @@ class Op:
     INPUTS: ClassVar[tuple[str, ...]] = ()  # the fields, besides `epilogue`, that hold what it reads
     SLICED: ClassVar[tuple[str, ...]] = ()  # those whose axes match out's one to one, so that `part` slices them alike
     SETTINGS: ClassVar[tuple[str, ...]] = ()  # the fields that, with the shapes and dtypes, make its `signature`
-    INNER_AXES: ClassVar[int] = 1  # so many last axes have a meaning to the kernel, and are never merged
+    INNER_AXES: ClassVar[int] = 1  # the number of last axes that the kernel treats specially, which are never merged
     PRIORITY: ClassVar[int] = 0  # the highest is a function's or a stage's main op, whose variant is reported
 
     out: View
@@ -137,11 +137,11 @@ class Op:
         return self.replace(**{name: ex.map_views(getattr(self, name), cut) for name in fields})
 
     def _split_alignment(self, axis: int) -> int:
-        """Along a leading axis any cut will do, but one at a multiple of four leaves kernels' tiles whole."""
+        """Along a leading axis any split will do, but one at a multiple of four leaves kernels' tiles whole."""
         return 4 if axis == -1 or self.out.shape[axis] > 8 else 1
 
     def halves(self, axis: int) -> list[Self] | None:
-        """Two independent ops, if the axis can be cut on a texel's edge."""
+        """Two independent ops, if the axis can be split on a texel's edge."""
         n = self.out.shape[axis]
         middle = round_up(ceil_div(n, 2), self._split_alignment(axis))
         return [self.part(axis, 0, middle), self.part(axis, middle, n)] if middle < n else None

@@ -27,7 +27,7 @@ class FixedKernel(Op):
     numbers: Mapping[str, int | float] = field(default_factory=dict)
     constants: Mapping[str, Hashable] = field(default_factory=dict)
     calls: tuple[str, ...] = ()  # those of shaders/common/ops.glsl that it calls
-    group_size: int = 0  # if it is set, a point of the grid is a group of so many invocations
+    group_size: int = 0  # if it is set, a point of the grid is a group of this many invocations
     shared: tuple[tuple[str, str, int], ...] = ()  # the name, type and length of each array that they share
     flops_per_output: int = 1
 

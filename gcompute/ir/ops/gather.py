@@ -9,7 +9,7 @@ from gcompute.ir.ops.index_mapped import IndexMapped
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Gather(IndexMapped):
-    """x read through Tables on some leading axes. Only a lone Table may have weights."""
+    """x read through Tables on some leading axes. Only a single Table may have weights."""
 
     SETTINGS = ("index_maps", "fill")
 

@@ -32,7 +32,7 @@ class IndexMapped(Op):
         return op.replace(index_maps=tuple([self.index_maps[axis] for axis in left]))
 
     def with_outer(self, count: int) -> Self:
-        """With unit axes in front, up to so many leading axes."""
+        """With unit axes in front, up to this many leading axes."""
         extra = count - self.outer
         if extra <= 0:
             return self

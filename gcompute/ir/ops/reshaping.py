@@ -29,7 +29,7 @@ class Reshaping(Indirect):
         return self.replace(x=new) if old == self.x else super().reading(old, new)
 
     def part(self, axis: int, start: int, stop: int) -> Self:
-        """Its x is cut down too, along the outer axes that the positions allow."""
+        """x is sliced too, along the outer axes that the positions allow."""
         x, positions = self.x, self.positions.slice(axis, start, stop)
         for outer in range(x.rank):
             inner = math.prod(x.shape[outer + 1 :])

@@ -1,4 +1,4 @@
-"""Finds a product, a softmax and a product that are attention, however a model has reshaped and scaled them."""
+"""Fuses a matmul, a softmax and a matmul into Attention, however a model has reshaped and scaled them."""
 
 from collections.abc import Collection, Sequence
 from typing import TypeGuard

@@ -1,4 +1,4 @@
-"""Passes that remove ops: dead ones, and elementwise ones that a producer can do."""
+"""Epilogue fusion: elementwise ops move into the op that produces their input. Dead ops are removed."""
 
 from collections.abc import Collection, Sequence
 
@@ -82,7 +82,7 @@ def _merged(producer: Op, consumer: Op) -> Op | None:
 
 
 def _inlined(producer: Map, consumer: Op, read: View) -> Op | None:
-    """The consumer with an elementwise producer in its expression, for when the two lie differently in memory."""
+    """The consumer with an elementwise producer in its expression, for when the two have different memory layouts."""
     moved = in_coordinates_of(read, producer.out, (producer.out, *ex.views(producer.epilogue)))
     if not moved or moved[producer.out] != read:
         return None
