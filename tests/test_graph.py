@@ -107,7 +107,7 @@ def test_a_concat_is_written_in_place():
 @given(st.lists(st.tuples(st.integers(1, 1 << 28), st.integers(0, 20), st.integers(1, 8)), max_size=20))
 def test_storages_alive_together_never_overlap(searched, items):
     alive = {Storage(FLOAT32, size): range(start, start + length) for size, start, length in items}
-    with mock.patch.object(memory, "_MOST_SEARCHED", searched):
+    with mock.patch.object(memory, "_MAX_SEARCHED", searched):
         places, sizes = memory.plan(alive)
     assert all(size <= memory.ARENA_BYTES for size in sizes)
     for a, (arena, start) in places.items():
