@@ -133,7 +133,8 @@ def _network(dtype: str, device: Device) -> Outcome:
     proto, x = onnx.parser.parse_model(_NETWORK), random_array((1, 3, 32, 32), "float32")
     for name, shape in _WEIGHTS.items():
         proto.graph.initializer.append(onnx.numpy_helper.from_array(random_array(shape, "float32") / 5, name))
-    error = reference.error(Model(proto, device, dtype).run(x)["y"], ReferenceEvaluator(proto).run(None, {"x": x})[0])
+    (expected,) = ReferenceEvaluator(proto).run(None, {"x": x})
+    error = reference.error(Model(proto, device, dtype).run(x)["y"], expected)
     return Outcome("several", error, reference.TOLERANCES[dtype])
 
 
