@@ -10,7 +10,7 @@ from typing import Any
 from gcompute.core.storage import Storage
 from gcompute.core.views import View
 from gcompute.engine.inputs import Feed
-from gcompute.engine.values import GraphBreak, Size, knowing
+from gcompute.engine.values import GraphBreak, Size, with_known_sizes
 from gcompute.ir.nodes import Node
 
 Readings = tuple[tuple[Any, Any], ...]  # what the host read: each Size with its number, and each name with its Feed
@@ -29,15 +29,15 @@ class Continuation:
 
     def readings(self, downloaded: Mapping[Hashable, Any]) -> Readings:
         numbers = {size: int(downloaded[size]) for size in self.cause.sizes}
-        if self.cause.roughly:
-            numbers = {size: min(_rounded_up(n), size.most) for size, n in numbers.items()}
+        if self.cause.bucketed:
+            numbers = {size: min(_rounded_up(n), size.max) for size, n in numbers.items()}
         return *numbers.items(), *((name, Feed.of_array(downloaded[name], static=True)) for name in self.cause.names)
 
     def values_given(self, readings: Readings) -> dict[str, Any]:
         sizes = {size: n for size, n in readings if isinstance(size, Size)}
-        if self.cause.roughly:
-            sizes = {size: replace(size, most=n, fitted=True) for size, n in sizes.items()}
-        return {name: knowing(value, sizes) for name, value in self.values.items()}
+        if self.cause.bucketed:
+            sizes = {size: replace(size, max=n, bucketed=True) for size, n in sizes.items()}
+        return {name: with_known_sizes(value, sizes) for name, value in self.values.items()}
 
 
 def _rounded_up(n: int) -> int:

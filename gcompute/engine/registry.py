@@ -48,7 +48,7 @@ class Context:
     def wants(self, index: int) -> bool:
         return any(self.node.outputs[index : index + 1])
 
-    def given(self, index: int) -> Any:
+    def input(self, index: int) -> Any:
         return self.inputs[index] if index < len(self.inputs) else None
 
     def dtype(self, index: int = 0) -> np.dtype:
@@ -60,7 +60,7 @@ class Context:
 
     def value(self, index: int = 0) -> Data:
         """An input on the device, with all its bits."""
-        value = self.given(index)
+        value = self.input(index)
         if value is None:
             raise ValueError(f"input {index} is missing")
         return self.constant(self.node.inputs[index], value) if isinstance(value, np.ndarray) else value
@@ -73,11 +73,11 @@ class Context:
         return value
 
     def optional(self, index: int) -> View | None:
-        return None if self.given(index) is None else self.view(index)
+        return None if self.input(index) is None else self.view(index)
 
     def term(self, index: int) -> Term:
         """An input for an expression: a lone constant is a plain number, and takes no buffer."""
-        value = self.given(index)
+        value = self.input(index)
         if isinstance(value, np.ndarray) and value.size == 1 and int64.fits_int32(value):
             return int(value.item()) if dtypes.is_integer(value.dtype) else float(value.item())
         return self.value(index)
@@ -97,7 +97,7 @@ class Context:
 
     def get(self, name: str, default: Any = None, index: int | None = None) -> Any:
         """An attribute, or the static input that later opsets have in its place, as Python numbers."""
-        value = None if index is None else self.given(index)
+        value = None if index is None else self.input(index)
         if isinstance(value, np.ndarray):
             return (value if dtypes.is_integer(value.dtype) else value.astype(float)).tolist()
         return self.node.attributes.get(name, default)

@@ -15,7 +15,7 @@ from gcompute.engine.inputs import Feed
 from gcompute.engine.network import Network
 from gcompute.engine.traced import TracedGraph
 from gcompute.engine.tracing import Unfinished
-from gcompute.engine.values import exactly, sizes_in
+from gcompute.engine.values import graph_break_for, sizes_in
 from gcompute.ir.lowering.int64 import Int64
 from gcompute.kernels.profile import Profile
 
@@ -104,4 +104,4 @@ class Specialiser:
 def _break_for_sizes(traced: TracedGraph, names: Iterable[str]) -> Unfinished | None:
     """A tensor has a static shape, so the host must first read any dynamic sizes that the results have."""
     results = [traced.values[name] for name in names]
-    return Unfinished(exactly(*results), ()) if any(sizes_in(results)) else None
+    return Unfinished(graph_break_for(*results), ()) if any(sizes_in(results)) else None

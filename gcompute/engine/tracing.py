@@ -21,7 +21,7 @@ from gcompute.engine.operators import PATTERN_OPERATORS
 from gcompute.engine.operators.control import Jump
 from gcompute.engine.registry import Context, Operator
 from gcompute.engine.support import refuse
-from gcompute.engine.values import GraphBreak, Padded, Sizes, Value, exactly, sizes_in
+from gcompute.engine.values import GraphBreak, Padded, Sizes, Value, graph_break_for, sizes_in
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import int64
 from gcompute.ir.lowering.int64 import Int64
@@ -120,7 +120,7 @@ class Tracer:
 
         if operator.structural:
             if any(isinstance(value, Sizes) for value in static.values()):
-                raise exactly(*static.values())
+                raise graph_break_for(*static.values())
             return _results(operator, ctx)
         if node in network.float64.touching:
             operands = [value for i, value in enumerate(inputs) if isinstance(value, np.ndarray) and i not in static]
@@ -129,7 +129,7 @@ class Tracer:
         if not any(isinstance(value, Padded | Sizes | list) and any(sizes_in(value)) for value in inputs):
             return _results(operator, ctx)
         if node.outputs[0] in self._failed_guards:
-            raise exactly(*inputs)
+            raise graph_break_for(*inputs)
         return dynamic.results(ctx, operator, partial(_results, operator))
 
     def _chained(self, chain: Node, x: View) -> Expr:
@@ -167,7 +167,7 @@ def _moved_integers(operator: Operator, ctx: Context) -> list[Any]:
     """They keep their bounds. An operator that moves 64 bits is two that move 32."""
     graph = ctx.graph
     carried = [i for i, value in enumerate(ctx.inputs) if value is not None and i not in operator.static]
-    if ctx.node.op_type == "Pad" and ctx.given(2) is not None:
+    if ctx.node.op_type == "Pad" and ctx.input(2) is not None:
         carried.append(2)  # its fill value
     values: dict[int, Any] = {i: ctx.value(i) for i in carried}
     if not any(isinstance(value, Int64) for value in values.values()):

@@ -25,9 +25,9 @@ class Size:
     """A whole number that only the device knows."""
 
     view: View
-    least: int = field(compare=False)
-    most: int = field(compare=False)
-    fitted: bool = field(default=False, compare=False)  # the plan is for a range of sizes that it is known to be in
+    min: int = field(compare=False)
+    max: int = field(compare=False)
+    bucketed: bool = field(default=False, compare=False)  # the plan is for a range of sizes that it is known to be in
     multiple: tuple[View, int] | None = field(default=None, compare=False)  # of another size, if it is known to be one
 
     @staticmethod
@@ -64,7 +64,7 @@ class Sizes:
     def on_device(self, graph: Graph) -> View:
         limits = [limit for n in self.items.flat for limit in bounds(n)]
         if not LOWEST <= min(limits) <= max(limits) <= HIGHEST:
-            raise exactly(self)
+            raise graph_break_for(self)
         parts = [n.view if isinstance(n, Size) else View.full((), int(n)) for n in self.items.flat]
         joined = parts[0] if len(parts) == 1 else graph.bounded(graph.stack(parts), min(limits), max(limits))
         return joined.reshape(self.shape)
@@ -79,7 +79,7 @@ class GraphBreak(Exception):
     """Tracing cannot go on until the host has read some sizes, or some named values."""
 
     sizes: tuple[Size, ...] = ()
-    roughly: bool = False  # the next power of two is enough
+    bucketed: bool = False  # the next power of two is enough
     names: tuple[str, ...] = ()
     on_cpu: Node | None = None  # the values are for this node, which the host then runs
 
@@ -90,7 +90,7 @@ class GraphBreak(Exception):
 
 
 def bounds(n: Number) -> tuple[int, int]:
-    return (n.least, n.most) if isinstance(n, Size) else (n, n)
+    return (n.min, n.max) if isinstance(n, Size) else (n, n)
 
 
 def padded(data: Data, lengths: Lengths) -> Padded | Data:
@@ -110,7 +110,7 @@ def sizes_in(value: Value) -> Iterator[Size]:
         yield from (item for item in items if isinstance(item, Size))
 
 
-def exactly(*values: Value) -> GraphBreak:
+def graph_break_for(*values: Value) -> GraphBreak:
     return GraphBreak(tuple(dict.fromkeys(sizes_in(list(values)))))
 
 
@@ -146,14 +146,14 @@ def cut(data: Data, shape: Shape) -> Data:
     return data
 
 
-def knowing(value: Value, found: dict[Size, int | Size]) -> Value:
+def with_known_sizes(value: Value, found: dict[Size, int | Size]) -> Value:
     """A value in which some sizes are replaced by numbers, or by sizes with tighter bounds."""
     if isinstance(value, list):
-        return [knowing(item, found) for item in value]
+        return [with_known_sizes(item, found) for item in value]
     if isinstance(value, Sizes):
         return of_items(_mapped(value.items, lambda item: found.get(item, item)))
     if not isinstance(value, Padded):
         return value
     sizes = [found.get(size, size) if size else n for n, size in zip(value.shape, value.lengths, strict=True)]
-    shape = tuple(size.most if isinstance(size, Size) else size for size in sizes)
+    shape = tuple(size.max if isinstance(size, Size) else size for size in sizes)
     return padded(cut(value.data, shape), tuple(size if isinstance(size, Size) else None for size in sizes))

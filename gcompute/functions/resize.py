@@ -8,7 +8,7 @@ import numpy as np
 from gcompute.core.checks import one_of, real
 from gcompute.core.geometry import Ints, per_axis
 from gcompute.functions.base import Function, Setup
-from gcompute.ir.lowering.resizing import COORDINATES, MODES, Sampling, Stretch, as_meant, resize
+from gcompute.ir.lowering.resizing import COORDINATES, MODES, Sampling, Stretch, as_fraction, resize
 from gcompute.runtime.device import Tensor
 
 
@@ -38,7 +38,7 @@ class Resize(Function):
             if len(factors) != len(old) or not all(0 < factor < math.inf for factor in factors):
                 raise ValueError(f"scale must be a positive number, or {len(old)} of them; got {scale!r}")
             stretches = [
-                Stretch(int(n * factor), as_meant(factor, np.dtype(float)))
+                Stretch(int(n * factor), as_fraction(factor, np.dtype(float)))
                 for factor, n in zip(factors, old, strict=True)
             ]
         else:

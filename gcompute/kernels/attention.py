@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gcompute.core import expressions as ex
 from gcompute.core.geometry import Shape, ceil_div
-from gcompute.ir.lowering.attention import in_passes
+from gcompute.ir.lowering.attention import decomposed
 from gcompute.ir.ops.attention import Attention
 from gcompute.kernels.decomposition import Decomposition
 from gcompute.kernels.launch import Launch, Shared
@@ -75,7 +75,7 @@ class FlashAttention(Variant):
         return [launch.cooperative_grid(math.prod(blocks), self.threads)]
 
 
-_DECOMPOSED = Decomposition(lambda graph, a: in_passes(graph, a.q, a.k, a.v, a.score, a.zero_if)[0])
+_DECOMPOSED = Decomposition(lambda graph, a: decomposed(graph, a.q, a.k, a.v, a.score, a.zero_if)[0])
 _ONE_THREAD, _COOPERATIVE = FlashAttention(1), (FlashAttention(1, 8), FlashAttention(1, 16))
 VARIANTS = FlashAttention(4), _ONE_THREAD, *_COOPERATIVE, _DECOMPOSED
 

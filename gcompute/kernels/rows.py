@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from gcompute.core.geometry import Shape, ceil_div
-from gcompute.ir.lowering.rows import in_passes
+from gcompute.ir.lowering.rows import decomposed
 from gcompute.ir.ops.rows import Rows
 from gcompute.kernels.decomposition import Decomposition
 from gcompute.kernels.launch import Launch, Shared
@@ -62,7 +62,7 @@ class RowKernel(Variant):
         return [launch.cooperative_grid(rows, self.threads)]
 
 
-_DECOMPOSED = Decomposition(lambda graph, rows: in_passes(graph, rows.x, rows.axes, rows.kind, rows.epsilon))
+_DECOMPOSED = Decomposition(lambda graph, rows: decomposed(graph, rows.x, rows.axes, rows.kind, rows.epsilon))
 _KERNELS = RowKernel(1), RowKernel(16), RowKernel(128)
 VARIANTS = *_KERNELS, _DECOMPOSED
 

@@ -7,7 +7,7 @@ from typing import Any
 from gcompute.engine.dynamic import indexing, shapes, sizes
 from gcompute.engine.dynamic.rules import RULES, DynamicContext, pointwise
 from gcompute.engine.registry import Context, Operator
-from gcompute.engine.values import Padded, Sizes, exactly
+from gcompute.engine.values import Padded, Sizes, graph_break_for
 
 __all__ = ["indexing", "results", "shapes"]
 
@@ -16,7 +16,7 @@ def results(ctx: Context, operator: Operator, translate: Callable[[Context], lis
     try:
         return _by_rule(ctx, operator, translate)
     except OverflowError:
-        raise exactly(*ctx.inputs) from None
+        raise graph_break_for(*ctx.inputs) from None
 
 
 def _by_rule(ctx: Context, operator: Operator, translate: Callable[[Context], list[Any]]) -> list[Any]:
@@ -31,5 +31,5 @@ def _by_rule(ctx: Context, operator: Operator, translate: Callable[[Context], li
         return translate(ctx)
     rule = RULES.get(ctx.node.op_type, pointwise if operator.pointwise else None)
     if rule is None:
-        raise exactly(*inputs)
+        raise graph_break_for(*inputs)
     return rule(DynamicContext(ctx, translate))

@@ -152,6 +152,6 @@ def _roi_align(dyn: DynamicContext) -> list[Any]:
     capacity = (
         dyn.data(1).shape[0] * dyn.data().shape[1] * dyn.ctx.get("output_height", 1) * dyn.ctx.get("output_width", 1)
     )
-    if isinstance(regions, Size) and not regions.fitted and capacity > MOST_CAPACITY:
-        raise GraphBreak((regions,), roughly=True)
+    if isinstance(regions, Size) and not regions.bucketed and capacity > MOST_CAPACITY:
+        raise GraphBreak((regions,), bucketed=True)
     return with_lengths(dyn.plain(valid=dyn.valid(2)), (regions, None, None, None))

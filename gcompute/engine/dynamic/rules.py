@@ -20,7 +20,18 @@ from gcompute.core.views import View
 from gcompute.engine.dynamic.sizes import combined, term
 from gcompute.engine.operators.reductions import reduced_axes
 from gcompute.engine.registry import Context
-from gcompute.engine.values import GraphBreak, Lengths, Number, Padded, Size, Sizes, cut, exactly, map_views, padded
+from gcompute.engine.values import (
+    GraphBreak,
+    Lengths,
+    Number,
+    Padded,
+    Size,
+    Sizes,
+    cut,
+    graph_break_for,
+    map_views,
+    padded,
+)
 from gcompute.ir.graph import Guard
 from gcompute.ir.lowering import int64, semantics
 from gcompute.ir.lowering.int64 import Data, Term
@@ -37,10 +48,10 @@ class DynamicContext:
     translate: Callable[[Context], list[Any]]
 
     def give_up(self) -> GraphBreak:
-        return exactly(*self.ctx.inputs)
+        return graph_break_for(*self.ctx.inputs)
 
     def lengths(self, index: int = 0) -> Lengths:
-        value = self.ctx.given(index)
+        value = self.ctx.input(index)
         return value.lengths if isinstance(value, Padded) else (None,) * len(getattr(value, "shape", ()))
 
     def extents(self, index: int = 0) -> list[Number]:
@@ -48,7 +59,7 @@ class DynamicContext:
 
     def numbers(self, index: int, name: str = "", default: Any = None) -> Any:
         """`Context.get`, with Sizes among the numbers."""
-        value = self.ctx.given(index)
+        value = self.ctx.input(index)
         return value.items.tolist() if isinstance(value, Sizes) else self.ctx.get(name, default, index)
 
     def data(self, index: int = 0) -> Data:
@@ -162,11 +173,11 @@ def _for_each_item(dyn: DynamicContext) -> list[Any]:
     dyn.only(0)
     mixes = ctx.get("transA") or ctx.wants(1) or not others
     if ctx.node.op_type in ("Gemm", "MatMul"):
-        mixes = mixes or len(ctx.inputs[1].shape) != 2 or math.prod(getattr(ctx.given(2), "shape", ())[:-1]) > 1
+        mixes = mixes or len(ctx.inputs[1].shape) != 2 or math.prod(getattr(ctx.input(2), "shape", ())[:-1]) > 1
     if not batch or any(others) or mixes:
         raise dyn.give_up()
-    if not batch.fitted and ctx.inputs[0].shape[0] > _FEW:
-        raise GraphBreak((batch,), roughly=True)
+    if not batch.bucketed and ctx.inputs[0].shape[0] > _FEW:
+        raise GraphBreak((batch,), bucketed=True)
     (result, *_) = dyn.plain()
     return with_lengths([result], (batch, *[None] * (len(result.shape) - 1)))
 

@@ -121,7 +121,7 @@ def _slice(dyn: DynamicContext) -> list[Any]:
             span = combined(graph, "max", combined(graph, "sub", combined(graph, "min", extents[axis], end), start), 0)
             extents[axis] = combined(graph, "div", combined(graph, "add", span, step - 1), step)
     furthest = np.array([bounds(end)[1] for end in ends], np.int64)
-    return with_lengths(dyn.plain({2: furthest} if isinstance(ctx.given(2), Sizes) else {}), extents)
+    return with_lengths(dyn.plain({2: furthest} if isinstance(ctx.input(2), Sizes) else {}), extents)
 
 
 @rule("ConstantOfShape")
@@ -165,7 +165,7 @@ def _pad(dyn: DynamicContext) -> list[Any]:
     ctx, extents, pads = dyn.ctx, dyn.extents(), dyn.numbers(1, "pads")
     dyn.only(0, 1)
     before, after = pads[: len(pads) // 2], pads[len(pads) // 2 :]
-    if ctx.get("mode", "constant") != "constant" or ctx.given(3) is not None:
+    if ctx.get("mode", "constant") != "constant" or ctx.input(3) is not None:
         raise dyn.give_up()
     if any(isinstance(n, Size) or n < 0 for n in before):
         raise dyn.give_up()

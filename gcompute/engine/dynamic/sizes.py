@@ -47,12 +47,12 @@ def combined(graph: Graph, name: str, a: Number, b: Number) -> Number:
         return least
     if not all(LOWEST <= limit <= HIGHEST for limit in (least, most, *bounds(a), *bounds(b))):
         raise OverflowError("a size could outgrow 32 bits")
-    fitted = all(n.fitted for n in (a, b) if isinstance(n, Size))
+    bucketed = all(n.bucketed for n in (a, b) if isinstance(n, Size))
     return Size(
         graph.bounded(call(name, term(a), term(b)), least, most),
         least,
         most,
-        fitted,
+        bucketed,
         _multiple(a, b) if name == "mul" else None,
     )
 

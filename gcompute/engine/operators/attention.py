@@ -30,7 +30,7 @@ def _allowed(ctx: Context, queries: int, keys: int) -> list[Expr]:
     """The tests of position that a key must pass, each of a shape that broadcasts to (batch, 1, queries, keys)."""
     key, filled = View.counter((keys,)), ctx.optional(6)
     filled = filled and filled.spread(0, 4)
-    start = ctx.inputs[4].shape[2] if ctx.given(4) is not None else call("sub", filled, queries) if filled else 0
+    start = ctx.inputs[4].shape[2] if ctx.input(4) is not None else call("sub", filled, queries) if filled else 0
     behind = call("add", View.counter((queries, keys), (1, -1)), start)
     left, right = (ctx.get(f"{side}_window_size", -1) for side in ("left", "right"))
     tests: list[Expr] = [call("less", key, filled)] if filled else []
@@ -77,7 +77,7 @@ def _scores(ctx: Context, q: View, keys: int) -> list[Expr]:
 def _attention(ctx: Context) -> list[Any]:
     graph, q = ctx.graph, _in_heads(ctx, 0, "q_num_heads")
     k, v = (_in_heads(ctx, i, "kv_num_heads") for i in (1, 2))
-    if ctx.given(4) is not None:
+    if ctx.input(4) is not None:
         k, v = graph.concat([ctx.view(4), k], 2, range(4)), graph.concat([ctx.view(5), v], 2, range(4))
     (batch, heads, queries, _), (_, groups, keys, _) = q.shape, k.shape
     if not groups or heads % groups:
@@ -90,7 +90,7 @@ def _attention(ctx: Context) -> list[Any]:
     operands = q.resplit(1, groups, heads // groups), k.resplit(1, groups, 1), v.resplit(1, groups, 1)
     shown = None
     if ctx.wants(3):
-        result, shown = attention.in_passes(graph, *operands, scores[2], "masked")
+        result, shown = attention.decomposed(graph, *operands, scores[2], "masked")
         if (mode := ctx.get("qk_matmul_output_mode", 0)) < 3:
             shown = graph.map(ex.with_result(scores[mode], matmul(graph, operands[0], operands[1].move(-1, -2))))
         shown = graph.reshape(shown, (batch, heads, queries, keys))

@@ -13,7 +13,7 @@ from gcompute.core.errors import UnsupportedError
 from gcompute.core.geometry import axis_index
 from gcompute.core.views import View
 from gcompute.engine.registry import EVERYTHING, Context, operator
-from gcompute.engine.values import exactly, map_views, sizes_in
+from gcompute.engine.values import graph_break_for, map_views, sizes_in
 from gcompute.ir.lowering import int64
 from gcompute.ir.nodes import Node, Subgraph
 
@@ -101,7 +101,7 @@ def _scan(ctx: Context) -> Jump:
     count = len(body.inputs) - scanned
     iterations, carried, sources = _Turns(ctx, count), ctx.inputs[:count], ctx.inputs[count : count + scanned]
     if any(sizes_in(sources)):
-        raise exactly(*sources)
+        raise graph_break_for(*sources)
     axes = [
         axis_index(a, len(x.shape)) for a, x in zip(ctx.get("scan_input_axes", [0] * scanned), sources, strict=True)
     ]
@@ -122,8 +122,8 @@ def _scan(ctx: Context) -> Jump:
 
 for _name in ("Identity", "OptionalGetElement"):
     structural(_name)(lambda ctx: ctx.inputs[:1])
-structural("Optional", "type")(lambda ctx: [ctx.given(0)])
-structural("OptionalHasElement")(lambda ctx: np.array(ctx.given(0) is not None))
+structural("Optional", "type")(lambda ctx: [ctx.input(0)])
+structural("OptionalHasElement")(lambda ctx: np.array(ctx.input(0) is not None))
 structural("SequenceEmpty", "dtype")(lambda ctx: [[]])
 structural("SequenceConstruct")(lambda ctx: [list(ctx.inputs)])
 structural("SequenceLength")(lambda ctx: np.array(len(ctx.inputs[0]), np.int64))

@@ -72,7 +72,7 @@ for _name in ("Relu", "Abs", "Neg", "Sign"):
 @pointwise("Clip", "min max", types=NUMBERS)
 def _clip(ctx: Context) -> Expr | Data:
     x: Any = ctx.value()
-    bounds: list[Any] = [None if ctx.given(i) is None else ctx.term(i) for i in (1, 2)]
+    bounds: list[Any] = [None if ctx.input(i) is None else ctx.term(i) for i in (1, 2)]
     if not is_integer(ctx.dtype()):
         defaults = ctx.get("min", -math.inf), ctx.get("max", math.inf)
         return call(
@@ -92,7 +92,7 @@ def combine(name: str, ctx: Context) -> Data:
 
 
 def _divide(name: str, ctx: Context) -> Data:
-    given = ctx.given(1)
+    given = ctx.input(1)
     if is_integer(ctx.dtype()) and not (isinstance(given, np.ndarray) and given.all()):
         zero = semantics.compared(ctx.graph, "equal", ctx.value(1), 0, ctx.dtype())
         ctx.graph.assert_zero(zero, f"{ctx.node} divides an integer by zero")

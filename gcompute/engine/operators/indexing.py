@@ -138,7 +138,7 @@ def _scatter_nd(ctx: Context) -> Data:
 def _tensor_scatter(ctx: Context) -> Data:
     graph, past, update, axis = ctx.graph, ctx.value(), ctx.value(1), ctx.axis(-2)
     n, count = past.shape[axis], update.shape[axis]
-    start: View | int = 0 if ctx.given(2) is None else ctx.view(2).spread(0, len(past.shape))
+    start: View | int = 0 if ctx.input(2) is None else ctx.view(2).spread(0, len(past.shape))
     place: Expr = call("sub", View.coordinate(past.shape, axis).unbroadcast(), start)
     if ctx.get("mode") == "circular":
         place = call("mod", place, n)

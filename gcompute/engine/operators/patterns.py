@@ -35,7 +35,7 @@ def _of_integers(ctx: Context) -> Expr:
         quantisation.dequantising(replace(ctx, node=ctx.get(name), inputs=ctx.inputs[first : first + 3]))
         for name, first in (("x", 0), ("w", 3))
     )
-    product = replace(ctx, node=ctx.node.parts[0], inputs=[None, None, ctx.given(6)])
+    product = replace(ctx, node=ctx.node.parts[0], inputs=[None, None, ctx.input(6)])
     if product.node.op_type == "Conv":
         return quantisation.real_conv(product, x, w, product.optional(2))
     return windows.with_factors(product, quantisation.real_product(product, x, w))

@@ -25,7 +25,7 @@ quantised = partial(operator, types=EVERYTHING)
 
 def _parameter(ctx: Context, index: int | None, x: View, axis: int, default: float) -> Any:
     """A scale or a zero point, as a number or shaped to broadcast against x."""
-    given = None if index is None else ctx.given(index)
+    given = None if index is None else ctx.input(index)
     if given is None or index is None:
         return default
     if isinstance(given, np.ndarray) and given.size and (given == given.flat[0]).all():
@@ -65,7 +65,7 @@ def _requantised(
 ) -> View:
     """By the scale at that place among the inputs, and the zero point after it."""
     x, axis = ctx.graph.map(real), ctx.get("axis", 1)
-    dtype = ctx.dtype(scale + 1) if ctx.given(scale + 1) is not None else dtype or ctx.dtype()
+    dtype = ctx.dtype(scale + 1) if ctx.input(scale + 1) is not None else dtype or ctx.dtype()
     numbers = _parameter(ctx, scale, x, axis, 1.0), _parameter(ctx, scale + 1, x, axis, 0)
     return quantisation.quantised(ctx.graph, x, *numbers, dtype, bool(ctx.get("saturate", 1)), precision)
 
@@ -160,7 +160,7 @@ def _qgemm(ctx: Context) -> Expr:
     if bias := ctx.optional(6):
         real = call("add", real, _scaled(bias, a.scale, b.transposed.scale if ctx.get("transB") else b.scale))
     real = call("mul", real, ctx.get("alpha", 1.0))
-    return real if ctx.given(7) is None else _requantised(ctx, real, 7)
+    return real if ctx.input(7) is None else _requantised(ctx, real, 7)
 
 
 @_microsoft("MatMulIntegerToFloat", like=2)
@@ -180,7 +180,7 @@ def _dynamic_quantize_matmul(ctx: Context) -> Expr:
 def _matmul_nbits(ctx: Context) -> Expr:
     """Its weights are (N, blocks, bytes), with the earlier ones in a byte's lower bits."""
     graph, bits = ctx.graph, ctx.get("bits", 4)
-    if ctx.given(4) is not None:
+    if ctx.input(4) is not None:
         raise UnsupportedError("its g_idx input is not supported")
     columns, terms, block = (integer(name, ctx.get(name), 1) for name in ("N", "K", "block_size"))
     blocks = ceil_div(terms, block)

@@ -15,13 +15,13 @@ from gcompute.core.geometry import axis_indices
 from gcompute.core.views import View
 from gcompute.engine.registry import EVERYTHING, Context, operator
 from gcompute.ir.lowering.int64 import Int64
-from gcompute.ir.lowering.resizing import COORDINATES, MODES, ROUNDINGS, Sampling, Stretch, as_meant, resize
+from gcompute.ir.lowering.resizing import COORDINATES, MODES, ROUNDINGS, Sampling, Stretch, as_fraction, resize
 
 
 def _scaled(n: int, scale: float) -> Stretch:
     if not 0 < scale < math.inf:
         raise ValueError(f"scales must be positive; got {scale}")
-    return Stretch(int(np.float32(scale) * np.float32(n)), as_meant(scale, FLOAT32))
+    return Stretch(int(np.float32(scale) * np.float32(n)), as_fraction(scale, FLOAT32))
 
 
 def _resizable(ctx: Context) -> View:
@@ -68,7 +68,7 @@ def _resize(ctx: Context) -> Expr | Int64 | list[Expr]:
     x, coordinates = _resizable(ctx), ctx.get("coordinate_transformation_mode", "half_pixel")
     axes = axis_indices(ctx.get("axes"), x.rank, "axes")
     stretches = _stretches(ctx, [x.shape[axis] for axis in axes])
-    if coordinates == "tf_crop_and_resize" and (roi := [as_meant(edge, FLOAT32) for edge in ctx.get("roi", [], 1)]):
+    if coordinates == "tf_crop_and_resize" and (roi := [as_fraction(edge, FLOAT32) for edge in ctx.get("roi", [], 1)]):
         stretches = [s._replace(crop=(roi[i], roi[len(axes) + i])) for i, s in enumerate(stretches)]
     sampling = Sampling(
         ctx.get("mode", "nearest"),

@@ -20,7 +20,7 @@ def attention(graph: Graph, q: View, k: View, v: View, score: Expr, zero_if: str
     if k.shape[-1] != depth or v.shape[-2] != keys:
         raise ValueError(f"queries {q.shape}, keys {k.shape} and values {v.shape} do not fit each other")
     if not keys or not depth:
-        return in_passes(graph, q, k, v, score, zero_if)[0]
+        return decomposed(graph, q, k, v, score, zero_if)[0]
     q, k, v = (graph.packed(x).broadcast((*heads, *x.shape[-2:])) for x in (q, k, v))
     score = ex.map_views(score, lambda view: view.broadcast((*heads, queries, keys)))
     out = View.new((*heads, queries, v.shape[-1]), FLOAT32)
@@ -28,7 +28,7 @@ def attention(graph: Graph, q: View, k: View, v: View, score: Expr, zero_if: str
     return out
 
 
-def in_passes(graph: Graph, q: View, k: View, v: View, score: Expr, zero_if: str) -> tuple[View, View]:
+def decomposed(graph: Graph, q: View, k: View, v: View, score: Expr, zero_if: str) -> tuple[View, View]:
     """The result, and each query's shares of the keys."""
     scores = graph.map(ex.with_result(score, matmul(graph, q, k.move(-1, -2))))
     axes = [scores.rank - 1]

@@ -26,10 +26,10 @@ def normalised(graph: Graph, x: View, axes: Sequence[int], kind: str, epsilon: f
                 Rows(out=target, epilogue=Result.FLOAT, x=source, kind=kind, across=innermost in axes, epsilon=epsilon)
             )
             return out
-    return in_passes(graph, x, axes, kind, epsilon)
+    return decomposed(graph, x, axes, kind, epsilon)
 
 
-def in_passes(graph: Graph, x: View, axes: Sequence[int], kind: str, epsilon: float) -> View:
+def decomposed(graph: Graph, x: View, axes: Sequence[int], kind: str, epsilon: float) -> View:
     if kind == "layer":
         return standardise(graph, x, axes, epsilon)[0]
     if kind == "rms":
