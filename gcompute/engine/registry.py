@@ -15,7 +15,7 @@ from gcompute.core.views import View
 from gcompute.engine.values import map_views
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import indexing, int64
-from gcompute.ir.lowering.int64 import Data, Int64, Term
+from gcompute.ir.lowering.int64 import Data, Int64, Operand
 from gcompute.ir.nodes import Node
 
 REALS = (*FLOATS, "float64")
@@ -75,7 +75,7 @@ class Context:
     def optional(self, index: int) -> View | None:
         return None if self.input(index) is None else self.view(index)
 
-    def term(self, index: int) -> Term:
+    def term(self, index: int) -> Operand:
         """An input for an expression: a lone constant is a plain number, and takes no buffer."""
         value = self.input(index)
         if isinstance(value, np.ndarray) and value.size == 1 and int64.fits_int32(value):
@@ -93,7 +93,9 @@ class Context:
     def indices(self, index: Data, size: View | int) -> Expr:
         """Indices into an axis, counted from its start. One that is outside it is an error, when the model runs."""
         axis = f"an axis of {size}" if isinstance(size, int) else "its axis"
-        return indexing.checked(self.graph, index, size, f"{self.node} was given an index outside {axis}", self.valid)
+        return indexing.checked_indices(
+            self.graph, index, size, f"{self.node} was given an index outside {axis}", self.valid
+        )
 
     def get(self, name: str, default: Any = None, index: int | None = None) -> Any:
         """An attribute, or the static input that later opsets have in its place, as Python numbers."""

@@ -16,7 +16,7 @@ import numpy as np
 from gcompute.core.geometry import Shape
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
-from gcompute.ir.lowering.int64 import HIGHEST, LOWEST, Data, Int64
+from gcompute.ir.lowering.int64 import INT32_MAX, INT32_MIN, Data, Int64
 from gcompute.ir.nodes import Node
 
 
@@ -35,7 +35,7 @@ class Size:
         return Size(view, *graph.bounds(view))
 
 
-Number = int | Size
+Dim = int | Size
 Lengths = tuple[Size | None, ...]  # None for an axis that is full
 
 
@@ -63,7 +63,7 @@ class Sizes:
 
     def on_device(self, graph: Graph) -> View:
         limits = [limit for n in self.items.flat for limit in bounds(n)]
-        if not LOWEST <= min(limits) <= max(limits) <= HIGHEST:
+        if not INT32_MIN <= min(limits) <= max(limits) <= INT32_MAX:
             raise graph_break_for(self)
         parts = [n.view if isinstance(n, Size) else View.full((), int(n)) for n in self.items.flat]
         joined = parts[0] if len(parts) == 1 else graph.bounded(graph.stack(parts), min(limits), max(limits))
@@ -89,7 +89,7 @@ class GraphBreak(Exception):
         return " and ".join(map(repr, self.names)) or "a size that depends on data"
 
 
-def bounds(n: Number) -> tuple[int, int]:
+def bounds(n: Dim) -> tuple[int, int]:
     return (n.min, n.max) if isinstance(n, Size) else (n, n)
 
 
@@ -98,7 +98,7 @@ def padded(data: Data, lengths: Lengths) -> Padded | Data:
     return Padded(data, lengths) if any(lengths) else data
 
 
-def of_items(items: np.ndarray) -> Sizes | np.ndarray:
+def sizes_or_array(items: np.ndarray) -> Sizes | np.ndarray:
     return Sizes(items) if any(isinstance(item, Size) for item in items.flat) else items.astype(np.int64)
 
 
@@ -151,7 +151,7 @@ def with_known_sizes(value: Value, found: dict[Size, int | Size]) -> Value:
     if isinstance(value, list):
         return [with_known_sizes(item, found) for item in value]
     if isinstance(value, Sizes):
-        return of_items(_mapped(value.items, lambda item: found.get(item, item)))
+        return sizes_or_array(_mapped(value.items, lambda item: found.get(item, item)))
     if not isinstance(value, Padded):
         return value
     sizes = [found.get(size, size) if size else n for n, size in zip(value.shape, value.lengths, strict=True)]

@@ -11,13 +11,13 @@ from gcompute.core import expressions as ex
 from gcompute.core.expressions import call
 from gcompute.core.geometry import with_item
 from gcompute.core.views import View
-from gcompute.engine.dynamic.rules import MOST_CAPACITY, DynamicContext, rule, with_lengths
+from gcompute.engine.dynamic.rules import MAX_CAPACITY, DynamicContext, rule, with_lengths
 from gcompute.engine.dynamic.sizes import combined, term
-from gcompute.engine.values import GraphBreak, Number, Size, bounds, cut, map_views
+from gcompute.engine.values import Dim, GraphBreak, Size, bounds, cut, map_views
 from gcompute.ir.lowering import int64
 
 
-def _checked(dyn: DynamicContext, index: int64.Data, valid: ex.Expr | None, size: Number, capacity: int) -> View:
+def _checked(dyn: DynamicContext, index: int64.Data, valid: ex.Expr | None, size: Dim, capacity: int) -> View:
     """Indices into an axis of that true size, counted from its start; in the padding, 0."""
     counted = replace(dyn.ctx, valid=valid).indices(map_views(index, View.unbroadcast), term(size))
     inside = call("clip", counted if valid is None else call("where", valid, counted, 0), 0, capacity - 1)
@@ -152,6 +152,6 @@ def _roi_align(dyn: DynamicContext) -> list[Any]:
     capacity = (
         dyn.data(1).shape[0] * dyn.data().shape[1] * dyn.ctx.get("output_height", 1) * dyn.ctx.get("output_width", 1)
     )
-    if isinstance(regions, Size) and not regions.bucketed and capacity > MOST_CAPACITY:
+    if isinstance(regions, Size) and not regions.bucketed and capacity > MAX_CAPACITY:
         raise GraphBreak((regions,), bucketed=True)
     return with_lengths(dyn.plain(valid=dyn.valid(2)), (regions, None, None, None))

@@ -21,9 +21,9 @@ from gcompute.engine.dynamic.sizes import combined, term
 from gcompute.engine.operators.reductions import reduced_axes
 from gcompute.engine.registry import Context
 from gcompute.engine.values import (
+    Dim,
     GraphBreak,
     Lengths,
-    Number,
     Padded,
     Size,
     Sizes,
@@ -34,9 +34,9 @@ from gcompute.engine.values import (
 )
 from gcompute.ir.graph import Guard
 from gcompute.ir.lowering import int64, semantics
-from gcompute.ir.lowering.int64 import Data, Term
+from gcompute.ir.lowering.int64 import Data, Operand
 
-MOST_CAPACITY = 1 << 24  # elements that a result may take on the chance that its sizes are all at their most
+MAX_CAPACITY = 1 << 24  # elements that a result may take on the chance that its sizes are all at their most
 _FEW = 128  # items that are not worth waiting to count
 
 
@@ -54,7 +54,7 @@ class DynamicContext:
         value = self.ctx.input(index)
         return value.lengths if isinstance(value, Padded) else (None,) * len(getattr(value, "shape", ()))
 
-    def extents(self, index: int = 0) -> list[Number]:
+    def extents(self, index: int = 0) -> list[Dim]:
         return [size or n for n, size in zip(self.ctx.inputs[index].shape, self.lengths(index), strict=True)]
 
     def numbers(self, index: int, name: str = "", default: Any = None) -> Any:
@@ -86,7 +86,7 @@ class DynamicContext:
         data, valid, dtype = self.data(index), self.valid(index, axes), self.ctx.dtype(index)
         if valid is None:
             return data
-        value: Term = float(fill)
+        value: Operand = float(fill)
         if dtypes.is_integer(dtype):
             low, high = dtypes.limits_of(dtype) if isinstance(data, int64.Int64) else self.ctx.graph.bounds(data)
             number = np.array(fill if math.isfinite(fill) else low if fill < 0 else high, dtype)
@@ -101,7 +101,7 @@ class DynamicContext:
             raise self.give_up()
         return self.translate(replace(self.ctx, inputs=inputs, **fields))
 
-    def assume_equal(self, a: Number, b: Number) -> None:
+    def assume_equal(self, a: Dim, b: Dim) -> None:
         """If a run shows otherwise, the node is planned for its exact sizes from then on."""
         if a == b:
             return
@@ -128,7 +128,7 @@ class DynamicContext:
 
     def require_capacity(self, shape: Sequence[int]) -> None:
         largest = max(math.prod(value.shape) for value in self.ctx.inputs if value is not None)
-        if math.prod(shape) > max(MOST_CAPACITY, 2 * largest):
+        if math.prod(shape) > max(MAX_CAPACITY, 2 * largest):
             raise self.give_up()
 
 
@@ -144,7 +144,7 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def with_lengths(results: Iterable[Any], lengths: Iterable[Number | None]) -> list[Any]:
+def with_lengths(results: Iterable[Any], lengths: Iterable[Dim | None]) -> list[Any]:
     sizes = tuple(size if isinstance(size, Size) else None for size in lengths)
     return [padded(int64.constant(result) if isinstance(result, np.ndarray) else result, sizes) for result in results]
 

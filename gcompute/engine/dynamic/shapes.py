@@ -14,15 +14,15 @@ from gcompute.engine.dynamic import sizes
 from gcompute.engine.dynamic.rules import DynamicContext, rule, with_lengths
 from gcompute.engine.dynamic.sizes import combined
 from gcompute.engine.operators import shapes
-from gcompute.engine.values import Number, Size, Sizes, bounds, cut
+from gcompute.engine.values import Dim, Size, Sizes, bounds, cut
 from gcompute.ir.lowering import indexing, int64
 
 
-def _capacity(numbers: list[Number]) -> np.ndarray:
+def _capacity(numbers: list[Dim]) -> np.ndarray:
     return np.array([max(bounds(n)[1], 0) for n in numbers], np.int64)
 
 
-def _assume_not_negative(dyn: DynamicContext, numbers: list[Number]) -> None:
+def _assume_not_negative(dyn: DynamicContext, numbers: list[Dim]) -> None:
     for n in numbers:
         dyn.assume_equal(combined(dyn.ctx.graph, "min", n, 0), 0)
 
@@ -72,7 +72,7 @@ def _reshape(dyn: DynamicContext) -> list[Any]:
     return _reshaped(dyn, wanted)
 
 
-def _reshaped(dyn: DynamicContext, wanted: list[Number]) -> list[Any]:
+def _reshaped(dyn: DynamicContext, wanted: list[Dim]) -> list[Any]:
     """One axis varies, before and after, and what comes before it has the same size. So each row keeps its start."""
     graph, data = dyn.ctx.graph, dyn.data()
     varying = [(axis, size) for axis, size in enumerate(dyn.lengths()) if size]
@@ -91,7 +91,7 @@ def _reshaped(dyn: DynamicContext, wanted: list[Number]) -> list[Any]:
             raise dyn.give_up()
         dyn.assume_equal(length, count)
         return [
-            int64.by_halves(graph, partial(graph.reshape, shape=shape), cut(data, with_item(data.shape, axis, count)))
+            int64.per_half(graph, partial(graph.reshape, shape=shape), cut(data, with_item(data.shape, axis, count)))
         ]
 
     (place,) = new
@@ -104,7 +104,7 @@ def _reshaped(dyn: DynamicContext, wanted: list[Number]) -> list[Any]:
     if isinstance(wanted[place], Size):
         dyn.assume_equal(size, wanted[place])
     shape[place] = data.shape[axis] * inner // step
-    result = int64.by_halves(graph, partial(graph.reshape, shape=shape), data)
+    result = int64.per_half(graph, partial(graph.reshape, shape=shape), data)
     return with_lengths([result], with_item((None,) * len(shape), place, size))
 
 
@@ -189,6 +189,6 @@ def _concat(dyn: DynamicContext) -> list[Any]:
     part = View.constant(np.repeat(np.arange(len(capacities), dtype=INT32), capacities))
     place = View.constant(np.concatenate([np.arange(capacity, dtype=INT32) for capacity in capacities]))
     counts = Sizes(np.array(extents, object)).on_device(graph)
-    numbers, count = indexing.chosen(graph, graph.map(call("less", place, indexing.take(graph, counts, [part]))))
-    closed = int64.by_halves(graph, lambda half: indexing.take(graph, half, [numbers], axis), joined)
+    numbers, count = indexing.nonzero(graph, graph.map(call("less", place, indexing.take(graph, counts, [part]))))
+    closed = int64.per_half(graph, lambda half: indexing.take(graph, half, [numbers], axis), joined)
     return with_lengths([closed], with_item(lengths, axis, Size.of(graph, count)))

@@ -13,10 +13,10 @@ from gcompute.core.views import View
 from gcompute.engine import folding
 from gcompute.engine.host_operators import in_numpy
 from gcompute.engine.registry import Context
-from gcompute.engine.values import Number, Padded, Size, Sizes, bounds, of_items
+from gcompute.engine.values import Dim, Padded, Size, Sizes, bounds, sizes_or_array
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import semantics
-from gcompute.ir.lowering.int64 import HIGHEST, LOWEST
+from gcompute.ir.lowering.int64 import INT32_MAX, INT32_MIN
 
 # The operators that only move elements, and which of their inputs they move.
 _MOVING = {
@@ -27,11 +27,11 @@ _BINARY = ("Add", "Sub", "Mul", "Div", "Min", "Max")
 _TOTALS = {"ReduceProd": "mul", "ReduceSum": "add", "ReduceMin": "min", "ReduceMax": "max"}
 
 
-def term(n: Number) -> View | int:
+def term(n: Dim) -> View | int:
     return n.view if isinstance(n, Size) else n
 
 
-def combined(graph: Graph, name: str, a: Number, b: Number) -> Number:
+def combined(graph: Graph, name: str, a: Dim, b: Dim) -> Dim:
     """A size stays the same object where it can, as that is how two axes are known to be equally long."""
     if name == "div" and not isinstance(a, Size) and not isinstance(b, Size):
         return int(a / b) if b else 0
@@ -42,10 +42,10 @@ def combined(graph: Graph, name: str, a: Number, b: Number) -> Number:
     for lower, upper in ((a, b), (b, a)) if name in ("min", "max") else ():
         if lower == upper or bounds(lower)[1] <= bounds(upper)[0]:
             return lower if name == "min" else upper
-    least, most = semantics.bounds_after(name, bounds(a), bounds(b)) or (0, 0)
+    least, most = semantics.result_bounds(name, bounds(a), bounds(b)) or (0, 0)
     if least == most:
         return least
-    if not all(LOWEST <= limit <= HIGHEST for limit in (least, most, *bounds(a), *bounds(b))):
+    if not all(INT32_MIN <= limit <= INT32_MAX for limit in (least, most, *bounds(a), *bounds(b))):
         raise OverflowError("a size could outgrow 32 bits")
     bucketed = all(n.bucketed for n in (a, b) if isinstance(n, Size))
     return Size(
@@ -57,7 +57,7 @@ def combined(graph: Graph, name: str, a: Number, b: Number) -> Number:
     )
 
 
-def _multiple(a: Number, b: Number) -> tuple[View, int] | None:
+def _multiple(a: Dim, b: Dim) -> tuple[View, int] | None:
     size, factor = (a, b) if isinstance(a, Size) else (b, a)
     if not isinstance(size, Size) or isinstance(factor, Size):
         return None
@@ -65,13 +65,13 @@ def _multiple(a: Number, b: Number) -> tuple[View, int] | None:
     return base, times * factor
 
 
-def ratio(a: Size, b: Number) -> int:
+def ratio(a: Size, b: Dim) -> int:
     """How many times b goes into a, if that is known; else 1."""
     (base, times), (other, each) = (n.multiple or (n.view, 1) if isinstance(n, Size) else (None, 1) for n in (a, b))
     return max(times // each, 1) if base == other else 1
 
 
-def total(graph: Graph, name: str, numbers: Iterable[Number]) -> Number:
+def total(graph: Graph, name: str, numbers: Iterable[Dim]) -> Dim:
     return fold_left(partial(combined, graph, name), numbers)
 
 
@@ -82,14 +82,14 @@ def _items(value: Any) -> np.ndarray:
 def _measured(ctx: Context, x: Padded) -> Sizes | np.ndarray:
     numbers = [size or n for n, size in zip(x.shape, x.lengths, strict=True)]
     if ctx.node.op_type == "Size":
-        return of_items(np.array(total(ctx.graph, "mul", numbers), object))
-    return of_items(np.array(numbers[ctx.get("start") : ctx.get("end")], object))
+        return sizes_or_array(np.array(total(ctx.graph, "mul", numbers), object))
+    return sizes_or_array(np.array(numbers[ctx.get("start") : ctx.get("end")], object))
 
 
 def _moved(ctx: Context) -> list[Any] | None:
     """The operator is done on the elements' numbers."""
     moved, inputs = range(len(ctx.inputs))[_MOVING[ctx.node.op_type]], list(ctx.inputs)
-    items: list[Number] = []
+    items: list[Dim] = []
     for i in moved:
         own = _items(inputs[i])
         inputs[i] = np.arange(len(items), len(items) + own.size).reshape(own.shape)
@@ -97,10 +97,10 @@ def _moved(ctx: Context) -> list[Any] | None:
     if any(isinstance(value, Sizes) for value in inputs):
         return None
     pool, moved_numbers = np.array(items, object), in_numpy(ctx.node, inputs) or []
-    return [of_items(pool[np.ravel(numbers)].reshape(np.shape(numbers))) for numbers in moved_numbers]
+    return [sizes_or_array(pool[np.ravel(numbers)].reshape(np.shape(numbers))) for numbers in moved_numbers]
 
 
-def _equal(a: Number, b: Number) -> bool | None:
+def _equal(a: Dim, b: Dim) -> bool | None:
     apart = bounds(a)[1] < bounds(b)[0] or bounds(b)[1] < bounds(a)[0]
     return True if a == b else False if apart else None
 
@@ -120,10 +120,10 @@ def evaluated(ctx: Context) -> list[Any] | None:
         return None  # the operator itself checks for a zero
     if name in _BINARY:
         each = np.frompyfunc(partial(combined, graph, name.lower()), 2, 1)
-        return [of_items(np.asarray(fold_left(each, map(_items, ctx.inputs)), object))]
+        return [sizes_or_array(np.asarray(fold_left(each, map(_items, ctx.inputs)), object))]
     if name in _TOTALS and len(ctx.inputs[0].shape) == 1 and not ctx.get("noop_with_empty_axes"):
         result = np.array(total(graph, _TOTALS[name], _items(ctx.inputs[0])), object)
-        return [of_items(result.reshape((1,) * ctx.get("keepdims", 1)))]
+        return [sizes_or_array(result.reshape((1,) * ctx.get("keepdims", 1)))]
     if name == "Equal":
         answers = np.asarray(np.frompyfunc(_equal, 2, 1)(*map(_items, ctx.inputs)), object)
         return None if None in answers.ravel().tolist() else [answers.astype(bool)]

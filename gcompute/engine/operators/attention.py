@@ -15,7 +15,7 @@ from gcompute.ir.lowering.borders import pad
 from gcompute.ir.lowering.convolution import matmul
 
 
-def _in_heads(ctx: Context, index: int, count: str) -> View:
+def _split_heads(ctx: Context, index: int, count: str) -> View:
     """(batch, heads, sequence, size)"""
     x = ctx.view(index)
     if x.rank == 4:
@@ -26,16 +26,16 @@ def _in_heads(ctx: Context, index: int, count: str) -> View:
     return x.resplit(2, heads, x.shape[2] // heads).move(2, 1)
 
 
-def _allowed(ctx: Context, queries: int, keys: int) -> list[Expr]:
+def _position_masks(ctx: Context, queries: int, keys: int) -> list[Expr]:
     """The tests of position that a key must pass, each of a shape that broadcasts to (batch, 1, queries, keys)."""
-    key, filled = View.counter((keys,)), ctx.optional(6)
-    filled = filled and filled.spread(0, 4)
-    start = ctx.inputs[4].shape[2] if ctx.input(4) is not None else call("sub", filled, queries) if filled else 0
-    behind = call("add", View.counter((queries, keys), (1, -1)), start)
+    key, lengths = View.counter((keys,)), ctx.optional(6)
+    lengths = lengths and lengths.spread(0, 4)
+    start = ctx.inputs[4].shape[2] if ctx.input(4) is not None else call("sub", lengths, queries) if lengths else 0
+    distance = call("add", View.counter((queries, keys), (1, -1)), start)
     left, right = (ctx.get(f"{side}_window_size", -1) for side in ("left", "right"))
-    tests: list[Expr] = [call("less", key, filled)] if filled else []
-    tests += [call("less_equal", behind, left)] * (left >= 0)
-    return tests + [call("less_equal", 0 if ctx.get("is_causal") else -right, behind)] * bool(
+    tests: list[Expr] = [call("less", key, lengths)] if lengths else []
+    tests += [call("less_equal", distance, left)] * (left >= 0)
+    return tests + [call("less_equal", 0 if ctx.get("is_causal") else -right, distance)] * bool(
         ctx.get("is_causal") or right >= 0
     )
 
@@ -45,7 +45,7 @@ def _scores(ctx: Context, q: View, keys: int) -> list[Expr]:
     scaled = call("mul", Result.FLOAT, float(ctx.get("scale", max(q.shape[3], 1) ** -0.5)))
     cap = ctx.get("softcap", 0.0)
     capped = masked = call("mul", call("tanh", call("div", scaled, cap)), cap) if cap > 0 else scaled
-    tests = _allowed(ctx, q.shape[2], keys)
+    tests = _position_masks(ctx, q.shape[2], keys)
     if mask := ctx.optional(3):
         missing = keys - mask.shape[-1] if mask.rank and (mask.shape[-1] > 1 or ctx.opset > 23) else 0
         if missing > 0:
@@ -75,8 +75,8 @@ def _scores(ctx: Context, q: View, keys: int) -> list[Expr]:
     qk_matmul_output_mode=range(4),
 )
 def _attention(ctx: Context) -> list[Any]:
-    graph, q = ctx.graph, _in_heads(ctx, 0, "q_num_heads")
-    k, v = (_in_heads(ctx, i, "kv_num_heads") for i in (1, 2))
+    graph, q = ctx.graph, _split_heads(ctx, 0, "q_num_heads")
+    k, v = (_split_heads(ctx, i, "kv_num_heads") for i in (1, 2))
     if ctx.input(4) is not None:
         k, v = graph.concat([ctx.view(4), k], 2, range(4)), graph.concat([ctx.view(5), v], 2, range(4))
     (batch, heads, queries, _), (_, groups, keys, _) = q.shape, k.shape
@@ -88,18 +88,18 @@ def _attention(ctx: Context) -> list[Any]:
 
     scores = [ex.map_views(score, grouped) for score in _scores(ctx, q, keys)]
     operands = q.resplit(1, groups, heads // groups), k.resplit(1, groups, 1), v.resplit(1, groups, 1)
-    shown = None
+    qk_output = None
     if ctx.wants(3):
-        result, shown = attention.decomposed(graph, *operands, scores[2], "masked")
+        result, qk_output = attention.decomposed(graph, *operands, scores[2], "masked")
         if (mode := ctx.get("qk_matmul_output_mode", 0)) < 3:
-            shown = graph.map(ex.with_result(scores[mode], matmul(graph, operands[0], operands[1].move(-1, -2))))
-        shown = graph.reshape(shown, (batch, heads, queries, keys))
+            qk_output = graph.map(ex.with_result(scores[mode], matmul(graph, operands[0], operands[1].move(-1, -2))))
+        qk_output = graph.reshape(qk_output, (batch, heads, queries, keys))
     else:
         result = attention.attention(graph, *operands, scores[2], "masked")
     result = graph.reshape(result, (batch, heads, queries, v.shape[3]))
     if len(ctx.inputs[0].shape) == 3:
         result = graph.reshape(result.move(1, 2), (batch, queries, heads * v.shape[3]))
-    return [result, k, v, shown]
+    return [result, k, v, qk_output]
 
 
 # Each with the defaults of the parameters that it takes.
@@ -114,28 +114,28 @@ _ACTIVATIONS: dict[str, tuple[Any, tuple[float, ...]]] = {
     "affine": (lambda x, alpha, beta: call("add", call("mul", x, alpha), beta), (1.0, 0.0)),
     "scaledtanh": (lambda x, alpha, beta: call("mul", call("tanh", call("mul", x, beta)), alpha), (1.0, 1.0)),
 }
-_USUAL = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
+_DEFAULT_ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
 
 
 def _activations(ctx: Context, directions: int) -> list[recurrent.Activation]:
-    usual, clip = _USUAL[ctx.node.op_type], ctx.get("clip")
+    defaults, clip = _DEFAULT_ACTIVATIONS[ctx.node.op_type], ctx.get("clip")
     given, chosen = [iter(ctx.get(f"activation_{name}", ())) for name in ("alpha", "beta")], []
-    for name in map(str.lower, ctx.get("activations", usual * directions)):
+    for name in map(str.lower, ctx.get("activations", defaults * directions)):
         if name not in _ACTIVATIONS:
             raise ValueError(f"{name!r} is not an activation of a recurrent layer")
         chosen.append(
             (name, [next(numbers, default) for numbers, default in zip(given, _ACTIVATIONS[name][1], strict=False)])
         )
 
-    def activate(place: int, x: Expr) -> Expr:
-        x = call("clip", x, -clip, clip) if clip and place < 2 else x  # an LSTM's cells are not clipped
-        forward, backward = chosen[place], chosen[place + len(usual) * (directions - 1)]
+    def activate(slot: int, x: Expr) -> Expr:
+        x = call("clip", x, -clip, clip) if clip and slot < 2 else x  # an LSTM's cells are not clipped
+        forward, backward = chosen[slot], chosen[slot + len(defaults) * (directions - 1)]
         results = [_ACTIVATIONS[name][0](x, *parameters) for name, parameters in (forward, backward)]
         return results[0] if forward == backward else call("where", View.counter((2, 1, 1)), *results[::-1])
 
-    if len(chosen) < len(usual) * directions:
-        raise ValueError(f"it needs {len(usual) * directions} activations; got {len(chosen)}")
-    return [partial(activate, place) for place in range(len(usual))]
+    if len(chosen) < len(defaults) * directions:
+        raise ValueError(f"it needs {len(defaults) * directions} activations; got {len(chosen)}")
+    return [partial(activate, slot) for slot in range(len(defaults))]
 
 
 def _recurrent(ctx: Context) -> list[View]:
@@ -158,8 +158,8 @@ def _recurrent(ctx: Context) -> list[View]:
         )
     flags = bool(ctx.get("linear_before_reset")), bool(ctx.get("input_forget"))
     cell = recurrent.Cell(kind, w, r, ctx.optional(3), ctx.optional(7), _activations(ctx, len(backward)), *flags)
-    every, *last = recurrent.run(ctx.graph, cell, x, state, backward, lengths)
-    return [every.move(2, 0), *(view.move(0, 1) for view in last)] if batch_first else [every, *last]
+    outputs, *last = recurrent.run(ctx.graph, cell, x, state, backward, lengths)
+    return [outputs.move(2, 0), *(view.move(0, 1) for view in last)] if batch_first else [outputs, *last]
 
 
 for _name, _own in (("RNN", ""), ("GRU", "linear_before_reset"), ("LSTM", "input_forget")):

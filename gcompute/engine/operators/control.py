@@ -17,7 +17,7 @@ from gcompute.engine.values import graph_break_for, map_views, sizes_in
 from gcompute.ir.lowering import int64
 from gcompute.ir.nodes import Node, Subgraph
 
-MOST_ITERATIONS = 10_000
+MAX_ITERATIONS = 10_000
 structural = partial(operator, types=EVERYTHING, structural=True)
 
 
@@ -53,8 +53,8 @@ class _Turns:
 
     def another(self, arguments: Sequence[Any], first: int, steps: Sequence[Node] = ()) -> Jump:
         """The body's leading outputs take the place of the loop's inputs from `first` on."""
-        if self.iteration >= MOST_ITERATIONS:
-            raise UnsupportedError(f"a loop may take at most {MOST_ITERATIONS:,} turns")
+        if self.iteration >= MAX_ITERATIONS:
+            raise UnsupportedError(f"a loop may take at most {MAX_ITERATIONS:,} turns")
         node, fed = self.ctx.node, self.body.outputs[: len(self.body.outputs) - len(self._latest)]
         inputs = *node.inputs[:first], *fed, *node.inputs[first + len(fed) : self._own], *self._latest, *self._names
         again = replace(node, inputs=inputs, attributes={**node.attributes, "turn": self.iteration + 1})
@@ -81,11 +81,11 @@ class _Turns:
         return Jump(values, steps)
 
 
-@structural("Loop", static=(0, 1), outputs=None, note=f"At most {MOST_ITERATIONS:,} turns")
+@structural("Loop", static=(0, 1), outputs=None, note=f"At most {MAX_ITERATIONS:,} turns")
 def _loop(ctx: Context) -> Jump:
     count = len(ctx.node.bodies["body"].inputs) - 2
     iterations, carried = _Turns(ctx, count, skipped=1), ctx.inputs[2 : 2 + count]
-    if not ctx.number("", True, 1) or iterations.iteration >= ctx.number("", MOST_ITERATIONS + 1, 0):
+    if not ctx.number("", True, 1) or iterations.iteration >= ctx.number("", MAX_ITERATIONS + 1, 0):
         return iterations.done(carried, (), ())
     return iterations.another([np.array(iterations.iteration, np.int64), np.array(True), *carried], first=1)
 
@@ -94,7 +94,7 @@ def _loop(ctx: Context) -> Jump:
     "Scan",
     "num_scan_inputs scan_input_axes scan_input_directions scan_output_axes scan_output_directions",
     outputs=None,
-    note=f"From opset 9; at most {MOST_ITERATIONS:,} turns",
+    note=f"From opset 9; at most {MAX_ITERATIONS:,} turns",
 )
 def _scan(ctx: Context) -> Jump:
     body, scanned = ctx.node.bodies["body"], ctx.get("num_scan_inputs")
@@ -166,7 +166,7 @@ def _concat_from_sequence(ctx: Context) -> Any:
             [p.reshape((*p.shape[:axis], 1, *p.shape[axis:])) if stacking else p for p in parts], axis
         )
 
-    return int64.by_halves(ctx.graph, joined, *(int64.constant(x) if isinstance(x, np.ndarray) else x for x in items))
+    return int64.per_half(ctx.graph, joined, *(int64.constant(x) if isinstance(x, np.ndarray) else x for x in items))
 
 
 @operator("SplitToSequence", "axis keepdims", static=(1,), types=EVERYTHING)

@@ -10,23 +10,23 @@ from gcompute.engine.operators import windows
 from gcompute.engine.registry import REALS, Context, operator
 from gcompute.engine.values import Size, padded
 from gcompute.ir.lowering import boxes, sampling
-from gcompute.ir.lowering.sampling import Edges
+from gcompute.ir.lowering.sampling import Border
 
 _MODES = {"bilinear": "linear", "bicubic": "cubic", **{name: name for name in ("nearest", "linear", "cubic")}}
 
 
 @operator("NonMaxSuppression", static=(2, 3, 4), center_point_box=(0, 1))
 def _non_max_suppression(ctx: Context) -> Any:
-    corners, scores, most = ctx.view(), ctx.view(1), ctx.number("", 0, 2)
-    if scores.rank != 3 or corners.shape != (scores.shape[0], scores.shape[2], 4):
-        raise ValueError(f"boxes of shape {corners.shape} do not fit scores of shape {scores.shape}")
-    most = min(most, ctx.get("first", most))
-    if most <= 0 or not scores.size:
+    coordinates, scores, max_boxes = ctx.view(), ctx.view(1), ctx.number("", 0, 2)
+    if scores.rank != 3 or coordinates.shape != (scores.shape[0], scores.shape[2], 4):
+        raise ValueError(f"boxes of shape {coordinates.shape} do not fit scores of shape {scores.shape}")
+    max_boxes = min(max_boxes, ctx.get("first", max_boxes))
+    if max_boxes <= 0 or not scores.size:
         return View.full((0, 3), 0)
-    least = ctx.number("", None, 4)
-    eligible = call("less_equal", -math.inf, scores) if least is None else call("less", least, scores)
+    threshold = ctx.number("", None, 4)
+    eligible = call("less_equal", -math.inf, scores) if threshold is None else call("less", threshold, scores)
     overlap, centred = float(ctx.number("", 0, 3)), bool(ctx.get("center_point_box"))
-    rows, count = boxes.suppressed(ctx.graph, corners, scores, eligible, most, overlap, centred)
+    rows, count = boxes.non_max_suppression(ctx.graph, coordinates, scores, eligible, max_boxes, overlap, centred)
     return padded(rows, (Size.of(ctx.graph, count), None))
 
 
@@ -34,7 +34,7 @@ def _non_max_suppression(ctx: Context) -> Any:
     "RoiAlign",
     "output_height output_width sampling_ratio spatial_scale",
     types=(*REALS, "int64"),
-    note=f"At most {boxes.MOST_SAMPLES:,} samples in a bin",
+    note=f"At most {boxes.MAX_SAMPLES:,} samples in a bin",
     mode=("avg", "max"),
     coordinate_transformation_mode=("half_pixel", "output_half_pixel"),
 )
@@ -44,20 +44,20 @@ def _roi_align(ctx: Context) -> View:
         raise ValueError(
             f"regions {regions.shape} and their pictures {ctx.inputs[2].shape} do not fit an input {x.shape}"
         )
-    pictures = ctx.indices(ctx.value(2), x.shape[0])
-    pictures = ctx.graph.map(pictures if ctx.valid is None else call("where", ctx.valid, pictures, -1))
+    images = ctx.indices(ctx.value(2), x.shape[0])
+    images = ctx.graph.map(images if ctx.valid is None else call("where", ctx.valid, images, -1))
     size = tuple(integer(name, ctx.get(name, 1), 1) for name in ("output_height", "output_width"))
     half_pixel = ctx.get("coordinate_transformation_mode", "half_pixel" if ctx.opset >= 16 else "") == "half_pixel"
     scale, ratio = ctx.get("spatial_scale", 1.0), integer("sampling_ratio", ctx.get("sampling_ratio", 0), 0)
     return boxes.roi_align(
-        ctx.graph, x, regions, pictures, size, scale, ratio, half_pixel, ctx.get("mode", "avg") == "avg"
+        ctx.graph, x, regions, images, size, scale, ratio, half_pixel, ctx.get("mode", "avg") == "avg"
     )
 
 
 @operator("GridSample", "align_corners", mode=_MODES, padding_mode=("zeros", "border", "reflection"))
 def _grid_sample(ctx: Context) -> View:
-    edges = Edges(ctx.get("padding_mode", "zeros"), bool(ctx.get("align_corners")))
-    return sampling.grid_sample(ctx.graph, ctx.view(), ctx.view(1), _MODES[ctx.get("mode", "linear")], edges)
+    border = Border(ctx.get("padding_mode", "zeros"), bool(ctx.get("align_corners")))
+    return sampling.grid_sample(ctx.graph, ctx.view(), ctx.view(1), _MODES[ctx.get("mode", "linear")], border)
 
 
 @operator("DeformConv", "kernel_shape strides dilations pads group offset_group")

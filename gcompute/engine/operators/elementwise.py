@@ -55,13 +55,13 @@ def _signed(name: str, ctx: Context) -> Expr | Data:
     if not is_integer(dtype):
         return call("sign", ctx.view()) if name == "sign" else _activate(name, ctx)
     if name == "relu":
-        return semantics.combined(graph, "max", x, 0, dtype)
+        return semantics.binary(graph, "max", x, 0, dtype)
     if name == "sign":
-        above, below = semantics.compared(graph, "less", 0, x, dtype), semantics.compared(graph, "less", x, 0, dtype)
+        above, below = semantics.compare(graph, "less", 0, x, dtype), semantics.compare(graph, "less", x, 0, dtype)
         return graph.bounded(call("sub", above, below), -1, 1)
-    negated = semantics.combined(graph, "sub", 0, x, dtype)
+    negated = semantics.binary(graph, "sub", 0, x, dtype)
     return (
-        negated if name == "neg" else semantics.where(graph, semantics.compared(graph, "less", x, 0, dtype), negated, x)
+        negated if name == "neg" else semantics.where(graph, semantics.compare(graph, "less", x, 0, dtype), negated, x)
     )
 
 
@@ -79,32 +79,32 @@ def _clip(ctx: Context) -> Expr | Data:
             "clip", x, *(default if bound is None else bound for bound, default in zip(bounds, defaults, strict=True))
         )
     for name, bound in zip(("max", "min"), bounds, strict=True):
-        x = x if bound is None else semantics.combined(ctx.graph, name, x, bound, ctx.dtype())
+        x = x if bound is None else semantics.binary(ctx.graph, name, x, bound, ctx.dtype())
     return x
 
 
-def combine(name: str, ctx: Context) -> Data:
+def variadic(name: str, ctx: Context) -> Data:
     """One step for each input; fusion joins as many as suit a kernel."""
     first, *others = ctx.terms()
     if len(others) > 1 and not isinstance(first, View | Int64):
         first = ctx.value()
-    return fold_left(lambda a, b: semantics.combined(ctx.graph, name, a, b, ctx.dtype()), others, first)
+    return fold_left(lambda a, b: semantics.binary(ctx.graph, name, a, b, ctx.dtype()), others, first)
 
 
 def _divide(name: str, ctx: Context) -> Data:
     given = ctx.input(1)
     if is_integer(ctx.dtype()) and not (isinstance(given, np.ndarray) and given.all()):
-        zero = semantics.compared(ctx.graph, "equal", ctx.value(1), 0, ctx.dtype())
+        zero = semantics.compare(ctx.graph, "equal", ctx.value(1), 0, ctx.dtype())
         ctx.graph.assert_zero(zero, f"{ctx.node} divides an integer by zero")
-    return combine(name, ctx)
+    return variadic(name, ctx)
 
 
 for _name in ("Add", "Sub", "Mul", "Min", "Max"):
-    pointwise(_name, types=NUMBERS)(partial(combine, _name.lower()))
+    pointwise(_name, types=NUMBERS)(partial(variadic, _name.lower()))
 pointwise("Div", types=NUMBERS)(partial(_divide, "div"))
-pointwise("Sum")(partial(combine, "add"))
-pointwise("Mean")(lambda ctx: call("div", combine("add", ctx), float(len(ctx.inputs))))  # type: ignore[arg-type]
-pointwise("PRelu", types=(*REALS, "int32"))(partial(combine, "leaky_relu"))
+pointwise("Sum")(partial(variadic, "add"))
+pointwise("Mean")(lambda ctx: call("div", variadic("add", ctx), float(len(ctx.inputs))))  # type: ignore[arg-type]
+pointwise("PRelu", types=(*REALS, "int32"))(partial(variadic, "leaky_relu"))
 pointwise("Mod", types=NUMBERS, fmod=(0, 1))(lambda ctx: _divide("fmod" if ctx.get("fmod") else "mod", ctx))
 
 

@@ -25,14 +25,14 @@ _REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
 
 
 def _taken(ctx: Context, x: Data, indices: list[Expr], axis: int = 0, batch: int = 0) -> Data:
-    return int64.by_halves(ctx.graph, lambda half: indexing.take(ctx.graph, half, indices, axis, batch), x)
+    return int64.per_half(ctx.graph, lambda half: indexing.take(ctx.graph, half, indices, axis, batch), x)
 
 
 def _flat(ctx: Context, x: Data) -> Data:
-    return int64.by_halves(ctx.graph, lambda half: ctx.graph.reshape(half, (half.size,)), x)
+    return int64.per_half(ctx.graph, lambda half: ctx.graph.reshape(half, (half.size,)), x)
 
 
-def _by_table(ctx: Context, x: View, axis: int, index: np.ndarray) -> View:
+def _gather_by_constant(ctx: Context, x: View, axis: int, index: np.ndarray) -> View:
     """Evenly spaced indices are a view."""
     flat = checked_indices(index, x.shape[axis]).ravel() % max(x.shape[axis], 1)
     steps = np.diff(flat).tolist() or [1]
@@ -49,7 +49,7 @@ def _by_table(ctx: Context, x: View, axis: int, index: np.ndarray) -> View:
 def _gather(ctx: Context) -> Data:
     x, axis, index = ctx.value(), ctx.axis(0), ctx.inputs[1]
     if isinstance(index, np.ndarray) and not isinstance(ctx.inputs[0], np.ndarray):
-        return int64.by_halves(ctx.graph, partial(_by_table, ctx, axis=axis, index=index), x)
+        return int64.per_half(ctx.graph, partial(_gather_by_constant, ctx, axis=axis, index=index), x)
     return _taken(ctx, x, [ctx.indices(ctx.value(1), x.shape[axis])], axis)
 
 
@@ -64,12 +64,12 @@ def _element_indices(ctx: Context, axis: int, index: Data) -> Expr:
 def _gather_elements(ctx: Context) -> Data:
     axis, given = ctx.axis(0), ctx.value(1)
     index = _element_indices(ctx, axis, map_views(given, View.unbroadcast))
-    return int64.by_halves(
+    return int64.per_half(
         ctx.graph, lambda half: indexing.take_along(ctx.graph, half, index, axis, given.shape), ctx.value()
     )
 
 
-def _tuples(ctx: Context, sizes: Shape) -> list[Expr]:
+def _index_tuples(ctx: Context, sizes: Shape) -> list[Expr]:
     index = ctx.value(1)
     if not index.shape or index.shape[-1] > len(sizes):
         raise ValueError(f"indices of shape {index.shape} do not fit shape {ctx.inputs[0].shape}")
@@ -82,19 +82,19 @@ def _gather_nd(ctx: Context) -> Data:
     x, batch = ctx.value(), integer("batch_dims", ctx.get("batch_dims", 0), 0)
     if x.shape[:batch] != ctx.inputs[1].shape[:batch] or not ctx.inputs[1].shape[-1]:
         raise ValueError(f"indices of shape {ctx.inputs[1].shape} do not fit shape {x.shape}")
-    return _taken(ctx, x, _tuples(ctx, x.shape[batch:]), batch, batch)
+    return _taken(ctx, x, _index_tuples(ctx, x.shape[batch:]), batch, batch)
 
 
-def _scattered(ctx: Context, data: Data, targets: Expr, updates: Data) -> Data:
+def _scatter(ctx: Context, data: Data, targets: Expr, updates: Data) -> Data:
     graph, combine, dtype = ctx.graph, ctx.get("reduction", "none"), ctx.dtype()
     if combine != "mean":
-        return sorting.scattered(graph, data, targets, updates, None if combine == "none" else combine, dtype)
+        return sorting.scatter(graph, data, targets, updates, None if combine == "none" else combine, dtype)
     one = 1 if dtypes.is_integer(dtype) else 1.0
-    counts = sorting.scattered(graph, View.full(data.shape, one), targets, View.full(updates.shape, one), "add", dtype)
-    sums = sorting.scattered(graph, data, targets, updates, "add", dtype)
+    counts = sorting.scatter(graph, View.full(data.shape, one), targets, View.full(updates.shape, one), "add", dtype)
+    sums = sorting.scatter(graph, data, targets, updates, "add", dtype)
     if dtypes.is_integer(dtype):  # they round down
-        sums = semantics.combined(graph, "sub", sums, semantics.combined(graph, "mod", sums, counts, dtype), dtype)
-    return semantics.combined(graph, "div", sums, counts, dtype)
+        sums = semantics.binary(graph, "sub", sums, semantics.binary(graph, "mod", sums, counts, dtype), dtype)
+    return semantics.binary(graph, "div", sums, counts, dtype)
 
 
 def _where_valid(ctx: Context, targets: Expr) -> Expr:
@@ -107,16 +107,20 @@ def _scatter_elements(ctx: Context) -> Data:
     if given.shape != ctx.inputs[2].shape:
         raise ValueError(f"indices of shape {given.shape} do not fit updates of shape {ctx.inputs[2].shape}")
     index = graph.map(_where_valid(ctx, _element_indices(ctx, axis, map_views(given, View.unbroadcast))))
-    whole = [a for a, n in enumerate(x.shape) if a != axis and index.shape[a] == 1 and given.shape[a] == n]
-    places = [a for a in range(index.rank) if a not in whole]
-    shape, steps = tuple(given.shape[a] for a in places), c_steps([x.shape[a] for a in places])
-    index = index.reshape([index.shape[a] for a in places])
-    others = View.counter(shape, with_item(steps, places.index(axis), 0))
+    sliced_axes = [a for a, n in enumerate(x.shape) if a != axis and index.shape[a] == 1 and given.shape[a] == n]
+    indexed_axes = [a for a in range(index.rank) if a not in sliced_axes]
+    shape, steps = tuple(given.shape[a] for a in indexed_axes), c_steps([x.shape[a] for a in indexed_axes])
+    index = index.reshape([index.shape[a] for a in indexed_axes])
+    others = View.counter(shape, with_item(steps, indexed_axes.index(axis), 0))
     targets = call(
-        "where", call("less", index, 0), index, call("add", call("mul", index, steps[places.index(axis)]), others)
+        "where", call("less", index, 0), index, call("add", call("mul", index, steps[indexed_axes.index(axis)]), others)
     )
-    data, updates = (map_views(value, partial(View.permute, axes=places + whole)) for value in (x, ctx.value(2)))
-    return map_views(_scattered(ctx, data, targets, updates), partial(View.permute, axes=inverse(places + whole)))
+    data, updates = (
+        map_views(value, partial(View.permute, axes=indexed_axes + sliced_axes)) for value in (x, ctx.value(2))
+    )
+    return map_views(
+        _scatter(ctx, data, targets, updates), partial(View.permute, axes=inverse(indexed_axes + sliced_axes))
+    )
 
 
 indexed("ScatterElements", "axis", reduction=_REDUCTIONS)(_scatter_elements)
@@ -129,9 +133,11 @@ def _scatter_nd(ctx: Context) -> Data:
     if updates.shape != (*leading, *x.shape[depth:]):
         raise ValueError(f"updates of shape {updates.shape} do not fit indices {ctx.inputs[1].shape} into {x.shape}")
     targets = (
-        indexing.offsets_of(_tuples(ctx, x.shape), c_steps(x.shape[:depth])) if depth else View.full(tuple(leading), 0)
+        indexing.flat_offsets(_index_tuples(ctx, x.shape), c_steps(x.shape[:depth]))
+        if depth
+        else View.full(tuple(leading), 0)
     )
-    return _scattered(ctx, x, _where_valid(ctx, targets), updates)
+    return _scatter(ctx, x, _where_valid(ctx, targets), updates)
 
 
 @indexed("TensorScatter", "axis", mode=("linear", "circular"))
@@ -147,7 +153,7 @@ def _tensor_scatter(ctx: Context) -> Data:
             call("xor", call("less_unsigned", start, n - count + 1), 1), f"{ctx.node} would write outside its cache"
         )
     index = graph.map(place)
-    new = int64.by_halves(graph, lambda half: indexing.take_along(graph, half, index, axis, past.shape), update)
+    new = int64.per_half(graph, lambda half: indexing.take_along(graph, half, index, axis, past.shape), update)
     return semantics.where(graph, call("less_unsigned", index, count), new, past)
 
 
@@ -158,7 +164,7 @@ def _reverse_sequence(ctx: Context) -> Data:
         call("less_unsigned", x.shape[time], lengths), f"{ctx.node} was given a length outside its axis"
     )
     lengths = lengths.spread(ctx.get("batch_axis", 1), len(x.shape))
-    return int64.by_halves(ctx.graph, lambda half: indexing.reversed_within(ctx.graph, half, time, lengths), x)
+    return int64.per_half(ctx.graph, lambda half: indexing.reverse_sequence(ctx.graph, half, time, lengths), x)
 
 
 @indexed("OneHot", "axis", static=(1,))
@@ -180,11 +186,11 @@ def _top_k(ctx: Context) -> list[Data]:
     if not 0 <= count <= x.shape[axis]:
         raise ValueError(f"k is {count}, but the axis has {x.shape[axis]} elements")
     keys = semantics.in_signed_order(graph, x, ctx.dtype())
-    order = sorting.order_of(graph, keys, axis, count, bool(ctx.get("largest", 1)))
-    return [int64.by_halves(graph, lambda half: indexing.take_along(graph, half, order, axis), x), order]
+    order = sorting.argsort(graph, keys, axis, count, bool(ctx.get("largest", 1)))
+    return [int64.per_half(graph, lambda half: indexing.take_along(graph, half, order, axis), x), order]
 
 
-def _is_set(ctx: Context, index: int) -> View:
+def _as_mask(ctx: Context, index: int) -> View:
     mask = semantics.cast(ctx.graph, ctx.value(index), ctx.dtype(index), np.dtype(bool))
     assert isinstance(mask, View)
     return mask
@@ -192,15 +198,15 @@ def _is_set(ctx: Context, index: int) -> View:
 
 @indexed("NonZero")
 def _non_zero(ctx: Context) -> Any:
-    mask = _is_set(ctx, 0)
-    numbers, count = indexing.chosen(ctx.graph, mask)
-    return padded(indexing.unravelled(ctx.graph, numbers, mask.shape or (1,)), (None, Size.of(ctx.graph, count)))
+    mask = _as_mask(ctx, 0)
+    numbers, count = indexing.nonzero(ctx.graph, mask)
+    return padded(indexing.unravel(ctx.graph, numbers, mask.shape or (1,)), (None, Size.of(ctx.graph, count)))
 
 
 @indexed("Compress", "axis")
 def _compress(ctx: Context) -> Any:
     x, axis = (_flat(ctx, ctx.value()), 0) if ctx.get("axis") is None else (ctx.value(), ctx.axis(0))
-    numbers, count = indexing.chosen(ctx.graph, _is_set(ctx, 1).slice(0, 0, x.shape[axis]))
+    numbers, count = indexing.nonzero(ctx.graph, _as_mask(ctx, 1).slice(0, 0, x.shape[axis]))
     return padded(_taken(ctx, x, [numbers], axis), with_item((None,) * len(x.shape), axis, Size.of(ctx.graph, count)))
 
 
@@ -209,10 +215,10 @@ def _unique(ctx: Context) -> list[Any]:
     graph = ctx.graph
     x, axis = (_flat(ctx, ctx.value()), 0) if ctx.get("axis") is None else (ctx.value(), ctx.axis(0))
     shape = x.shape[axis], math.prod(with_item(x.shape, axis, 1))
-    rows = int64.by_halves(
+    rows = int64.per_half(
         graph, lambda half: graph.reshape(half.move(axis, 0), shape), semantics.in_signed_order(graph, x, ctx.dtype())
     )
-    (firsts, which, counts), count = sorting.distinct(graph, rows, ctx.dtype(), bool(ctx.get("sorted", 1)))
+    (firsts, which, counts), count = sorting.unique(graph, rows, ctx.dtype(), bool(ctx.get("sorted", 1)))
     size = Size.of(graph, count)
     values = padded(_taken(ctx, x, [firsts], axis), with_item((None,) * len(x.shape), axis, size))
     return [values, padded(firsts, (size,)), which, padded(counts, (size,))]
@@ -228,5 +234,5 @@ def _max_unpool(ctx: Context) -> Data:
     ]
     shape = tuple(ctx.get("", None, 2) or (*x.shape[:2], *size))
     targets = ctx.indices(ctx.value(1), math.prod(shape))
-    flat: Any = sorting.scattered(ctx.graph, View.full((math.prod(shape),), 0.0), targets, x, None, ctx.dtype())
+    flat: Any = sorting.scatter(ctx.graph, View.full((math.prod(shape),), 0.0), targets, x, None, ctx.dtype())
     return flat.reshape(shape)

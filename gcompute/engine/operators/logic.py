@@ -9,7 +9,7 @@ from gcompute.core.dtypes import INT32, is_integer, name_of
 from gcompute.core.errors import UnsupportedError
 from gcompute.core.expressions import Expr, call
 from gcompute.core.views import View
-from gcompute.engine.operators.elementwise import combine, pointwise
+from gcompute.engine.operators.elementwise import pointwise, variadic
 from gcompute.engine.registry import EVERYTHING, INTEGERS, Context
 from gcompute.ir.lowering import int64, semantics
 from gcompute.ir.lowering.int64 import Data
@@ -19,7 +19,7 @@ _EXACT_IN_FLOAT32 = 1 << 24
 
 def _compare(name: str, order: int, ctx: Context) -> View:
     a, b = ctx.terms()[::order]
-    return semantics.compared(ctx.graph, name, a, b, ctx.dtype())
+    return semantics.compare(ctx.graph, name, a, b, ctx.dtype())
 
 
 pointwise("Equal", types=EVERYTHING)(partial(_compare, "equal", 1))
@@ -29,11 +29,11 @@ for _name, _order in (("Less", 1), ("Greater", -1)):
 
 for _name in ("And", "Or", "Xor"):
     pointwise(_name, types=("bool",))(lambda ctx: ctx.graph.bounded(call(ctx.node.op_type.lower(), *ctx.terms()), 0, 1))
-    pointwise(f"Bitwise{_name}", types=INTEGERS)(partial(combine, _name.lower()))
+    pointwise(f"Bitwise{_name}", types=INTEGERS)(partial(variadic, _name.lower()))
 pointwise("Not", types=("bool",))(lambda ctx: ctx.graph.bounded(call("xor", ctx.view(), 1), 0, 1))
-pointwise("BitwiseNot", types=INTEGERS)(lambda ctx: semantics.combined(ctx.graph, "sub", -1, ctx.value(), ctx.dtype()))
+pointwise("BitwiseNot", types=INTEGERS)(lambda ctx: semantics.binary(ctx.graph, "sub", -1, ctx.value(), ctx.dtype()))
 pointwise("BitShift", types=INTEGERS, direction=("LEFT", "RIGHT"))(
-    lambda ctx: combine(f"shift_{ctx.get('direction').lower()}", ctx)
+    lambda ctx: variadic(f"shift_{ctx.get('direction').lower()}", ctx)
 )
 pointwise("IsNaN", types=EVERYTHING)(lambda ctx: ctx.graph.bounded(call("is_nan", ctx.view()), 0, 1))
 
@@ -53,10 +53,10 @@ pointwise("Where", types=EVERYTHING)(lambda ctx: semantics.where(ctx.graph, *ctx
 def _cast(ctx: Context, target: np.dtype) -> Data:
     graph, x, source = ctx.graph, ctx.value(), ctx.dtype()
     if name_of(target) == "float64" and is_integer(source):
-        fault = f"{ctx.node} was given an integer that float32, in which the device holds float64, would round"
-        x = int64.narrowed(graph, x, fault)
+        message = f"{ctx.node} was given an integer that float32, in which the device holds float64, would round"
+        x = int64.narrowed(graph, x, message)
         if max(map(abs, graph.bounds(x))) > _EXACT_IN_FLOAT32:
-            graph.assert_zero(call("xor", call("to_int", call("to_float", x)), x), fault)
+            graph.assert_zero(call("xor", call("to_int", call("to_float", x)), x), message)
     return semantics.cast(graph, x, source, target, bool(ctx.get("saturate", 1)))
 
 

@@ -12,10 +12,10 @@ from gcompute.ir.lowering import rows
 
 
 def _padded_conv(ctx: Context) -> Expr:
-    pad_node, turn = ctx.get("pad"), ctx.get("transpose")
+    pad_node, transpose = ctx.get("pad"), ctx.get("transpose")
     padding = replace(ctx, node=pad_node, inputs=[ctx.inputs[0], *ctx.inputs[3:]])
     x, pads = ctx.view(), shapes.pad_widths(padding)
-    order = shapes.permutation(replace(ctx, node=turn)) if turn else tuple(range(x.rank))
+    order = shapes.permutation(replace(ctx, node=transpose)) if transpose else tuple(range(x.rank))
     widths = [pads[axis] for axis in order]
 
     zeros = not np.any(padding.get("value", 0, 2))
@@ -32,13 +32,13 @@ def _normalise(ctx: Context) -> Expr:
 
 def _of_integers(ctx: Context) -> Expr:
     x, w = (
-        quantisation.dequantising(replace(ctx, node=ctx.get(name), inputs=ctx.inputs[first : first + 3]))
+        quantisation.dequantise_operand(replace(ctx, node=ctx.get(name), inputs=ctx.inputs[first : first + 3]))
         for name, first in (("x", 0), ("w", 3))
     )
     product = replace(ctx, node=ctx.node.parts[0], inputs=[None, None, ctx.input(6)])
     if product.node.op_type == "Conv":
-        return quantisation.real_conv(product, x, w, product.optional(2))
-    return windows.with_factors(product, quantisation.real_product(product, x, w))
+        return quantisation.dequantised_conv(product, x, w, product.optional(2))
+    return windows.gemm_epilogue(product, quantisation.dequantised_matmul(product, x, w))
 
 
 PATTERN_OPERATORS = {

@@ -43,7 +43,7 @@ def _parameter(ctx: Context, index: int | None, x: View, axis: int, default: flo
     return values.spread(axis, x.rank) if values.rank == 1 else values
 
 
-def operand(ctx: Context, index: int, scale: int | None, zero: int, axis: int = 1) -> Quantised:
+def quantised_input(ctx: Context, index: int, scale: int | None, zero: int, axis: int = 1) -> Quantised:
     """From the inputs at these places."""
     x, dtype = ctx.view(index), ctx.dtype(index)
     if x.is_constant and name_of(dtype) in SMALL_INTEGERS:
@@ -56,18 +56,18 @@ def operand(ctx: Context, index: int, scale: int | None, zero: int, axis: int = 
     )
 
 
-def dequantising(ctx: Context) -> Quantised:
-    return operand(ctx, 0, 1, 2, ctx.get("axis", 1))
+def dequantise_operand(ctx: Context) -> Quantised:
+    return quantised_input(ctx, 0, 1, 2, ctx.get("axis", 1))
 
 
-def _requantised(
+def _quantise_output(
     ctx: Context, real: Expr, scale: int, dtype: np.dtype | None = None, precision: np.dtype = FLOAT32
 ) -> View:
     """By the scale at that place among the inputs, and the zero point after it."""
     x, axis = ctx.graph.map(real), ctx.get("axis", 1)
     dtype = ctx.dtype(scale + 1) if ctx.input(scale + 1) is not None else dtype or ctx.dtype()
     numbers = _parameter(ctx, scale, x, axis, 1.0), _parameter(ctx, scale + 1, x, axis, 0)
-    return quantisation.quantised(ctx.graph, x, *numbers, dtype, bool(ctx.get("saturate", 1)), precision)
+    return quantisation.quantise(ctx.graph, x, *numbers, dtype, bool(ctx.get("saturate", 1)), precision)
 
 
 def _precision(ctx: Context) -> np.dtype:
@@ -77,13 +77,11 @@ def _precision(ctx: Context) -> np.dtype:
 
 @quantised("QuantizeLinear", "axis block_size output_dtype saturate precision")
 def _quantize_linear(ctx: Context) -> View:
-    return _requantised(ctx, ex.as_float(ctx.view()), 1, ctx.get("output_dtype", UINT8), _precision(ctx))
+    return _quantise_output(ctx, ex.as_float(ctx.view()), 1, ctx.get("output_dtype", UINT8), _precision(ctx))
 
 
-quantised("DequantizeLinear", "axis block_size output_dtype")(lambda ctx: dequantising(ctx).real)
-operator("DynamicQuantizeLinear", outputs=3)(
-    lambda ctx: list(quantisation.dynamically_quantised(ctx.graph, ctx.view()))
-)
+quantised("DequantizeLinear", "axis block_size output_dtype")(lambda ctx: dequantise_operand(ctx).real)
+operator("DynamicQuantizeLinear", outputs=3)(lambda ctx: list(quantisation.quantise_dynamically(ctx.graph, ctx.view())))
 
 
 def _varies_only_along(x: Quantised, *axes: int) -> bool:
@@ -104,7 +102,7 @@ def _conv_sums(ctx: Context, x: Quantised, w: Quantised) -> View:
     return quantisation.conv(ctx.graph, x, w, windows.slides_of(ctx, x.integers, w.integers), windows.groups_of(ctx))
 
 
-def real_conv(ctx: Context, x: Quantised, w: Quantised, bias: View | None) -> Expr:
+def dequantised_conv(ctx: Context, x: Quantised, w: Quantised, bias: View | None) -> Expr:
     """In integers, unless a scale varies along what is summed."""
     graph = ctx.graph
     if not (_varies_only_along(x) and _varies_only_along(w, 0)):
@@ -112,11 +110,13 @@ def real_conv(ctx: Context, x: Quantised, w: Quantised, bias: View | None) -> Ex
         return convolution.conv(graph, graph.map(x.real), graph.map(w.real), slides, windows.groups_of(ctx), bias)
     sums = _conv_sums(ctx, x, w)
     return affine(
-        _scaled(sums, x.scale, quantisation.for_results(w.scale)), None, bias and per_channel("the bias", bias, sums)
+        _scaled(sums, x.scale, quantisation.per_output_channel(w.scale)),
+        None,
+        bias and per_channel("the bias", bias, sums),
     )
 
 
-def real_product(ctx: Context, a: Quantised, b: Quantised) -> Expr:
+def dequantised_matmul(ctx: Context, a: Quantised, b: Quantised) -> Expr:
     """The same for MatMul, or for Gemm before its factors."""
     graph = ctx.graph
     a, b = (x.transposed if ctx.get(name) else x for x, name in ((a, "transA"), (b, "transB")))
@@ -126,23 +126,29 @@ def real_product(ctx: Context, a: Quantised, b: Quantised) -> Expr:
 
 
 windowed = partial(quantised, free=f"{windows.WINDOW} group", auto_pad=windows.AUTO_PADS)
-windowed("ConvInteger")(lambda ctx: _conv_sums(ctx, operand(ctx, 0, None, 2), operand(ctx, 1, None, 3, 0)))
+windowed("ConvInteger")(
+    lambda ctx: _conv_sums(ctx, quantised_input(ctx, 0, None, 2), quantised_input(ctx, 1, None, 3, 0))
+)
 quantised("MatMulInteger")(
-    lambda ctx: quantisation.matmul(ctx.graph, operand(ctx, 0, None, 2, -2), operand(ctx, 1, None, 3, -1))
+    lambda ctx: quantisation.matmul(
+        ctx.graph, quantised_input(ctx, 0, None, 2, -2), quantised_input(ctx, 1, None, 3, -1)
+    )
 )
 
 
 @windowed("QLinearConv")
 def _qlinear_conv(ctx: Context) -> View:
-    x, w, bias = operand(ctx, 0, 1, 2), operand(ctx, 3, 4, 5, 0), ctx.optional(8)
+    x, w, bias = quantised_input(ctx, 0, 1, 2), quantised_input(ctx, 3, 4, 5, 0), ctx.optional(8)
     sums = _conv_sums(ctx, x, w)
     sums = ctx.graph.map(affine(sums, None, bias and per_channel("the bias", bias, sums)))
-    return _requantised(ctx, _scaled(sums, x.scale, quantisation.for_results(w.scale)), 6)
+    return _quantise_output(ctx, _scaled(sums, x.scale, quantisation.per_output_channel(w.scale)), 6)
 
 
 @quantised("QLinearMatMul")
 def _qlinear_matmul(ctx: Context) -> View:
-    return _requantised(ctx, real_product(ctx, operand(ctx, 0, 1, 2, -2), operand(ctx, 3, 4, 5, -1)), 6)
+    return _quantise_output(
+        ctx, dequantised_matmul(ctx, quantised_input(ctx, 0, 1, 2, -2), quantised_input(ctx, 3, 4, 5, -1)), 6
+    )
 
 
 def _microsoft(name: str, free: str = "", like: int | None = 0, **options: Any) -> Any:
@@ -150,29 +156,35 @@ def _microsoft(name: str, free: str = "", like: int | None = 0, **options: Any) 
 
 
 _microsoft("QuantizeLinear", "axis", like=2)(_quantize_linear)
-_microsoft("DequantizeLinear", "axis", like=1)(lambda ctx: dequantising(ctx).real)
+_microsoft("DequantizeLinear", "axis", like=1)(lambda ctx: dequantise_operand(ctx).real)
 
 
 @_microsoft("QGemm", "alpha transA transB", like=8)
 def _qgemm(ctx: Context) -> Expr:
-    a, b = operand(ctx, 0, 1, 2), operand(ctx, 3, 4, 5, 0 if ctx.get("transB") else 1)
-    real = real_product(ctx, a, b)
+    a, b = quantised_input(ctx, 0, 1, 2), quantised_input(ctx, 3, 4, 5, 0 if ctx.get("transB") else 1)
+    real = dequantised_matmul(ctx, a, b)
     if bias := ctx.optional(6):
         real = call("add", real, _scaled(bias, a.scale, b.transposed.scale if ctx.get("transB") else b.scale))
     real = call("mul", real, ctx.get("alpha", 1.0))
-    return real if ctx.input(7) is None else _requantised(ctx, real, 7)
+    return real if ctx.input(7) is None else _quantise_output(ctx, real, 7)
 
 
 @_microsoft("MatMulIntegerToFloat", like=2)
 def _matmul_integer_to_float(ctx: Context) -> Expr:
-    return affine(real_product(ctx, operand(ctx, 0, 2, 4, -2), operand(ctx, 1, 3, 5, -1)), None, ctx.optional(6))
+    return affine(
+        dequantised_matmul(ctx, quantised_input(ctx, 0, 2, 4, -2), quantised_input(ctx, 1, 3, 5, -1)),
+        None,
+        ctx.optional(6),
+    )
 
 
 @_microsoft("DynamicQuantizeMatMul")
 def _dynamic_quantize_matmul(ctx: Context) -> Expr:
-    integers, scale, zero = quantisation.dynamically_quantised(ctx.graph, ctx.view())
+    integers, scale, zero = quantisation.quantise_dynamically(ctx.graph, ctx.view())
     return affine(
-        real_product(ctx, Quantised(integers, UINT8, scale, zero), operand(ctx, 1, 2, 3, -1)), None, ctx.optional(4)
+        dequantised_matmul(ctx, Quantised(integers, UINT8, scale, zero), quantised_input(ctx, 1, 2, 3, -1)),
+        None,
+        ctx.optional(4),
     )
 
 
@@ -182,8 +194,8 @@ def _matmul_nbits(ctx: Context) -> Expr:
     graph, bits = ctx.graph, ctx.get("bits", 4)
     if ctx.input(4) is not None:
         raise UnsupportedError("its g_idx input is not supported")
-    columns, terms, block = (integer(name, ctx.get(name), 1) for name in ("N", "K", "block_size"))
-    blocks = ceil_div(terms, block)
+    columns, depth, block = (integer(name, ctx.get(name), 1) for name in ("N", "K", "block_size"))
+    blocks = ceil_div(depth, block)
 
     def unpacked(packed: View, count: int) -> View:
         rows = graph.reshape(packed, (columns, packed.size // columns, 1))
@@ -198,7 +210,7 @@ def _matmul_nbits(ctx: Context) -> Expr:
     centred = call("sub", call("to_float", integers), float(zero) if isinstance(zero, int) else ex.as_float(zero))
     scales = graph.reshape(ctx.view(2), (columns, blocks, 1))
     weights = graph.copy(call("mul", centred, scales), View.new(integers.shape, FLOAT32, (1, 2, 0)))
-    rows = graph.reshape(weights.move(0, 2), (blocks * block, columns)).slice(0, 0, terms)
+    rows = graph.reshape(weights.move(0, 2), (blocks * block, columns)).slice(0, 0, depth)
     return affine(convolution.matmul(graph, ctx.view(), rows), None, ctx.optional(5))
 
 
@@ -207,7 +219,7 @@ def _as_floats(name: str, first: int, result: int, ctx: Context) -> View:
     starts = range(first, result if result > first else len(ctx.inputs), 3)
     inputs = [
         *ctx.inputs[: first * (name == "Where")],
-        *(ctx.graph.map(operand(ctx, i, i + 1, i + 2).real) for i in starts),
+        *(ctx.graph.map(quantised_input(ctx, i, i + 1, i + 2).real) for i in starts),
     ]
     last = bool(ctx.get("channels_last"))
     inputs = [x.move(-1, 1) for x in inputs] if last else inputs
@@ -215,7 +227,7 @@ def _as_floats(name: str, first: int, result: int, ctx: Context) -> View:
     node = replace(ctx.node, op_type=name, inputs=names, opset=ctx.get("opset", 13))
     made = OPERATORS[name].translate(replace(ctx, node=node, inputs=inputs))
     real = ctx.graph.map(made[0] if isinstance(made, list) else made)
-    return _requantised(ctx, real.move(1, -1) if last else real, result, ctx.dtype(first))
+    return _quantise_output(ctx, real.move(1, -1) if last else real, result, ctx.dtype(first))
 
 
 for _name, _free, _first, _result in (

@@ -19,11 +19,11 @@ from gcompute.ir.lowering.normalisation import affine, per_channel
 Reducer = Callable[[Graph, View, Sequence[int]], Expr]
 
 
-def _of(name: str, before: str = "") -> Reducer:
+def _reducer(name: str, before: str = "") -> Reducer:
     return lambda graph, x, axes: reduction.reduce(graph, call(before, x) if before else x, name, axes)
 
 
-def _kept(ctx: Context, result: Expr | Int64, axes: Sequence[int]) -> Data:
+def _with_keepdims(ctx: Context, result: Expr | Int64, axes: Sequence[int]) -> Data:
     data = result if isinstance(result, Int64) else ctx.graph.map(result)
     shape = data.shape if ctx.get("keepdims", 1) else [n for a, n in enumerate(data.shape) if a not in axes]
     return map_views(data, lambda view: view.reshape(shape))
@@ -34,38 +34,38 @@ def reduced_axes(ctx: Context) -> Shape:
     return axis_indices(given if given != [] or ctx.get("noop_with_empty_axes") else None, rank, "axes")
 
 
-def _of_integers(ctx: Context, axes: Sequence[int]) -> Data:
+def _reduce_integers(ctx: Context, axes: Sequence[int]) -> Data:
     graph, x, dtype, name = ctx.graph, ctx.value(), ctx.dtype(), ctx.node.op_type.removeprefix("Reduce").lower()
     if name == "l1":
         x = (
-            semantics.combined(graph, "max", x, semantics.combined(graph, "sub", 0, x, dtype), dtype)
+            semantics.binary(graph, "max", x, semantics.binary(graph, "sub", 0, x, dtype), dtype)
             if dtype.kind == "i"
             else x
         )
     elif name == "sumsquare":
-        x = semantics.combined(graph, "mul", x, x, dtype)
-    total = scans.integer_total(graph, x, axes, name if name in reduction.COMBINE else "sum", dtype)
+        x = semantics.binary(graph, "mul", x, x, dtype)
+    total = scans.reduce_integers(graph, x, axes, name if name in reduction.COMBINE else "sum", dtype)
     return (
-        semantics.combined(graph, "div", total, math.prod(x.shape[a] for a in axes), dtype) if name == "mean" else total
+        semantics.binary(graph, "div", total, math.prod(x.shape[a] for a in axes), dtype) if name == "mean" else total
     )
 
 
 def _reduce(function: Reducer, ctx: Context) -> Data:
     axes = reduced_axes(ctx)
-    result = _of_integers(ctx, axes) if is_integer(ctx.dtype()) else function(ctx.graph, ctx.view(), axes)
-    return _kept(ctx, result, axes)
+    result = _reduce_integers(ctx, axes) if is_integer(ctx.dtype()) else function(ctx.graph, ctx.view(), axes)
+    return _with_keepdims(ctx, result, axes)
 
 
 _REDUCTIONS: dict[str, tuple[Reducer, tuple[str, ...]]] = {
-    "Sum": (_of("sum"), NUMBERS),
-    "Mean": (_of("mean"), NUMBERS),
-    "Max": (_of("max"), (*NUMBERS, "bool")),
-    "Min": (_of("min"), (*NUMBERS, "bool")),
-    "Prod": (_of("prod"), NUMBERS),
-    "L1": (_of("sum", "abs"), NUMBERS),
-    "SumSquare": (_of("sum", "square"), NUMBERS),
-    "L2": (lambda *arguments: call("sqrt", _of("sum", "square")(*arguments)), REALS),
-    "LogSum": (lambda *arguments: call("log", _of("sum")(*arguments)), REALS),
+    "Sum": (_reducer("sum"), NUMBERS),
+    "Mean": (_reducer("mean"), NUMBERS),
+    "Max": (_reducer("max"), (*NUMBERS, "bool")),
+    "Min": (_reducer("min"), (*NUMBERS, "bool")),
+    "Prod": (_reducer("prod"), NUMBERS),
+    "L1": (_reducer("sum", "abs"), NUMBERS),
+    "SumSquare": (_reducer("sum", "square"), NUMBERS),
+    "L2": (lambda *arguments: call("sqrt", _reducer("sum", "square")(*arguments)), REALS),
+    "LogSum": (lambda *arguments: call("log", _reducer("sum")(*arguments)), REALS),
     "LogSumExp": (reduction.log_sum_exp, REALS),
 }
 for _name, (_function, _types) in _REDUCTIONS.items():
@@ -86,12 +86,12 @@ for _name, _combine in (("CumSum", "add"), ("CumProd", "mul")):
     operator(_name, "exclusive reverse", static=(1,), types=NUMBERS)(partial(_cumulative, _combine))
 
 
-def _locate(name: str, ctx: Context) -> Data:
+def _arg_reduce(name: str, ctx: Context) -> Data:
     graph, axes = ctx.graph, [ctx.axis(0)]
     x = semantics.in_signed_order(graph, ctx.value(), ctx.dtype())
-    terms = int64.ranked(graph, x, name.removeprefix("arg"), axes) if isinstance(x, Int64) else x
-    found = reduction.reduce(graph, terms, name, axes, bool(ctx.get("select_last_index")))
-    return _kept(ctx, graph.bounded(found, 0, x.shape[axes[0]] - 1), axes)
+    keys = int64.extreme_keys(graph, x, name.removeprefix("arg"), axes) if isinstance(x, Int64) else x
+    found = reduction.reduce(graph, keys, name, axes, bool(ctx.get("select_last_index")))
+    return _with_keepdims(ctx, graph.bounded(found, 0, x.shape[axes[0]] - 1), axes)
 
 
 def _row_axes(ctx: Context) -> Sequence[int]:
@@ -117,7 +117,7 @@ def _lp_normalization(ctx: Context) -> Expr:
 
 
 for _name in ("ArgMax", "ArgMin"):
-    operator(_name, "axis keepdims select_last_index", types=EVERYTHING)(partial(_locate, _name.lower()))
+    operator(_name, "axis keepdims select_last_index", types=EVERYTHING)(partial(_arg_reduce, _name.lower()))
 operator("Softmax", "axis")(partial(_softmax, False))
 operator("LogSoftmax", "axis")(partial(_softmax, True))
 
@@ -134,14 +134,14 @@ def _batch_norm(ctx: Context) -> Expr:
     return graph.reshape(normalisation.batch_norm(graph, flat, scale, bias, mean, variance, epsilon), x.shape)
 
 
-def _scaled(ctx: Context, x: View) -> Expr:
+def _scale_and_bias(ctx: Context, x: View) -> Expr:
     return affine(x, per_channel("the scale", ctx.view(1), x), per_channel("the bias", ctx.view(2), x))
 
 
 @operator("InstanceNormalization", "epsilon")
 def _instance_norm(ctx: Context) -> Expr:
     x = ctx.view()
-    return _scaled(ctx, normalisation.standardise(ctx.graph, x, range(2, x.rank), ctx.get("epsilon", 1e-5))[0])
+    return _scale_and_bias(ctx, normalisation.standardise(ctx.graph, x, range(2, x.rank), ctx.get("epsilon", 1e-5))[0])
 
 
 @operator("GroupNormalization", "epsilon num_groups", stash_type=(1,))
@@ -149,9 +149,9 @@ def _group_norm(ctx: Context) -> Expr:
     graph, x, groups = ctx.graph, ctx.view(), integer("num_groups", ctx.get("num_groups"), 1)
     result = normalisation.group_norm(graph, x, groups, ctx.get("epsilon", 1e-5))
     if ctx.opset >= 21:
-        return _scaled(ctx, result)
+        return _scale_and_bias(ctx, result)
     # Before opset 21, scale and bias have one value a group.
-    return graph.reshape(graph.map(_scaled(ctx, result.resplit(1, groups, x.shape[1] // groups))), x.shape)
+    return graph.reshape(graph.map(_scale_and_bias(ctx, result.resplit(1, groups, x.shape[1] // groups))), x.shape)
 
 
 @operator("LayerNormalization", "axis epsilon", outputs=3, typed_like=1, stash_type=(1,))

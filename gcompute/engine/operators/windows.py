@@ -20,7 +20,7 @@ AUTO_PADS = {"NOTSET": None, "VALID": "valid", "SAME_UPPER": "same_end", "SAME_L
 WINDOW = "kernel_shape strides dilations pads"
 
 
-def _placement(ctx: Context) -> tuple[Ints, Padding, Ints]:
+def _window_attributes(ctx: Context) -> tuple[Ints, Padding, Ints]:
     """Stride, padding and dilation."""
     pads = ctx.get("pads", [])
     pairs = tuple(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True))
@@ -39,7 +39,7 @@ def _window(ctx: Context, w: View) -> Shape:
 
 
 def slides_of(ctx: Context, x: View, w: View) -> Sequence[Slide]:
-    return _slides(x.shape[2:], _window(ctx, w), *_placement(ctx))
+    return _slides(x.shape[2:], _window(ctx, w), *_window_attributes(ctx))
 
 
 def groups_of(ctx: Context) -> int:
@@ -50,7 +50,7 @@ def convolve(ctx: Context, zeros: Sequence[tuple[int, int]] = ()) -> Expr:
     """`zeros` are widths that the input is padded by first, on each spatial axis."""
     x, groups = ctx.view(), groups_of(ctx)
     size = [n + sum(pair) for n, pair in zip(x.shape[2:], zeros, strict=True)] if zeros else x.shape[2:]
-    slides = list(_slides(tuple(size), _window(ctx, ctx.view(1)), *_placement(ctx)))
+    slides = list(_slides(tuple(size), _window(ctx, ctx.view(1)), *_window_attributes(ctx)))
     for axis, (before, after) in enumerate(zeros):
         slides[axis] = slides[axis]._replace(before=slides[axis].before + before, after=slides[axis].after + after)
     return convolution.conv(ctx.graph, x, ctx.view(1), slides, groups, ctx.optional(2))
@@ -61,7 +61,7 @@ operator("Conv", f"{WINDOW} group", auto_pad=AUTO_PADS)(convolve)
 
 @operator("ConvTranspose", f"{WINDOW} group output_padding output_shape", auto_pad=AUTO_PADS)
 def _conv_transpose(ctx: Context) -> Expr:
-    size, (stride, padding, dilation) = ctx.view().shape[2:], _placement(ctx)
+    size, (stride, padding, dilation) = ctx.view().shape[2:], _window_attributes(ctx)
     wanted, same = ctx.get("output_shape", [])[-len(size) :], padding in ("same_end", "same_begin")
     explicit = 0 if wanted or same else padding
     slides = geometry.transposed_slides(
@@ -85,16 +85,16 @@ def _conv_transpose(ctx: Context) -> Expr:
 def _col2im(ctx: Context) -> Expr:
     """A transposed convolution in which each tap has a channel of its own."""
     x, size, window = ctx.view(), tuple(ctx.get("", None, 1)), tuple(ctx.get("", None, 2))
-    slides, taps = geometry.slides(size, window, *_placement(ctx)), math.prod(window)
+    slides, taps = geometry.slides(size, window, *_window_attributes(ctx)), math.prod(window)
     blocks = geometry.slid_shape(size, slides)
     if x.rank != 3 or x.shape[1] % taps or x.shape[2] != math.prod(blocks):
         raise ValueError(f"shape {x.shape} does not hold {blocks} blocks of {window}")
-    fitted = [
+    exact = [
         s._replace(after=(m - 1) * s.stride + s.reach - s.before - n)
         for s, m, n in zip(slides, blocks, size, strict=True)
     ]
     picks = View.constant(np.tile(np.eye(taps, dtype=np.float32), (x.shape[1] // taps, 1)).reshape(-1, 1, *window))
-    return convolution.conv_transpose(ctx.graph, x.resplit(2, *blocks), picks, fitted, x.shape[1] // taps)
+    return convolution.conv_transpose(ctx.graph, x.resplit(2, *blocks), picks, exact, x.shape[1] // taps)
 
 
 operator("MatMul", types=(*REALS, "int32"))(lambda ctx: convolution.matmul(ctx.graph, ctx.view(), ctx.view(1)))
@@ -105,10 +105,10 @@ def _gemm(ctx: Context) -> Expr:
     a, b = ctx.view(), ctx.view(1)
     a, b = (a.move(-1, -2) if ctx.get("transA") and a.rank > 1 else a, b.move(-1, 0) if ctx.get("transB") else b)
 
-    return with_factors(ctx, convolution.matmul(ctx.graph, a, b))
+    return gemm_epilogue(ctx, convolution.matmul(ctx.graph, a, b))
 
 
-def with_factors(ctx: Context, product: Expr) -> Expr:
+def gemm_epilogue(ctx: Context, product: Expr) -> Expr:
     """Gemm's `alpha * product + beta * C`."""
 
     def times(x: Expr, factor: float) -> Expr:
@@ -120,7 +120,7 @@ def with_factors(ctx: Context, product: Expr) -> Expr:
 
 def _pool(kind: str, ctx: Context) -> list[View]:
     x = ctx.view()
-    slides = geometry.slides(x.shape[2:], ctx.get("kernel_shape", x.shape[2:]), *_placement(ctx))
+    slides = geometry.slides(x.shape[2:], ctx.get("kernel_shape", x.shape[2:]), *_window_attributes(ctx))
     flags = bool(ctx.get("ceil_mode")), bool(ctx.get("count_include_pad"))
     if all(flags) and any(
         s.dilation > 1 and s.outputs(n, True) != s.outputs(n) for s, n in zip(slides, x.shape[2:], strict=True)
@@ -128,7 +128,7 @@ def _pool(kind: str, ctx: Context) -> list[View]:
         raise UnsupportedError("runtimes disagree on the divisor of a dilated window that ceil_mode cuts short")
     pooled = pooling.pool(ctx.graph, x, kind, slides, *flags, float(integer("p", ctx.get("p", 2), 1)))
     return (
-        [pooled, pooling.places(ctx.graph, x, pooled, slides, bool(ctx.get("storage_order")))]
+        [pooled, pooling.max_indices(ctx.graph, x, pooled, slides, bool(ctx.get("storage_order")))]
         if ctx.wants(1)
         else [pooled]
     )

@@ -32,10 +32,12 @@ def decomposed(graph: Graph, q: View, k: View, v: View, score: Expr, zero_if: st
     """The result, and each query's shares of the keys."""
     scores = graph.map(ex.with_result(score, matmul(graph, q, k.move(-1, -2))))
     axes = [scores.rank - 1]
-    shares = normalised(graph, scores, axes, "softmax")
+    probabilities = normalised(graph, scores, axes, "softmax")
     if zero_if:
         blank = (
-            call("is_nan", shares) if zero_if == "nan" else call("equal", reduce(graph, scores, "max", axes), -math.inf)
+            call("is_nan", probabilities)
+            if zero_if == "nan"
+            else call("equal", reduce(graph, scores, "max", axes), -math.inf)
         )
-        shares = graph.map(call("where", blank, 0.0, shares))
-    return matmul(graph, shares, v), shares
+        probabilities = graph.map(call("where", blank, 0.0, probabilities))
+    return matmul(graph, probabilities, v), probabilities

@@ -11,24 +11,24 @@ from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import indexing, sorting
 from gcompute.ir.ops.fixed_kernel import FixedKernel
 
-_TEAM = 128  # invocations that settle a block of boxes, with four each
-MOST_SAMPLES = 16384  # in one bin of a region
+_THREADS = 128  # invocations that settle a block of boxes, with four each
+MAX_SAMPLES = 16384  # in one bin of a region
 
 
-def suppressed(
-    graph: Graph, boxes: View, scores: View, eligible: Expr, most: int, overlap: float, centred: bool
+def non_max_suppression(
+    graph: Graph, boxes: View, scores: View, eligible: Expr, max_boxes: int, iou_threshold: float, centred: bool
 ) -> tuple[View, View]:
     """Non-maximum suppression of (B, n, 4) boxes by (B, classes, n) scores, among those that are `eligible`.
 
     Returns rows of (picture, class, box), of which the rest are padding, and how many are chosen.
     """
-    pictures, classes, n = scores.shape
-    rows, most = pictures * classes, min(most, n)
+    images, classes, n = scores.shape
+    rows, max_boxes = images * classes, min(max_boxes, n)
     eligible = graph.map(eligible).broadcast(scores.shape)
-    order = sorting.order_of(graph, scores, 2, n, descending=True, valid=eligible)
+    order = sorting.argsort(graph, scores, 2, n, descending=True, valid=eligible)
     ranked = graph.reshape(indexing.take(graph, boxes, [order], 1, batch=1), (rows, n, 4))
     alive = graph.reshape(indexing.take_along(graph, eligible, order, 2), (rows, n))
-    blocks = ceil_div(n, 4 * _TEAM)
+    blocks = ceil_div(n, 4 * _THREADS)
     for current in range(blocks):
         before, alive = alive, View.new((rows, n), INT32)
         graph.add(
@@ -38,16 +38,16 @@ def suppressed(
                 template="suppress.comp",
                 operands={"alive": before, "boxes": ranked},
                 grid=(blocks,),
-                numbers={"count": n, "current": current, "threshold": overlap, "most": most},
+                numbers={"count": n, "current": current, "threshold": iou_threshold, "most": max_boxes},
                 constants={"centred": centred},
                 calls=("exact_div",),
-                group_size=_TEAM,
-                shared=(("rivals", "vec4", 4 * _TEAM), ("living", "int", 4 * _TEAM), ("reach", "int", 1)),
-                flops_per_output=16 * 4 * _TEAM,
+                group_size=_THREADS,
+                shared=(("rivals", "vec4", 4 * _THREADS), ("living", "int", 4 * _THREADS), ("reach", "int", 1)),
+                flops_per_output=16 * 4 * _THREADS,
             )
         )
-    numbers, count = indexing.chosen(graph, graph.map(call("and", alive, 1)), rows * most)
-    places = indexing.unravelled(graph, numbers, scores.shape)
+    numbers, count = indexing.nonzero(graph, graph.map(call("and", alive, 1)), rows * max_boxes)
+    places = indexing.unravel(graph, numbers, scores.shape)
     which = indexing.take(graph, graph.reshape(order, (rows * n,)), [numbers])
     return graph.bounded(graph.stack([places.at(0, 0), places.at(0, 1), which]), 0, max(scores.shape) - 1), count
 
@@ -56,7 +56,7 @@ def roi_align(
     graph: Graph,
     x: View,
     regions: View,
-    pictures: View,
+    images: View,
     size: Shape,
     scale: float,
     ratio: int,
@@ -65,8 +65,8 @@ def roi_align(
 ) -> View:
     """(regions, C, *size), from (N, C, H, W). A `ratio` of 0 takes about one sample for each pixel of a bin."""
     (count, _), (batch, channels, height, width) = regions.shape, x.shape
-    too_many = f"RoiAlign takes at most {MOST_SAMPLES:,} samples in a bin"
-    if ratio * ratio > MOST_SAMPLES:
+    too_many = f"RoiAlign takes at most {MAX_SAMPLES:,} samples in a bin"
+    if ratio * ratio > MAX_SAMPLES:
         raise UnsupportedError(too_many)
     if not ratio:
         spans = (call("sub", regions.at(1, i + 2), regions.at(1, i)) for i in range(2))
@@ -75,7 +75,7 @@ def roi_align(
             for span, n in zip(spans, size[::-1], strict=True)
         )
         graph.assert_zero(
-            call("and", call("less", float(MOST_SAMPLES), call("mul", across, down)), call("less_equal", 0, pictures)),
+            call("and", call("less", float(MAX_SAMPLES), call("mul", across, down)), call("less_equal", 0, images)),
             too_many,
         )
     out = View.new((count, *size, channels), FLOAT32)
@@ -90,12 +90,12 @@ def roi_align(
             out=out,
             epilogue=Result.FLOAT,
             template="roi_align.comp",
-            operands={"x": graph.packed(x.move(1, -1)), "regions": regions, "pictures": pictures.spread(0, 2)},
+            operands={"x": graph.packed(x.move(1, -1)), "regions": regions, "pictures": images.spread(0, 2)},
             whole=("x",),
             grid=(*size, ceil_div(channels, 4)),
             numbers=numbers
             | {"rows": size[0], "columns": size[1], "x_pictures": batch, "x_height": height, "x_width": width},
-            constants={"average": average, "most_samples": MOST_SAMPLES},
+            constants={"average": average, "most_samples": MAX_SAMPLES},
             calls=("exact_div",),
             flops_per_output=16 * (ratio or 4) ** 2,
         )

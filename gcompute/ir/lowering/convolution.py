@@ -31,7 +31,9 @@ def _product(zero: View | int | None, **fields: Any) -> Convolution:
     return ByteConvolution(**fields, zero=zero if isinstance(zero, int) else zero.broadcast(fields["out"].shape))
 
 
-def _plan(graph: Graph, x: View, w: View, size: Shape, zero: View | int | None = None) -> tuple[Sliding, View]:
+def _op_without_windows(
+    graph: Graph, x: View, w: View, size: Shape, zero: View | int | None = None
+) -> tuple[Sliding, View]:
     """For weights (G, K/G, C/G, *window): an op whose axes are (group, batch, *spatial, channel), with no
     windows yet, and its output as (N, *spatial, G, K/G)."""
     groups, filters, channels, *window = w.shape
@@ -43,10 +45,8 @@ def _plan(graph: Graph, x: View, w: View, size: Shape, zero: View | int | None =
         w = (w if w.is_constant else graph.packed(w)).broadcast((1, batch, *w.shape))
         x = graph.packed(x.move(1, -1))
         out = View.new((1, batch, *size, groups * filters), ex.computed_in(x))
-        window_problem = Window(
-            out=out, epilogue=result, x=x.reshape((1, *x.shape)), w=w, index_maps=(*rules, Repeat(filters))
-        )
-        return window_problem, out.reshape((batch, *size, groups, filters))
+        depthwise = Window(out=out, epilogue=result, x=x.reshape((1, *x.shape)), w=w, index_maps=(*rules, Repeat(filters)))
+        return depthwise, out.reshape((batch, *size, groups, filters))
     w = w.move(2, -1).move(1, -1)
     w = (w if w.is_constant else graph.packed(w)).resplit(0, groups, 1).broadcast((groups, batch, *w.shape[1:]))
     x = graph.packed(x.move(1, -1).resplit(-1, groups, channels)).move(-2, 0)
@@ -71,7 +71,7 @@ def conv(
     """Weights are (K, C/groups, *window). With a `zero` point for x, x is bytes and the weights are constant int8."""
     _check(x, w, groups, groups * w.shape[1])
     size = slid_shape(x.shape[2:], slides)
-    op, out = _plan(graph, x, w.resplit(0, groups, w.shape[0] // groups), size, zero)
+    op, out = _op_without_windows(graph, x, w.resplit(0, groups, w.shape[0] // groups), size, zero)
     epilogue = op.epilogue
     if bias:
         if bias.shape != w.shape[:1]:
@@ -91,7 +91,7 @@ def conv_transpose(graph: Graph, x: View, w: View, slides: Sequence[Slide], grou
     size = tuple((n - 1) * s.stride + s.reach - s.before - s.after for n, s in zip(x.shape[2:], slides, strict=True))
     if min(size) < 1:
         raise ValueError(f"the padding leaves a result of size {size}; use less")
-    whole, out = _plan(graph, x, w.resplit(0, groups, w.shape[0] // groups).move(2, 1), size)
+    whole, out = _op_without_windows(graph, x, w.resplit(0, groups, w.shape[0] // groups).move(2, 1), size)
     assert whole.w
     for phases in product(*(range(min(slide.stride, n)) for slide, n in zip(slides, size, strict=True))):
         target, weights, rules = whole.out, whole.w, list(whole.index_maps)
@@ -109,7 +109,7 @@ def conv_transpose(graph: Graph, x: View, w: View, slides: Sequence[Slide], grou
     return _channels_first(graph, out)
 
 
-def _lies_in_columns(x: View) -> bool:
+def _is_column_major(x: View) -> bool:
     return x.rank > 1 and not x.is_constant and not x.is_packed and x.move(-1, -2).is_packed
 
 
@@ -117,7 +117,7 @@ def matmul(graph: Graph, a: View, b: View, zero: View | int | None = None) -> Vi
     """`numpy.matmul`. With a `zero` point for a, or one for each of its rows, a is bytes and b is constant int8."""
     if not a.rank or not b.rank or a.shape[-1] != b.shape[-min(b.rank, 2)]:
         raise ValueError(f"shapes {a.shape} and {b.shape} cannot be multiplied as matrices")
-    if _lies_in_columns(a) and _lies_in_columns(b):
+    if _is_column_major(a) and _is_column_major(b):
         return matmul(graph, b.move(-1, -2), a.move(-1, -2)).move(-1, -2)
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()
     a, b = a if rows else a.reshape((1, *a.shape)), b if columns else b.reshape((*b.shape, 1))

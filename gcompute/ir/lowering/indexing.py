@@ -18,7 +18,7 @@ from gcompute.ir.ops.lookup import Claim, Lookup
 NOWHERE = -(2**30)  # an offset that reads 0, and a target that is not written
 
 
-def checked(graph: Graph, index: Data, size: View | int, message: str, valid: Expr | None = None) -> Expr:
+def checked_indices(graph: Graph, index: Data, size: View | int, message: str, valid: Expr | None = None) -> Expr:
     """Indices counted from the start of an axis. One that is outside it, and `valid`, is a fault of the run."""
     index = int64.saturated(graph, index)
     low, high = graph.bounds(index)
@@ -29,7 +29,7 @@ def checked(graph: Graph, index: Data, size: View | int, message: str, valid: Ex
     return counted
 
 
-def offsets_of(indices: Sequence[Expr], steps: Sequence[int]) -> Expr:
+def flat_offsets(indices: Sequence[Expr], steps: Sequence[int]) -> Expr:
     total, *others = [
         index if step == 1 else call("mul", index, step) for index, step in zip(indices, steps, strict=True)
     ]
@@ -80,7 +80,7 @@ def take(graph: Graph, x: View, indices: Sequence[Expr], axis: int = 0, batch: i
     With a `batch`, that many leading axes of x, which are all before `axis`, are the indices' own leading ones.
     """
     stop = axis + len(indices)
-    offsets, like = broadcast(offsets_of(indices, x.strides[axis:stop]))
+    offsets, like = broadcast(flat_offsets(indices, x.strides[axis:stop]))
     shape = (*x.shape[:axis], *like.shape[batch:], *x.shape[stop:])
     steps = (*x.strides[:axis], *[0] * (like.rank - batch), *x.strides[stop:])
     return read(graph, x, ex.map_views(offsets, lambda view: view.spread(axis - batch, len(shape))), shape, steps)
@@ -92,7 +92,7 @@ def take_along(graph: Graph, x: View, index: Expr, axis: int, shape: Shape | Non
     return read(graph, x, call("mul", index, x.strides[axis]), shape, steps)
 
 
-def claimed(graph: Graph, targets: Expr, count: int) -> View:
+def last_writers(graph: Graph, targets: Expr, count: int) -> View:
     """For each of `count` places, the number in C order of the last of the targets that names it, or -1."""
     out, flat = View.new((count,), INT32), graph.dense(graph.map(targets), INT32)
     graph.write(out, -1)
@@ -101,20 +101,20 @@ def claimed(graph: Graph, targets: Expr, count: int) -> View:
     return graph.bounded(out, -1, max(flat.size - 1, 0))
 
 
-def chosen(graph: Graph, mask: View, most: int | None = None) -> tuple[View, View]:
+def nonzero(graph: Graph, mask: View, limit: int | None = None) -> tuple[View, View]:
     """The numbers, in C order, of the elements that are 1, followed by zeros; and how many there are."""
     flat = graph.reshape(mask, (mask.size,))
     if not mask.size:
         return flat, View.full((), 0)
-    most = mask.size if most is None else min(most, mask.size)
-    ranks = scans.running(graph, flat, 0)
-    found = claimed(graph, call("where", flat, call("sub", ranks, 1), NOWHERE), most)
+    limit = mask.size if limit is None else min(limit, mask.size)
+    ranks = scans.inclusive_scan(graph, flat, 0)
+    found = last_writers(graph, call("where", flat, call("sub", ranks, 1), NOWHERE), limit)
     return graph.bounded(call("max", found, 0), 0, mask.size - 1), graph.bounded(
-        call("min", ranks.at(0, -1), most), 0, most
+        call("min", ranks.at(0, -1), limit), 0, limit
     )
 
 
-def unravelled(graph: Graph, numbers: View, shape: Shape) -> View:
+def unravel(graph: Graph, numbers: View, shape: Shape) -> View:
     """(len(shape), n) coordinates of n numbers that count in C order."""
     if len(shape) == 1:
         return numbers.spread(1, 2)
@@ -122,7 +122,7 @@ def unravelled(graph: Graph, numbers: View, shape: Shape) -> View:
     return graph.bounded(call("fmod", call("div", numbers, steps), sizes), 0, max(shape, default=1) - 1)
 
 
-def reversed_within(graph: Graph, x: View, axis: int, lengths: View) -> View:
+def reverse_sequence(graph: Graph, x: View, axis: int, lengths: View) -> View:
     """The first `lengths` elements along an axis in reverse, and the rest as they are."""
     step = View.coordinate(x.shape, axis)
     return take_along(

@@ -17,7 +17,7 @@ from gcompute.ir.lowering.reduction import reduce
 from gcompute.ir.ops.base import identity
 from gcompute.ir.ops.fixed_kernel import FixedKernel
 
-LOWEST, HIGHEST = -(2**31), 2**31 - 1
+INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 
 
 class Int64(NamedTuple):
@@ -35,14 +35,14 @@ class Int64(NamedTuple):
 
 
 Data = View | Int64
-Term = View | Int64 | int | float  # among the terms of an operation, at least one is not a number
+Operand = View | Int64 | int | float  # among the terms of an operation, at least one is not a number
 _Words = tuple[Expr, Expr]
 
 
 def fits_int32(values: np.ndarray) -> bool:
     if not is_integer(values.dtype) or values.dtype.itemsize < 4 or values.dtype == INT32 or not values.size:
         return True
-    return int(values.min()) >= LOWEST and int(values.max()) <= HIGHEST
+    return int(values.min()) >= INT32_MIN and int(values.max()) <= INT32_MAX
 
 
 def halves(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -58,26 +58,26 @@ def constant(values: np.ndarray) -> Data:
     return View.lazy(values.shape, held_in(values.dtype), partial(np.asarray, values))
 
 
-def words(x: Term) -> _Words:
+def words(x: Operand) -> _Words:
     if isinstance(x, Int64):
         return x
     return (x, call("clip", x, -1, 0)) if isinstance(x, View) else (x, -int(x < 0))
 
 
-def _stored(graph: Graph, x: _Words) -> Int64:
+def _materialised(graph: Graph, x: _Words) -> Int64:
     return Int64(graph.map(x[0]), graph.map(x[1]))
 
 
 def widened(graph: Graph, x: Data) -> Int64:
-    return _stored(graph, words(x))
+    return _materialised(graph, words(x))
 
 
-def by_halves(graph: Graph, move: Callable[..., Expr], *values: Data) -> Data:
+def per_half(graph: Graph, move: Callable[..., Expr], *values: Data) -> Data:
     """`move(*values)`, for a function that only moves or picks elements."""
     if not any(isinstance(value, Int64) for value in values):
         return graph.map(move(*values))
     lows, highs = zip(*(widened(graph, value) for value in values), strict=True)
-    return _stored(graph, (move(*lows), move(*highs)))
+    return _materialised(graph, (move(*lows), move(*highs)))
 
 
 def narrowed(graph: Graph, x: Data, message: str) -> View:
@@ -94,13 +94,13 @@ def saturated(graph: Graph, x: Data) -> View:
         return x
     fits, nearest = (
         call("equal", x.high, call("clip", x.low, -1, 0)),
-        call("xor", call("shift_right", x.high, 31), HIGHEST),
+        call("xor", call("shift_right", x.high, 31), INT32_MAX),
     )
     return graph.map(call("where", fits, x.low, nearest))
 
 
 def from_float(graph: Graph, x: View) -> Int64:
-    return _stored(graph, (call("int64_low", x), call("int64_high", x)))
+    return _materialised(graph, (call("int64_low", x), call("int64_high", x)))
 
 
 def to_float(x: Int64, signed: bool = True) -> Expr:
@@ -111,7 +111,7 @@ def to_float(x: Int64, signed: bool = True) -> Expr:
     return call("where", call("less", x.high, 0), doubled, call("int64_to_float", *x))
 
 
-def compare(name: str, a: Term, b: Term, signed: bool = True) -> Expr:
+def compare(name: str, a: Operand, b: Operand, signed: bool = True) -> Expr:
     """`name` is equal, less or less_equal."""
     if name == "less_equal":
         return call("xor", compare("less", b, a, signed), 1)
@@ -123,7 +123,7 @@ def compare(name: str, a: Term, b: Term, signed: bool = True) -> Expr:
     return call("or", by_high, call("and", same_high, call("less_unsigned", a_low, b_low)))
 
 
-def where(graph: Graph, condition: Expr, a: Term, b: Term) -> Int64:
+def where(graph: Graph, condition: Expr, a: Operand, b: Operand) -> Int64:
     return Int64(*(graph.map(call("where", condition, *pair)) for pair in zip(words(a), words(b), strict=True)))
 
 
@@ -173,35 +173,35 @@ def _divided(graph: Graph, a: _Words, b: _Words, signed: bool) -> tuple[Int64, I
     )
     found = [out.at(1, i).reshape(zeros.shape) for i in range(4)]
     quotient = _negated_if((found[0], found[1]), call("xor", a_sign, b_sign))
-    return _stored(graph, quotient), _stored(graph, _negated_if((found[2], found[3]), a_sign))
+    return _materialised(graph, quotient), _materialised(graph, _negated_if((found[2], found[3]), a_sign))
 
 
-def combined(graph: Graph, name: str, a: Term, b: Term, signed: bool = True) -> Int64:
+def binary(graph: Graph, name: str, a: Operand, b: Operand, signed: bool = True) -> Int64:
     """An operation of two integers, which wraps around at 64 bits."""
     x, y = words(a), words(b)
     if name in ("add", "sub", "mul"):
-        return _stored(graph, {"add": _sum, "sub": _difference, "mul": _product}[name](x, y))
+        return _materialised(graph, {"add": _sum, "sub": _difference, "mul": _product}[name](x, y))
     if name in ("and", "or", "xor"):
-        return _stored(graph, (call(name, x[0], y[0]), call(name, x[1], y[1])))
+        return _materialised(graph, (call(name, x[0], y[0]), call(name, x[1], y[1])))
     if name in ("min", "max"):
         return where(graph, graph.map(compare("less", a, b, signed)), *((a, b) if name == "min" else (b, a)))
     if name.startswith("shift"):
         count = call("where", y[1], 64, y[0])
         if name == "shift_left":
-            return _stored(graph, _shifted(x, count, "shift_left", "shift_unsigned"))
+            return _materialised(graph, _shifted(x, count, "shift_left", "shift_unsigned"))
         sign = call("shift_right", x[1], 31) if signed else 0
-        return _stored(graph, _flipped(_shifted_right(_flipped(x, sign), count), sign))
+        return _materialised(graph, _flipped(_shifted_right(_flipped(x, sign), count), sign))
     quotient, rest = _divided(graph, x, y, signed)
     if name == "mod" and signed:  # it takes the divisor's sign
         opposed = call("and", call("less", call("xor", rest.high, y[1]), 0), call("xor", compare("equal", rest, 0), 1))
-        return where(graph, graph.map(opposed), combined(graph, "add", rest, b), rest)
+        return where(graph, graph.map(opposed), binary(graph, "add", rest, b), rest)
     return quotient if name == "div" else rest
 
 
-def ranked(graph: Graph, x: Int64, name: str, axes: Sequence[int]) -> View:
+def extreme_keys(graph: Graph, x: Int64, name: str, axes: Sequence[int]) -> View:
     """int32s whose "min" or "max" over some axes is just where x's is."""
     best = reduce(graph, x.high, name, axes)
-    signed_low = call("add", x.low, LOWEST)
+    signed_low = call("add", x.low, INT32_MIN)
     contending = call("if_equal", x.high, best, signed_low, identity(name, True))
     at_best = call(
         "if_equal", x.high, best, call("if_equal", signed_low, reduce(graph, contending, name, axes), 1, 0), 0

@@ -69,7 +69,7 @@ def pool(
     return graph.map(call("div", total, View.constant(divisor) if np.ptp(divisor) else float(divisor.flat[0])))
 
 
-def places(graph: Graph, x: View, maxima: View, slides: Sequence[Slide], column_major: bool = False) -> View:
+def max_indices(graph: Graph, x: View, maxima: View, slides: Sequence[Slide], column_major: bool = False) -> View:
     """Where in the flattened x each window first has its maximum."""
     tables, shape = {}, list(x.shape[:2])
     for axis, slide in enumerate(slides, 2):

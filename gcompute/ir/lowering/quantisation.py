@@ -37,7 +37,7 @@ class Quantised(NamedTuple):
         return Quantised(*(x.move(-1, -2) if isinstance(x, View) and x.rank > 1 else x for x in self))  # type: ignore[arg-type]
 
 
-def quantised(
+def quantise(
     graph: Graph,
     x: Expr,
     scale: View | float,
@@ -60,7 +60,7 @@ def quantised(
     return graph.copy(value, View.new(like.shape, held_in(dtype), like.order))
 
 
-def dynamically_quantised(graph: Graph, x: View) -> tuple[View, View, View]:
+def quantise_dynamically(graph: Graph, x: View) -> tuple[View, View, View]:
     """As uint8, by the range that it turns out to have; and the scale and the zero point."""
     low, high = (
         call(name, reduction.reduce(graph, x, name, range(x.rank)).reshape(()), 0.0) for name in ("min", "max")
@@ -68,7 +68,7 @@ def dynamically_quantised(graph: Graph, x: View) -> tuple[View, View, View]:
     span = call("sub", high, low)
     scale = graph.map(call("where", call("equal", span, 0.0), 1.0, call("div", span, 255.0)))
     zero = graph.map(call("round_to_int", call("clip", call("div", call("neg", low), scale), 0.0, 255.0)))
-    return quantised(graph, x, scale, zero, UINT8), scale, zero
+    return quantise(graph, x, scale, zero, UINT8), scale, zero
 
 
 def per_block(graph: Graph, values: View, axis: int, block: int, size: int) -> View:
@@ -92,7 +92,7 @@ def from_nibbles(graph: Graph, constant: View, dtype: np.dtype) -> View:
     return both.reshape((2 * half,)).slice(0, 0, constant.size).reshape(constant.shape)
 
 
-def _summed(
+def _accumulate(
     graph: Graph,
     x: Quantised,
     w: Quantised,
@@ -114,7 +114,7 @@ def _summed(
     return graph.map(call("sub", sums, call("mul", product(source, ones, zero=x.zero), offset)))
 
 
-def for_results(of_filters: Any) -> Any:
+def per_output_channel(of_filters: Any) -> Any:
     """A filter's scale or zero point, shaped for a convolution's results rather than its weights."""
     return of_filters.at(-1, 0) if isinstance(of_filters, View) and of_filters.rank else of_filters
 
@@ -127,14 +127,14 @@ def conv(graph: Graph, x: Quantised, w: Quantised, slides: Sequence[Slide], grou
     def product(a: View, b: View, zero: View | int | None) -> View:
         return convolution.conv(graph, a, b, slides, groups, zero=zero)
 
-    return _summed(graph, x, w, product, for_results, ones)
+    return _accumulate(graph, x, w, product, per_output_channel, ones)
 
 
 def matmul(graph: Graph, a: Quantised, b: Quantised) -> View:
     """The int32 sums. Zero points may differ between a's rows, and between b's columns."""
     shape = b.integers.shape
     ones = _ones((shape[-2], 1) if len(shape) > 1 else shape)
-    return _summed(graph, a, b, partial(convolution.matmul, graph), lambda zero: zero, ones)
+    return _accumulate(graph, a, b, partial(convolution.matmul, graph), lambda zero: zero, ones)
 
 
 @lru_cache(maxsize=256)  # so that a model's plans share them

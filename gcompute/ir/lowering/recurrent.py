@@ -31,30 +31,30 @@ def _gates(view: View, hidden: int) -> list[View]:
     return [view.slice(-1, start, start + hidden) for start in range(0, view.shape[-1], hidden)]
 
 
-def _rnn(graph: Graph, cell: Cell, fed: View, state: State) -> list[Expr]:
-    return [cell.activations[0](call("add", matmul(graph, state[0], cell.r.move(1, 2)), fed))]
+def _rnn(graph: Graph, cell: Cell, projected: View, state: State) -> list[Expr]:
+    return [cell.activations[0](call("add", matmul(graph, state[0], cell.r.move(1, 2)), projected))]
 
 
-def _gru(graph: Graph, cell: Cell, fed: View, state: State) -> list[Expr]:
+def _gru(graph: Graph, cell: Cell, projected: View, state: State) -> list[Expr]:
     (h,), (f, g), r = state, cell.activations, cell.r.move(1, 2)
     hidden = h.shape[-1]
     used = r if cell.linear_before_reset else r.slice(-1, 0, 2 * hidden)
-    own, given = _gates(matmul(graph, h, used), hidden), _gates(fed, hidden)
+    own, given = _gates(matmul(graph, h, used), hidden), _gates(projected, hidden)
     update, reset = (f(call("add", own[i], given[i])) for i in range(2))
     bias = cell.bias.slice(1, 5 * hidden, None).resplit(1, 1, hidden) if cell.bias else 0.0
     if cell.linear_before_reset:
-        recalled = call("mul", reset, call("add", own[2], bias))
+        recurrent = call("mul", reset, call("add", own[2], bias))
     else:
-        recalled = call("add", matmul(graph, graph.map(call("mul", reset, h)), r.slice(-1, 2 * hidden, None)), bias)
+        recurrent = call("add", matmul(graph, graph.map(call("mul", reset, h)), r.slice(-1, 2 * hidden, None)), bias)
     return [
-        call("add", call("mul", call("sub", 1.0, update), g(call("add", given[2], recalled))), call("mul", update, h))
+        call("add", call("mul", call("sub", 1.0, update), g(call("add", given[2], recurrent))), call("mul", update, h))
     ]
 
 
-def _lstm(graph: Graph, cell: Cell, fed: View, state: State) -> list[Expr]:
+def _lstm(graph: Graph, cell: Cell, projected: View, state: State) -> list[Expr]:
     (h, c), (f, g, last) = state, cell.activations
     hidden = h.shape[-1]
-    sums = _gates(graph.map(call("add", matmul(graph, h, cell.r.move(1, 2)), fed)), hidden)
+    sums = _gates(graph.map(call("add", matmul(graph, h, cell.r.move(1, 2)), projected)), hidden)
 
     def gate(index: int, cells: View) -> Expr:
         if not cell.peepholes:
@@ -63,19 +63,19 @@ def _lstm(graph: Graph, cell: Cell, fed: View, state: State) -> list[Expr]:
             call("add", sums[index], call("mul", _gates(cell.peepholes, hidden)[index].resplit(1, 1, hidden), cells))
         )
 
-    admit = gate(0, c)
-    forget = call("sub", 1.0, admit) if cell.input_forget else gate(2, c)
-    c = graph.map(call("add", call("mul", forget, c), call("mul", admit, g(sums[3]))))
+    input_gate = gate(0, c)
+    forget = call("sub", 1.0, input_gate) if cell.input_forget else gate(2, c)
+    c = graph.map(call("add", call("mul", forget, c), call("mul", input_gate, g(sums[3]))))
     return [call("mul", gate(1, c), last(c)), c]
 
 
-def _turned(graph: Graph, x: View, backward: Sequence[bool], lengths: View | None) -> View:
+def _in_step_order(graph: Graph, x: View, backward: Sequence[bool], lengths: View | None) -> View:
     """(steps, directions, batch, C), with the sequences of the backward directions reversed."""
     parts = []
     for direction, back in enumerate(backward):
         part = x.slice(1, direction, direction + 1)
         if back and lengths:
-            part = indexing.reversed_within(graph, part, 0, lengths.spread(2, 4))
+            part = indexing.reverse_sequence(graph, part, 0, lengths.spread(2, 4))
         parts.append(part.slice(0, None, None, -1) if back and not lengths else part)
     return parts[0] if len(parts) == 1 else graph.concat(parts, 1, range(4))
 
@@ -84,23 +84,23 @@ def run(graph: Graph, cell: Cell, x: View, state: State, backward: Sequence[bool
     """For (steps, batch, inputs): all the hidden values, (steps, directions, batch, hidden), and the last state."""
     (steps, batch, inputs), (directions, width, hidden) = x.shape, cell.r.shape
     flat = graph.reshape(x, (steps * batch, inputs))
-    fed = matmul(graph, flat, cell.w.move(1, 2))
+    projected = matmul(graph, flat, cell.w.move(1, 2))
     if cell.bias:
         own, recurrent = (half.resplit(1, 1, width) for half in _gates(cell.bias, width))
         shared = call("less", View.counter((width,)), 2 * hidden if cell.kind == "GRU" else width)  # its last is reset
-        fed = graph.map(call("add", fed, call("add", own, call("where", shared, recurrent, 0.0))))
-    fed = _turned(graph, fed.resplit(1, steps, batch).move(1, 0), backward, lengths)
+        projected = graph.map(call("add", projected, call("add", own, call("where", shared, recurrent, 0.0))))
+    projected = _in_step_order(graph, projected.resplit(1, steps, batch).move(1, 0), backward, lengths)
 
-    every, advance = (
+    outputs, advance = (
         View.new((steps, directions, batch, hidden), FLOAT32),
         {"RNN": _rnn, "GRU": _gru, "LSTM": _lstm}[cell.kind],
     )
     for step in range(steps):
-        new = advance(graph, cell, fed.at(0, step), state)
+        new = advance(graph, cell, projected.at(0, step), state)
         if lengths:
-            going = call("less", step, lengths.spread(1, 3))
-            graph.write(every.at(0, step), call("where", going, new[0], 0.0))
-            state = [graph.map(call("where", going, *pair)) for pair in zip(new, state, strict=True)]
+            active = call("less", step, lengths.spread(1, 3))
+            graph.write(outputs.at(0, step), call("where", active, new[0], 0.0))
+            state = [graph.map(call("where", active, *pair)) for pair in zip(new, state, strict=True)]
         else:
-            state = [graph.copy(new[0], every.at(0, step)), *map(graph.map, new[1:])]
-    return [_turned(graph, every, backward, lengths), *state]
+            state = [graph.copy(new[0], outputs.at(0, step)), *map(graph.map, new[1:])]
+    return [_in_step_order(graph, outputs, backward, lengths), *state]

@@ -66,19 +66,19 @@ def reduce(graph: Graph, x: Expr, name: str, axes: Sequence[int], last: bool = F
     return _fold(graph, candidates, axes, "max" if last else "min")
 
 
-def shifted(graph: Graph, x: View, axes: Sequence[int]) -> tuple[Expr, View]:
+def minus_max(graph: Graph, x: View, axes: Sequence[int]) -> tuple[Expr, View]:
     """x less its maximum, and that maximum."""
     top = graph.map(call("finite_or", reduce(graph, x, "max", axes), 0.0))
     return call("sub", x, top), top
 
 
-def log_total(graph: Graph, below: Expr, axes: Sequence[int]) -> View:
+def log_sum_of_exps(graph: Graph, shifted: Expr, axes: Sequence[int]) -> View:
     """log(sum(exp(below))). The maxima are counted apart, as their 1 would swamp a sum of tiny terms."""
-    tie = call("is_zero", below)
-    rest = reduce(graph, call("mul", call("exp", below), call("sub", 1.0, tie)), "sum", axes)
+    tie = call("is_zero", shifted)
+    rest = reduce(graph, call("mul", call("exp", shifted), call("sub", 1.0, tie)), "sum", axes)
     return graph.map(call("log1p", call("add", call("sub", reduce(graph, tie, "sum", axes), 1.0), rest)))
 
 
 def log_sum_exp(graph: Graph, x: View, axes: Sequence[int]) -> View:
-    below, top = shifted(graph, x, axes)
-    return graph.map(call("add", log_total(graph, below, axes), top))
+    shifted, top = minus_max(graph, x, axes)
+    return graph.map(call("add", log_sum_of_exps(graph, shifted, axes), top))

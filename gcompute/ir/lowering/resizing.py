@@ -30,8 +30,8 @@ _HALF = Fraction(1, 2)
 
 def as_fraction(number: float, dtype: np.dtype) -> Fraction:
     """A plain fraction that rounds to this float, if there is one: 3/10 for 0.3, so that ties stay ties."""
-    for most in (1000, 100_000):
-        fraction = Fraction(float(number)).limit_denominator(most)
+    for limit in (1000, 100_000):
+        fraction = Fraction(float(number)).limit_denominator(limit)
         if dtype.type(float(fraction)) == number:
             return fraction
     return Fraction(float(number))

@@ -8,19 +8,19 @@ from gcompute.core.expressions import Result, call
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering.normalisation import standardise
-from gcompute.ir.lowering.reduction import log_total, reduce, shifted
+from gcompute.ir.lowering.reduction import log_sum_of_exps, minus_max, reduce
 from gcompute.ir.ops.rows import Rows
 
 
 def normalised(graph: Graph, x: View, axes: Sequence[int], kind: str, epsilon: float = 0.0) -> View:
     """`kind` is softmax, log_softmax, layer or rms."""
     *outer, innermost = x.order or (0,)
-    down = [a for a in outer if a in axes]
+    reduced = [a for a in outer if a in axes]
     kept = [a for a in outer if a not in axes]
     out = View.new(x.shape, FLOAT32, x.order)
     if x.rank:
-        shape = *(x.shape[a] for a in kept), math.prod(x.shape[a] for a in down), x.shape[innermost]
-        source, target = (view.permute((*kept, *down, innermost)).try_reshape(shape) for view in (x, out))
+        shape = *(x.shape[a] for a in kept), math.prod(x.shape[a] for a in reduced), x.shape[innermost]
+        source, target = (view.permute((*kept, *reduced, innermost)).try_reshape(shape) for view in (x, out))
         if source and target:
             graph.add(
                 Rows(out=target, epilogue=Result.FLOAT, x=source, kind=kind, across=innermost in axes, epsilon=epsilon)
@@ -36,7 +36,7 @@ def decomposed(graph: Graph, x: View, axes: Sequence[int], kind: str, epsilon: f
         return graph.map(
             call("div", x, call("sqrt", call("add", reduce(graph, call("square", x), "mean", axes), epsilon)))
         )
-    below, _ = shifted(graph, x, axes)
+    shifted, _ = minus_max(graph, x, axes)
     if kind == "log_softmax":
-        return graph.map(call("sub", below, log_total(graph, below, axes)))
-    return graph.map(call("div", call("exp", below), reduce(graph, call("exp", below), "sum", axes)))
+        return graph.map(call("sub", shifted, log_sum_of_exps(graph, shifted, axes)))
+    return graph.map(call("div", call("exp", shifted), reduce(graph, call("exp", shifted), "sum", axes)))

@@ -18,13 +18,13 @@ from gcompute.ir.lowering import convolution, indexing
 _TAPS = {"nearest": (0,), "linear": (0, 1), "cubic": (-1, 0, 1, 2)}
 
 
-class Edges(NamedTuple):
+class Border(NamedTuple):
     """What lies beyond a map: zeros, its border, or its reflection."""
 
     mode: str = "zeros"
     align_corners: bool = False
 
-    def folded(self, at: Expr, n: int) -> Expr:
+    def inside(self, at: Expr, n: int) -> Expr:
         """A position brought back to the map."""
         if self.mode == "reflection":
             low, span = (0.0, n - 1.0) if self.align_corners else (-0.5, float(n))
@@ -46,25 +46,27 @@ def _weight(distance: Expr, mode: str) -> Expr:
     )
 
 
-def sampled(graph: Graph, x: View, places: Sequence[Expr], mode: str, edges: Edges, factor: View | None = None) -> View:
+def sample(
+    graph: Graph, x: View, positions: Sequence[Expr], mode: str, border: Border, factor: View | None = None
+) -> View:
     """(*batch, C, *spatial) at places in pixels: a (*batch, 1, *points) for each spatial axis."""
-    spatial, batch = len(places), x.rank - len(places) - 1
+    spatial, batch = len(positions), x.rank - len(positions) - 1
     corners = np.array(list(np.ndindex(*[len(_TAPS[mode])] * spatial))) + _TAPS[mode][0]
     x = graph.packed(x.move(batch, -1)).move(-1, batch)
-    places = [
-        graph.map(at if mode == "cubic" else edges.folded(at, n))
-        for at, n in zip(places, x.shape[-spatial:], strict=True)
+    positions = [
+        graph.map(at if mode == "cubic" else border.inside(at, n))
+        for at, n in zip(positions, x.shape[-spatial:], strict=True)
     ]
-    indices, inside = [], []
+    indices, in_range = [], []
     weights: list[Expr] = [factor] if factor else []
-    for axis, at in enumerate(places):
+    for axis, at in enumerate(positions):
         n, step = x.shape[batch + 1 + axis], View.constant(corners[:, axis].astype(FLOAT32)).spread(0, at.rank + 1)
         pixel = call("add", call("round" if mode == "nearest" else "floor", at), step)
         weights.append(_weight(call("abs", call("sub", at, pixel)), mode))
-        indices.append(call("to_int", edges.folded(pixel, n) if mode == "cubic" else pixel))
-        inside.append(call("less_unsigned", indices[-1], n))
-    within = fold(partial(call, "and"), inside)
-    offsets = graph.map(call("where", within, indexing.offsets_of(indices, x.strides[-spatial:]), indexing.NOWHERE))
+        indices.append(call("to_int", border.inside(pixel, n) if mode == "cubic" else pixel))
+        in_range.append(call("less_unsigned", indices[-1], n))
+    within = fold(partial(call, "and"), in_range)
+    offsets = graph.map(call("where", within, indexing.flat_offsets(indices, x.strides[-spatial:]), indexing.NOWHERE))
     shape = (*x.shape[: batch + 1], *offsets.shape[batch + 2 :])
     steps = (*x.strides[: batch + 1], *[0] * (len(shape) - batch - 1))
     if mode == "nearest":
@@ -74,17 +76,17 @@ def sampled(graph: Graph, x: View, places: Sequence[Expr], mode: str, edges: Edg
     )
 
 
-def grid_sample(graph: Graph, x: View, grid: View, mode: str, edges: Edges) -> View:
+def grid_sample(graph: Graph, x: View, grid: View, mode: str, border: Border) -> View:
     """`grid` is (N, *points, axes): from -1 to 1, with the last axis of x first."""
     if grid.rank != x.rank or (grid.shape[0], grid.shape[-1]) != (x.shape[0], x.rank - 2):
         raise ValueError(f"a grid of shape {grid.shape} does not fit an input of shape {x.shape}")
-    places = []
+    positions = []
     for axis, n in enumerate(x.shape[2:]):
         raised = call("add", grid.at(-1, x.rank - 3 - axis).resplit(0, x.shape[0], 1), 1.0)
-        places.append(
-            call("mul", raised, (n - 1) / 2) if edges.align_corners else call("sub", call("mul", raised, n / 2), 0.5)
+        positions.append(
+            call("mul", raised, (n - 1) / 2) if border.align_corners else call("sub", call("mul", raised, n / 2), 0.5)
         )
-    return sampled(graph, x, places, mode, edges)
+    return sample(graph, x, positions, mode, border)
 
 
 def deformable_conv(
@@ -106,13 +108,13 @@ def deformable_conv(
         raise ValueError(
             f"offsets of shape {offsets.shape} do not fit {offset_groups} group(s) of {window} on {x.shape}"
         )
-    moves, places = offsets.resplit(1, offset_groups, 1, taps, spatial), []
+    moves, positions = offsets.resplit(1, offset_groups, 1, taps, spatial), []
     for axis, slide in enumerate(slides):
         tap = (np.indices(window)[axis].ravel() * slide.dilation - slide.before).astype(FLOAT32)
         start = call("to_float", View.counter(size, [slide.stride * (a == axis) for a in range(spatial)]))
-        places.append(call("add", call("add", start, View.constant(tap).spread(0, spatial + 1)), moves.at(4, axis)))
+        positions.append(call("add", call("add", start, View.constant(tap).spread(0, spatial + 1)), moves.at(4, axis)))
     grouped = x.resplit(1, offset_groups, channels // offset_groups)
-    columns = sampled(graph, grouped, places, "linear", Edges(), mask and mask.resplit(1, offset_groups, 1, taps))
+    columns = sample(graph, grouped, positions, "linear", Border(), mask and mask.resplit(1, offset_groups, 1, taps))
     columns = graph.reshape(columns, (batch, channels, taps, *size))
     filters = graph.reshape(w, (*w.shape[:2], taps, *[1] * spatial))
     return convolution.conv(graph, columns, filters, [Slide(taps), *[Slide(1)] * spatial], groups, bias).at(2, 0)

@@ -20,7 +20,7 @@ from gcompute.ir.ops.window import Window
 _RADIX = 16
 
 
-def running(graph: Graph, x: View, axis: int, combine: str = "add") -> View:
+def inclusive_scan(graph: Graph, x: View, axis: int, combine: str = "add") -> View:
     """Each element combined with all those before it. Every pass is a window that reaches 16 times as far."""
     order = [*(a for a in x.order if a != axis)]
     lanes = order[-1:] if order and x.shape[order[-1]] > 1 else []
@@ -35,18 +35,18 @@ def running(graph: Graph, x: View, axis: int, combine: str = "add") -> View:
     return source.reshape([x.shape[a] for a in order]).permute(inverse(order))
 
 
-def delayed(graph: Graph, x: Data, axis: int, by: int, fill: float) -> Data:
+def shifted(graph: Graph, x: Data, axis: int, by: int, fill: float) -> Data:
     """Moved along an axis, with `fill` coming in."""
     n = x.shape[axis]
     start = View.full(with_item(x.shape, axis, min(by, n)), fill)
-    return int64.by_halves(graph, lambda a, b: graph.concat([a, b.slice(axis, 0, max(n - by, 0))], axis), start, x)
+    return int64.per_half(graph, lambda a, b: graph.concat([a, b.slice(axis, 0, max(n - by, 0))], axis), start, x)
 
 
-def doubling(graph: Graph, x: Data, axis: int, step: Callable[[Data, Data, int], Data]) -> Data:
+def scan_by_doubling(graph: Graph, x: Data, axis: int, step: Callable[[Data, Data, int], Data]) -> Data:
     """A running total for any operation: `step(x, earlier, by)` joins each element with the one `by` before it."""
     by = 1
     while by < x.shape[axis]:
-        earlier = delayed(graph, x, axis, by, 0 if isinstance(x, Int64) or ex.is_integer(x) else 0.0)
+        earlier = shifted(graph, x, axis, by, 0 if isinstance(x, Int64) or ex.is_integer(x) else 0.0)
         x = semantics.where(graph, call("less", View.coordinate(x.shape, axis), by), x, step(x, earlier, by))
         by *= 2
     return x
@@ -60,24 +60,24 @@ def _bounds_of_total(graph: Graph, x: View, combine: str, count: int, dtype: np.
     elif combine == "mul":
         high = max(-low, high, 1) ** min(count, 64)
         low = -high
-    fits = low >= int64.LOWEST and high <= int64.HIGHEST
-    return (low, high) if fits else (int64.LOWEST, int64.HIGHEST) if dtype.itemsize <= 4 else None
+    fits = low >= int64.INT32_MIN and high <= int64.INT32_MAX
+    return (low, high) if fits else (int64.INT32_MIN, int64.INT32_MAX) if dtype.itemsize <= 4 else None
 
 
 def cumulative(graph: Graph, x: Data, axis: int, combine: str, dtype: np.dtype, exclusive: bool = False) -> Data:
     if exclusive:
-        x = delayed(graph, x, axis, 1, identity(combine, is_integer(dtype)))
+        x = shifted(graph, x, axis, 1, identity(combine, is_integer(dtype)))
     if isinstance(x, View) and not is_integer(dtype):
-        return running(graph, x, axis, combine)
+        return inclusive_scan(graph, x, axis, combine)
     if isinstance(x, View) and (bounds := _bounds_of_total(graph, x, combine, x.shape[axis], dtype)):
-        total = running(graph, x, axis, combine)
+        total = inclusive_scan(graph, x, axis, combine)
         return semantics.cast(
             graph, total if total.storage is x.storage else graph.bounded(total, *bounds), INT32, dtype
         )
-    return doubling(graph, x, axis, lambda a, b, _: semantics.combined(graph, combine, a, b, dtype))
+    return scan_by_doubling(graph, x, axis, lambda a, b, _: semantics.binary(graph, combine, a, b, dtype))
 
 
-def integer_total(graph: Graph, x: Data, axes: Sequence[int], name: str, dtype: np.dtype) -> Data:
+def reduce_integers(graph: Graph, x: Data, axes: Sequence[int], name: str, dtype: np.dtype) -> Data:
     """The "sum", "prod", "max" or "min" over some axes, which are kept."""
     combine, count = reduction.COMBINE[name], math.prod(x.shape[a] for a in axes)
     if not count:
@@ -87,6 +87,6 @@ def integer_total(graph: Graph, x: Data, axes: Sequence[int], name: str, dtype: 
     if isinstance(x, View) and (bounds := _bounds_of_total(graph, x, combine, count, dtype)):
         return semantics.cast(graph, graph.bounded(reduction.reduce(graph, x, name, axes), *bounds), INT32, dtype)
     for axis in axes:
-        totals = doubling(graph, x, axis, lambda a, b, _: semantics.combined(graph, combine, a, b, dtype))
-        x = int64.by_halves(graph, partial(View.slice, axis=axis, start=-1, stop=None), totals)
+        totals = scan_by_doubling(graph, x, axis, lambda a, b, _: semantics.binary(graph, combine, a, b, dtype))
+        x = int64.per_half(graph, partial(View.slice, axis=axis, start=-1, stop=None), totals)
     return x

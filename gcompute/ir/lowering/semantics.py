@@ -15,16 +15,16 @@ from gcompute.core.geometry import ceil_div
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import int64
-from gcompute.ir.lowering.int64 import Data, Int64, Term
+from gcompute.ir.lowering.int64 import Data, Int64, Operand
 
 Bounds = tuple[int, int]
 
 
-def _is_wide(dtype: np.dtype) -> bool:
+def _exceeds_int32(dtype: np.dtype) -> bool:
     return name_of(dtype) in ("int64", "uint64", "uint32")
 
 
-def bounds_after(name: str, a: Bounds, b: Bounds) -> Bounds | None:
+def result_bounds(name: str, a: Bounds, b: Bounds) -> Bounds | None:
     """Of an operation on integers within these bounds, if they are easy to tell."""
     exact = {"add": int.__add__, "sub": int.__sub__, "mul": int.__mul__, "min": min, "max": max}
     if name in exact:
@@ -35,9 +35,9 @@ def bounds_after(name: str, a: Bounds, b: Bounds) -> Bounds | None:
     if name == "div":
         return -max(map(abs, a)), max(map(abs, a))
     if name in ("mod", "fmod"):
-        most = max(*map(abs, b), 1) - 1
-        return 0 if (b if name == "mod" else a)[0] >= 0 else -most, most
-    return (int64.LOWEST, int64.HIGHEST) if name in ("and", "or", "xor") else None
+        limit = max(*map(abs, b), 1) - 1
+        return 0 if (b if name == "mod" else a)[0] >= 0 else -limit, limit
+    return (int64.INT32_MIN, int64.INT32_MAX) if name in ("and", "or", "xor") else None
 
 
 def _wrapped(graph: Graph, x: Expr | Int64, dtype: np.dtype) -> Data:
@@ -53,21 +53,21 @@ def _wrapped(graph: Graph, x: Expr | Int64, dtype: np.dtype) -> Data:
     return graph.bounded(call("add", call("and", call("sub", x, low), high - low), low), low, high)
 
 
-def combined(graph: Graph, name: str, a: Term, b: Term, dtype: np.dtype) -> Data:
+def binary(graph: Graph, name: str, a: Operand, b: Operand, dtype: np.dtype) -> Data:
     """An operation of two values of one dtype. Integers wrap around."""
     if not isinstance(a, Int64) and not isinstance(b, Int64):
         if not is_integer(dtype):
             return graph.map(call(name, a, b))
-        bounds = bounds_after(name, graph.bounds(a), graph.bounds(b))  # type: ignore[arg-type]
+        bounds = result_bounds(name, graph.bounds(a), graph.bounds(b))  # type: ignore[arg-type]
         low, high = limits_of(dtype)
-        if bounds and max(low, int64.LOWEST) <= bounds[0] and bounds[1] <= min(high, int64.HIGHEST):
+        if bounds and max(low, int64.INT32_MIN) <= bounds[0] and bounds[1] <= min(high, int64.INT32_MAX):
             return graph.bounded(call(name, a, b), *bounds)
-        if not _is_wide(dtype):
+        if not _exceeds_int32(dtype):
             return _wrapped(graph, call(name, a, b), dtype)
-    return _wrapped(graph, int64.combined(graph, name, a, b, name_of(dtype) == "int64"), dtype)
+    return _wrapped(graph, int64.binary(graph, name, a, b, name_of(dtype) == "int64"), dtype)
 
 
-def compared(graph: Graph, name: str, a: Term, b: Term, dtype: np.dtype) -> View:
+def compare(graph: Graph, name: str, a: Operand, b: Operand, dtype: np.dtype) -> View:
     """`name` is equal, less or less_equal."""
     if isinstance(a, Int64) or isinstance(b, Int64):
         return graph.bounded(int64.compare(name, a, b, name_of(dtype) != "uint64"), 0, 1)
@@ -77,11 +77,11 @@ def compared(graph: Graph, name: str, a: Term, b: Term, dtype: np.dtype) -> View
 def in_signed_order(graph: Graph, x: Data, dtype: np.dtype) -> Data:
     """Numbers that are in x's order when they are read as signed."""
     if isinstance(x, Int64) and name_of(dtype) == "uint64":
-        return Int64(x.low, graph.map(call("xor", x.high, int64.LOWEST)))
+        return Int64(x.low, graph.map(call("xor", x.high, int64.INT32_MIN)))
     return x
 
 
-def where(graph: Graph, condition: Expr, a: Term, b: Term) -> Data:
+def where(graph: Graph, condition: Expr, a: Operand, b: Operand) -> Data:
     if isinstance(a, Int64) or isinstance(b, Int64):
         chosen = int64.where(graph, condition, a, b)
         shape = np.broadcast_shapes(chosen.low.shape, chosen.high.shape)
@@ -95,18 +95,18 @@ def where(graph: Graph, condition: Expr, a: Term, b: Term) -> Data:
 def power(graph: Graph, base: Data, exponent: View | int, dtype: np.dtype) -> Data:
     """Of integers, by repeated squaring."""
     if isinstance(exponent, int) and exponent == 2:
-        return combined(graph, "mul", base, base, dtype)
+        return binary(graph, "mul", base, base, dtype)
     exponent = exponent if isinstance(exponent, View) else View.full((), exponent)
     # Beyond these, all that matters is whether it is odd.
     within = graph.map(
         call("where", call("less_unsigned", exponent, 64), exponent, call("add", call("and", exponent, 1), 64))
     )
-    result: Term = 1
+    result: Operand = 1
     square = base
     for bit in range(7):
-        result = where(graph, call("and", within, 1 << bit), combined(graph, "mul", square, result, dtype), result)
-        square = combined(graph, "mul", square, square, dtype)
-    unit = call("or", compared(graph, "equal", base, 1, dtype), compared(graph, "equal", base, -1, dtype))
+        result = where(graph, call("and", within, 1 << bit), binary(graph, "mul", square, result, dtype), result)
+        square = binary(graph, "mul", square, square, dtype)
+    unit = call("or", compare(graph, "equal", base, 1, dtype), compare(graph, "equal", base, -1, dtype))
     return where(graph, graph.map(call("or", call("less_equal", 0, exponent), unit)), result, 0)
 
 
@@ -127,7 +127,7 @@ def cast(graph: Graph, x: Data, source: np.dtype, target: np.dtype, saturate: bo
     if source == target:
         return x
     if target.kind == "b":
-        zero = compared(graph, "equal", x, 0 if is_integer(source) else 0.0, source)
+        zero = compare(graph, "equal", x, 0 if is_integer(source) else 0.0, source)
         return graph.bounded(call("xor", zero, 1), 0, 1)
     if not is_integer(target):
         value = int64.to_float(x, name_of(source) != "uint64") if isinstance(x, Int64) else ex.as_float(x)
@@ -140,9 +140,9 @@ def cast(graph: Graph, x: Data, source: np.dtype, target: np.dtype, saturate: bo
             call("where", call("equal", whole, call("clip", whole, *limits_of(target))), whole, 0), *limits_of(target)
         )
     if not is_integer(source):
-        return _wrapped(graph, int64.from_float(graph, x) if _is_wide(target) else call("to_int", x), target)
-    (low, high), (least, most) = graph.bounds(x), limits_of(target)
-    if least <= low and high <= most:
+        return _wrapped(graph, int64.from_float(graph, x) if _exceeds_int32(target) else call("to_int", x), target)
+    (low, high), (target_low, target_high) = graph.bounds(x), limits_of(target)
+    if target_low <= low and high <= target_high:
         if x.dtype in (INT32, held_in(target)):
             return x
         # What follows must not be held to a byte's range.

@@ -16,22 +16,22 @@ from gcompute.ir.lowering import indexing, int64, reduction, scans, semantics
 from gcompute.ir.lowering.int64 import Data, Int64
 from gcompute.ir.ops.fixed_kernel import FixedKernel
 
-_EACH = 8  # records that an invocation merges
+_RECORDS_PER_THREAD = 8  # records that an invocation merges
 
 
 def _keys(x: Data) -> tuple[Expr, Expr]:
     """Two int32s that are in x's order, if the first is compared first."""
     if isinstance(x, Int64):
-        return x.high, call("add", x.low, int64.LOWEST)
+        return x.high, call("add", x.low, int64.INT32_MIN)
     return x if ex.is_integer(x) else call("sort_key", x), 0
 
 
-def order_of(graph: Graph, x: Data, axis: int, count: int, descending: bool = False, valid: Expr | None = None) -> View:
+def argsort(graph: Graph, x: Data, axis: int, count: int, descending: bool = False, valid: Expr | None = None) -> View:
     """The indices of the first `count` along an axis, by a stable sort. What is not `valid` comes last."""
     n, rank = x.shape[axis], len(x.shape)
     high, low = (call("xor", key, -1) if descending else key for key in _keys(x))
     if valid is not None:
-        high, low = call("where", valid, high, int64.HIGHEST), call("where", valid, low, int64.HIGHEST)
+        high, low = call("where", valid, high, int64.INT32_MAX), call("where", valid, low, int64.INT32_MAX)
 
     def in_lanes(view: View) -> View:
         return view.broadcast(x.shape).move(axis, -1).spread(0, rank + 1)
@@ -47,30 +47,30 @@ def order_of(graph: Graph, x: Data, axis: int, count: int, descending: bool = Fa
     return graph.bounded(call("max", found, 0), 0, max(n - 1, 0))
 
 
-def _merged(graph: Graph, records: View, run: int, made: int) -> tuple[View, int]:
+def _merged(graph: Graph, records: View, run: int, kept: int) -> tuple[View, int]:
     rows, count, _ = records.shape
     pairs, rest = divmod(count, 2 * run)
-    out = View.new((rows, pairs * made + min(rest, made), 4), INT32)
+    out = View.new((rows, pairs * kept + min(rest, kept), 4), INT32)
     graph.add(
         FixedKernel(
             out=out,
             epilogue=Result.INT,
             template="merge.comp",
             operands={"records": records},
-            grid=(pairs + bool(rest), ceil_div(made, _EACH)),
-            numbers={"count": count, "run": run, "made": made},
-            constants={"each": _EACH},
+            grid=(pairs + bool(rest), ceil_div(kept, _RECORDS_PER_THREAD)),
+            numbers={"count": count, "run": run, "made": kept},
+            constants={"each": _RECORDS_PER_THREAD},
             flops_per_output=8,
         )
     )
-    return out, made
+    return out, kept
 
 
 def _rows(graph: Graph, x: Data, index: Expr) -> Data:
-    return int64.by_halves(graph, lambda half: indexing.take(graph, half, [index]), x)
+    return int64.per_half(graph, lambda half: indexing.take(graph, half, [index]), x)
 
 
-def scattered(graph: Graph, data: Data, targets: Expr, updates: Data, combine: str | None, dtype: np.dtype) -> Data:
+def scatter(graph: Graph, data: Data, targets: Expr, updates: Data, combine: str | None, dtype: np.dtype) -> Data:
     """`data` with some of its slices replaced by updates, or combined with them. The result never depends on timing.
 
     `updates` has the targets' axes and then a slice's. A target numbers data's other axes in C order.
@@ -78,31 +78,31 @@ def scattered(graph: Graph, data: Data, targets: Expr, updates: Data, combine: s
     numbers = graph.map(targets)
     piece = updates.shape[numbers.rank :]
     places = data.shape[: len(data.shape) - len(piece)]
-    rows = int64.by_halves(graph, lambda half: graph.reshape(half, (numbers.size, *piece)), updates)
+    rows = int64.per_half(graph, lambda half: graph.reshape(half, (numbers.size, *piece)), updates)
     if combine:
         numbers, rows = _totals_by_target(graph, graph.reshape(numbers, (numbers.size,)), rows, combine, dtype)
-    last = indexing.claimed(graph, numbers, math.prod(places)).reshape(places)
+    last = indexing.last_writers(graph, numbers, math.prod(places)).reshape(places)
     new = _rows(graph, rows, call("max", last, 0))
     if combine:
-        new = semantics.combined(graph, combine, data, new, dtype)
+        new = semantics.binary(graph, combine, data, new, dtype)
     return semantics.where(graph, call("less", last.spread(0, len(data.shape)), 0), data, new)
 
 
 def _totals_by_target(graph: Graph, targets: View, rows: Data, combine: str, dtype: np.dtype) -> tuple[View, Data]:
     """Both in the order of the targets, with each row combined with the earlier ones that have its target."""
-    order = order_of(graph, targets, 0, targets.size)
+    order = argsort(graph, targets, 0, targets.size)
     targets = indexing.take(graph, targets, [order])
 
     def step(own: Data, earlier: Data, by: int) -> Data:
-        same = semantics.compared(graph, "equal", targets, scans.delayed(graph, targets, 0, by, 0), INT32)
+        same = semantics.compare(graph, "equal", targets, scans.shifted(graph, targets, 0, by, 0), INT32)
         return semantics.where(
-            graph, same.spread(0, len(own.shape)), semantics.combined(graph, combine, earlier, own, dtype), own
+            graph, same.spread(0, len(own.shape)), semantics.binary(graph, combine, earlier, own, dtype), own
         )
 
-    return targets, scans.doubling(graph, _rows(graph, rows, order), 0, step)
+    return targets, scans.scan_by_doubling(graph, _rows(graph, rows, order), 0, step)
 
 
-def distinct(graph: Graph, rows: Data, dtype: np.dtype, by_value: bool) -> tuple[Sequence[View], View]:
+def unique(graph: Graph, rows: Data, dtype: np.dtype, by_value: bool) -> tuple[Sequence[View], View]:
     """For (n, m) rows: where each distinct one is first met, which of those each row is, and how often each is met.
 
     They are in the order of their values, or else of their first meeting. Last comes how many there are.
@@ -111,22 +111,22 @@ def distinct(graph: Graph, rows: Data, dtype: np.dtype, by_value: bool) -> tuple
     position = View.counter((n,))
     order = graph.bounded(call("add", position, 0), 0, max(n - 1, 0))
     for column in reversed(range(columns)):
-        keys = _rows(graph, int64.by_halves(graph, partial(View.at, axis=1, index=column), rows), order)
-        order = indexing.take(graph, order, [order_of(graph, keys, 0, n)])
-    ranked = _rows(graph, rows, order)
-    same = semantics.compared(
-        graph, "equal", ranked, _rows(graph, ranked, call("max", call("sub", position, 1), 0)), dtype
+        keys = _rows(graph, int64.per_half(graph, partial(View.at, axis=1, index=column), rows), order)
+        order = indexing.take(graph, order, [argsort(graph, keys, 0, n)])
+    ordered = _rows(graph, rows, order)
+    same = semantics.compare(
+        graph, "equal", ordered, _rows(graph, ordered, call("max", call("sub", position, 1), 0)), dtype
     )
     repeats = call("and", reduction.reduce(graph, same, "min", [1]).reshape((n,)), call("less", 0, position))
-    fresh = graph.map(call("xor", repeats, 1))
-    starts, count = indexing.chosen(graph, fresh)
+    is_first = graph.map(call("xor", repeats, 1))
+    starts, count = indexing.nonzero(graph, is_first)
     following = call("add", position, 1)
     stops = call("where", call("less", following, count), indexing.take(graph, starts, [following]), n)
     firsts, counts = indexing.take(graph, order, [starts]), graph.map(call("sub", stops, starts))
-    group = graph.map(call("sub", scans.running(graph, fresh, 0), 1))
-    inverse = indexing.take(graph, group, [indexing.claimed(graph, order, n)])
+    group = graph.map(call("sub", scans.inclusive_scan(graph, is_first, 0), 1))
+    inverse = indexing.take(graph, group, [indexing.last_writers(graph, order, n)])
     if not by_value:
-        met = order_of(graph, firsts, 0, n, valid=call("less", position, count))
-        firsts, counts = (indexing.take(graph, view, [met]) for view in (firsts, counts))
-        inverse = indexing.take(graph, indexing.claimed(graph, met, n), [inverse])
+        by_position = argsort(graph, firsts, 0, n, valid=call("less", position, count))
+        firsts, counts = (indexing.take(graph, view, [by_position]) for view in (firsts, counts))
+        inverse = indexing.take(graph, indexing.last_writers(graph, by_position, n), [inverse])
     return (firsts, inverse, counts), count
