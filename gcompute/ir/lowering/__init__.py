@@ -1,1 +1,1 @@
-"""Each kind of layer, as the ops that compute it."""
+"""Lowering: each function here adds to a graph the ops that compute one kind of operation."""

@@ -1,4 +1,4 @@
-"""Attention: as one op, and as the passes that it stands for. Shapes are those of the op."""
+"""Attention: as one fused op, and decomposed into simpler ones. Shapes are those of the op."""
 
 import math
 
@@ -14,7 +14,7 @@ from gcompute.ir.ops.attention import Attention
 
 
 def attention(graph: Graph, q: View, k: View, v: View, score: Expr, zero_if: str = "") -> View:
-    """k, v and score's views may broadcast against q's heads."""
+    """k, v and score's views may broadcast against q's heads. `score` and `zero_if` are the op's."""
     *heads, queries, depth = q.shape
     keys = k.shape[-2]
     if k.shape[-1] != depth or v.shape[-2] != keys:
@@ -29,15 +29,13 @@ def attention(graph: Graph, q: View, k: View, v: View, score: Expr, zero_if: str
 
 
 def decomposed(graph: Graph, q: View, k: View, v: View, score: Expr, zero_if: str) -> tuple[View, View]:
-    """The result, and each query's shares of the keys."""
+    """The result, and the attention probabilities."""
     scores = graph.map(ex.with_result(score, matmul(graph, q, k.move(-1, -2))))
     axes = [scores.rank - 1]
     probabilities = normalised(graph, scores, axes, "softmax")
-    if zero_if:
-        blank = (
-            call("is_nan", probabilities)
-            if zero_if == "nan"
-            else call("equal", reduce(graph, scores, "max", axes), -math.inf)
-        )
-        probabilities = graph.map(call("where", blank, 0.0, probabilities))
+    if zero_if == "nan":
+        probabilities = graph.map(call("where", call("is_nan", probabilities), 0.0, probabilities))
+    elif zero_if:
+        fully_masked = call("equal", reduce(graph, scores, "max", axes), -math.inf)
+        probabilities = graph.map(call("where", fully_masked, 0.0, probabilities))
     return matmul(graph, probabilities, v), probabilities

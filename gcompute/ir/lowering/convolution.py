@@ -31,11 +31,11 @@ def _product(zero: View | int | None, **fields: Any) -> Convolution:
     return ByteConvolution(**fields, zero=zero if isinstance(zero, int) else zero.broadcast(fields["out"].shape))
 
 
-def _op_without_windows(
-    graph: Graph, x: View, w: View, size: Shape, zero: View | int | None = None
-) -> tuple[Sliding, View]:
-    """For weights (G, K/G, C/G, *window): an op whose axes are (group, batch, *spatial, channel), with no
-    windows yet, and its output as (N, *spatial, G, K/G)."""
+def _new_op(graph: Graph, x: View, w: View, size: Shape, zero: View | int | None = None) -> tuple[Sliding, View]:
+    """For weights (G, K/G, C/G, *window). Returns the op, and its output as (N, *spatial, G, K/G).
+
+    The op's axes are (group, batch, *spatial, channel). The caller sets the windows on the spatial ones.
+    """
     groups, filters, channels, *window = w.shape
     batch, result = x.shape[0], result_of(x)
     rules = (None,) * x.rank
@@ -71,7 +71,7 @@ def conv(
     """Weights are (K, C/groups, *window). With a `zero` point for x, x is bytes and the weights are constant int8."""
     _check(x, w, groups, groups * w.shape[1])
     size = slid_shape(x.shape[2:], slides)
-    op, out = _op_without_windows(graph, x, w.resplit(0, groups, w.shape[0] // groups), size, zero)
+    op, out = _new_op(graph, x, w.resplit(0, groups, w.shape[0] // groups), size, zero)
     epilogue = op.epilogue
     if bias:
         if bias.shape != w.shape[:1]:
@@ -91,7 +91,7 @@ def conv_transpose(graph: Graph, x: View, w: View, slides: Sequence[Slide], grou
     size = tuple((n - 1) * s.stride + s.reach - s.before - s.after for n, s in zip(x.shape[2:], slides, strict=True))
     if min(size) < 1:
         raise ValueError(f"the padding leaves a result of size {size}; use less")
-    whole, out = _op_without_windows(graph, x, w.resplit(0, groups, w.shape[0] // groups).move(2, 1), size)
+    whole, out = _new_op(graph, x, w.resplit(0, groups, w.shape[0] // groups).move(2, 1), size)
     assert whole.w
     for phases in product(*(range(min(slide.stride, n)) for slide, n in zip(slides, size, strict=True))):
         target, weights, rules = whole.out, whole.w, list(whole.index_maps)

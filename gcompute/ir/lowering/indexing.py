@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
+from functools import reduce as fold_left
+from typing import cast
 
 import numpy as np
 
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import FLOAT32, INT32
 from gcompute.core.expressions import Expr, call
-from gcompute.core.geometry import Shape, c_steps, inverse
+from gcompute.core.geometry import Shape, c_steps, inverse, with_item
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph, broadcast
 from gcompute.ir.lowering import int64, scans
@@ -19,7 +22,7 @@ NOWHERE = -(2**30)  # an offset that reads 0, and a target that is not written
 
 
 def checked_indices(graph: Graph, index: Data, size: View | int, message: str, valid: Expr | None = None) -> Expr:
-    """Indices counted from the start of an axis. One that is outside it, and `valid`, is a fault of the run."""
+    """Indices into an axis, made non-negative. One that is `valid` but out of range fails a device assertion."""
     index = int64.saturated(graph, index)
     low, high = graph.bounds(index)
     counted = index if low >= 0 else call("where", call("less", index, 0), call("add", index, size), index)
@@ -30,70 +33,85 @@ def checked_indices(graph: Graph, index: Data, size: View | int, message: str, v
 
 
 def flat_offsets(indices: Sequence[Expr], steps: Sequence[int]) -> Expr:
-    total, *others = [
-        index if step == 1 else call("mul", index, step) for index, step in zip(indices, steps, strict=True)
-    ]
-    for term in others:
-        total = call("add", total, term)
-    return total
+    parts = [index if step == 1 else call("mul", index, step) for index, step in zip(indices, steps, strict=True)]
+    return fold_left(partial(call, "add"), parts)
+
+
+def _texel_axis(x: View, offsets: Expr, shape: Shape, steps: Sequence[int]) -> tuple[int, bool]:
+    """The axis to store innermost in the result of `read`, and whether x can be read in whole texels along it."""
+    for axis, n in enumerate(shape):
+        is_contiguous = steps[axis] == 1 and not any(view.strides[1 + axis] for view in ex.views(offsets))
+        if n > 1 and is_contiguous:
+            aligned = all(stride % 4 == 0 for stride in (x.offset, *(s for s in x.strides if s != 1)))
+            return axis, aligned and x.strides.count(1) == 1
+    return max([axis for axis, n in enumerate(shape) if n > 1], default=len(shape)), False
 
 
 def read(graph: Graph, x: View, offsets: Expr, shape: Shape, steps: Sequence[int], weights: View | None = None) -> View:
-    """The elements that lie `offsets`, plus each coordinate times its step, after x's first.
+    """A gather from x's storage: `out[i, j, ...] = storage[x.offset + offsets[i, j, ...] + i * steps[0] + ...]`.
 
-    With `weights`, both they and the offsets have one more axis in front, which is summed over.
+    With `weights`, both they and the offsets have a leading axis of taps, and the result is the weighted sum over it.
     """
-    if len([view for view in ex.views(offsets) if not view.storage.counting]) > 1:
+    if sum(not view.storage.counting for view in ex.views(offsets)) > 1:
         offsets = graph.map(offsets)
     if not x.size or not math.prod(shape):
         return View.full(shape, 0 if ex.is_integer(x) else 0.0)
-    tapped = (weights.shape[0] if weights else 1, *shape, 1)
-    offsets = ex.map_views(offsets, lambda view: view.broadcast(tapped[:-1]).reshape(tapped))
-    moving = {a for view in ex.views(offsets) for a in range(len(shape)) if view.strides[a + 1]}
-    in_rows = [a for a, n in enumerate(shape) if steps[a] == 1 and n > 1 and a not in moving]
-    aligned = not math.gcd(x.offset, *(stride for stride in x.strides if stride != 1)) % 4
-    whole_texels = bool(in_rows) and aligned and x.strides.count(1) == 1
-    lane = in_rows[0] if in_rows else max([a for a, n in enumerate(shape) if n > 1], default=len(shape))
-    order = [*(a for a in range(len(shape) + 1) if a != lane), lane]
 
-    def arranged(view: View) -> View:
-        return view.permute([*(a + 1 for a in order[:-1]), 0, lane + 1])
+    # Work in (taps, *shape, 1). The last axis is there to be innermost if every other one has size 1.
+    full = (weights.shape[0] if weights else 1, *shape, 1)
+    offsets = ex.map_views(offsets, lambda view: view.broadcast(full[:-1]).reshape(full))
+    weights = weights and weights.broadcast(full[:-1]).reshape(full)
+    positions = call("add", offsets, View.counter(full, (0, *steps, 0), x.offset))
 
+    # The op writes (*outer, innermost), and takes its positions and weights as (*outer, taps, innermost).
+    innermost, whole_texels = _texel_axis(x, offsets, shape, steps)
+    outer = [axis for axis in range(len(shape) + 1) if axis != innermost]
+    arranged = partial(View.permute, axes=[*(1 + axis for axis in outer), 0, 1 + innermost])
+    out = View.new([full[1 + axis] for axis in (*outer, innermost)], FLOAT32 if weights else x.dtype)
     first, stop = x.span
-    flat = View(x.storage, (x.storage.size,), (1,)).slice(0, first // 4 * 4, stop)
-    positions = ex.map_views(call("add", offsets, View.counter(tapped, (0, *steps, 0), x.offset)), arranged)
-    weights = weights and arranged(weights.broadcast(tapped[:-1]).reshape(tapped))
-    out = View.new([(*shape, 1)[a] for a in order], FLOAT32 if weights else x.dtype)
-    graph.add(
-        Lookup(
-            out=out, epilogue=ex.result_of(x), x=flat, positions=positions, weights=weights, whole_texels=whole_texels
-        )
+    op = Lookup(
+        out=out,
+        epilogue=ex.result_of(x),
+        x=View(x.storage, (x.storage.size,), (1,)).slice(0, first // 4 * 4, stop),
+        positions=ex.map_views(positions, arranged),
+        weights=weights and arranged(weights),
+        whole_texels=whole_texels,
     )
+    graph.add(op)
     if ex.is_integer(x):
-        graph.bounded(out, min(graph.bounds(x)[0], 0), max(graph.bounds(x)[1], 0))
-    return out.permute(inverse(order)).reshape(shape)
+        low, high = graph.bounds(x)
+        graph.bounded(out, min(low, 0), max(high, 0))  # a position outside x reads 0
+    return out.permute(inverse([*outer, innermost])).reshape(shape)
 
 
-def take(graph: Graph, x: View, indices: Sequence[Expr], axis: int = 0, batch: int = 0) -> View:
+def take[D: Data](graph: Graph, x: D, indices: Sequence[Expr], axis: int = 0, batch: int = 0) -> D:
     """`x[..., i, j, ...]`, for indices of one shape into the axes from `axis` on.
 
-    With a `batch`, that many leading axes of x, which are all before `axis`, are the indices' own leading ones.
+    `batch` is ONNX's batch_dims: that many leading axes of x, all before `axis`, are also the indices' leading axes.
     """
     stop = axis + len(indices)
-    offsets, like = broadcast(flat_offsets(indices, x.strides[axis:stop]))
-    shape = (*x.shape[:axis], *like.shape[batch:], *x.shape[stop:])
-    steps = (*x.strides[:axis], *[0] * (like.rank - batch), *x.strides[stop:])
-    return read(graph, x, ex.map_views(offsets, lambda view: view.spread(axis - batch, len(shape))), shape, steps)
+
+    def take_half(half: View) -> View:
+        offsets, like = broadcast(flat_offsets(indices, half.strides[axis:stop]))
+        shape = (*x.shape[:axis], *like.shape[batch:], *x.shape[stop:])
+        steps = (*half.strides[:axis], *[0] * (like.rank - batch), *half.strides[stop:])
+        return read(graph, half, ex.map_views(offsets, lambda v: v.spread(axis - batch, len(shape))), shape, steps)
+
+    return cast(D, int64.per_half(graph, take_half, x))
 
 
-def take_along(graph: Graph, x: View, index: Expr, axis: int, shape: Shape | None = None) -> View:
+def take_along[D: Data](graph: Graph, x: D, index: Expr, axis: int, shape: Shape | None = None) -> D:
     """`numpy.take_along_axis`, with the index broadcast to a shape."""
-    shape, steps = shape or broadcast(index)[1].shape, [0 if a == axis else s for a, s in enumerate(x.strides)]
-    return read(graph, x, call("mul", index, x.strides[axis]), shape, steps)
+
+    def take_half(half: View) -> View:
+        offsets = call("mul", index, half.strides[axis])
+        return read(graph, half, offsets, shape or broadcast(index)[1].shape, with_item(half.strides, axis, 0))
+
+    return cast(D, int64.per_half(graph, take_half, x))
 
 
 def last_writers(graph: Graph, targets: Expr, count: int) -> View:
-    """For each of `count` places, the number in C order of the last of the targets that names it, or -1."""
+    """For each of `count` positions, the flat index of the last of the targets that points to it, or -1."""
     out, flat = View.new((count,), INT32), graph.dense(graph.map(targets), INT32)
     graph.write(out, -1)
     if flat.size:
@@ -102,29 +120,27 @@ def last_writers(graph: Graph, targets: Expr, count: int) -> View:
 
 
 def nonzero(graph: Graph, mask: View, limit: int | None = None) -> tuple[View, View]:
-    """The numbers, in C order, of the elements that are 1, followed by zeros; and how many there are."""
+    """The flat indices of the elements that are 1, padded with zeros to `limit`; and how many there are."""
     flat = graph.reshape(mask, (mask.size,))
     if not mask.size:
         return flat, View.full((), 0)
     limit = mask.size if limit is None else min(limit, mask.size)
     ranks = scans.inclusive_scan(graph, flat, 0)
     found = last_writers(graph, call("where", flat, call("sub", ranks, 1), NOWHERE), limit)
-    return graph.bounded(call("max", found, 0), 0, mask.size - 1), graph.bounded(
-        call("min", ranks.at(0, -1), limit), 0, limit
-    )
+    indices = graph.bounded(call("max", found, 0), 0, mask.size - 1)
+    return indices, graph.bounded(call("min", ranks.at(0, -1), limit), 0, limit)
 
 
-def unravel(graph: Graph, numbers: View, shape: Shape) -> View:
-    """(len(shape), n) coordinates of n numbers that count in C order."""
+def unravel(graph: Graph, flat: View, shape: Shape) -> View:
+    """`numpy.unravel_index`: the (len(shape), n) coordinates of n flat indices."""
     if len(shape) == 1:
-        return numbers.spread(1, 2)
+        return flat.spread(1, 2)
     sizes, steps = (View.constant(np.array(v, INT32).reshape(-1, 1)) for v in (shape, c_steps(shape)))
-    return graph.bounded(call("fmod", call("div", numbers, steps), sizes), 0, max(shape, default=1) - 1)
+    return graph.bounded(call("fmod", call("div", flat, steps), sizes), 0, max(shape, default=1) - 1)
 
 
-def reverse_sequence(graph: Graph, x: View, axis: int, lengths: View) -> View:
+def reverse_sequence[D: Data](graph: Graph, x: D, axis: int, lengths: View) -> D:
     """The first `lengths` elements along an axis in reverse, and the rest as they are."""
     step = View.coordinate(x.shape, axis)
-    return take_along(
-        graph, x, call("where", call("less", step, lengths), call("sub", call("sub", lengths, 1), step), step), axis
-    )
+    index = call("where", call("less", step, lengths), call("sub", call("sub", lengths, 1), step), step)
+    return take_along(graph, x, index, axis)

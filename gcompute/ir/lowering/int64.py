@@ -1,4 +1,4 @@
-"""64-bit integers, which shaders lack, as two views of 32 bits. One that is known to fit int32 is a plain view."""
+"""int64 emulation. Shaders lack 64-bit integers, so a tensor is two int32 views, unless it is known to fit one."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 
 
 class Int64(NamedTuple):
+    """The two halves of a tensor. Its methods are View's, applied to both."""
+
     low: View
     high: View
 
@@ -28,15 +30,30 @@ class Int64(NamedTuple):
     def shape(self) -> Shape:
         return self.low.shape
 
+    def slice(self, axis: int, start: int | None, stop: int | None, step: int | None = None) -> Int64:
+        return Int64(*(half.slice(axis, start, stop, step) for half in self))
+
+    def at(self, axis: int, index: int) -> Int64:
+        return Int64(*(half.at(axis, index) for half in self))
+
+    def permute(self, axes: Sequence[int]) -> Int64:
+        return Int64(*(half.permute(axes) for half in self))
+
+    def broadcast(self, shape: Sequence[int]) -> Int64:
+        return Int64(*(half.broadcast(shape) for half in self))
+
+    def unbroadcast(self) -> Int64:
+        return Int64(*(half.unbroadcast() for half in self))
+
     @staticmethod
     def from_pairs(pairs: View) -> Int64:
         """From int32s whose last axis holds the two halves, as a little-endian host has them."""
         return Int64(pairs.at(-1, 0), pairs.at(-1, 1))
 
 
-Data = View | Int64
-Operand = View | Int64 | int | float  # among the terms of an operation, at least one is not a number
-_Words = tuple[Expr, Expr]
+Data = View | Int64  # a tensor on the device
+Operand = View | Int64 | int | float  # at least one operand of an operation is a tensor
+_Words = tuple[Expr, Expr]  # the low half and the high half
 
 
 def fits_int32(values: np.ndarray) -> bool:
@@ -80,8 +97,12 @@ def per_half(graph: Graph, move: Callable[..., Expr], *values: Data) -> Data:
     return _materialised(graph, (move(*lows), move(*highs)))
 
 
+def reshape(graph: Graph, x: Data, shape: Sequence[int]) -> Data:
+    return per_half(graph, partial(graph.reshape, shape=shape), x)
+
+
 def narrowed(graph: Graph, x: Data, message: str) -> View:
-    """As int32. A value that does not fit is a fault of the run."""
+    """As int32. A value that does not fit fails a device assertion."""
     if isinstance(x, View):
         return x
     graph.assert_zero(call("xor", x.high, call("clip", x.low, -1, 0)), message)
@@ -92,10 +113,8 @@ def saturated(graph: Graph, x: Data) -> View:
     """The nearest int32."""
     if isinstance(x, View):
         return x
-    fits, nearest = (
-        call("equal", x.high, call("clip", x.low, -1, 0)),
-        call("xor", call("shift_right", x.high, 31), INT32_MAX),
-    )
+    fits = call("equal", x.high, call("clip", x.low, -1, 0))
+    nearest = call("xor", call("shift_right", x.high, 31), INT32_MAX)
     return graph.map(call("where", fits, x.low, nearest))
 
 
@@ -162,22 +181,19 @@ def _shifted_right(x: _Words, n: Expr) -> _Words:
 def _divided(graph: Graph, a: _Words, b: _Words, signed: bool) -> tuple[Int64, Int64]:
     """The quotient, toward zero, and the remainder."""
     a_sign, b_sign = (call("shift_right", x[1], 31) if signed else 0 for x in (a, b))
-    sizes = (*_negated_if(a, a_sign), *_negated_if(b, b_sign))
+    magnitudes = (*_negated_if(a, a_sign), *_negated_if(b, b_sign))
     zeros = graph.map(call("and", call("xor", a[0], b[0]), 0))  # it has the shape that the two broadcast to
-    pairs = graph.reshape(graph.stack([graph.map(call("or", word, zeros)) for word in sizes]), (zeros.size, 4))
+    pairs = graph.reshape(graph.stack([graph.map(call("or", word, zeros)) for word in magnitudes]), (zeros.size, 4))
     out = View.new(pairs.shape, INT32)
-    graph.add(
-        FixedKernel(
-            out=out, epilogue=Result.INT, template="divide64.comp", operands={"pairs": pairs}, flops_per_output=256
-        )
-    )
+    kernel = FixedKernel(out=out, epilogue=Result.INT, template="divide64.comp", operands={"pairs": pairs}, flops_per_output=256)
+    graph.add(kernel)
     found = [out.at(1, i).reshape(zeros.shape) for i in range(4)]
     quotient = _negated_if((found[0], found[1]), call("xor", a_sign, b_sign))
     return _materialised(graph, quotient), _materialised(graph, _negated_if((found[2], found[3]), a_sign))
 
 
 def binary(graph: Graph, name: str, a: Operand, b: Operand, signed: bool = True) -> Int64:
-    """An operation of two integers, which wraps around at 64 bits."""
+    """A binary operation on integers, which wraps around at 64 bits."""
     x, y = words(a), words(b)
     if name in ("add", "sub", "mul"):
         return _materialised(graph, {"add": _sum, "sub": _difference, "mul": _product}[name](x, y))
@@ -199,11 +215,10 @@ def binary(graph: Graph, name: str, a: Operand, b: Operand, signed: bool = True)
 
 
 def extreme_keys(graph: Graph, x: Int64, name: str, axes: Sequence[int]) -> View:
-    """int32s whose "min" or "max" over some axes is just where x's is."""
+    """int32 keys that have their "min" or "max" over some axes at exactly the positions where x has its own."""
     best = reduce(graph, x.high, name, axes)
     signed_low = call("add", x.low, INT32_MIN)
     contending = call("if_equal", x.high, best, signed_low, identity(name, True))
-    at_best = call(
-        "if_equal", x.high, best, call("if_equal", signed_low, reduce(graph, contending, name, axes), 1, 0), 0
-    )
+    has_best_low = call("if_equal", signed_low, reduce(graph, contending, name, axes), 1, 0)
+    at_best = call("if_equal", x.high, best, has_best_low, 0)
     return graph.map(at_best if name == "max" else call("neg", at_best))

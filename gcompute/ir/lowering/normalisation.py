@@ -1,4 +1,4 @@
-"""Normalisation layers. Tensors are (N, C, *spatial) here."""
+"""Normalisation. Tensors are (N, C, *spatial) here."""
 
 from collections.abc import Sequence
 
@@ -18,6 +18,10 @@ def per_channel(name: str, values: View, x: View, axis: int = 1) -> View:
     if not channels or values.shape != channels:
         raise ValueError(f"{name} must have one value for each channel, shape {channels}; got {values.shape}")
     return values.reshape(channels + (1,) * (x.rank - 1 - axis))
+
+
+def channel_bias(bias: View | None, x: View) -> View | None:
+    return bias and per_channel("the bias", bias, x)
 
 
 def affine(x: Expr, scale: View | None, bias: View | None) -> Expr:

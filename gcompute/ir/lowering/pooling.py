@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce as fold
+from functools import reduce as fold_left
 
 import numpy as np
 
@@ -39,18 +39,18 @@ def pool(
 ) -> View:
     inputs = x.shape[2:]
     size = slid_shape(inputs, slides, ceil_mode)
-    terms: Expr = x if kind == "max" else ex.as_float(x)
+    values: Expr = x if kind == "max" else ex.as_float(x)
     if kind == "lp":
-        terms = call("square", terms) if p == 2 else call("pow", call("abs", terms), p)
+        values = call("square", values) if p == 2 else call("pow", call("abs", values), p)
 
     is_global = all(
         slide.window == slide.reach == n and not slide.before and m == 1
         for slide, n, m in zip(slides, inputs, size, strict=True)
     )
     if is_global:
-        total = reduce(graph, terms, "max" if kind == "max" else "sum", range(2, x.rank))
+        total = reduce(graph, values, "max" if kind == "max" else "sum", range(2, x.rank))
     else:
-        source = graph.packed(graph.map(terms).move(1, -1))
+        source = graph.packed(graph.map(values).move(1, -1))
         out = View.new((x.shape[0], *size, x.shape[1]), ex.computed_in(source))
         combine = "max" if kind == "max" else "add"
         graph.add(
@@ -65,7 +65,7 @@ def pool(
     if is_global:
         return graph.map(call("div", total, float(math.prod(inputs))))
     counts = [_counts(slide, n, m, count_padding) for slide, n, m in zip(slides, inputs, size, strict=True)]
-    divisor = fold(np.multiply.outer, counts).astype(np.float32)
+    divisor = fold_left(np.multiply.outer, counts).astype(np.float32)
     return graph.map(call("div", total, View.constant(divisor) if np.ptp(divisor) else float(divisor.flat[0])))
 
 
@@ -77,15 +77,15 @@ def max_indices(graph: Graph, x: View, maxima: View, slides: Sequence[Slide], co
         index = (starts + np.arange(slide.window) * slide.dilation).reshape(-1, 1)
         tables[axis] = Table(np.where((index >= 0) & (index < x.shape[axis]), index, -1))
         shape += maxima.shape[axis], slide.window
-    numbers = graph.copy(View.counter(x.shape), View.new(x.shape, INT32, x.order))
-    values, numbers = (graph.gather(view, tables, x.size * (view is numbers)).reshape(shape) for view in (x, numbers))
+    flat = graph.copy(View.counter(x.shape), View.new(x.shape, INT32, x.order))
+    values = graph.gather(x, tables).reshape(shape)
+    flat = graph.gather(flat, tables, fill=x.size).reshape(shape)
     taps = range(3, len(shape), 2)
     best = maxima.reshape([1 if axis in taps else n for axis, n in enumerate(shape)])
-    found = reduce(graph, call("if_equal", values, best, numbers, x.size), "min", taps).reshape(maxima.shape)
+    found = reduce(graph, call("if_equal", values, best, flat, x.size), "min", taps).reshape(maxima.shape)
     if column_major:
         area = math.prod(x.shape[2:])
-        turned = View.counter(
-            x.shape, (x.shape[1] * area, area, *(math.prod(x.shape[2:axis]) for axis in range(2, x.rank)))
-        )
-        found = indexing.take(graph, graph.dense(graph.map(call("add", turned, 0)), INT32).reshape((x.size,)), [found])
+        steps = x.shape[1] * area, area, *(math.prod(x.shape[2:axis]) for axis in range(2, x.rank))
+        renumbered = graph.dense(graph.map(call("add", View.counter(x.shape, steps), 0)), INT32)
+        found = indexing.take(graph, renumbered.reshape((x.size,)), [found])
     return graph.bounded(found, 0, x.size - 1)

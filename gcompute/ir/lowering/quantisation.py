@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gcompute.core import expressions as ex
-from gcompute.core.dtypes import FLOAT32, INT8, INT32, UINT8, held_in, is_integer, limits_of, name_of
+from gcompute.core.dtypes import FLOAT32, INT8, INT32, UINT8, held_in, is_integer, limits_of
 from gcompute.core.expressions import Expr, call
 from gcompute.core.geometry import Shape, Slide, ceil_div, round_up
 from gcompute.core.views import View
@@ -48,9 +48,8 @@ def quantise(
 ) -> View:
     """`precision` is the float dtype that the division is done in."""
     if precision.itemsize == 2:
-        x = semantics.rounded(
-            call("div", semantics.rounded(x, precision), semantics.rounded(scale, precision)), precision
-        )
+        quotient = call("div", semantics.rounded(x, precision), semantics.rounded(scale, precision))
+        x = semantics.rounded(quotient, precision)
         scale = 1.0
     if not is_integer(dtype):
         return graph.map(semantics.rounded(call("add", call("div", x, scale), zero), dtype, saturate))
@@ -61,10 +60,9 @@ def quantise(
 
 
 def quantise_dynamically(graph: Graph, x: View) -> tuple[View, View, View]:
-    """As uint8, by the range that it turns out to have; and the scale and the zero point."""
-    low, high = (
-        call(name, reduction.reduce(graph, x, name, range(x.rank)).reshape(()), 0.0) for name in ("min", "max")
-    )
+    """x as uint8, scaled to its own range; and the scale and the zero point."""
+    low = call("min", reduction.reduce(graph, x, "min", range(x.rank)).reshape(()), 0.0)
+    high = call("max", reduction.reduce(graph, x, "max", range(x.rank)).reshape(()), 0.0)
     span = call("sub", high, low)
     scale = graph.map(call("where", call("equal", span, 0.0), 1.0, call("div", span, 255.0)))
     zero = graph.map(call("round_to_int", call("clip", call("div", call("neg", low), scale), 0.0, 255.0)))
@@ -100,12 +98,12 @@ def _accumulate(
     zero_of_result: Callable[[View], View],
     ones: View,
 ) -> View:
-    """`product` of the two less their zero points, in int32. `ones` is weights that sum each result's inputs."""
+    """`product(x - x.zero, w - w.zero)` in int32. `ones` is weights of 1, which give the correction for w.zero."""
     if not w.integers.is_constant or max(x.dtype.itemsize, w.dtype.itemsize) > 1:
         return product(graph.map(call("add", x.centred, 0)), graph.map(call("add", w.centred, 0)), zero=None)
     held, source = held_in(x.dtype), x.integers
     source = source if source.dtype == held else graph.copy(source, View.new(source.shape, held, source.order))
-    weights, shift = w.integers, 128 * (name_of(w.dtype) == "uint8")
+    weights, shift = w.integers, (128 if w.dtype == UINT8 else 0)
     signed = weights.transformed(("signed", shift), weights.shape, INT8, lambda values: values.astype(np.int16) - shift)
     sums = product(source, signed, zero=x.zero)
     if graph.bounds(w.zero) == (shift, shift):

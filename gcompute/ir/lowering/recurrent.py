@@ -46,9 +46,8 @@ def _gru(graph: Graph, cell: Cell, projected: View, state: State) -> list[Expr]:
         recurrent = call("mul", reset, call("add", own[2], bias))
     else:
         recurrent = call("add", matmul(graph, graph.map(call("mul", reset, h)), r.slice(-1, 2 * hidden, None)), bias)
-    return [
-        call("add", call("mul", call("sub", 1.0, update), g(call("add", given[2], recurrent))), call("mul", update, h))
-    ]
+    candidate = g(call("add", given[2], recurrent))
+    return [call("add", call("mul", call("sub", 1.0, update), candidate), call("mul", update, h))]
 
 
 def _lstm(graph: Graph, cell: Cell, projected: View, state: State) -> list[Expr]:
@@ -59,9 +58,8 @@ def _lstm(graph: Graph, cell: Cell, projected: View, state: State) -> list[Expr]
     def gate(index: int, cells: View) -> Expr:
         if not cell.peepholes:
             return f(sums[index])
-        return f(
-            call("add", sums[index], call("mul", _gates(cell.peepholes, hidden)[index].resplit(1, 1, hidden), cells))
-        )
+        peephole = _gates(cell.peepholes, hidden)[index].resplit(1, 1, hidden)
+        return f(call("add", sums[index], call("mul", peephole, cells)))
 
     input_gate = gate(0, c)
     forget = call("sub", 1.0, input_gate) if cell.input_forget else gate(2, c)
@@ -87,14 +85,13 @@ def run(graph: Graph, cell: Cell, x: View, state: State, backward: Sequence[bool
     projected = matmul(graph, flat, cell.w.move(1, 2))
     if cell.bias:
         own, recurrent = (half.resplit(1, 1, width) for half in _gates(cell.bias, width))
-        shared = call("less", View.counter((width,)), 2 * hidden if cell.kind == "GRU" else width)  # its last is reset
+        # The recurrent bias of a GRU's last gate cannot be added here, as the reset gate may scale it.
+        shared = call("less", View.counter((width,)), 2 * hidden if cell.kind == "GRU" else width)
         projected = graph.map(call("add", projected, call("add", own, call("where", shared, recurrent, 0.0))))
     projected = _in_step_order(graph, projected.resplit(1, steps, batch).move(1, 0), backward, lengths)
 
-    outputs, advance = (
-        View.new((steps, directions, batch, hidden), FLOAT32),
-        {"RNN": _rnn, "GRU": _gru, "LSTM": _lstm}[cell.kind],
-    )
+    outputs = View.new((steps, directions, batch, hidden), FLOAT32)
+    advance = {"RNN": _rnn, "GRU": _gru, "LSTM": _lstm}[cell.kind]
     for step in range(steps):
         new = advance(graph, cell, projected.at(0, step), state)
         if lengths:

@@ -1,4 +1,4 @@
-"""Reductions, and the layers made of them. Reduced axes are kept, with size 1."""
+"""Reductions, and log-sum-exp. Reduced axes are kept, with size 1."""
 
 import math
 from collections.abc import Sequence
@@ -67,13 +67,13 @@ def reduce(graph: Graph, x: Expr, name: str, axes: Sequence[int], last: bool = F
 
 
 def minus_max(graph: Graph, x: View, axes: Sequence[int]) -> tuple[Expr, View]:
-    """x less its maximum, and that maximum."""
+    """x minus its maximum, and that maximum."""
     top = graph.map(call("finite_or", reduce(graph, x, "max", axes), 0.0))
     return call("sub", x, top), top
 
 
 def log_sum_of_exps(graph: Graph, shifted: Expr, axes: Sequence[int]) -> View:
-    """log(sum(exp(below))). The maxima are counted apart, as their 1 would swamp a sum of tiny terms."""
+    """log(sum(exp(shifted))). The maxima are counted apart, as their 1 would swamp a sum of tiny terms."""
     tie = call("is_zero", shifted)
     rest = reduce(graph, call("mul", call("exp", shifted), call("sub", 1.0, tie)), "sum", axes)
     return graph.map(call("log1p", call("add", call("sub", reduce(graph, tie, "sum", axes), 1.0), rest)))

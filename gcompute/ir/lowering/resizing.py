@@ -38,7 +38,7 @@ def as_fraction(number: float, dtype: np.dtype) -> Fraction:
 
 
 class Stretch(NamedTuple):
-    """What becomes of one axis."""
+    """How one axis is resized."""
 
     size: int
     scale: Fraction
@@ -119,9 +119,8 @@ def resize(graph: Graph, x: View, stretches: dict[int, Stretch], sampling: Sampl
         return empty
     if not x.size:
         raise ValueError(f"an empty tensor, {x.shape}, cannot be resized to {tuple(shape)}")
-    changing = sorted(
-        (a for a, s in stretches.items() if s != (x.shape[a], 1, (0, 1))), key=lambda a: stretches[a].scale
-    )
+    changing = [axis for axis, stretch in stretches.items() if stretch != (x.shape[axis], 1, (0, 1))]
+    changing.sort(key=lambda axis: stretches[axis].scale)  # shrinking first leaves less work
     tables = {axis: sampling.table(x.shape[axis], stretches[axis]) for axis in changing}
     if sampling.mode == "nearest":
         return graph.gather(x, tables, sampling.outside)

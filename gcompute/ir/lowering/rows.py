@@ -1,4 +1,4 @@
-"""Softmax and the normalisations of rows: as one op, and as the passes that it stands for."""
+"""Softmax and the normalisations of rows: as one fused op, and decomposed into simpler ones."""
 
 import math
 from collections.abc import Sequence
@@ -22,9 +22,8 @@ def normalised(graph: Graph, x: View, axes: Sequence[int], kind: str, epsilon: f
         shape = *(x.shape[a] for a in kept), math.prod(x.shape[a] for a in reduced), x.shape[innermost]
         source, target = (view.permute((*kept, *reduced, innermost)).try_reshape(shape) for view in (x, out))
         if source and target:
-            graph.add(
-                Rows(out=target, epilogue=Result.FLOAT, x=source, kind=kind, across=innermost in axes, epsilon=epsilon)
-            )
+            across = innermost in axes
+            graph.add(Rows(out=target, epilogue=Result.FLOAT, x=source, kind=kind, across=across, epsilon=epsilon))
             return out
     return decomposed(graph, x, axes, kind, epsilon)
 
@@ -33,9 +32,8 @@ def decomposed(graph: Graph, x: View, axes: Sequence[int], kind: str, epsilon: f
     if kind == "layer":
         return standardise(graph, x, axes, epsilon)[0]
     if kind == "rms":
-        return graph.map(
-            call("div", x, call("sqrt", call("add", reduce(graph, call("square", x), "mean", axes), epsilon)))
-        )
+        mean_square = reduce(graph, call("square", x), "mean", axes)
+        return graph.map(call("div", x, call("sqrt", call("add", mean_square, epsilon))))
     shifted, _ = minus_max(graph, x, axes)
     if kind == "log_softmax":
         return graph.map(call("sub", shifted, log_sum_of_exps(graph, shifted, axes)))

@@ -1,16 +1,16 @@
-"""Reading maps between their pixels, at places that the device has computed. Tensors are (N, C, *spatial) here."""
+"""Interpolation at positions that the device has computed. Tensors are (N, C, *spatial) here."""
 
 import math
 from collections.abc import Sequence
 from functools import partial
-from functools import reduce as fold
+from functools import reduce as fold_left
 from typing import NamedTuple
 
 import numpy as np
 
 from gcompute.core.dtypes import FLOAT32
 from gcompute.core.expressions import Expr, call
-from gcompute.core.geometry import Slide, slid_shape
+from gcompute.core.geometry import Slide, slid_shape, with_item
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import convolution, indexing
@@ -19,13 +19,13 @@ _TAPS = {"nearest": (0,), "linear": (0, 1), "cubic": (-1, 0, 1, 2)}
 
 
 class Border(NamedTuple):
-    """What lies beyond a map: zeros, its border, or its reflection."""
+    """What lies outside the input: zeros, its border, or its reflection."""
 
     mode: str = "zeros"
     align_corners: bool = False
 
     def inside(self, at: Expr, n: int) -> Expr:
-        """A position brought back to the map."""
+        """A position moved into the input, unless the mode is zeros."""
         if self.mode == "reflection":
             low, span = (0.0, n - 1.0) if self.align_corners else (-0.5, float(n))
             phase = call("mod", call("sub", at, low), 2 * span or 1.0)
@@ -38,18 +38,14 @@ def _weight(distance: Expr, mode: str) -> Expr:
         return call("sub", 1.0, distance)
     a, beyond = -0.75, call("sub", distance, 2.0)
     near = call("add", call("mul", call("sub", call("mul", distance, a + 2), a + 3), call("square", distance)), 1.0)
-    return call(
-        "where",
-        call("less", 1.0, distance),
-        call("mul", call("mul", call("sub", distance, 1.0), a), call("square", beyond)),
-        near,
-    )
+    far = call("mul", call("mul", call("sub", distance, 1.0), a), call("square", beyond))
+    return call("where", call("less", 1.0, distance), far, near)
 
 
 def sample(
     graph: Graph, x: View, positions: Sequence[Expr], mode: str, border: Border, factor: View | None = None
 ) -> View:
-    """(*batch, C, *spatial) at places in pixels: a (*batch, 1, *points) for each spatial axis."""
+    """(*batch, C, *spatial) sampled at positions in pixels, given as a (*batch, 1, *points) for each spatial axis."""
     spatial, batch = len(positions), x.rank - len(positions) - 1
     corners = np.array(list(np.ndindex(*[len(_TAPS[mode])] * spatial))) + _TAPS[mode][0]
     x = graph.packed(x.move(batch, -1)).move(-1, batch)
@@ -65,15 +61,14 @@ def sample(
         weights.append(_weight(call("abs", call("sub", at, pixel)), mode))
         indices.append(call("to_int", border.inside(pixel, n) if mode == "cubic" else pixel))
         in_range.append(call("less_unsigned", indices[-1], n))
-    within = fold(partial(call, "and"), in_range)
+    within = fold_left(partial(call, "and"), in_range)
     offsets = graph.map(call("where", within, indexing.flat_offsets(indices, x.strides[-spatial:]), indexing.NOWHERE))
     shape = (*x.shape[: batch + 1], *offsets.shape[batch + 2 :])
     steps = (*x.strides[: batch + 1], *[0] * (len(shape) - batch - 1))
     if mode == "nearest":
         return indexing.read(graph, x, offsets.at(0, 0), shape, steps)
-    return indexing.read(
-        graph, x, offsets, shape, steps, graph.map(call("where", within, fold(partial(call, "mul"), weights), 0.0))
-    )
+    weight = graph.map(call("where", within, fold_left(partial(call, "mul"), weights), 0.0))
+    return indexing.read(graph, x, offsets, shape, steps, weight)
 
 
 def grid_sample(graph: Graph, x: View, grid: View, mode: str, border: Border) -> View:
@@ -83,9 +78,10 @@ def grid_sample(graph: Graph, x: View, grid: View, mode: str, border: Border) ->
     positions = []
     for axis, n in enumerate(x.shape[2:]):
         raised = call("add", grid.at(-1, x.rank - 3 - axis).resplit(0, x.shape[0], 1), 1.0)
-        positions.append(
-            call("mul", raised, (n - 1) / 2) if border.align_corners else call("sub", call("mul", raised, n / 2), 0.5)
-        )
+        if border.align_corners:
+            positions.append(call("mul", raised, (n - 1) / 2))
+        else:
+            positions.append(call("sub", call("mul", raised, n / 2), 0.5))
     return sample(graph, x, positions, mode, border)
 
 
@@ -105,13 +101,11 @@ def deformable_conv(
     size, window = slid_shape(x.shape[2:], slides), w.shape[2:]
     taps = math.prod(window)
     if offsets.shape != (batch, offset_groups * taps * spatial, *size) or channels % offset_groups:
-        raise ValueError(
-            f"offsets of shape {offsets.shape} do not fit {offset_groups} group(s) of {window} on {x.shape}"
-        )
+        raise ValueError(f"offsets {offsets.shape} do not fit {offset_groups} group(s) of {window} on {x.shape}")
     moves, positions = offsets.resplit(1, offset_groups, 1, taps, spatial), []
     for axis, slide in enumerate(slides):
         tap = (np.indices(window)[axis].ravel() * slide.dilation - slide.before).astype(FLOAT32)
-        start = call("to_float", View.counter(size, [slide.stride * (a == axis) for a in range(spatial)]))
+        start = call("to_float", View.counter(size, with_item((0,) * spatial, axis, slide.stride)))
         positions.append(call("add", call("add", start, View.constant(tap).spread(0, spatial + 1)), moves.at(4, axis)))
     grouped = x.resplit(1, offset_groups, channels // offset_groups)
     columns = sample(graph, grouped, positions, "linear", Border(), mask and mask.resplit(1, offset_groups, 1, taps))

@@ -1,8 +1,7 @@
-"""Running totals along an axis."""
+"""Prefix scans along an axis, and the integer reductions that fall back on them."""
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 
@@ -22,7 +21,7 @@ _RADIX = 16
 
 def inclusive_scan(graph: Graph, x: View, axis: int, combine: str = "add") -> View:
     """Each element combined with all those before it. Every pass is a window that reaches 16 times as far."""
-    order = [*(a for a in x.order if a != axis)]
+    order = [a for a in x.order if a != axis]
     lanes = order[-1:] if order and x.shape[order[-1]] > 1 else []
     order = [*(a for a in order if a not in lanes), axis, *lanes]
     source = x.permute(order)
@@ -43,7 +42,7 @@ def shifted(graph: Graph, x: Data, axis: int, by: int, fill: float) -> Data:
 
 
 def scan_by_doubling(graph: Graph, x: Data, axis: int, step: Callable[[Data, Data, int], Data]) -> Data:
-    """A running total for any operation: `step(x, earlier, by)` joins each element with the one `by` before it."""
+    """A Hillis-Steele scan: `step(x, earlier, by)` combines each element with the one `by` before it."""
     by = 1
     while by < x.shape[axis]:
         earlier = shifted(graph, x, axis, by, 0 if isinstance(x, Int64) or ex.is_integer(x) else 0.0)
@@ -60,8 +59,9 @@ def _bounds_of_total(graph: Graph, x: View, combine: str, count: int, dtype: np.
     elif combine == "mul":
         high = max(-low, high, 1) ** min(count, 64)
         low = -high
-    fits = low >= int64.INT32_MIN and high <= int64.INT32_MAX
-    return (low, high) if fits else (int64.INT32_MIN, int64.INT32_MAX) if dtype.itemsize <= 4 else None
+    if low >= int64.INT32_MIN and high <= int64.INT32_MAX:
+        return low, high
+    return (int64.INT32_MIN, int64.INT32_MAX) if dtype.itemsize <= 4 else None
 
 
 def cumulative(graph: Graph, x: Data, axis: int, combine: str, dtype: np.dtype, exclusive: bool = False) -> Data:
@@ -71,9 +71,8 @@ def cumulative(graph: Graph, x: Data, axis: int, combine: str, dtype: np.dtype, 
         return inclusive_scan(graph, x, axis, combine)
     if isinstance(x, View) and (bounds := _bounds_of_total(graph, x, combine, x.shape[axis], dtype)):
         total = inclusive_scan(graph, x, axis, combine)
-        return semantics.cast(
-            graph, total if total.storage is x.storage else graph.bounded(total, *bounds), INT32, dtype
-        )
+        total = total if total.storage is x.storage else graph.bounded(total, *bounds)
+        return semantics.cast(graph, total, INT32, dtype)
     return scan_by_doubling(graph, x, axis, lambda a, b, _: semantics.binary(graph, combine, a, b, dtype))
 
 
@@ -88,5 +87,5 @@ def reduce_integers(graph: Graph, x: Data, axes: Sequence[int], name: str, dtype
         return semantics.cast(graph, graph.bounded(reduction.reduce(graph, x, name, axes), *bounds), INT32, dtype)
     for axis in axes:
         totals = scan_by_doubling(graph, x, axis, lambda a, b, _: semantics.binary(graph, combine, a, b, dtype))
-        x = int64.per_half(graph, partial(View.slice, axis=axis, start=-1, stop=None), totals)
+        x = totals.slice(axis, -1, None)
     return x

@@ -1,6 +1,6 @@
-"""Elementwise work that means what it would in a model's own types, which the device holds in 32 bits or in 64.
+"""Dtype semantics: elementwise operations that wrap and round as the model's dtypes do, in the device's 32 bits.
 
-64-bit integers stay in 32 for as long as their bounds show that they fit.
+An int64 tensor stays one int32 view for as long as its bounds show that it fits. After that it is emulated.
 """
 
 import math
@@ -25,7 +25,7 @@ def _exceeds_int32(dtype: np.dtype) -> bool:
 
 
 def result_bounds(name: str, a: Bounds, b: Bounds) -> Bounds | None:
-    """Of an operation on integers within these bounds, if they are easy to tell."""
+    """The bounds of an operation on integers within these bounds. None if they are not easy to tell."""
     exact = {"add": int.__add__, "sub": int.__sub__, "mul": int.__mul__, "min": min, "max": max}
     if name in exact:
         corners = [exact[name](x, y) for x, y in product(a, b)]  # type: ignore[operator]
@@ -41,7 +41,7 @@ def result_bounds(name: str, a: Bounds, b: Bounds) -> Bounds | None:
 
 
 def _wrapped(graph: Graph, x: Expr | Int64, dtype: np.dtype) -> Data:
-    """The low bits that an integer dtype has."""
+    """x wrapped around to the range of an integer dtype."""
     low, high = limits_of(dtype)
     if dtype.itemsize == 8:
         return x if isinstance(x, Int64) else graph.map(x)
@@ -54,7 +54,7 @@ def _wrapped(graph: Graph, x: Expr | Int64, dtype: np.dtype) -> Data:
 
 
 def binary(graph: Graph, name: str, a: Operand, b: Operand, dtype: np.dtype) -> Data:
-    """An operation of two values of one dtype. Integers wrap around."""
+    """A binary operation on two values of one dtype. Integers wrap around."""
     if not isinstance(a, Int64) and not isinstance(b, Int64):
         if not is_integer(dtype):
             return graph.map(call(name, a, b))
@@ -84,8 +84,7 @@ def in_signed_order(graph: Graph, x: Data, dtype: np.dtype) -> Data:
 def where(graph: Graph, condition: Expr, a: Operand, b: Operand) -> Data:
     if isinstance(a, Int64) or isinstance(b, Int64):
         chosen = int64.where(graph, condition, a, b)
-        shape = np.broadcast_shapes(chosen.low.shape, chosen.high.shape)
-        return Int64(*(half.broadcast(shape) for half in chosen))
+        return chosen.broadcast(np.broadcast_shapes(chosen.low.shape, chosen.high.shape))
     if isinstance(a, float) or isinstance(b, float) or not ex.is_integer(a):
         return graph.map(call("where", condition, a, b))
     both = graph.bounds(a) + graph.bounds(b)
@@ -97,10 +96,9 @@ def power(graph: Graph, base: Data, exponent: View | int, dtype: np.dtype) -> Da
     if isinstance(exponent, int) and exponent == 2:
         return binary(graph, "mul", base, base, dtype)
     exponent = exponent if isinstance(exponent, View) else View.full((), exponent)
-    # Beyond these, all that matters is whether it is odd.
-    within = graph.map(
-        call("where", call("less_unsigned", exponent, 64), exponent, call("add", call("and", exponent, 1), 64))
-    )
+    # Outside 0 to 63, all that matters is whether the exponent is odd.
+    parity = call("add", call("and", exponent, 1), 64)
+    within = graph.map(call("where", call("less_unsigned", exponent, 64), exponent, parity))
     result: Operand = 1
     square = base
     for bit in range(7):
@@ -136,15 +134,14 @@ def cast(graph: Graph, x: Data, source: np.dtype, target: np.dtype, saturate: bo
         return _wrapped(graph, x, target)
     if not is_integer(source) and name_of(target) in SMALL_INTEGERS:  # as in ONNX's reference, what does not fit is 0
         whole = call("to_int", x)
-        return graph.bounded(
-            call("where", call("equal", whole, call("clip", whole, *limits_of(target))), whole, 0), *limits_of(target)
-        )
+        fits = call("equal", whole, call("clip", whole, *limits_of(target)))
+        return graph.bounded(call("where", fits, whole, 0), *limits_of(target))
     if not is_integer(source):
         return _wrapped(graph, int64.from_float(graph, x) if _exceeds_int32(target) else call("to_int", x), target)
     (low, high), (target_low, target_high) = graph.bounds(x), limits_of(target)
     if target_low <= low and high <= target_high:
         if x.dtype in (INT32, held_in(target)):
             return x
-        # What follows must not be held to a byte's range.
+        # Widen it, so that later results are not stored in a byte too.
         return graph.bounded(graph.copy(x, View.new(x.shape, INT32, x.order)), low, high)
     return _wrapped(graph, int64.widened(graph, x) if target.itemsize == 8 and target != INT64 else x, target)

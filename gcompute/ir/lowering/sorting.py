@@ -1,8 +1,7 @@
-"""Sorting, and what stands on it: scatters that combine their updates, and distinct values."""
+"""Merge sort, and what is built on it: scatters that reduce their updates, and unique values."""
 
 import math
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from gcompute.ir.lowering import indexing, int64, reduction, scans, semantics
 from gcompute.ir.lowering.int64 import Data, Int64
 from gcompute.ir.ops.fixed_kernel import FixedKernel
 
-_RECORDS_PER_THREAD = 8  # records that an invocation merges
+_RECORDS_PER_THREAD = 8
 
 
 def _keys(x: Data) -> tuple[Expr, Expr]:
@@ -57,7 +56,7 @@ def _merged(graph: Graph, records: View, run: int, kept: int) -> tuple[View, int
             epilogue=Result.INT,
             template="merge.comp",
             operands={"records": records},
-            grid=(pairs + bool(rest), ceil_div(kept, _RECORDS_PER_THREAD)),
+            grid=(ceil_div(count, 2 * run), ceil_div(kept, _RECORDS_PER_THREAD)),
             numbers={"count": count, "run": run, "made": kept},
             constants={"each": _RECORDS_PER_THREAD},
             flops_per_output=8,
@@ -66,23 +65,19 @@ def _merged(graph: Graph, records: View, run: int, kept: int) -> tuple[View, int
     return out, kept
 
 
-def _rows(graph: Graph, x: Data, index: Expr) -> Data:
-    return int64.per_half(graph, lambda half: indexing.take(graph, half, [index]), x)
-
-
 def scatter(graph: Graph, data: Data, targets: Expr, updates: Data, combine: str | None, dtype: np.dtype) -> Data:
     """`data` with some of its slices replaced by updates, or combined with them. The result never depends on timing.
 
-    `updates` has the targets' axes and then a slice's. A target numbers data's other axes in C order.
+    `updates` has the targets' axes and then a slice's. A target is a flat index into data's other axes.
     """
-    numbers = graph.map(targets)
-    piece = updates.shape[numbers.rank :]
-    places = data.shape[: len(data.shape) - len(piece)]
-    rows = int64.per_half(graph, lambda half: graph.reshape(half, (numbers.size, *piece)), updates)
+    flat = graph.map(targets)
+    slice_shape = updates.shape[flat.rank :]
+    indexed_shape = data.shape[: len(data.shape) - len(slice_shape)]
+    rows = int64.reshape(graph, updates, (flat.size, *slice_shape))
     if combine:
-        numbers, rows = _totals_by_target(graph, graph.reshape(numbers, (numbers.size,)), rows, combine, dtype)
-    last = indexing.last_writers(graph, numbers, math.prod(places)).reshape(places)
-    new = _rows(graph, rows, call("max", last, 0))
+        flat, rows = _totals_by_target(graph, graph.reshape(flat, (flat.size,)), rows, combine, dtype)
+    last = indexing.last_writers(graph, flat, math.prod(indexed_shape)).reshape(indexed_shape)
+    new = indexing.take(graph, rows, [call("max", last, 0)])
     if combine:
         new = semantics.binary(graph, combine, data, new, dtype)
     return semantics.where(graph, call("less", last.spread(0, len(data.shape)), 0), data, new)
@@ -95,28 +90,26 @@ def _totals_by_target(graph: Graph, targets: View, rows: Data, combine: str, dty
 
     def step(own: Data, earlier: Data, by: int) -> Data:
         same = semantics.compare(graph, "equal", targets, scans.shifted(graph, targets, 0, by, 0), INT32)
-        return semantics.where(
-            graph, same.spread(0, len(own.shape)), semantics.binary(graph, combine, earlier, own, dtype), own
-        )
+        combined = semantics.binary(graph, combine, earlier, own, dtype)
+        return semantics.where(graph, same.spread(0, len(own.shape)), combined, own)
 
-    return targets, scans.scan_by_doubling(graph, _rows(graph, rows, order), 0, step)
+    return targets, scans.scan_by_doubling(graph, indexing.take(graph, rows, [order]), 0, step)
 
 
 def unique(graph: Graph, rows: Data, dtype: np.dtype, by_value: bool) -> tuple[Sequence[View], View]:
-    """For (n, m) rows: where each distinct one is first met, which of those each row is, and how often each is met.
+    """`numpy.unique` of (n, m) rows. Returns its index, inverse and counts, and how many rows are unique.
 
-    They are in the order of their values, or else of their first meeting. Last comes how many there are.
+    They are sorted `by_value`, or else by where each first occurs.
     """
     n, columns = rows.shape
     position = View.counter((n,))
     order = graph.bounded(call("add", position, 0), 0, max(n - 1, 0))
     for column in reversed(range(columns)):
-        keys = _rows(graph, int64.per_half(graph, partial(View.at, axis=1, index=column), rows), order)
+        keys = indexing.take(graph, rows.at(1, column), [order])
         order = indexing.take(graph, order, [argsort(graph, keys, 0, n)])
-    ordered = _rows(graph, rows, order)
-    same = semantics.compare(
-        graph, "equal", ordered, _rows(graph, ordered, call("max", call("sub", position, 1), 0)), dtype
-    )
+    ordered = indexing.take(graph, rows, [order])
+    previous = indexing.take(graph, ordered, [call("max", call("sub", position, 1), 0)])
+    same = semantics.compare(graph, "equal", ordered, previous, dtype)
     repeats = call("and", reduction.reduce(graph, same, "min", [1]).reshape((n,)), call("less", 0, position))
     is_first = graph.map(call("xor", repeats, 1))
     starts, count = indexing.nonzero(graph, is_first)

@@ -34,22 +34,11 @@ def run(graph: Graph, kernel: Kernel, operands: Operands, targets: Sequence[View
     for result in results:
         graph.write(result, 0 if dtypes.is_integer(dtype) else 0.0)
     grid = _sized("grid", kernel.grid, operands, results[0].shape)
-    if len(grid) != kernel.source.axes:
-        raise ValueError(
-            f"compute takes {kernel.source.axes} ints, but it is to run on a grid of {len(grid)} axes, {grid}"
-        )
+    if len(grid) != (axes := kernel.source.axes):
+        raise ValueError(f"compute takes {axes} ints, but it is to run on a grid of {len(grid)} axes, {grid}")
     numbers = {name: x for name, x in zip(kernel.inputs, operands, strict=True) if not isinstance(x, View)}
     if math.prod(grid):
         first, *others = results
-        graph.ops.append(
-            UserKernel(
-                out=first,
-                more_out=tuple(others),
-                operands=views,
-                kernel=kernel,
-                numbers=numbers,
-                grid=grid,
-                label=graph.label,
-            )
-        )
+        op = UserKernel(out=first, more_out=tuple(others), operands=views, kernel=kernel, numbers=numbers, grid=grid)
+        graph.ops.append(op.but(label=graph.label))  # unlike `add`, even if the first result is empty
     return results
