@@ -217,7 +217,7 @@ def test_a_loop_without_end_is_refused(plain_device):
     text = """(float[2] x) => (float[] y) {
         y = Loop("", "", x) <body = turn (int64 i, bool c, float[] v) => (bool d, float[] w) { d = Identity(c)
         w = Identity(v) }> }"""
-    with pytest.raises(UnsupportedError, match="at most 10,000 turns"):
+    with pytest.raises(UnsupportedError, match="at most 10,000 iterations"):
         Model(model(text), plain_device).run(np.ones(2))
 
 

@@ -12,14 +12,14 @@ from gcompute.ir.nodes import Node
 
 REFUSAL = "the device holds float64 in float32, which could change its result; dtype='float32' allows that"
 _CASTS = "Cast", "CastLike"
-# These only pick, compare or count, or make whole numbers: what float32 holds going in, it holds coming out.
+# These only select, compare, count or round: if float32 holds their inputs exactly, it holds their results exactly.
 _EXACT = {
     *("Abs", "Neg", "Sign", "Relu", "Floor", "Ceil", "Round", "Min", "Max", "Clip", "Where", "Mod", "Dropout"),
     *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf", "NonZero", "Compress", "Unique"),
     *("ArgMax", "ArgMin", "ReduceMax", "ReduceMin", "MaxPool", "GlobalMaxPool", "Hardmax", "TopK", "Trilu", "OneHot"),
     *("Gather", "GatherElements", "GatherND", "ConcatFromSequence", "SplitToSequence", "EyeLike", *_CASTS, *MEASURING),
 }
-# Rounding one of these to float64 and then to float32 gives what rounding it to float32 does.
+# Computing one of these in float64 and casting it to float32 gives the same result as computing it in float32.
 _ROUNDED_ONCE = "Add", "Sub", "Mul", "Div", "Sqrt", "Reciprocal"
 
 
@@ -40,7 +40,7 @@ def _is_exact(node: Node) -> bool:
 
 
 class Float64Uses:
-    """`inexact` are the nodes that the device must leave alone. `rounded` are the values that only a cast may read."""
+    """Classifies the nodes that read or write float64. `edges` names the model's inputs and outputs."""
 
     def __init__(self, nodes: Sequence[Node], dtype_of: Callable[[str], str], edges: Collection[str]) -> None:
         readers: Mapping[str, list[Node]] = defaultdict(list)
@@ -54,8 +54,8 @@ class Float64Uses:
         self.touching = {
             node for node in nodes if any(dtype_of(name) == "float64" for name in (*node.inputs, *node.outputs))
         }
-        self.inexact: set[Node] = set()
-        self.rounded: set[str] = set()
+        self.inexact: set[Node] = set()  # float32 could change their results, so the device refuses them
+        self.rounded: set[str] = set()  # values that are only right once they are cast to a narrower float
         for node in self.touching:
             fed = any(name in edges and dtype_of(name) == "float64" for name in node.inputs)
             if narrows(node) or (_is_exact(node) and not fed):

@@ -1,19 +1,18 @@
-"""What a model's value can be while it is traced.
+"""The kinds of value that a model has while it is traced.
 
-One whose size depends on data lives in room for the most that it can hold, with its true length on the device. So one
-plan serves every count of boxes.
+A tensor whose shape depends on data is padded to its capacity, which is the largest shape that it can have. Its true
+lengths stay on the device, so one plan serves every count of boxes.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gcompute.core.geometry import Shape
+from gcompute.core.geometry import Shape, with_item
 from gcompute.core.views import View
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering.int64 import INT32_MAX, INT32_MIN, Data, Int64
@@ -22,13 +21,13 @@ from gcompute.ir.nodes import Node
 
 @dataclass(frozen=True)
 class Size:
-    """A whole number that only the device knows."""
+    """A dynamic size: an integer that only the device knows, between bounds that the host knows."""
 
     view: View
     min: int = field(compare=False)
     max: int = field(compare=False)
-    bucketed: bool = field(default=False, compare=False)  # the plan is for a range of sizes that it is known to be in
-    multiple: tuple[View, int] | None = field(default=None, compare=False)  # of another size, if it is known to be one
+    bucketed: bool = field(default=False, compare=False)  # a graph break has already lowered `max` to a power of two
+    multiple: tuple[View, int] | None = field(default=None, compare=False)  # (base, k) if it is known to be k * base
 
     @staticmethod
     def of(graph: Graph, view: View) -> Size:
@@ -36,12 +35,12 @@ class Size:
 
 
 Dim = int | Size
-Lengths = tuple[Size | None, ...]  # None for an axis that is full
+Lengths = tuple[Size | None, ...]  # None for a static axis
 
 
 @dataclass(frozen=True, eq=False)
 class Padded:
-    """Only the start of some axes holds the value. The rest holds numbers that mean nothing."""
+    """A tensor with a dynamic shape. Its `shape` is its capacity; the elements beyond its `lengths` are garbage."""
 
     data: Data
     lengths: Lengths
@@ -53,7 +52,7 @@ class Padded:
 
 @dataclass(frozen=True, eq=False)
 class Sizes:
-    """A shape, or what is computed from one: an array of ints and Sizes."""
+    """A dynamic shape, or the result of arithmetic on one: an array of Dims."""
 
     items: np.ndarray
 
@@ -76,10 +75,10 @@ Value = View | Int64 | np.ndarray | Padded | Sizes | list | None
 
 @dataclass(eq=False)
 class GraphBreak(Exception):
-    """Tracing cannot go on until the host has read some sizes, or some named values."""
+    """Raised when tracing cannot go on until the host has read some sizes, or some named values."""
 
     sizes: tuple[Size, ...] = ()
-    bucketed: bool = False  # the next power of two is enough
+    bucketed: bool = False  # the sizes stay dynamic, with their capacity lowered to the next power of two
     names: tuple[str, ...] = ()
     on_cpu: Node | None = None  # the values are for this node, which the host then runs
 
@@ -93,9 +92,21 @@ def bounds(n: Dim) -> tuple[int, int]:
     return (n.min, n.max) if isinstance(n, Size) else (n, n)
 
 
-def padded(data: Data, lengths: Lengths) -> Padded | Data:
-    lengths = tuple(size if room else None for size, room in zip(lengths, data.shape, strict=True))
+def dims_of(x: Padded | Data | np.ndarray) -> list[Dim]:
+    """The true shape, with a Size for each dynamic axis."""
+    if not isinstance(x, Padded):
+        return list(x.shape)
+    return [size or n for n, size in zip(x.shape, x.lengths, strict=True)]
+
+
+def padded(data: Data, dims: Iterable[Dim | None]) -> Padded | Data:
+    """A tensor whose axes have these true lengths. It is plain data if none is dynamic."""
+    lengths = tuple(n if limit and isinstance(n, Size) else None for n, limit in zip(dims, data.shape, strict=True))
     return Padded(data, lengths) if any(lengths) else data
+
+
+def padded_along(data: Data, axis: int, length: Dim) -> Padded | Data:
+    return padded(data, with_item(data.shape, axis, length))
 
 
 def sizes_or_array(items: np.ndarray) -> Sizes | np.ndarray:
@@ -111,6 +122,7 @@ def sizes_in(value: Value) -> Iterator[Size]:
 
 
 def graph_break_for(*values: Value) -> GraphBreak:
+    """The break at which the host reads every dynamic size in these values, so that they become static."""
     return GraphBreak(tuple(dict.fromkeys(sizes_in(list(values)))))
 
 
@@ -139,10 +151,9 @@ def _mapped(items: np.ndarray, change: Callable[[Any], Any]) -> np.ndarray:
     return np.array([change(item) for item in items.flat], object).reshape(items.shape)
 
 
-def cut(data: Data, shape: Shape) -> Data:
-    """The start of each axis."""
+def cropped(data: Data, shape: Shape) -> Data:
     for axis, n in enumerate(shape):
-        data = map_views(data, partial(View.slice, axis=axis, start=0, stop=n))
+        data = data.slice(axis, 0, n)
     return data
 
 
@@ -154,6 +165,5 @@ def with_known_sizes(value: Value, found: dict[Size, int | Size]) -> Value:
         return sizes_or_array(_mapped(value.items, lambda item: found.get(item, item)))
     if not isinstance(value, Padded):
         return value
-    sizes = [found.get(size, size) if size else n for n, size in zip(value.shape, value.lengths, strict=True)]
-    shape = tuple(size.max if isinstance(size, Size) else size for size in sizes)
-    return padded(cut(value.data, shape), tuple(size if isinstance(size, Size) else None for size in sizes))
+    dims = [found.get(n, n) if isinstance(n, Size) else n for n in dims_of(value)]
+    return padded(cropped(value.data, tuple(bounds(n)[1] for n in dims)), dims)

@@ -1,18 +1,17 @@
-"""Operators on values whose sizes depend on data. Where no rule here serves, the host reads the sizes and plans on."""
+"""Operators on dynamic shapes. Where no rule applies there is a graph break, and the host reads the sizes."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from gcompute.engine.dynamic import indexing, shapes, sizes
+from gcompute.engine.dynamic import indexing, shapes, sizes  # noqa: F401  (importing them registers their rules)
 from gcompute.engine.dynamic.rules import RULES, DynamicContext, pointwise
 from gcompute.engine.registry import Context, Operator
 from gcompute.engine.values import Padded, Sizes, graph_break_for
 
-__all__ = ["indexing", "results", "shapes"]
-
 
 def results(ctx: Context, operator: Operator, translate: Callable[[Context], list[Any]]) -> list[Any]:
+    """The outputs of a node that has a dynamic size among its inputs. `translate` traces it for static shapes."""
     try:
         return _by_rule(ctx, operator, translate)
     except OverflowError:
@@ -20,7 +19,7 @@ def results(ctx: Context, operator: Operator, translate: Callable[[Context], lis
 
 
 def _by_rule(ctx: Context, operator: Operator, translate: Callable[[Context], list[Any]]) -> list[Any]:
-    if (found := sizes.evaluated(ctx)) is not None:
+    if (found := sizes.evaluate(ctx)) is not None:
         return found
     inputs = [
         value.on_device(ctx.graph) if isinstance(value, Sizes) and i not in operator.static else value

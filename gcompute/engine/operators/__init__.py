@@ -1,18 +1,20 @@
-"""The translations. Importing them fills the registry."""
+"""ONNX's operators, each a function that adds ops to a graph. Importing a module registers those that it has."""
 
-from gcompute.engine.operators import algebra, attention, control, detection, indexing, logic, reductions, resizing
+from gcompute.engine.operators import (  # noqa: F401
+    algebra,
+    attention,
+    control,
+    detection,
+    elementwise,
+    indexing,
+    logic,
+    quantisation,
+    reductions,
+    resizing,
+    shapes,
+    windows,
+)
 from gcompute.engine.operators.patterns import PATTERN_OPERATORS
 from gcompute.engine.registry import OPERATORS
 
-__all__ = [
-    "OPERATORS",
-    "PATTERN_OPERATORS",
-    "algebra",
-    "attention",
-    "control",
-    "detection",
-    "indexing",
-    "logic",
-    "reductions",
-    "resizing",
-]
+__all__ = ["OPERATORS", "PATTERN_OPERATORS"]

@@ -1,13 +1,14 @@
 """Einsum, determinants and Fourier transforms, all as products and reductions."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from gcompute.core.checks import integer
 from gcompute.core.dtypes import FLOAT32
 from gcompute.core.expressions import call
-from gcompute.core.geometry import axis_index, common_shape, with_item
+from gcompute.core.geometry import Shape, axis_index, common_shape, with_item
 from gcompute.core.views import View, check_size
 from gcompute.engine.registry import REALS, Context, operator
 from gcompute.ir.graph import Graph
@@ -25,66 +26,82 @@ def _labels(term: str, rank: int) -> str:
     return term.replace("...", _BROADCAST[:extra][::-1])
 
 
-def _arranged(x: View, own: str, wanted: str, sizes: dict[str, int]) -> View:
-    """An axis for each wanted label. One that x has twice is its diagonal, and one that it lacks is broadcast."""
-    strides = [sum(stride for stride, label in zip(x.strides, own, strict=True) if label == name) for name in wanted]
-    return View(x.storage, tuple(sizes[name] for name in wanted), tuple(strides), x.offset)
+class _Labelled(NamedTuple):
+    """An operand of Einsum, with a label for each axis."""
+
+    view: View
+    labels: str
+
+    def arranged(self, wanted: str, sizes: dict[str, int]) -> View:
+        """With an axis for each wanted label. A repeated label gives the diagonal, and a missing one is broadcast."""
+        strides = dict.fromkeys(sizes, 0)
+        for label, stride in zip(self.labels, self.view.strides, strict=True):
+            strides[label] += stride
+        return self.view._replace(shape=_lookup(sizes, wanted), strides=_lookup(strides, wanted))
 
 
-def _summed(graph: Graph, x: View, own: str, needed: str, sizes: dict[str, int]) -> tuple[View, str]:
-    distinct = "".join(dict.fromkeys(own))
-    left, axes = (
-        "".join(name for name in distinct if name in needed),
-        [a for a, name in enumerate(distinct) if name not in needed],
-    )
-    return reduce(graph, _arranged(x, own, distinct, sizes), "sum", axes).reshape([sizes[name] for name in left]), left
+def _lookup(by_label: dict[str, int], labels: str) -> Shape:
+    return tuple(by_label[label] for label in labels)
+
+
+def _sum_unneeded(graph: Graph, x: _Labelled, needed: str, sizes: dict[str, int]) -> _Labelled:
+    distinct = "".join(dict.fromkeys(x.labels))
+    kept = "".join(label for label in distinct if label in needed)
+    axes = [axis for axis, label in enumerate(distinct) if label not in needed]
+    return _Labelled(reduce(graph, x.arranged(distinct, sizes), "sum", axes).reshape(_lookup(sizes, kept)), kept)
+
+
+def _contract(graph: Graph, a: _Labelled, b: _Labelled, needed: str, sizes: dict[str, int]) -> _Labelled:
+    """A batched matrix product, which sums over the labels that both have and that are not needed later."""
+    batch = "".join(label for label in a.labels if label in b.labels and label in needed)
+    inner = "".join(label for label in a.labels if label in b.labels and label not in needed)
+    rows = "".join(label for label in a.labels if label not in b.labels)
+    columns = "".join(label for label in b.labels if label not in a.labels)
+
+    def matrices(x: _Labelled, first: str, second: str) -> View:
+        shape = *_lookup(sizes, batch), math.prod(_lookup(sizes, first)), math.prod(_lookup(sizes, second))
+        return graph.reshape(x.arranged(batch + first + second, sizes), shape)
+
+    product = matmul(graph, matrices(a, rows, inner), matrices(b, inner, columns))
+    return _Labelled(product.reshape(_lookup(sizes, batch + rows + columns)), batch + rows + columns)
 
 
 @operator("Einsum", "equation", types=(*REALS, "int32"))
 def _einsum(ctx: Context) -> View:
-    graph, operands = ctx.graph, [ctx.view(i) for i in range(len(ctx.inputs))]
-    given, arrow, result = ctx.get("equation").replace(" ", "").partition("->")
-    terms = [_labels(term, x.rank) for term, x in zip(given.split(","), operands, strict=True)]
+    """The operands are contracted in pairs, from left to right."""
+    inputs, arrow, output = ctx.attr("equation").replace(" ", "").partition("->")
+    views = map(ctx.view, range(len(ctx.inputs)))
+    operands = [_Labelled(x, _labels(term, x.rank)) for term, x in zip(inputs.split(","), views, strict=True)]
     sizes: dict[str, int] = {}
-    for name, n in (pair for term, x in zip(terms, operands, strict=True) for pair in zip(term, x.shape, strict=True)):
-        (sizes[name],) = common_shape((sizes.get(name, 1),), (n,))
-    spread = "".join(name for name in _BROADCAST[::-1] if name in sizes)
-    lone = sorted(name for name in sizes if name not in spread and given.count(name) == 1)
-    result = result.replace("...", spread) if arrow else spread + "".join(lone)
-    if not set(result) <= set(sizes) or len(set(result)) < len(result):
-        raise ValueError(f"the result of {ctx.get('equation')!r} must have distinct labels of its inputs")
+    for x in operands:
+        for label, n in zip(x.labels, x.view.shape, strict=True):
+            (sizes[label],) = common_shape((sizes.get(label, 1),), (n,))
 
-    a, left = _summed(graph, operands[0], terms[0], result + "".join(terms[1:]), sizes)
-    for i in range(1, len(terms)):
-        later = result + "".join(terms[i + 1 :])
-        b, right = _summed(graph, operands[i], terms[i], later + left, sizes)
-        stack, inner = (
-            "".join(name for name in left if name in right and (name in later) == kept) for kept in (True, False)
-        )
-        rows, columns = ("".join(name for name in own if name not in stack + inner) for own in (left, right))
+    ellipsis = "".join(label for label in _BROADCAST[::-1] if label in sizes)
+    used_once = sorted(label for label in sizes if label not in ellipsis and inputs.count(label) == 1)
+    output = output.replace("...", ellipsis) if arrow else ellipsis + "".join(used_once)
+    if not set(output) <= set(sizes) or len(set(output)) < len(output):
+        raise ValueError(f"the result of {ctx.attr('equation')!r} must have distinct labels of its inputs")
 
-        def matrices(x: View, own: str, *groups: str, stack: str = stack) -> View:
-            shape = [*(sizes[name] for name in stack), *(math.prod(sizes[name] for name in group) for group in groups)]
-            return graph.reshape(_arranged(x, own, stack + "".join(groups), sizes), shape)
-
-        product = matmul(graph, matrices(a, left, rows, inner), matrices(b, right, inner, columns))
-        left = stack + rows + columns
-        a = product.reshape([sizes[name] for name in left])
-    return _arranged(a, left, result, sizes)
+    result = _sum_unneeded(ctx.graph, operands[0], output + "".join(x.labels for x in operands[1:]), sizes)
+    for i in range(1, len(operands)):
+        needed = output + "".join(x.labels for x in operands[i + 1 :])
+        operand = _sum_unneeded(ctx.graph, operands[i], needed + result.labels, sizes)
+        result = _contract(ctx.graph, result, operand, needed, sizes)
+    return result.arranged(output, sizes)
 
 
 @operator("Det")
 def _det(ctx: Context) -> View:
-    """By elimination: the row with the largest first element changes places with the first, and clears its column."""
+    """Gaussian elimination with partial pivoting. Each step leaves a matrix with one row and one column fewer."""
     graph, x = ctx.graph, ctx.view()
     if x.rank < 2 or x.shape[-1] != x.shape[-2]:
         raise ValueError(f"the matrices must be square; got shape {x.shape}")
     axis, result = x.rank - 2, View.full((*x.shape[:-2], 1, 1), 1.0)
     while x.shape[-1]:
         best, row = reduce(graph, call("abs", x.slice(-1, 0, 1)), "argmax", [axis]), View.coordinate(x.shape, axis)
-        x = indexing.take_along(
-            graph, x, call("where", row, call("where", call("equal", row, best), 0, row), best), axis
-        )
+        swapped = call("where", row, call("where", call("equal", row, best), 0, row), best)
+        x = indexing.take_along(graph, x, swapped, axis)
         top, below = x.slice(axis, 0, 1), x.slice(axis, 1, None)
         pivot = top.slice(-1, 0, 1)
         result = graph.map(call("mul", result, call("where", best, call("neg", pivot), pivot)))
@@ -103,11 +120,11 @@ def _fourier(graph: Graph, x: View, length: int, inverse: bool, onesided: bool) 
 
     def matrix() -> np.ndarray:
         steps = np.arange(count)[:, None]
-        turns = np.exp((2j if inverse else -2j) * np.pi * (steps * np.arange(shape[0]) % length) / length)
-        if inverse:  # a term of a one-sided spectrum stands for its mirror image too
-            turns *= (1 + (real_result & (2 * steps % length != 0))) / length
-        turns = turns[:, None] * np.array([1, 1j])[:parts, None]
-        return np.stack([turns.real, turns.imag][: shape[1]], -1)
+        twiddles = np.exp((2j if inverse else -2j) * np.pi * (steps * np.arange(shape[0]) % length) / length)
+        if inverse:  # a bin of a one-sided spectrum stands for its mirror image too
+            twiddles *= (1 + (real_result & (2 * steps % length != 0))) / length
+        twiddles = twiddles[:, None] * np.array([1, 1j])[:parts, None]
+        return np.stack([twiddles.real, twiddles.imag][: shape[1]], -1)
 
     weights = View.lazy((count * parts, math.prod(shape)), FLOAT32, matrix)
     return matmul(graph, graph.reshape(x, (*leading, count * parts)), weights).resplit(-1, *shape)
@@ -115,25 +132,20 @@ def _fourier(graph: Graph, x: View, length: int, inverse: bool, onesided: bool) 
 
 @operator("DFT", "axis inverse onesided", static=(1, 2), note="As a matrix product, so it suits short signals")
 def _dft(ctx: Context) -> View:
-    x, inverse, onesided = ctx.view(), bool(ctx.get("inverse")), bool(ctx.get("onesided"))
-    axis = axis_index(ctx.number("axis", 1 if ctx.opset < 20 else -2, 2), x.rank)
-    length = integer(
-        "dft_length", ctx.number("", 2 * x.shape[axis] - 2 if inverse and onesided else x.shape[axis], 1), 1
-    )
+    x, inverse, onesided = ctx.view(), bool(ctx.attr("inverse")), bool(ctx.attr("onesided"))
+    axis = axis_index(ctx.scalar(2, ctx.attr("axis", 1 if ctx.opset < 20 else -2)), x.rank)
+    default_length = 2 * x.shape[axis] - 2 if inverse and onesided else x.shape[axis]
+    length = integer("dft_length", ctx.scalar(1, default_length), 1)
     return _fourier(ctx.graph, x.move(axis, -2), length, inverse, onesided).move(-2, axis)
 
 
 @operator("STFT", "onesided", static=(1, 3))
 def _stft(ctx: Context) -> View:
-    x, window, step = ctx.view(), ctx.optional(2), integer("frame_step", ctx.number("", None, 1), 1)
+    x, window, step = ctx.view(), ctx.optional(2), integer("frame_step", ctx.scalar(1), 1)
     x = x.spread(0, 3)
-    length = integer("frame_length", ctx.number("", window.size if window else x.shape[1], 3), 1)
+    length = integer("frame_length", ctx.scalar(3, window.size if window else x.shape[1]), 1)
     starts = x.slice(1, 0, max(x.shape[1] - length + 1, 0), step).resplit(2, 1, x.shape[2])
-    frames = View(
-        x.storage,
-        with_item(starts.shape, 2, length),
-        with_item(starts.strides, 2, x.strides[1] * (length > 1)),
-        x.offset,
-    )
+    strides = with_item(starts.strides, 2, x.strides[1] if length > 1 else 0)
+    frames = View(x.storage, with_item(starts.shape, 2, length), strides, x.offset)
     frames = ctx.graph.map(call("mul", frames, window.spread(0, 2))) if window else frames
-    return _fourier(ctx.graph, frames, length, False, bool(ctx.get("onesided", 1)))
+    return _fourier(ctx.graph, frames, length, False, bool(ctx.attr("onesided", 1)))

@@ -1,14 +1,13 @@
 """Boxes, regions and sampling."""
 
 import math
-from typing import Any
 
 from gcompute.core.checks import integer
 from gcompute.core.expressions import Expr, call
 from gcompute.core.views import View
 from gcompute.engine.operators import windows
 from gcompute.engine.registry import REALS, Context, operator
-from gcompute.engine.values import Size, padded
+from gcompute.engine.values import Size, Value, padded_along
 from gcompute.ir.lowering import boxes, sampling
 from gcompute.ir.lowering.sampling import Border
 
@@ -16,18 +15,17 @@ _MODES = {"bilinear": "linear", "bicubic": "cubic", **{name: name for name in ("
 
 
 @operator("NonMaxSuppression", static=(2, 3, 4), center_point_box=(0, 1))
-def _non_max_suppression(ctx: Context) -> Any:
-    coordinates, scores, max_boxes = ctx.view(), ctx.view(1), ctx.number("", 0, 2)
+def _non_max_suppression(ctx: Context) -> Value:
+    coordinates, scores = ctx.view(), ctx.view(1)
     if scores.rank != 3 or coordinates.shape != (scores.shape[0], scores.shape[2], 4):
         raise ValueError(f"boxes of shape {coordinates.shape} do not fit scores of shape {scores.shape}")
-    max_boxes = min(max_boxes, ctx.get("first", max_boxes))
-    if max_boxes <= 0 or not scores.size:
+    limit = min(ctx.scalar(2, 0), ctx.attr("first", math.inf))  # passes/nodes/first_detections.py sets "first"
+    if limit <= 0 or not scores.size:
         return View.full((0, 3), 0)
-    threshold = ctx.number("", None, 4)
-    eligible = call("less_equal", -math.inf, scores) if threshold is None else call("less", threshold, scores)
-    overlap, centred = float(ctx.number("", 0, 3)), bool(ctx.get("center_point_box"))
-    rows, count = boxes.non_max_suppression(ctx.graph, coordinates, scores, eligible, max_boxes, overlap, centred)
-    return padded(rows, (Size.of(ctx.graph, count), None))
+    min_score, max_iou, centred = ctx.scalar(4), float(ctx.scalar(3, 0)), bool(ctx.attr("center_point_box"))
+    eligible = call("less_equal", -math.inf, scores) if min_score is None else call("less", min_score, scores)
+    rows, count = boxes.non_max_suppression(ctx.graph, coordinates, scores, eligible, limit, max_iou, centred)
+    return padded_along(rows, 0, Size.of(ctx.graph, count))
 
 
 @operator(
@@ -41,30 +39,25 @@ def _non_max_suppression(ctx: Context) -> Any:
 def _roi_align(ctx: Context) -> View:
     x, regions = ctx.view(), ctx.view(1)
     if x.rank != 4 or not all(x.shape[2:]) or regions.shape != (*ctx.inputs[2].shape, 4):
-        raise ValueError(
-            f"regions {regions.shape} and their pictures {ctx.inputs[2].shape} do not fit an input {x.shape}"
-        )
+        raise ValueError(f"regions {regions.shape} and batch indices {ctx.inputs[2].shape} do not fit input {x.shape}")
     images = ctx.indices(ctx.value(2), x.shape[0])
     images = ctx.graph.map(images if ctx.valid is None else call("where", ctx.valid, images, -1))
-    size = tuple(integer(name, ctx.get(name, 1), 1) for name in ("output_height", "output_width"))
-    half_pixel = ctx.get("coordinate_transformation_mode", "half_pixel" if ctx.opset >= 16 else "") == "half_pixel"
-    scale, ratio = ctx.get("spatial_scale", 1.0), integer("sampling_ratio", ctx.get("sampling_ratio", 0), 0)
-    return boxes.roi_align(
-        ctx.graph, x, regions, images, size, scale, ratio, half_pixel, ctx.get("mode", "avg") == "avg"
-    )
+    size = tuple(integer(name, ctx.attr(name, 1), 1) for name in ("output_height", "output_width"))
+    half_pixel = ctx.attr("coordinate_transformation_mode", "half_pixel" if ctx.opset >= 16 else "") == "half_pixel"
+    scale, ratio = ctx.attr("spatial_scale", 1.0), integer("sampling_ratio", ctx.attr("sampling_ratio", 0), 0)
+    average = ctx.attr("mode", "avg") == "avg"
+    return boxes.roi_align(ctx.graph, x, regions, images, size, scale, ratio, half_pixel, average)
 
 
 @operator("GridSample", "align_corners", mode=_MODES, padding_mode=("zeros", "border", "reflection"))
 def _grid_sample(ctx: Context) -> View:
-    border = Border(ctx.get("padding_mode", "zeros"), bool(ctx.get("align_corners")))
-    return sampling.grid_sample(ctx.graph, ctx.view(), ctx.view(1), _MODES[ctx.get("mode", "linear")], border)
+    border = Border(ctx.attr("padding_mode", "zeros"), bool(ctx.attr("align_corners")))
+    return sampling.grid_sample(ctx.graph, ctx.view(), ctx.view(1), _MODES[ctx.attr("mode", "linear")], border)
 
 
 @operator("DeformConv", "kernel_shape strides dilations pads group offset_group")
 def _deform_conv(ctx: Context) -> Expr:
-    x, w = ctx.view(), ctx.view(1)
-    groups, offset_groups = (integer(name, ctx.get(name, 1), 1) for name in ("group", "offset_group"))
+    x, w, offsets, bias, mask = ctx.view(), ctx.view(1), ctx.view(2), ctx.optional(3), ctx.optional(4)
+    groups, offset_groups = (integer(name, ctx.attr(name, 1), 1) for name in ("group", "offset_group"))
     slides = windows.slides_of(ctx, x, w)
-    return sampling.deformable_conv(
-        ctx.graph, x, w, ctx.view(2), ctx.optional(4), slides, groups, offset_groups, ctx.optional(3)
-    )
+    return sampling.deformable_conv(ctx.graph, x, w, offsets, mask, slides, groups, offset_groups, bias)

@@ -2,7 +2,6 @@
 
 import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from gcompute.core.geometry import Shape, axis_index, c_steps, inverse, with_ite
 from gcompute.core.views import View
 from gcompute.engine.operators.shapes import checked_indices
 from gcompute.engine.registry import EVERYTHING, NUMBERS, Context, operator
-from gcompute.engine.values import Size, map_views, padded
+from gcompute.engine.values import Size, Value, padded_along
 from gcompute.ir.index_maps import Table
 from gcompute.ir.lowering import indexing, int64, semantics, sorting
 from gcompute.ir.lowering.int64 import Data
@@ -24,16 +23,14 @@ indexed = partial(operator, types=EVERYTHING)
 _REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
 
 
-def _taken(ctx: Context, x: Data, indices: list[Expr], axis: int = 0, batch: int = 0) -> Data:
-    return int64.per_half(ctx.graph, lambda half: indexing.take(ctx.graph, half, indices, axis, batch), x)
-
-
-def _flat(ctx: Context, x: Data) -> Data:
-    return int64.per_half(ctx.graph, lambda half: ctx.graph.reshape(half, (half.size,)), x)
+def _input_and_axis(ctx: Context) -> tuple[Data, int]:
+    """Without an "axis" attribute, the input is flattened."""
+    x = ctx.value()
+    return (int64.reshape(ctx.graph, x, [math.prod(x.shape)]), 0) if ctx.attr("axis") is None else (x, ctx.axis(0))
 
 
 def _gather_by_constant(ctx: Context, x: View, axis: int, index: np.ndarray) -> View:
-    """Evenly spaced indices are a view."""
+    """Evenly spaced indices give a view, and need no op."""
     flat = checked_indices(index, x.shape[axis]).ravel() % max(x.shape[axis], 1)
     steps = np.diff(flat).tolist() or [1]
     if flat.size and steps[0] > 0 and min(steps) == max(steps):
@@ -50,7 +47,7 @@ def _gather(ctx: Context) -> Data:
     x, axis, index = ctx.value(), ctx.axis(0), ctx.inputs[1]
     if isinstance(index, np.ndarray) and not isinstance(ctx.inputs[0], np.ndarray):
         return int64.per_half(ctx.graph, partial(_gather_by_constant, ctx, axis=axis, index=index), x)
-    return _taken(ctx, x, [ctx.indices(ctx.value(1), x.shape[axis])], axis)
+    return indexing.take(ctx.graph, x, [ctx.indices(ctx.value(1), x.shape[axis])], axis)
 
 
 def _element_indices(ctx: Context, axis: int, index: Data) -> Expr:
@@ -63,30 +60,27 @@ def _element_indices(ctx: Context, axis: int, index: Data) -> Expr:
 @indexed("GatherElements", "axis")
 def _gather_elements(ctx: Context) -> Data:
     axis, given = ctx.axis(0), ctx.value(1)
-    index = _element_indices(ctx, axis, map_views(given, View.unbroadcast))
-    return int64.per_half(
-        ctx.graph, lambda half: indexing.take_along(ctx.graph, half, index, axis, given.shape), ctx.value()
-    )
+    index = _element_indices(ctx, axis, given.unbroadcast())
+    return indexing.take_along(ctx.graph, ctx.value(), index, axis, given.shape)
 
 
 def _index_tuples(ctx: Context, sizes: Shape) -> list[Expr]:
     index = ctx.value(1)
     if not index.shape or index.shape[-1] > len(sizes):
         raise ValueError(f"indices of shape {index.shape} do not fit shape {ctx.inputs[0].shape}")
-    columns = (map_views(index, partial(View.at, axis=-1, index=a)) for a in range(index.shape[-1]))
-    return [ctx.indices(column, n) for column, n in zip(columns, sizes, strict=False)]
+    return [ctx.indices(index.at(-1, axis), sizes[axis]) for axis in range(index.shape[-1])]
 
 
 @indexed("GatherND", "batch_dims")
 def _gather_nd(ctx: Context) -> Data:
-    x, batch = ctx.value(), integer("batch_dims", ctx.get("batch_dims", 0), 0)
+    x, batch = ctx.value(), integer("batch_dims", ctx.attr("batch_dims", 0), 0)
     if x.shape[:batch] != ctx.inputs[1].shape[:batch] or not ctx.inputs[1].shape[-1]:
         raise ValueError(f"indices of shape {ctx.inputs[1].shape} do not fit shape {x.shape}")
-    return _taken(ctx, x, _index_tuples(ctx, x.shape[batch:]), batch, batch)
+    return indexing.take(ctx.graph, x, _index_tuples(ctx, x.shape[batch:]), batch, batch)
 
 
 def _scatter(ctx: Context, data: Data, targets: Expr, updates: Data) -> Data:
-    graph, combine, dtype = ctx.graph, ctx.get("reduction", "none"), ctx.dtype()
+    graph, combine, dtype = ctx.graph, ctx.attr("reduction", "none"), ctx.dtype()
     if combine != "mean":
         return sorting.scatter(graph, data, targets, updates, None if combine == "none" else combine, dtype)
     one = 1 if dtypes.is_integer(dtype) else 1.0
@@ -102,25 +96,19 @@ def _where_valid(ctx: Context, targets: Expr) -> Expr:
 
 
 def _scatter_elements(ctx: Context) -> Data:
-    """Axes along which the indices only repeat, as exporters make them, go together as one slice."""
-    graph, x, axis, given = ctx.graph, ctx.value(), ctx.axis(0), ctx.value(1)
+    """Exporters often broadcast the indices along whole axes. Those axes are then scattered together, as slices."""
+    x, axis, given = ctx.value(), ctx.axis(0), ctx.value(1)
     if given.shape != ctx.inputs[2].shape:
         raise ValueError(f"indices of shape {given.shape} do not fit updates of shape {ctx.inputs[2].shape}")
-    index = graph.map(_where_valid(ctx, _element_indices(ctx, axis, map_views(given, View.unbroadcast))))
-    sliced_axes = [a for a, n in enumerate(x.shape) if a != axis and index.shape[a] == 1 and given.shape[a] == n]
-    indexed_axes = [a for a in range(index.rank) if a not in sliced_axes]
-    shape, steps = tuple(given.shape[a] for a in indexed_axes), c_steps([x.shape[a] for a in indexed_axes])
-    index = index.reshape([index.shape[a] for a in indexed_axes])
-    others = View.counter(shape, with_item(steps, indexed_axes.index(axis), 0))
-    targets = call(
-        "where", call("less", index, 0), index, call("add", call("mul", index, steps[indexed_axes.index(axis)]), others)
-    )
-    data, updates = (
-        map_views(value, partial(View.permute, axes=indexed_axes + sliced_axes)) for value in (x, ctx.value(2))
-    )
-    return map_views(
-        _scatter(ctx, data, targets, updates), partial(View.permute, axes=inverse(indexed_axes + sliced_axes))
-    )
+    index = ctx.graph.map(_where_valid(ctx, _element_indices(ctx, axis, given.unbroadcast())))
+    sliced = [a for a, n in enumerate(x.shape) if a != axis and index.shape[a] == 1 and given.shape[a] == n]
+    addressed = [a for a in range(index.rank) if a not in sliced]
+    index = index.reshape([index.shape[a] for a in addressed])
+    steps, position = c_steps([x.shape[a] for a in addressed]), addressed.index(axis)
+    others = View.counter(tuple(given.shape[a] for a in addressed), with_item(steps, position, 0))
+    targets = call("where", call("less", index, 0), index, call("add", call("mul", index, steps[position]), others))
+    order = addressed + sliced
+    return _scatter(ctx, x.permute(order), targets, ctx.value(2).permute(order)).permute(inverse(order))
 
 
 indexed("ScatterElements", "axis", reduction=_REDUCTIONS)(_scatter_elements)
@@ -132,11 +120,9 @@ def _scatter_nd(ctx: Context) -> Data:
     x, updates, (*leading, depth) = ctx.value(), ctx.value(2), ctx.inputs[1].shape
     if updates.shape != (*leading, *x.shape[depth:]):
         raise ValueError(f"updates of shape {updates.shape} do not fit indices {ctx.inputs[1].shape} into {x.shape}")
-    targets = (
-        indexing.flat_offsets(_index_tuples(ctx, x.shape), c_steps(x.shape[:depth]))
-        if depth
-        else View.full(tuple(leading), 0)
-    )
+    targets: Expr = View.full(tuple(leading), 0)
+    if depth:
+        targets = indexing.flat_offsets(_index_tuples(ctx, x.shape), c_steps(x.shape[:depth]))
     return _scatter(ctx, x, _where_valid(ctx, targets), updates)
 
 
@@ -144,50 +130,47 @@ def _scatter_nd(ctx: Context) -> Data:
 def _tensor_scatter(ctx: Context) -> Data:
     graph, past, update, axis = ctx.graph, ctx.value(), ctx.value(1), ctx.axis(-2)
     n, count = past.shape[axis], update.shape[axis]
-    start: View | int = 0 if ctx.input(2) is None else ctx.view(2).spread(0, len(past.shape))
-    place: Expr = call("sub", View.coordinate(past.shape, axis).unbroadcast(), start)
-    if ctx.get("mode") == "circular":
-        place = call("mod", place, n)
+    start: View | int = ctx.view(2).spread(0, len(past.shape)) if ctx.has_input(2) else 0
+    position: Expr = call("sub", View.coordinate(past.shape, axis).unbroadcast(), start)
+    if ctx.attr("mode") == "circular":
+        position = call("mod", position, n)
     elif isinstance(start, View):
-        graph.assert_zero(
-            call("xor", call("less_unsigned", start, n - count + 1), 1), f"{ctx.node} would write outside its cache"
-        )
-    index = graph.map(place)
-    new = int64.per_half(graph, lambda half: indexing.take_along(graph, half, index, axis, past.shape), update)
+        outside = call("xor", call("less_unsigned", start, n - count + 1), 1)
+        graph.assert_zero(outside, f"{ctx.node} would write outside its cache")
+    index = graph.map(position)
+    new = indexing.take_along(graph, update, index, axis, past.shape)
     return semantics.where(graph, call("less_unsigned", index, count), new, past)
 
 
 @indexed("ReverseSequence", batch_axis=(0, 1), time_axis=(0, 1))
 def _reverse_sequence(ctx: Context) -> Data:
-    x, time, lengths = ctx.value(), ctx.get("time_axis", 0), ctx.view(1)
-    ctx.graph.assert_zero(
-        call("less_unsigned", x.shape[time], lengths), f"{ctx.node} was given a length outside its axis"
-    )
-    lengths = lengths.spread(ctx.get("batch_axis", 1), len(x.shape))
-    return int64.per_half(ctx.graph, lambda half: indexing.reverse_sequence(ctx.graph, half, time, lengths), x)
+    x, time, lengths = ctx.value(), ctx.attr("time_axis", 0), ctx.view(1)
+    too_long = call("less_unsigned", x.shape[time], lengths)
+    ctx.graph.assert_zero(too_long, f"{ctx.node} was given a length outside its axis")
+    lengths = lengths.spread(ctx.attr("batch_axis", 1), len(x.shape))
+    return indexing.reverse_sequence(ctx.graph, x, time, lengths)
 
 
 @indexed("OneHot", "axis", static=(1,))
 def _one_hot(ctx: Context) -> Data:
-    graph, depth = ctx.graph, integer("depth", int(ctx.number("", None, 1)), 1)
+    graph, depth = ctx.graph, integer("depth", int(ctx.scalar(1)), 1)
     index = int64.saturated(graph, semantics.cast(graph, ctx.value(), ctx.dtype(), INT64))
-    axis = axis_index(ctx.get("axis", -1), index.rank + 1)
+    axis = axis_index(ctx.attr("axis", -1), index.rank + 1)
     index = index.reshape((*index.shape[:axis], 1, *index.shape[axis:]))
     counted = call("where", call("less", index, 0), call("add", index, depth), index) if ctx.opset >= 11 else index
-    off, on = (map_views(ctx.value(2), partial(View.at, axis=0, index=i)) for i in range(2))
-    return semantics.where(
-        graph, graph.map(call("equal", counted, View.counter((depth,)).spread(axis, index.rank))), on, off
-    )
+    hot = graph.map(call("equal", counted, View.counter((depth,)).spread(axis, index.rank)))
+    off_and_on = ctx.value(2)
+    return semantics.where(graph, hot, off_and_on.at(0, 1), off_and_on.at(0, 0))
 
 
 @operator("TopK", "axis largest sorted k", static=(1,), types=NUMBERS, outputs=2)
 def _top_k(ctx: Context) -> list[Data]:
-    graph, x, axis, count = ctx.graph, ctx.value(), ctx.axis(-1), ctx.number("k", None, 1)
+    graph, x, axis, count = ctx.graph, ctx.value(), ctx.axis(-1), ctx.scalar(1, ctx.attr("k"))
     if not 0 <= count <= x.shape[axis]:
         raise ValueError(f"k is {count}, but the axis has {x.shape[axis]} elements")
     keys = semantics.in_signed_order(graph, x, ctx.dtype())
-    order = sorting.argsort(graph, keys, axis, count, bool(ctx.get("largest", 1)))
-    return [int64.per_half(graph, lambda half: indexing.take_along(graph, half, order, axis), x), order]
+    order = sorting.argsort(graph, keys, axis, count, bool(ctx.attr("largest", 1)))
+    return [indexing.take_along(graph, x, order, axis), order]
 
 
 def _as_mask(ctx: Context, index: int) -> View:
@@ -197,42 +180,40 @@ def _as_mask(ctx: Context, index: int) -> View:
 
 
 @indexed("NonZero")
-def _non_zero(ctx: Context) -> Any:
+def _non_zero(ctx: Context) -> Value:
     mask = _as_mask(ctx, 0)
-    numbers, count = indexing.nonzero(ctx.graph, mask)
-    return padded(indexing.unravel(ctx.graph, numbers, mask.shape or (1,)), (None, Size.of(ctx.graph, count)))
+    found, count = indexing.nonzero(ctx.graph, mask)
+    return padded_along(indexing.unravel(ctx.graph, found, mask.shape or (1,)), 1, Size.of(ctx.graph, count))
 
 
 @indexed("Compress", "axis")
-def _compress(ctx: Context) -> Any:
-    x, axis = (_flat(ctx, ctx.value()), 0) if ctx.get("axis") is None else (ctx.value(), ctx.axis(0))
-    numbers, count = indexing.nonzero(ctx.graph, _as_mask(ctx, 1).slice(0, 0, x.shape[axis]))
-    return padded(_taken(ctx, x, [numbers], axis), with_item((None,) * len(x.shape), axis, Size.of(ctx.graph, count)))
+def _compress(ctx: Context) -> Value:
+    x, axis = _input_and_axis(ctx)
+    found, count = indexing.nonzero(ctx.graph, _as_mask(ctx, 1).slice(0, 0, x.shape[axis]))
+    return padded_along(indexing.take(ctx.graph, x, [found], axis), axis, Size.of(ctx.graph, count))
 
 
 @operator("Unique", "axis sorted", types=EVERYTHING, outputs=4)
-def _unique(ctx: Context) -> list[Any]:
-    graph = ctx.graph
-    x, axis = (_flat(ctx, ctx.value()), 0) if ctx.get("axis") is None else (ctx.value(), ctx.axis(0))
+def _unique(ctx: Context) -> list[Value]:
+    graph, (x, axis) = ctx.graph, _input_and_axis(ctx)
     shape = x.shape[axis], math.prod(with_item(x.shape, axis, 1))
-    rows = int64.per_half(
-        graph, lambda half: graph.reshape(half.move(axis, 0), shape), semantics.in_signed_order(graph, x, ctx.dtype())
-    )
-    (firsts, which, counts), count = sorting.unique(graph, rows, ctx.dtype(), bool(ctx.get("sorted", 1)))
+    keys = semantics.in_signed_order(graph, x, ctx.dtype())
+    rows = int64.per_half(graph, lambda half: graph.reshape(half.move(axis, 0), shape), keys)
+    (firsts, which, counts), count = sorting.unique(graph, rows, ctx.dtype(), bool(ctx.attr("sorted", 1)))
     size = Size.of(graph, count)
-    values = padded(_taken(ctx, x, [firsts], axis), with_item((None,) * len(x.shape), axis, size))
-    return [values, padded(firsts, (size,)), which, padded(counts, (size,))]
+    values = padded_along(indexing.take(graph, x, [firsts], axis), axis, size)
+    return [values, padded_along(firsts, 0, size), which, padded_along(counts, 0, size)]
 
 
 @indexed("MaxUnpool", "kernel_shape pads strides", static=(2,))
 def _max_unpool(ctx: Context) -> Data:
-    x, window = ctx.view(), ctx.get("kernel_shape")
-    strides, pads = ctx.get("strides", [1] * len(window)), ctx.get("pads", [0] * 2 * len(window))
+    x, window = ctx.view(), ctx.attr("kernel_shape")
+    strides, pads = ctx.attr("strides", [1] * len(window)), ctx.attr("pads", [0] * 2 * len(window))
     size = [
         (n - 1) * s + k - sum(pads[a :: len(window)])
         for a, (n, s, k) in enumerate(zip(x.shape[2:], strides, window, strict=True))
     ]
-    shape = tuple(ctx.get("", None, 2) or (*x.shape[:2], *size))
+    shape = tuple(ctx.static(2) or (*x.shape[:2], *size))
     targets = ctx.indices(ctx.value(1), math.prod(shape))
-    flat: Any = sorting.scatter(ctx.graph, View.full((math.prod(shape),), 0.0), targets, x, None, ctx.dtype())
-    return flat.reshape(shape)
+    flat = sorting.scatter(ctx.graph, View.full((math.prod(shape),), 0.0), targets, x, None, ctx.dtype())
+    return int64.reshape(ctx.graph, flat, shape)

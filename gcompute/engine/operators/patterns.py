@@ -1,4 +1,4 @@
-"""The nodes that only passes/nodes makes."""
+"""Operators for the fused nodes that passes/nodes makes. ONNX does not have them."""
 
 from dataclasses import replace
 
@@ -12,13 +12,14 @@ from gcompute.ir.lowering import rows
 
 
 def _padded_conv(ctx: Context) -> Expr:
-    pad_node, transpose = ctx.get("pad"), ctx.get("transpose")
+    """Pad, perhaps Transpose, and Conv. Zeros on the spatial axes become the convolution's own padding."""
+    pad_node, transpose = ctx.attr("pad"), ctx.attr("transpose")
     padding = replace(ctx, node=pad_node, inputs=[ctx.inputs[0], *ctx.inputs[3:]])
     x, pads = ctx.view(), shapes.pad_widths(padding)
     order = shapes.permutation(replace(ctx, node=transpose)) if transpose else tuple(range(x.rank))
     widths = [pads[axis] for axis in order]
 
-    zeros = not np.any(padding.get("value", 0, 2))
+    zeros = not np.any(padding.attr("value", 0, index=2))
     if not zeros or any(map(any, widths[:2])) or min(map(min, widths)) < 0:
         x, widths = shapes.padded(padding), [(0, 0)] * x.rank
     conv = replace(ctx, node=ctx.node.parts[0], inputs=[x.permute(order), *ctx.inputs[1:3]])
@@ -26,15 +27,14 @@ def _padded_conv(ctx: Context) -> Expr:
 
 
 def _normalise(ctx: Context) -> Expr:
-    axes = axis_indices(ctx.get("axes"), ctx.view().rank, "axes")
-    return rows.normalised(ctx.graph, ctx.view(), axes, ctx.get("kind"), ctx.get("epsilon", 0.0))
+    axes = axis_indices(ctx.attr("axes"), ctx.view().rank, "axes")
+    return rows.normalised(ctx.graph, ctx.view(), axes, ctx.attr("kind"), ctx.attr("epsilon", 0.0))
 
 
 def _of_integers(ctx: Context) -> Expr:
-    x, w = (
-        quantisation.dequantise_operand(replace(ctx, node=ctx.get(name), inputs=ctx.inputs[first : first + 3]))
-        for name, first in (("x", 0), ("w", 3))
-    )
+    """A Conv, Gemm or MatMul whose operands both come from DequantizeLinear."""
+    x = quantisation.dequantise_operand(replace(ctx, node=ctx.attr("x"), inputs=ctx.inputs[:3]))
+    w = quantisation.dequantise_operand(replace(ctx, node=ctx.attr("w"), inputs=ctx.inputs[3:6]))
     product = replace(ctx, node=ctx.node.parts[0], inputs=[None, None, ctx.input(6)])
     if product.node.op_type == "Conv":
         return quantisation.dequantised_conv(product, x, w, product.optional(2))

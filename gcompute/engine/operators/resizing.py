@@ -14,7 +14,6 @@ from gcompute.core.expressions import Expr
 from gcompute.core.geometry import axis_indices
 from gcompute.core.views import View
 from gcompute.engine.registry import EVERYTHING, Context, operator
-from gcompute.ir.lowering.int64 import Int64
 from gcompute.ir.lowering.resizing import COORDINATES, MODES, ROUNDINGS, Sampling, Stretch, as_fraction, resize
 
 
@@ -25,7 +24,7 @@ def _scaled(n: int, scale: float) -> Stretch:
 
 
 def _resizable(ctx: Context) -> View:
-    if ex.is_integer(ctx.view()) and ctx.get("mode", "nearest") != "nearest":
+    if ex.is_integer(ctx.view()) and ctx.attr("mode", "nearest") != "nearest":
         raise UnsupportedError("integers can only be resized in nearest mode")
     return ctx.view()
 
@@ -33,8 +32,8 @@ def _resizable(ctx: Context) -> View:
 @operator("Upsample", "scales", static=(1,), types=EVERYTHING, mode=("nearest", "linear"))
 def _upsample(ctx: Context) -> Expr:
     """Also Resize as it was in opset 10, where shrinking rounds up and enlarging down."""
-    x, sampling = _resizable(ctx), Sampling(ctx.get("mode", "nearest"), "asymmetric")
-    stretches = [_scaled(n, scale) for n, scale in zip(x.shape, ctx.get("scales", [], 1), strict=True)]
+    x, sampling = _resizable(ctx), Sampling(ctx.attr("mode", "nearest"), "asymmetric")
+    stretches = [_scaled(n, scale) for n, scale in zip(x.shape, ctx.attr("scales", [], index=1), strict=True)]
     for rounding, shrinks in (("ceil", True), ("floor", False)):
         some = {axis: stretch for axis, stretch in enumerate(stretches) if (stretch.scale < 1) == shrinks}
         x = resize(ctx.graph, x, some, replace(sampling, rounding=rounding))
@@ -42,10 +41,10 @@ def _upsample(ctx: Context) -> Expr:
 
 
 def _stretches(ctx: Context, old: Sequence[int]) -> list[Stretch]:
-    if not (sizes := ctx.get("sizes", [], 3)):
-        return [_scaled(n, scale) for n, scale in zip(old, ctx.get("scales", [], 2), strict=True)]
+    if not (sizes := ctx.static(3, [])):
+        return [_scaled(n, scale) for n, scale in zip(old, ctx.static(2, []), strict=True)]
     stretches = [Stretch.to_size(n, m) for n, m in zip(old, sizes, strict=True)]
-    if pick := {"not_larger": min, "not_smaller": max}.get(ctx.get("keep_aspect_ratio_policy")):
+    if pick := {"not_larger": min, "not_smaller": max}.get(ctx.attr("keep_aspect_ratio_policy")):
         scale = pick([stretch.scale for stretch in stretches])
         return [Stretch(int(n * scale + Fraction(1, 2)), scale) for n in old]
     return stretches
@@ -62,21 +61,21 @@ def _stretches(ctx: Context, old: Sequence[int]) -> list[Stretch]:
     nearest_mode=ROUNDINGS,
     keep_aspect_ratio_policy=("stretch", "not_larger", "not_smaller"),
 )
-def _resize(ctx: Context) -> Expr | Int64 | list[Expr]:
+def _resize(ctx: Context) -> Expr:
     if ctx.opset < 11:
         return _upsample(ctx)
-    x, coordinates = _resizable(ctx), ctx.get("coordinate_transformation_mode", "half_pixel")
-    axes = axis_indices(ctx.get("axes"), x.rank, "axes")
+    x, coordinates = _resizable(ctx), ctx.attr("coordinate_transformation_mode", "half_pixel")
+    axes = axis_indices(ctx.attr("axes"), x.rank, "axes")
     stretches = _stretches(ctx, [x.shape[axis] for axis in axes])
-    if coordinates == "tf_crop_and_resize" and (roi := [as_fraction(edge, FLOAT32) for edge in ctx.get("roi", [], 1)]):
+    if coordinates == "tf_crop_and_resize" and (roi := [as_fraction(edge, FLOAT32) for edge in ctx.static(1, [])]):
         stretches = [s._replace(crop=(roi[i], roi[len(axes) + i])) for i, s in enumerate(stretches)]
     sampling = Sampling(
-        ctx.get("mode", "nearest"),
+        ctx.attr("mode", "nearest"),
         coordinates,
-        ctx.get("nearest_mode", "round_prefer_floor"),
-        bool(ctx.get("antialias")),
-        bool(ctx.get("exclude_outside")),
-        ctx.get("cubic_coeff_a", -0.75),
-        ctx.get("extrapolation_value", 0.0),
+        ctx.attr("nearest_mode", "round_prefer_floor"),
+        bool(ctx.attr("antialias")),
+        bool(ctx.attr("exclude_outside")),
+        ctx.attr("cubic_coeff_a", -0.75),
+        ctx.attr("extrapolation_value", 0.0),
     )
     return resize(ctx.graph, x, dict(zip(axes, stretches, strict=True)), sampling)

@@ -15,13 +15,12 @@ from gcompute.core.expressions import Expr, call
 from gcompute.core.geometry import Shape, axis_indices, ceil_div, common_shape
 from gcompute.core.views import View, check_size
 from gcompute.engine.registry import EVERYTHING, Context, operator
-from gcompute.engine.values import map_views
 from gcompute.ir.lowering import int64, semantics
 from gcompute.ir.lowering.borders import pad
-from gcompute.ir.lowering.int64 import Data, Int64
+from gcompute.ir.lowering.int64 import Data
 
 moving = partial(operator, types=EVERYTHING, moves=True)
-# These are folded, unless a size depends on data.
+# Declared so that they count as supported: folding.py or dynamic/sizes.py evaluates them.
 for _name in ("Shape", "Size"):
     operator(_name, "start end", types=EVERYTHING)(Context.value)
 
@@ -29,18 +28,18 @@ for _name in ("Shape", "Size"):
 # `ratio` and `seed` only concern training.
 @operator("Dropout", "ratio seed", static=(1, 2), outputs=2, pointwise=True, note="Inference only")
 def _dropout(ctx: Context) -> list[Expr]:
-    if ctx.get("training_mode", False, 2) and ctx.get("ratio", 0.5, 1):
+    if ctx.static(2) and ctx.attr("ratio", 0.5, index=1):
         raise UnsupportedError("it is in training mode")
     mask = np.ones((), FLOAT32 if ctx.opset < 10 else INT32)
     return [ctx.view(), View.constant(mask).broadcast(ctx.view().shape)]
 
 
 @operator("ConstantOfShape", "value", static=(0,), types=EVERYTHING)
-def _constant_of_shape(ctx: Context) -> Expr | Int64:
-    value = ctx.get("value", np.float32(0))
-    shape, constant = integers("shape", ctx.get("shape", index=0), 0), int64.constant(np.reshape(value, ()))
+def _constant_of_shape(ctx: Context) -> Data:
+    value = ctx.attr("value", np.float32(0))
+    shape, constant = integers("shape", ctx.static(0), 0), int64.constant(np.reshape(value, ()))
     check_size(shape)
-    return map_views(constant, lambda view: view.broadcast(shape))
+    return constant.broadcast(shape)
 
 
 def arange(start: np.ndarray, stop: np.ndarray, step: np.ndarray) -> np.ndarray:
@@ -58,23 +57,22 @@ operator("Range", "stash_type", static=(0, 1, 2))(lambda ctx: arange(*ctx.inputs
 @operator("EyeLike", "dtype k", types=EVERYTHING)
 def _eye_like(ctx: Context) -> Data:
     rows, columns = ctx.inputs[0].shape
-    ones = ctx.graph.bounded(call("equal", View.counter((rows, columns), (-1, 1)), ctx.get("k", 0)), 0, 1)
-    return semantics.cast(ctx.graph, ones, INT32, ctx.get("dtype", ctx.dtype()))
+    ones = ctx.graph.bounded(call("equal", View.counter((rows, columns), (-1, 1)), ctx.attr("k", 0)), 0, 1)
+    return semantics.cast(ctx.graph, ones, INT32, ctx.attr("dtype", ctx.dtype()))
 
 
 @moving("Trilu", "upper", static=(1,))
 def _trilu(ctx: Context) -> Expr:
     x = ctx.view()
     rows, columns = x.shape[-2:]
-    pair = min(max(ctx.number("", 0, 1), -rows), columns), View.counter((rows, columns), (-1, 1))
-    return call(
-        "where", call("less_equal", *pair[:: 1 if ctx.get("upper", 1) else -1]), x, 0 if ex.is_integer(x) else 0.0
-    )
+    k, diagonal = min(max(ctx.scalar(1, 0), -rows), columns), View.counter((rows, columns), (-1, 1))
+    kept = call("less_equal", k, diagonal) if ctx.attr("upper", 1) else call("less_equal", diagonal, k)
+    return call("where", kept, x, 0 if ex.is_integer(x) else 0.0)
 
 
 @moving("Tile", static=(1,))
 def _tile(ctx: Context) -> Expr:
-    x, repeats = ctx.view(), integers("repeats", ctx.get("repeats", index=1), 0)
+    x, repeats = ctx.view(), integers("repeats", ctx.static(1), 0)
     if len(repeats) != x.rank:
         raise ValueError(f"repeats {repeats} do not fit shape {x.shape}")
     shape = [n * times for n, times in zip(x.shape, repeats, strict=True)]
@@ -85,15 +83,15 @@ def _tile(ctx: Context) -> Expr:
 
 @moving("Reshape", "allowzero", static=(1,))
 def _reshape(ctx: Context) -> Expr:
-    x, shape = ctx.view(), ctx.get("shape", index=1)
-    if not ctx.get("allowzero"):
+    x, shape = ctx.view(), ctx.static(1)
+    if not ctx.attr("allowzero"):
         shape = [x.shape[a] if n == 0 and a < x.rank else n for a, n in enumerate(shape)]
     return ctx.graph.reshape(x, geometry.reshaped(x.shape, shape))
 
 
 @moving("Flatten", "axis")
 def _flatten(ctx: Context) -> Expr:
-    x, axis = ctx.view(), ctx.get("axis", 1)
+    x, axis = ctx.view(), ctx.attr("axis", 1)
     if abs(axis) > x.rank:
         raise ValueError(f"axis {axis} is out of range for a tensor of rank {x.rank}")
     return ctx.graph.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
@@ -101,21 +99,20 @@ def _flatten(ctx: Context) -> Expr:
 
 @moving("Squeeze", "axes", static=(1,))
 def _squeeze(ctx: Context) -> Expr:
-    x, axes = ctx.view(), ctx.get("axes", index=1)
-    return x.reshape(
-        np.broadcast_to(0, x.shape).squeeze(integers("axes", axes) if axes not in (None, []) else None).shape
-    )
+    x, axes = ctx.view(), ctx.attr("axes", index=1)
+    axes = None if axes in (None, []) else integers("axes", axes)
+    return x.reshape(np.broadcast_to(0, x.shape).squeeze(axes).shape)
 
 
 @moving("Unsqueeze", "axes", static=(1,))
 def _unsqueeze(ctx: Context) -> Expr:
     x = ctx.view()
-    return x.reshape(np.expand_dims(np.broadcast_to(0, x.shape), ctx.get("axes", index=1)).shape)
+    return x.reshape(np.expand_dims(np.broadcast_to(0, x.shape), ctx.attr("axes", index=1)).shape)
 
 
 def permutation(ctx: Context) -> Shape:
     x = ctx.inputs[0]
-    order = axis_indices(ctx.get("perm", range(len(x.shape))[::-1]), len(x.shape), "perm")
+    order = axis_indices(ctx.attr("perm", range(len(x.shape))[::-1]), len(x.shape), "perm")
     if len(order) != len(x.shape):
         raise ValueError(f"perm {order} does not fit shape {x.shape}")
     return order
@@ -126,7 +123,7 @@ moving("Transpose", "perm")(lambda ctx: ctx.view().permute(permutation(ctx)))
 
 @moving("Expand", static=(1,))
 def _expand(ctx: Context) -> Expr:
-    shape = common_shape(ctx.view().shape, integers("shape", ctx.get("shape", index=1), 0))
+    shape = common_shape(ctx.view().shape, integers("shape", ctx.static(1), 0))
     check_size([math.prod(shape)])
     return ctx.view().broadcast(shape)
 
@@ -139,20 +136,20 @@ def _concat(ctx: Context) -> Expr:
 
 @moving("Split", "axis split num_outputs", static=(1,), outputs=None)
 def _split(ctx: Context) -> list[Expr]:
-    x, axis = ctx.view(), ctx.axis(0)
-    n, count = x.shape[axis], ctx.get("num_outputs", ctx.outputs)
-    sizes = ctx.get("split", index=1)
+    x, axis, outputs = ctx.view(), ctx.axis(0), len(ctx.node.outputs)
+    n, count = x.shape[axis], ctx.attr("num_outputs", outputs)
+    sizes = ctx.attr("split", index=1)
     edges = list(accumulate(sizes, initial=0)) if sizes else [min(i * ceil_div(n, count), n) for i in range(count + 1)]
-    if edges[-1] != n or edges != sorted(edges) or len(edges) - 1 != ctx.outputs:
-        raise ValueError(f"{n} elements cannot be split as {sizes or count} among {ctx.outputs} outputs")
+    if edges[-1] != n or edges != sorted(edges) or len(edges) - 1 != outputs:
+        raise ValueError(f"{n} elements cannot be split as {sizes or count} among {outputs} outputs")
     return [x.slice(axis, start, stop) for start, stop in pairwise(edges)]
 
 
 @moving("Slice", "starts ends axes", static=(1, 2, 3, 4))
 def _slice(ctx: Context) -> Expr:
-    x, starts, ends = ctx.view(), ctx.get("starts", index=1), ctx.get("ends", index=2)
-    axes = axis_indices(ctx.get("axes", range(len(starts)), 3), x.rank, "axes")
-    for axis, start, end, step in zip(axes, starts, ends, ctx.get("steps", [1] * len(starts), 4), strict=True):
+    x, starts, ends = ctx.view(), ctx.attr("starts", index=1), ctx.attr("ends", index=2)
+    axes = axis_indices(ctx.attr("axes", range(len(starts)), index=3), x.rank, "axes")
+    for axis, start, end, step in zip(axes, starts, ends, ctx.static(4, [1] * len(starts)), strict=True):
         x = x.slice(axis, max(start, -x.shape[axis]), end, step)  # going backwards, Python would not clamp a start
     return x
 
@@ -164,15 +161,15 @@ def checked_indices(index: np.ndarray, n: int) -> np.ndarray:
 
 
 def pad_widths(ctx: Context) -> list[tuple[int, int]]:
-    rank, amounts = ctx.view().rank, ctx.get("pads", index=1)
-    axes = axis_indices(ctx.get("axes", index=3), rank, "axes")
+    rank, amounts = ctx.view().rank, ctx.attr("pads", index=1)
+    axes = axis_indices(ctx.static(3), rank, "axes")
     given = dict(zip(axes, zip(amounts[: len(axes)], amounts[len(axes) :], strict=True), strict=True))
     return [given.get(axis, (0, 0)) for axis in range(rank)]
 
 
 def padded(ctx: Context) -> View:
-    x, pads, mode = ctx.view(), pad_widths(ctx), ctx.get("mode", "constant")
-    value = np.ravel(ctx.get("value", 0, 2))
+    x, pads, mode = ctx.view(), pad_widths(ctx), ctx.attr("mode", "constant")
+    value = np.ravel(ctx.attr("value", 0, index=2))
 
     def cropped(view: View) -> View:
         for axis, (before, after) in enumerate(pads):
@@ -192,7 +189,7 @@ def _blocks(ctx: Context) -> tuple[View, int]:
     x = ctx.view()
     if x.rank != 4:
         raise ValueError(f"the input must have rank 4; got shape {x.shape}")
-    return x, integer("blocksize", ctx.get("blocksize"), 1)
+    return x, integer("blocksize", ctx.attr("blocksize"), 1)
 
 
 @moving("DepthToSpace", "blocksize", mode=("DCR", "CRD"))
@@ -200,7 +197,7 @@ def _depth_to_space(ctx: Context) -> Expr:
     x, b = _blocks(ctx)
     n, c, h, w = x.shape
     depth = geometry.reshaped((c,), (-1, b, b))[0]
-    parts = x.resplit(1, depth, b, b) if ctx.get("mode") == "CRD" else x.resplit(1, b, b, depth).move(3, 1)
+    parts = x.resplit(1, depth, b, b) if ctx.attr("mode") == "CRD" else x.resplit(1, b, b, depth).move(3, 1)
     return ctx.graph.reshape(parts.permute((0, 1, 4, 2, 5, 3)), (n, depth, h * b, w * b))
 
 
@@ -209,5 +206,5 @@ def _space_to_depth(ctx: Context) -> Expr:
     x, b = _blocks(ctx)
     n, c, h, w = x.shape
     parts = x.reshape(geometry.reshaped(x.shape, (n, c, h // b, b, w // b, b)))
-    order = (0, 1, 3, 5, 2, 4) if ctx.get("mode") == "CRD" else (0, 3, 5, 1, 2, 4)
+    order = (0, 1, 3, 5, 2, 4) if ctx.attr("mode") == "CRD" else (0, 3, 5, 1, 2, 4)
     return ctx.graph.reshape(parts.permute(order), (n, c * b * b, h // b, w // b))
