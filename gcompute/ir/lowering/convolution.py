@@ -45,7 +45,9 @@ def _new_op(graph: Graph, x: View, w: View, size: Shape, zero: View | int | None
         w = (w if w.is_constant else graph.packed(w)).broadcast((1, batch, *w.shape))
         x = graph.packed(x.move(1, -1))
         out = View.new((1, batch, *size, groups * filters), ex.computed_in(x))
-        depthwise = Window(out=out, epilogue=result, x=x.reshape((1, *x.shape)), w=w, index_maps=(*rules, Repeat(filters)))
+        depthwise = Window(
+            out=out, epilogue=result, x=x.reshape((1, *x.shape)), w=w, index_maps=(*rules, Repeat(filters))
+        )
         return depthwise, out.reshape((batch, *size, groups, filters))
     w = w.move(2, -1).move(1, -1)
     w = (w if w.is_constant else graph.packed(w)).resplit(0, groups, 1).broadcast((groups, batch, *w.shape[1:]))

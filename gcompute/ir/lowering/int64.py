@@ -185,7 +185,9 @@ def _divided(graph: Graph, a: _Words, b: _Words, signed: bool) -> tuple[Int64, I
     zeros = graph.map(call("and", call("xor", a[0], b[0]), 0))  # it has the shape that the two broadcast to
     pairs = graph.reshape(graph.stack([graph.map(call("or", word, zeros)) for word in magnitudes]), (zeros.size, 4))
     out = View.new(pairs.shape, INT32)
-    kernel = FixedKernel(out=out, epilogue=Result.INT, template="divide64.comp", operands={"pairs": pairs}, flops_per_output=256)
+    kernel = FixedKernel(
+        out=out, epilogue=Result.INT, template="divide64.comp", operands={"pairs": pairs}, flops_per_output=256
+    )
     graph.add(kernel)
     found = [out.at(1, i).reshape(zeros.shape) for i in range(4)]
     quotient = _negated_if((found[0], found[1]), call("xor", a_sign, b_sign))

@@ -40,5 +40,5 @@ def run(graph: Graph, kernel: Kernel, operands: Operands, targets: Sequence[View
     if math.prod(grid):
         first, *others = results
         op = UserKernel(out=first, more_out=tuple(others), operands=views, kernel=kernel, numbers=numbers, grid=grid)
-        graph.ops.append(op.but(label=graph.label))  # unlike `add`, even if the first result is empty
+        graph.ops.append(op.replace(label=graph.label))  # unlike `add`, even if the first result is empty
     return results
