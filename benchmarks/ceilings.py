@@ -4,7 +4,7 @@ import numpy as np
 
 from gcompute import Device, Reshape
 from gcompute.ir.graph import Graph
-from gcompute.ir.ops.custom import Custom
+from gcompute.ir.ops import Custom
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
 from gcompute.runtime.compile import compile

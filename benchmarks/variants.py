@@ -9,8 +9,7 @@ from typing import Any
 from benchmarks.common import picture, show
 from gcompute import Device, Model
 from gcompute.compiler import selection
-from gcompute.ir.ops.base import Op
-from gcompute.ir.ops.fused import Fused
+from gcompute.ir.ops import Fused, Op
 from gcompute.kernels.profile import Profile
 from gcompute.runtime import tuning
 from tools import architectures

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gcompute.core import activations, dtypes, geometry
+from gcompute.core import Slide, activations, dtypes, geometry
 from gcompute.core.activations import Activation
-from gcompute.core.geometry import Ints, Padding, Slide
+from gcompute.core.geometry import Ints, Padding
 
 TOLERANCES = {"float32": 1e-4, "float16": 2e-3, "bfloat16": 1.6e-2, "int8": 0.0, "int32": 0.0, "uint8": 0.0}
 

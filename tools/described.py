@@ -16,9 +16,9 @@ from gcompute.backends.commands import Block, Dispatch, Pipeline, Shader, barrie
 from gcompute.backends.info import DeviceInfo, Limits
 from gcompute.backends.names import Kind
 from gcompute.compiler.lower import Lowered, LoweredStage, bindings_of
+from gcompute.core import Shape
 from gcompute.core.dtypes import FLOATS, as_dtype
 from gcompute.core.errors import USER_ERRORS, explain
-from gcompute.core.geometry import Shape
 from gcompute.core.tables import table
 from gcompute.engine.arguments import accepted, feed_of
 from gcompute.engine.inputs import Feed, Input

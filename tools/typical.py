@@ -6,14 +6,12 @@ import numpy as np
 
 from gcompute.backends.info import DeviceInfo
 from gcompute.compiler.selection import Selector
-from gcompute.core import dtypes, geometry
+from gcompute.core import FLOAT32, Expr, View, call, dtypes, geometry
 from gcompute.core.activations import activate
-from gcompute.core.dtypes import FLOAT32
-from gcompute.core.expressions import Expr, call
-from gcompute.core.views import View, channel_order
+from gcompute.core.views import channel_order
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import borders, convolution, pooling, reduction
-from gcompute.ir.ops.base import Op
+from gcompute.ir.ops import Op
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
 from gcompute.passes.ops.epilogue_fusion import optimise

@@ -12,8 +12,8 @@ from types import ModuleType
 from gcompute.backends import vulkan_loader
 from gcompute.backends.base import Backend
 from gcompute.backends.info import DeviceInfo
+from gcompute.core import DeviceError
 from gcompute.core.checks import integer, one_of
-from gcompute.core.errors import DeviceError
 
 BACKENDS = ("gles", "vulkan")
 _NVIDIA_DEVICE = Path("/dev/nvidiactl")

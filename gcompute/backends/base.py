@@ -18,7 +18,7 @@ import numpy as np
 
 from gcompute.backends.commands import ALIGNMENT, Block, Command, Dispatch, Pipeline, Recording, Shader, steady_size
 from gcompute.backends.info import DeviceInfo
-from gcompute.core.errors import DeviceError
+from gcompute.core import DeviceError
 from gcompute.core.geometry import round_up
 
 Fence = int  # counts submits; work ends in order, so reaching one fence means reaching all before it

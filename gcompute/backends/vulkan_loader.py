@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gcompute.core.errors import DeviceError, UnsupportedError, require
+from gcompute.core import DeviceError, UnsupportedError
+from gcompute.core.errors import require
 
 _INSTALL = {
     "win32": "install your GPU's driver from its maker",

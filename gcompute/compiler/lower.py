@@ -9,14 +9,12 @@ from typing import NamedTuple
 from gcompute.backends.commands import Binding, Block
 from gcompute.compiler import memory, selection
 from gcompute.compiler.selection import ChoiceHistory, Selector
+from gcompute.core import INT32, Storage, UnsupportedError, View
 from gcompute.core.checks import one_of
-from gcompute.core.dtypes import INT32
-from gcompute.core.errors import UnsupportedError
 from gcompute.core.geometry import MAX_ELEMENTS
-from gcompute.core.storage import Storage
-from gcompute.core.views import View
 from gcompute.ir.graph import Graph
-from gcompute.ir.ops.base import Op, main_op, values_of
+from gcompute.ir.ops import Op
+from gcompute.ir.ops.base import main_op, values_of
 from gcompute.kernels.flags import latch_op
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile

@@ -7,8 +7,8 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from gcompute.backends.commands import ALIGNMENT, Block
+from gcompute.core import Storage
 from gcompute.core.geometry import round_up
-from gcompute.core.storage import Storage
 
 ARENA_BYTES = 1 << 30  # drivers refuse allocations not far above this; a larger storage gets an arena to itself
 _MAX_SEARCHED = 600  # only this many, the largest, get the lowest gap that fits: that search takes quadratic time

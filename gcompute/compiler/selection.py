@@ -5,22 +5,28 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
 
+from gcompute.core import UnsupportedError
 from gcompute.core import expressions as ex
-from gcompute.core.errors import UnsupportedError
 from gcompute.core.user_code import UserOp
-from gcompute.ir.ops.attention import Attention
-from gcompute.ir.ops.base import Op
-from gcompute.ir.ops.convolution import ByteConvolution, Convolution
-from gcompute.ir.ops.custom import Custom, UserKernel
-from gcompute.ir.ops.elementwise import Map
-from gcompute.ir.ops.fixed_kernel import FixedKernel
-from gcompute.ir.ops.fused import PoolingFusion, PrologueFusion
-from gcompute.ir.ops.gather import Gather
-from gcompute.ir.ops.lookup import Claim, Lookup
-from gcompute.ir.ops.reduction import Reduction
-from gcompute.ir.ops.reshaping import Reshaping
-from gcompute.ir.ops.rows import Rows
-from gcompute.ir.ops.window import Window
+from gcompute.ir.ops import (
+    Attention,
+    ByteConvolution,
+    Claim,
+    Convolution,
+    Custom,
+    FixedKernel,
+    Gather,
+    Lookup,
+    Map,
+    Op,
+    PoolingFusion,
+    PrologueFusion,
+    Reduction,
+    Reshaping,
+    Rows,
+    UserKernel,
+    Window,
+)
 from gcompute.kernels import attention, conv, copies, fixed, fused, quantised, reduce, rows, window
 from gcompute.kernels.decomposition import Decomposition
 from gcompute.kernels.launch import Launch

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gcompute.core import dtypes
-from gcompute.core.dtypes import DTYPES, FLOAT32, FLOATS, INT64, UINT8, as_numbers, name_of
-from gcompute.core.geometry import Shape
+from gcompute.core import FLOAT32, INT64, UINT8, Shape, dtypes
+from gcompute.core.dtypes import DTYPES, FLOATS, as_numbers, name_of
 from gcompute.core.views import channel_order, check_size
 from gcompute.engine.inputs import Feed, Input
 from gcompute.ir.lowering import int64

@@ -7,8 +7,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gcompute.core.storage import Storage
-from gcompute.core.views import View
+from gcompute.core import Storage, View
 from gcompute.engine.inputs import Feed
 from gcompute.engine.values import GraphBreak, Size, with_known_sizes
 from gcompute.ir.nodes import Node

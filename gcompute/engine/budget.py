@@ -4,7 +4,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
-from gcompute.core.storage import Storage
+from gcompute.core import Storage
 from gcompute.engine.plan import Plan
 from gcompute.engine.slots import Slot
 from gcompute.engine.specialiser import Request

@@ -6,8 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 import numpy as np
 
 from gcompute.compiler.lower import Lowered
-from gcompute.core.storage import Storage
-from gcompute.core.views import View
+from gcompute.core import Storage, View
 from gcompute.engine.arguments import Given, accepted, feed_of
 from gcompute.engine.budget import Budget, Kept
 from gcompute.engine.failures import Failure

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gcompute.core.errors import UnsupportedError
-from gcompute.core.storage import Storage
+from gcompute.core import Storage, UnsupportedError
 from gcompute.engine.host_operators import OF_ANY_TYPE, in_numpy, is_plain
 from gcompute.engine.registry import OLDEST_OPSET
 from gcompute.engine.values import views_in

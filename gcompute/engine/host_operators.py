@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gcompute.core import dtypes
-from gcompute.core.dtypes import FLOAT32, UINT8
-from gcompute.core.errors import UnsupportedError
+from gcompute.core import FLOAT32, UINT8, UnsupportedError, View, dtypes
 from gcompute.core.geometry import axis_index, common_shape, with_item
-from gcompute.core.views import View, check_size
+from gcompute.core.views import check_size
 from gcompute.engine.operators.shapes import arange, checked_indices
 from gcompute.engine.registry import OPERATORS, Context
 from gcompute.engine.support import unsupported_features

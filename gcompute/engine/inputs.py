@@ -7,10 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gcompute.core.dtypes import INT32, INT64
-from gcompute.core.geometry import Shape
-from gcompute.core.storage import Storage
-from gcompute.core.views import View
+from gcompute.core import INT32, INT64, Shape, Storage, View
 from gcompute.ir.lowering.int64 import Int64
 
 

@@ -6,10 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 from cachetools import LRUCache
 
-from gcompute.core import dtypes
+from gcompute.core import Expr, UnsupportedError, dtypes
 from gcompute.core.dtypes import name_of
-from gcompute.core.errors import UnsupportedError
-from gcompute.core.expressions import Expr
 from gcompute.core.views import channel_order, check_size
 from gcompute.engine import float64, folding
 from gcompute.engine.folding import Constants, Evaluator

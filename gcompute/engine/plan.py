@@ -11,8 +11,7 @@ import numpy as np
 
 from gcompute.compiler import memory
 from gcompute.compiler.lower import Lowered
-from gcompute.core.geometry import Shape
-from gcompute.core.storage import Storage
+from gcompute.core import Shape, Storage
 from gcompute.engine.failures import Diagnosis
 from gcompute.engine.specialiser import Request
 from gcompute.engine.traced import TracedGraph

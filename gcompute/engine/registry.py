@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gcompute.core import dtypes
+from gcompute.core import INT64, Expr, View, dtypes
 from gcompute.core import expressions as ex
-from gcompute.core.dtypes import FLOATS, INT64, SMALL_FLOATS, SMALL_INTEGERS
-from gcompute.core.expressions import Expr
+from gcompute.core.dtypes import FLOATS, SMALL_FLOATS, SMALL_INTEGERS
 from gcompute.core.geometry import axis_index, common_shape
-from gcompute.core.views import View
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import indexing, int64
 from gcompute.ir.lowering.int64 import Data, Int64, Operand

@@ -11,10 +11,8 @@ import numpy as np
 
 from gcompute.backends.base import Fence
 from gcompute.backends.commands import Block, Copy, Recording
-from gcompute.core import packing
-from gcompute.core.dtypes import INT32, INT64
+from gcompute.core import INT32, INT64, View, packing
 from gcompute.core.geometry import round_up
-from gcompute.core.views import View
 from gcompute.engine.arguments import Given
 from gcompute.engine.failures import Failure
 from gcompute.engine.plan import Plan

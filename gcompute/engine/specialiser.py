@@ -8,8 +8,7 @@ import numpy as np
 
 from gcompute.compiler.lower import Lowered, Options, lower
 from gcompute.compiler.selection import ChoiceHistory
-from gcompute.core.errors import UnsupportedError
-from gcompute.core.views import View
+from gcompute.core import UnsupportedError, View
 from gcompute.engine.breaks import Continuation, Readings
 from gcompute.engine.inputs import Feed
 from gcompute.engine.network import Network

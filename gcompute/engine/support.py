@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from gcompute.core import UnsupportedError
 from gcompute.core.dtypes import name_of
-from gcompute.core.errors import UnsupportedError
 from gcompute.engine.registry import EVERYTHING, Operator
 from gcompute.ir.nodes import Node
 

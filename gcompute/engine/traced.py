@@ -7,12 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gcompute.compiler.lower import Boundary
-from gcompute.core import dtypes
+from gcompute.core import FLOAT16, INT32, INT64, Storage, UnsupportedError, View, dtypes
 from gcompute.core import expressions as ex
-from gcompute.core.dtypes import DTYPES, FLOAT16, INT32, INT64, name_of
-from gcompute.core.errors import UnsupportedError
-from gcompute.core.storage import Storage
-from gcompute.core.views import View, channel_order
+from gcompute.core.dtypes import DTYPES, name_of
+from gcompute.core.views import channel_order
 from gcompute.engine.breaks import Continuation, Readings
 from gcompute.engine.inputs import Feed, Input
 from gcompute.engine.network import Network
@@ -22,8 +20,8 @@ from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import int64
 from gcompute.ir.lowering.int64 import Int64
 from gcompute.ir.nodes import Node
+from gcompute.ir.ops import Convolution
 from gcompute.ir.ops.base import storages_read
-from gcompute.ir.ops.convolution import Convolution
 from gcompute.kernels.profile import Profile
 from gcompute.passes.ops.precision import Precision
 

@@ -8,13 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gcompute.core import dtypes
+from gcompute.core import FLOAT32, Call, Expr, Result, Storage, UnsupportedError, View, dtypes
 from gcompute.core import expressions as ex
-from gcompute.core.dtypes import FLOAT32
-from gcompute.core.errors import UnsupportedError
-from gcompute.core.expressions import Call, Expr, Result
-from gcompute.core.storage import Storage
-from gcompute.core.views import View
 from gcompute.engine import dynamic, float64, folding
 from gcompute.engine.network import Network
 from gcompute.engine.operators import PATTERN_OPERATORS

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from gcompute.core.geometry import Shape, with_item
-from gcompute.core.views import View
+from gcompute.core import Shape, View
+from gcompute.core.geometry import with_item
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering.int64 import INT32_MAX, INT32_MIN, Data, Int64
 from gcompute.ir.nodes import Node

@@ -8,11 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gcompute.compiler.lower import Options
-from gcompute.core import dtypes
-from gcompute.core.errors import GComputeError
-from gcompute.core.expressions import Expr
-from gcompute.core.geometry import Shape
-from gcompute.core.views import View
+from gcompute.core import Expr, GComputeError, Shape, View, dtypes
 from gcompute.ir.graph import Graph, broadcast
 from gcompute.runtime import tuning
 from gcompute.runtime.compile import compile

@@ -3,10 +3,8 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gcompute.core import dtypes
+from gcompute.core import FLOAT32, INT32, Expr, call, dtypes
 from gcompute.core import expressions as ex
-from gcompute.core.dtypes import FLOAT32, INT32
-from gcompute.core.expressions import Expr, call
 from gcompute.functions.base import Function, Operand, Setup
 from gcompute.ir.lowering.normalisation import per_channel
 from gcompute.runtime.device import Tensor

@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from gcompute.core import dtypes, geometry
+from gcompute.core import Expr, View, call, dtypes, geometry
 from gcompute.core.activations import Activation, activate
 from gcompute.core.checks import integer, one_of
-from gcompute.core.expressions import Expr, call
 from gcompute.core.geometry import BORDERS, Ints, Padding
-from gcompute.core.views import View
 from gcompute.functions.base import Function, Operand, Setup
 from gcompute.ir.lowering import convolution
 from gcompute.ir.lowering.borders import pad

@@ -1,9 +1,9 @@
 """Normalisation layers. Statistics are kept in float32."""
 
+from gcompute.core import View
 from gcompute.core.activations import Activation, activate
 from gcompute.core.checks import integer, real
 from gcompute.core.geometry import Ints, axis_indices
-from gcompute.core.views import View
 from gcompute.functions.base import Function, Operand, Setup
 from gcompute.ir.lowering import normalisation as layers
 from gcompute.ir.lowering import rows

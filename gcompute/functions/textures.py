@@ -9,7 +9,7 @@ from gcompute.core import expressions as ex
 from gcompute.core.errors import require
 from gcompute.functions.base import Setup, not_configured
 from gcompute.ir.graph import Graph
-from gcompute.ir.ops.custom import Custom
+from gcompute.ir.ops import Custom
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
 from gcompute.runtime.compile import compile

@@ -6,10 +6,9 @@ from typing import Any, ClassVar
 
 from numpy.typing import DTypeLike
 
-from gcompute.core import dtypes
+from gcompute.core import View, dtypes
 from gcompute.core import expressions as ex
 from gcompute.core.user_code import Elementwise, Kernel, Sizing, Source, names_of
-from gcompute.core.views import View
 from gcompute.functions.base import Function, Setup
 from gcompute.ir.lowering import user
 from gcompute.runtime.device import Tensor

@@ -5,17 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gcompute.core import Expr, Shape, Storage, View
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import limits_of
-from gcompute.core.expressions import Expr
-from gcompute.core.geometry import Shape, common_shape, inverse, with_item
-from gcompute.core.storage import Storage
-from gcompute.core.views import View, channel_order
+from gcompute.core.geometry import common_shape, inverse, with_item
+from gcompute.core.views import channel_order
 from gcompute.ir.index_maps import Table
-from gcompute.ir.ops.base import Op
-from gcompute.ir.ops.elementwise import Map
-from gcompute.ir.ops.gather import Gather
-from gcompute.ir.ops.reshaping import Reshaping
+from gcompute.ir.ops import Gather, Map, Op, Reshaping
 
 
 def broadcast(expr: Expr) -> tuple[Expr, View]:

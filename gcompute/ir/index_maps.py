@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gcompute.core.geometry import Slide, ceil_div
+from gcompute.core import Slide
+from gcompute.core.geometry import ceil_div
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,10 +4,11 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from gcompute.core import Shape
 from gcompute.core import expressions as ex
-from gcompute.core.geometry import Shape, ceil_div
+from gcompute.core.geometry import ceil_div
 from gcompute.ir.lowering.attention import decomposed
-from gcompute.ir.ops.attention import Attention
+from gcompute.ir.ops import Attention
 from gcompute.kernels.decomposition import Decomposition
 from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.profile import Profile

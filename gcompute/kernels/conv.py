@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from gcompute.ir.ops.convolution import Convolution
+from gcompute.ir.ops import Convolution
 from gcompute.kernels import matrix_gemm, tiled_gemm
 from gcompute.kernels.gemm import Direct, SplitSum, blocks, largest_to_fill
 from gcompute.kernels.profile import Profile

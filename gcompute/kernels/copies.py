@@ -6,13 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from gcompute.core import View
 from gcompute.core.geometry import ceil_div
-from gcompute.core.views import View
-from gcompute.ir.ops.base import Op
-from gcompute.ir.ops.elementwise import Map
-from gcompute.ir.ops.gather import Gather
-from gcompute.ir.ops.lookup import Lookup
-from gcompute.ir.ops.reshaping import Reshaping
+from gcompute.ir.ops import Gather, Lookup, Map, Op, Reshaping
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant, texels

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gcompute.backends.info import DeviceInfo
 from gcompute.core.geometry import ceil_div
-from gcompute.ir.ops.base import Op
+from gcompute.ir.ops import Op
 
 
 class Work(NamedTuple):

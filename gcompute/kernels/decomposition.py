@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from gcompute.core import View
 from gcompute.core import expressions as ex
-from gcompute.core.views import View
 from gcompute.ir.graph import Graph
-from gcompute.ir.ops.base import Op
+from gcompute.ir.ops import Op
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant
 from gcompute.passes.ops.epilogue_fusion import optimise

@@ -4,13 +4,9 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
-from gcompute.core.errors import UnsupportedError
+from gcompute.core import UnsupportedError, View
 from gcompute.core.geometry import ceil_div
-from gcompute.core.views import View
-from gcompute.ir.ops.base import Op
-from gcompute.ir.ops.custom import UserKernel
-from gcompute.ir.ops.fixed_kernel import FixedKernel
-from gcompute.ir.ops.lookup import Claim
+from gcompute.ir.ops import Claim, FixedKernel, Op, UserKernel
 from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant

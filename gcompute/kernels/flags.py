@@ -6,8 +6,8 @@ above, or if all but zeros were below.
 
 import numpy as np
 
-from gcompute.core.views import View
-from gcompute.ir.ops.custom import Custom
+from gcompute.core import View
+from gcompute.ir.ops import Custom
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import texels

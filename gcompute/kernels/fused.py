@@ -6,10 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from gcompute.core.geometry import ceil_div
-from gcompute.ir.ops.base import Op
-from gcompute.ir.ops.convolution import Convolution
-from gcompute.ir.ops.fused import Fused, PoolingFusion, PrologueFusion
-from gcompute.ir.ops.reduction import Reduction
+from gcompute.ir.ops import Convolution, Fused, Op, PoolingFusion, PrologueFusion, Reduction
 from gcompute.kernels import conv, reduce
 from gcompute.kernels.cost_model import Work
 from gcompute.kernels.launch import Launch, Shared

@@ -4,11 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gcompute.core.expressions import Expr, Result
-from gcompute.core.geometry import Shape, ceil_div
-from gcompute.core.views import View
-from gcompute.ir.ops.base import Op
-from gcompute.ir.ops.convolution import Convolution
+from gcompute.core import Expr, Result, Shape, View
+from gcompute.core.geometry import ceil_div
+from gcompute.ir.ops import Convolution, Op
 from gcompute.kernels.cost_model import Work
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile

@@ -11,14 +11,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from gcompute.backends.commands import ALIGNMENT, Access, Shader
+from gcompute.core import Expr, Result, Shape, Storage, View
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import name_of
-from gcompute.core.expressions import Expr, Result
-from gcompute.core.geometry import Shape, ceil_div, round_up
-from gcompute.core.storage import Storage
+from gcompute.core.geometry import ceil_div, round_up
 from gcompute.core.user_code import Source, UserOp
-from gcompute.core.views import View
-from gcompute.ir.ops.base import Op
+from gcompute.ir.ops import Op
 from gcompute.kernels import templates
 from gcompute.kernels.profile import Profile
 

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from gcompute.backends.info import MATRIX_LIMITS
+from gcompute.core import Shape, View
 from gcompute.core.dtypes import name_of
-from gcompute.core.geometry import Shape
-from gcompute.core.views import View
-from gcompute.ir.ops.base import Op
-from gcompute.ir.ops.convolution import Convolution
+from gcompute.ir.ops import Convolution, Op
 from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.tiles import Geometry, Operands, Tiled

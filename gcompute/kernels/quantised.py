@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gcompute.core.dtypes import INT8, INT32
+from gcompute.core import INT8, INT32, View
 from gcompute.core.geometry import ceil_div
-from gcompute.core.views import View
-from gcompute.ir.ops.convolution import ByteConvolution, Convolution
+from gcompute.ir.ops import ByteConvolution, Convolution
 from gcompute.kernels.gemm import Direct, largest_to_fill
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile

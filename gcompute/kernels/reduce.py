@@ -4,11 +4,10 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from gcompute.core import View
 from gcompute.core import expressions as ex
 from gcompute.core.geometry import ceil_div, round_up
-from gcompute.core.views import View
-from gcompute.ir.ops.base import Op
-from gcompute.ir.ops.reduction import Reduction
+from gcompute.ir.ops import Op, Reduction
 from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant, texels

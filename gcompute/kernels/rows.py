@@ -4,9 +4,10 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from gcompute.core.geometry import Shape, ceil_div
+from gcompute.core import Shape
+from gcompute.core.geometry import ceil_div
 from gcompute.ir.lowering.rows import decomposed
-from gcompute.ir.ops.rows import Rows
+from gcompute.ir.ops import Rows
 from gcompute.kernels.decomposition import Decomposition
 from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.profile import Profile

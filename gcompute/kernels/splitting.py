@@ -2,17 +2,10 @@
 
 from collections.abc import Sequence
 
+from gcompute.core import Expr, Shape, UnsupportedError, View
 from gcompute.core import expressions as ex
-from gcompute.core.errors import UnsupportedError
-from gcompute.core.expressions import Expr
-from gcompute.core.geometry import Shape
-from gcompute.core.views import View, padded_layout
-from gcompute.ir.ops.base import Op
-from gcompute.ir.ops.custom import Custom
-from gcompute.ir.ops.elementwise import Map
-from gcompute.ir.ops.fused import Fused
-from gcompute.ir.ops.gather import Gather
-from gcompute.ir.ops.reduction import Reduction
+from gcompute.core.views import padded_layout
+from gcompute.ir.ops import Custom, Fused, Gather, Map, Op, Reduction
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant
 

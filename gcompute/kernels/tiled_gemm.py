@@ -5,9 +5,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from gcompute.core.views import View
-from gcompute.ir.ops.base import Op
-from gcompute.ir.ops.convolution import Convolution
+from gcompute.core import View
+from gcompute.ir.ops import Convolution, Op
 from gcompute.kernels.launch import Launch, Shared, glsl_type
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.tiles import Geometry, Operands, Tiled

@@ -7,12 +7,9 @@ from collections.abc import Hashable
 from itertools import product
 from typing import ClassVar, NamedTuple
 
-from gcompute.core.geometry import Slide, ceil_div
-from gcompute.core.views import View
-from gcompute.ir.ops.base import Op
-from gcompute.ir.ops.convolution import Convolution
-from gcompute.ir.ops.fused import PrologueFusion
-from gcompute.ir.ops.window import Window
+from gcompute.core import Slide, View
+from gcompute.core.geometry import ceil_div
+from gcompute.ir.ops import Convolution, Op, PrologueFusion, Window
 from gcompute.kernels.cost_model import Work
 from gcompute.kernels.gemm import blocks, product_grid, product_launch
 from gcompute.kernels.launch import Launch, Shared

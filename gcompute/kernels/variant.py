@@ -4,9 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from gcompute.core.views import View
-from gcompute.ir.ops.base import Op
-from gcompute.ir.ops.index_mapped import Sliding
+from gcompute.core import View
+from gcompute.ir.ops import Op, Sliding
 from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.weights import Rows, WeightLayout

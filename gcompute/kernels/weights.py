@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gcompute.core import Shape, View
 from gcompute.core import expressions as ex
-from gcompute.core.geometry import Shape, ceil_div, round_up
-from gcompute.core.views import View
+from gcompute.core.geometry import ceil_div, round_up
 from gcompute.kernels.profile import Profile
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 
-from gcompute.core.geometry import Shape, Slide, ceil_div
-from gcompute.ir.ops.index_mapped import Sliding
-from gcompute.ir.ops.window import Window
+from gcompute.core import Shape, Slide
+from gcompute.core.geometry import ceil_div
+from gcompute.ir.ops import Sliding, Window
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import SOFTWARE_LANES, Variant, candidates, texels

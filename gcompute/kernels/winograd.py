@@ -12,16 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gcompute.core import FLOAT32, UINT8, Call, Expr, Result, Shape, Slide, Storage, View
 from gcompute.core import expressions as ex
-from gcompute.core.dtypes import FLOAT32, UINT8
-from gcompute.core.expressions import Call, Expr, Result
-from gcompute.core.geometry import Shape, Slide, ceil_div, round_up
+from gcompute.core.geometry import ceil_div, round_up
 from gcompute.core.packing import transfer
-from gcompute.core.storage import Storage
-from gcompute.core.views import View, padded_layout
+from gcompute.core.views import padded_layout
 from gcompute.ir.index_maps import IndexMap
-from gcompute.ir.ops.base import Op
-from gcompute.ir.ops.convolution import Convolution
+from gcompute.ir.ops import Convolution, Op
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import SOFTWARE_LANES, Variant, texels

@@ -9,7 +9,8 @@ import onnx
 from onnx import numpy_helper
 
 from gcompute import reference
-from gcompute.core.errors import UnsupportedError, require
+from gcompute.core import UnsupportedError
+from gcompute.core.errors import require
 from gcompute.models.model import Model
 from gcompute.onnx.fallback import as_declared, plain_session
 

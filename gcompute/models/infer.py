@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gcompute.backends.commands import Block, Copy
-from gcompute.core.dtypes import INT32
-from gcompute.core.errors import UnsupportedError
+from gcompute.core import INT32, UnsupportedError
 from gcompute.engine.arguments import Given, Inputs, by_name
 from gcompute.engine.failures import Diagnosis, Failure
 from gcompute.functions.base import Function

@@ -8,7 +8,7 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from gcompute.core.errors import UnsupportedError
+from gcompute.core import UnsupportedError
 from gcompute.models.model import Model
 from gcompute.onnx.importer import import_network
 from gcompute.runtime.device import Device

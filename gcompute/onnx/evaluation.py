@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from gcompute.core.dtypes import FLOAT32, name_of
-from gcompute.core.errors import UnsupportedError
+from gcompute.core import FLOAT32, UnsupportedError
+from gcompute.core.dtypes import name_of
 from gcompute.core.views import check_size
 from gcompute.engine.registry import OLDEST_OPSET
 from gcompute.ir.nodes import Node

@@ -7,8 +7,9 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from gcompute.core.dtypes import SMALL_FLOATS, UINT8, name_of
-from gcompute.core.errors import UnsupportedError, require
+from gcompute.core import UINT8, UnsupportedError
+from gcompute.core.dtypes import SMALL_FLOATS, name_of
+from gcompute.core.errors import require
 from gcompute.ir.nodes import Node
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, NodeProto, TypeProto, helper, numpy_helper
 
-from gcompute.core.errors import UnsupportedError
+from gcompute.core import UnsupportedError
 from gcompute.engine.registry import NEWEST_OPSET, OLDEST_OPSET, Operator
 from gcompute.ir.model_graph import Declaration, ModelGraph
 from gcompute.ir.nodes import Node, Subgraph, with_inner

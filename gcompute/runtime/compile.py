@@ -6,11 +6,10 @@ from itertools import islice
 
 from gcompute.backends.commands import Copy
 from gcompute.compiler.lower import Boundary, Lowered, Options, bindings_of, lower
+from gcompute.core import FLOAT16, GComputeError
 from gcompute.core import expressions as ex
-from gcompute.core.dtypes import FLOAT16
-from gcompute.core.errors import GComputeError
 from gcompute.ir.graph import Graph
-from gcompute.ir.ops.base import Op
+from gcompute.ir.ops import Op
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
 from gcompute.runtime import tuned

@@ -15,12 +15,10 @@ from gcompute.backends import open_backend, parse_device
 from gcompute.backends.base import Backend
 from gcompute.backends.commands import Block
 from gcompute.backends.info import DeviceInfo, Limits
-from gcompute.core import dtypes, packing
+from gcompute.core import Shape, Storage, UnsupportedError, View, dtypes, packing
 from gcompute.core.checks import integers
-from gcompute.core.errors import UnsupportedError
-from gcompute.core.geometry import MAX_ELEMENTS, MAX_RANK, Ints, Shape
-from gcompute.core.storage import Storage
-from gcompute.core.views import View, channel_order, check_size
+from gcompute.core.geometry import MAX_ELEMENTS, MAX_RANK, Ints
+from gcompute.core.views import channel_order, check_size
 from gcompute.runtime.deferred import DeferredCheck, RunLog
 from gcompute.runtime.pipelines import Pipelines
 from gcompute.runtime.profiling import Report

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from gcompute.backends.base import Fence
 from gcompute.backends.commands import Block, Command, Recording
-from gcompute.core.storage import Storage
-from gcompute.ir.ops.base import Op
+from gcompute.core import Storage
+from gcompute.ir.ops import Op
 from gcompute.runtime.deferred import DeferredCheck
 from gcompute.runtime.device import Device, Tensor
 from gcompute.runtime.profiling import Entry

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from gcompute.compiler import selection
 from gcompute.compiler.lower import Boundary, Options
 from gcompute.ir.graph import Graph
-from gcompute.ir.ops.base import Op, main_op
-from gcompute.ir.ops.fused import Fused
+from gcompute.ir.ops import Fused, Op
+from gcompute.ir.ops.base import main_op
 from gcompute.kernels.variant import Variant, supported
 from gcompute.runtime import tuned
 from gcompute.runtime.compile import bind, lower_for, profile_for

@@ -11,10 +11,7 @@ import numpy as np
 
 from gcompute import Device, Model
 from gcompute.backends.commands import Binding, Dispatch, Pipeline
-from gcompute.ir.ops.attention import Attention
-from gcompute.ir.ops.base import Op
-from gcompute.ir.ops.convolution import ByteConvolution
-from gcompute.ir.ops.rows import Rows
+from gcompute.ir.ops import Attention, ByteConvolution, Op, Rows
 from gcompute.kernels.launch import Launch
 from gcompute.runtime import tuning
 from gcompute.runtime.pipelines import Pipelines, Progress

@@ -14,7 +14,8 @@ from typing import Any
 
 from gcompute.backends import backend_devices, devices, parse_device, preference
 from gcompute.backends.info import DeviceInfo
-from gcompute.core.errors import DeviceError, require
+from gcompute.core import DeviceError
+from gcompute.core.errors import require
 
 
 def usable_devices(wanted: str | None) -> list[DeviceInfo]:

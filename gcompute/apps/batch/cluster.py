@@ -17,7 +17,8 @@ from gcompute.apps.batch.overlap import threads
 from gcompute.apps.batch.placement import cluster_devices, on_node
 from gcompute.apps.batch.worker import Job, Result, Results, Worker
 from gcompute.apps.vision.videos import Frame
-from gcompute.core.errors import USER_ERRORS, DeviceError, require
+from gcompute.core import DeviceError
+from gcompute.core.errors import USER_ERRORS, require
 from gcompute.models.model import Model
 
 _ITEMS_PER_TASK, _BYTES_PER_TASK = 32, 32 << 20  # at most

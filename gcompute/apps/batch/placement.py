@@ -8,7 +8,8 @@ from typing import Any
 
 from gcompute.apps.batch.claims import usable_devices
 from gcompute.backends.info import DeviceInfo
-from gcompute.core.errors import DeviceError, require
+from gcompute.core import DeviceError
+from gcompute.core.errors import require
 
 Node = dict[str, Any]  # as `ray.nodes` describes it
 # Keeps a Ray of our own off the network. Left alone, it finds its address by way of a public one and listens there.

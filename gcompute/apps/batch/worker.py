@@ -22,7 +22,8 @@ from gcompute.apps.vision.pipeline import Pipeline
 from gcompute.apps.vision.results import Drawable, Prediction, describe
 from gcompute.apps.vision.signature import Arrays
 from gcompute.apps.vision.videos import Frame
-from gcompute.core.errors import USER_ERRORS, DeviceError, UnsupportedError, explain
+from gcompute.core import DeviceError, UnsupportedError
+from gcompute.core.errors import USER_ERRORS, explain
 from gcompute.core.overlap import ahead
 from gcompute.models.model import Model, Pending
 

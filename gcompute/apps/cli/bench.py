@@ -15,8 +15,7 @@ from gcompute import reference
 from gcompute.apps.cli.options import positive
 from gcompute.apps.cli.workloads import WORKLOADS, Workload
 from gcompute.backends import BACKENDS, parse_device
-from gcompute.core import dtypes
-from gcompute.core.errors import DeviceError, UnsupportedError
+from gcompute.core import DeviceError, UnsupportedError, dtypes
 from gcompute.core.geometry import BORDERS, PADDINGS
 from gcompute.core.tables import table, wrapped
 from gcompute.core.timing import race

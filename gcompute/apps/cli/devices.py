@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from gcompute.backends import BACKENDS, backend_devices, unreachable_gpu
-from gcompute.core.errors import DeviceError
+from gcompute.core import DeviceError
 
 
 def add_arguments(parser: ArgumentParser) -> None:

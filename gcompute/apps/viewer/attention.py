@@ -7,7 +7,7 @@ import numpy as np
 
 from gcompute.apps.viewer.patches import Grids, Tokens
 from gcompute.apps.vision.scores import as_probabilities
-from gcompute.core.geometry import Shape
+from gcompute.core import Shape
 from gcompute.ir.nodes import Node
 from gcompute.models.model import Model
 

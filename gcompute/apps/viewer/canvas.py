@@ -9,12 +9,11 @@ from PIL import Image
 from gcompute.apps.viewer.grid import Grid
 from gcompute.apps.viewer.maps import colours
 from gcompute.apps.viewer.session import Session
+from gcompute.core import INT32, View
 from gcompute.core import expressions as ex
-from gcompute.core.dtypes import INT32
-from gcompute.core.views import View
 from gcompute.functions.textures import TextureToTensor, fill
 from gcompute.ir.graph import Graph
-from gcompute.ir.ops.custom import Custom
+from gcompute.ir.ops import Custom
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
 from gcompute.runtime.compile import compile

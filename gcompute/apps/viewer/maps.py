@@ -7,8 +7,8 @@ import numpy as np
 
 from gcompute.apps.viewer.patches import Tokens
 from gcompute.apps.viewer.subjects import ShownLayer
+from gcompute.core import FLOAT32
 from gcompute.core import expressions as ex
-from gcompute.core.dtypes import FLOAT32
 from gcompute.functions.base import Function, Setup
 from gcompute.ir.lowering.reduction import reduce
 from gcompute.runtime.device import Tensor

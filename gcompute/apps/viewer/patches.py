@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gcompute.core.geometry import Shape, ceil_div
+from gcompute.core import Shape
+from gcompute.core.geometry import ceil_div
 
 _MOST_SPECIAL = 9  # tokens that are no patch: a class token, and up to eight registers
 _PATCH_SIDES = 16, 14, 8, 32, 4, 7  # for a network that cuts its patches without a convolution

@@ -17,7 +17,7 @@ from gcompute.apps.viewer import theme
 from gcompute.apps.viewer.canvas import BACKGROUND, Canvas
 from gcompute.apps.viewer.panels import Panels, draw_progress
 from gcompute.apps.viewer.session import Session
-from gcompute.core.errors import DeviceError
+from gcompute.core import DeviceError
 from gcompute.runtime.device import Device
 
 _SETTLING = 3  # frames that Dear ImGui needs to lay itself out after a change

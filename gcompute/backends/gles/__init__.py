@@ -5,7 +5,7 @@ from functools import cache
 
 from gcompute.backends.gles import egl
 from gcompute.backends.info import DeviceInfo
-from gcompute.core.errors import DeviceError
+from gcompute.core import DeviceError
 
 try:
     from gcompute.backends.gles.backend import GlesBackend

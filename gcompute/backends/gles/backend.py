@@ -29,7 +29,7 @@ from gcompute.backends.gles.wrapping import wrap_current
 from gcompute.backends.info import DeviceInfo, Limits
 from gcompute.backends.interrupts import uninterrupted
 from gcompute.backends.names import kind_of
-from gcompute.core.errors import DeviceError, UnsupportedError
+from gcompute.core import DeviceError, UnsupportedError
 
 _SECOND = 10**9
 _BARRIERS = (

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from gcompute.core.errors import DeviceError
+from gcompute.core import DeviceError
 
 INSTALL = "install your GPU's EGL driver, or Mesa's (Debian, Ubuntu: apt install libegl1 libegl-mesa0 libgl1-mesa-dri)"
 _NONE, _SURFACE_TYPE, _RENDERABLE_TYPE, _ES3_BIT = 0x3038, 0x3033, 0x3040, 0x40

@@ -13,7 +13,7 @@ from gcompute.backends.names import Kind, family_of
 from gcompute.backends.vulkan import glslang
 from gcompute.backends.vulkan.structs import BFLOAT16_FEATURES, BFLOAT16_MATRICES, BFLOAT16_TYPE, Structs
 from gcompute.backends.vulkan_loader import INSTALL
-from gcompute.core.errors import DeviceError
+from gcompute.core import DeviceError
 
 _NO_DRIVER = f"no Vulkan 1.1 device was found: {INSTALL}"
 _KINDS: dict[int, Kind] = {

@@ -29,7 +29,7 @@ from gcompute.backends.vulkan.adapters import Adapter
 from gcompute.backends.vulkan.memory import ANY, CACHED, LOCAL, MAPPABLE, Heap
 from gcompute.backends.vulkan.queue import Queue
 from gcompute.backends.vulkan.structs import Structs
-from gcompute.core.errors import DeviceError
+from gcompute.core import DeviceError
 
 _KEPT_STAGING = 256 << 20  # bytes of unused staging memory
 

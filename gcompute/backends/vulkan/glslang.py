@@ -13,8 +13,7 @@ from ctypes import c_char_p, c_int, c_size_t, c_uint, c_void_p
 from functools import cache
 from pathlib import Path
 
-from gcompute.core import disk_cache
-from gcompute.core.errors import DeviceError, UnsupportedError
+from gcompute.core import DeviceError, UnsupportedError, disk_cache
 
 _Sink = ctypes.CFUNCTYPE(None, c_void_p, c_size_t, c_void_p)
 _COMPUTE_STAGE = 6

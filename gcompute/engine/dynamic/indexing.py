@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from gcompute.core import View, call
 from gcompute.core import expressions as ex
-from gcompute.core.expressions import call
 from gcompute.core.geometry import with_item
-from gcompute.core.views import View
 from gcompute.engine.dynamic.rules import MAX_CAPACITY, DynamicContext, rule, with_lengths
 from gcompute.engine.dynamic.sizes import as_operand
 from gcompute.engine.values import GraphBreak, Size, bounds, cropped

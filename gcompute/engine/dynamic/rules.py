@@ -13,10 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from gcompute.core import dtypes
-from gcompute.core.expressions import Expr, call
+from gcompute.core import Expr, View, call, dtypes
 from gcompute.core.geometry import common_shape
-from gcompute.core.views import View
 from gcompute.engine.dynamic import sizes
 from gcompute.engine.operators.reductions import reduced_axes
 from gcompute.engine.registry import Context

@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gcompute.core.dtypes import INT32
-from gcompute.core.expressions import call
+from gcompute.core import INT32, View, call
 from gcompute.core.geometry import axis_indices, with_item
-from gcompute.core.views import View
 from gcompute.engine.dynamic import sizes
 from gcompute.engine.dynamic.rules import DynamicContext, rule, with_lengths
 from gcompute.engine.operators import shapes

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gcompute.core.dtypes import INT32, INT64
-from gcompute.core.expressions import call
-from gcompute.core.views import View
+from gcompute.core import INT32, INT64, View, call
 from gcompute.engine import folding
 from gcompute.engine.host_operators import in_numpy
 from gcompute.engine.registry import Context

@@ -1,6 +1,6 @@
 """ONNX's operators, each a function that adds ops to a graph. Importing a module registers those that it has."""
 
-from gcompute.engine.operators import (  # noqa: F401
+from gcompute.engine.operators import (
     algebra,
     attention,
     control,

@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gcompute.core import FLOAT32, Shape, View, call
 from gcompute.core.checks import integer
-from gcompute.core.dtypes import FLOAT32
-from gcompute.core.expressions import call
-from gcompute.core.geometry import Shape, axis_index, common_shape, with_item
-from gcompute.core.views import View, check_size
+from gcompute.core.geometry import axis_index, common_shape, with_item
+from gcompute.core.views import check_size
 from gcompute.engine.registry import REALS, Context, operator
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import indexing

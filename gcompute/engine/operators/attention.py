@@ -5,10 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from functools import reduce as fold_left
 
+from gcompute.core import Expr, Result, View, call
 from gcompute.core import expressions as ex
 from gcompute.core.checks import integer
-from gcompute.core.expressions import Expr, Result, call
-from gcompute.core.views import View
 from gcompute.engine.registry import REALS, Context, operator
 from gcompute.ir.lowering import attention, recurrent
 from gcompute.ir.lowering.borders import pad

@@ -7,10 +7,8 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from gcompute.core.dtypes import FLOAT32
-from gcompute.core.errors import UnsupportedError
+from gcompute.core import FLOAT32, UnsupportedError, View
 from gcompute.core.geometry import axis_index
-from gcompute.core.views import View
 from gcompute.engine.registry import EVERYTHING, Context, operator
 from gcompute.engine.values import Value, graph_break_for, sizes_in
 from gcompute.ir.lowering import int64

@@ -2,9 +2,8 @@
 
 import math
 
+from gcompute.core import Expr, View, call
 from gcompute.core.checks import integer
-from gcompute.core.expressions import Expr, call
-from gcompute.core.views import View
 from gcompute.engine.operators import windows
 from gcompute.engine.registry import REALS, Context, operator
 from gcompute.engine.values import Size, Value, padded_along

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from gcompute.core import FLOAT32, Expr, call
 from gcompute.core.activations import Elu, HardSigmoid, LeakyRelu, activate
-from gcompute.core.dtypes import FLOAT32, is_integer
-from gcompute.core.expressions import Expr, call
+from gcompute.core.dtypes import is_integer
 from gcompute.engine.registry import NUMBERS, REALS, Context, operator
 from gcompute.ir.lowering import int64, semantics
 from gcompute.ir.lowering.int64 import Data, Operand

@@ -5,13 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from gcompute.core import dtypes
+from gcompute.core import INT64, Expr, Shape, View, call, dtypes
 from gcompute.core import expressions as ex
 from gcompute.core.checks import integer
-from gcompute.core.dtypes import INT64
-from gcompute.core.expressions import Expr, call
-from gcompute.core.geometry import Shape, axis_index, c_steps, inverse, with_item
-from gcompute.core.views import View
+from gcompute.core.geometry import axis_index, c_steps, inverse, with_item
 from gcompute.engine.operators.shapes import checked_indices
 from gcompute.engine.registry import EVERYTHING, NUMBERS, Context, operator
 from gcompute.engine.values import Size, Value, padded_along

@@ -5,10 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from gcompute.core.dtypes import INT32, is_integer, name_of
-from gcompute.core.errors import UnsupportedError
-from gcompute.core.expressions import Expr, call
-from gcompute.core.views import View
+from gcompute.core import INT32, Expr, UnsupportedError, View, call
+from gcompute.core.dtypes import is_integer, name_of
 from gcompute.engine.operators.elementwise import pointwise, variadic
 from gcompute.engine.registry import EVERYTHING, INTEGERS, Context
 from gcompute.ir.lowering import int64, semantics

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gcompute.core.expressions import Expr
+from gcompute.core import Expr
 from gcompute.core.geometry import axis_indices
 from gcompute.engine.operators import quantisation, shapes, windows
 from gcompute.engine.registry import Context, Operator

@@ -7,13 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from gcompute.core import FLOAT32, UINT8, Expr, UnsupportedError, View, call
 from gcompute.core import expressions as ex
 from gcompute.core.checks import integer
-from gcompute.core.dtypes import FLOAT32, SMALL_INTEGERS, UINT8, is_integer, name_of
-from gcompute.core.errors import UnsupportedError
-from gcompute.core.expressions import Expr, call
+from gcompute.core.dtypes import SMALL_INTEGERS, is_integer, name_of
 from gcompute.core.geometry import axis_index, ceil_div
-from gcompute.core.views import View
 from gcompute.engine.operators import windows
 from gcompute.engine.registry import EVERYTHING, OPERATORS, Context, operator
 from gcompute.ir.lowering import convolution, quantisation

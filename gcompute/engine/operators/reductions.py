@@ -4,11 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from gcompute.core import Expr, Shape, View, call
 from gcompute.core.checks import integer
 from gcompute.core.dtypes import is_integer
-from gcompute.core.expressions import Expr, call
-from gcompute.core.geometry import Shape, axis_index, axis_indices
-from gcompute.core.views import View
+from gcompute.core.geometry import axis_index, axis_indices
 from gcompute.engine.registry import EVERYTHING, NUMBERS, REALS, Context, operator
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import int64, normalisation, reduction, rows, scans, semantics

@@ -7,12 +7,9 @@ from fractions import Fraction
 
 import numpy as np
 
+from gcompute.core import FLOAT32, Expr, UnsupportedError, View
 from gcompute.core import expressions as ex
-from gcompute.core.dtypes import FLOAT32
-from gcompute.core.errors import UnsupportedError
-from gcompute.core.expressions import Expr
 from gcompute.core.geometry import axis_indices
-from gcompute.core.views import View
 from gcompute.engine.registry import EVERYTHING, Context, operator
 from gcompute.ir.lowering.resizing import COORDINATES, MODES, ROUNDINGS, Sampling, Stretch, as_fraction, resize
 

@@ -6,14 +6,11 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from gcompute.core import FLOAT32, INT32, Expr, Shape, UnsupportedError, View, call, geometry
 from gcompute.core import expressions as ex
-from gcompute.core import geometry
 from gcompute.core.checks import integer, integers
-from gcompute.core.dtypes import FLOAT32, INT32
-from gcompute.core.errors import UnsupportedError
-from gcompute.core.expressions import Expr, call
-from gcompute.core.geometry import Shape, axis_indices, ceil_div, common_shape
-from gcompute.core.views import View, check_size
+from gcompute.core.geometry import axis_indices, ceil_div, common_shape
+from gcompute.core.views import check_size
 from gcompute.engine.registry import EVERYTHING, Context, operator
 from gcompute.ir.lowering import int64, semantics
 from gcompute.ir.lowering.borders import pad

@@ -2,9 +2,8 @@
 
 from functools import partial
 
-from gcompute.core.expressions import Expr
+from gcompute.core import Expr, View
 from gcompute.core.user_code import Definition, Elementwise
-from gcompute.core.views import View
 from gcompute.engine.registry import NUMBERS, Context, Operator
 from gcompute.ir.lowering import user
 

@@ -6,12 +6,9 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from gcompute.core import geometry
+from gcompute.core import Expr, Shape, Slide, UnsupportedError, View, call, geometry
 from gcompute.core.checks import integer
-from gcompute.core.errors import UnsupportedError
-from gcompute.core.expressions import Expr, call
-from gcompute.core.geometry import Ints, Padding, Shape, Slide
-from gcompute.core.views import View
+from gcompute.core.geometry import Ints, Padding
 from gcompute.engine.registry import EVERYTHING, REALS, Context, operator
 from gcompute.ir.lowering import convolution, pooling
 from gcompute.ir.lowering.normalisation import affine, channel_bias

@@ -2,15 +2,13 @@
 
 import math
 
+from gcompute.core import FLOAT32, Expr, Result, View, call
 from gcompute.core import expressions as ex
-from gcompute.core.dtypes import FLOAT32
-from gcompute.core.expressions import Expr, Result, call
-from gcompute.core.views import View
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering.convolution import matmul
 from gcompute.ir.lowering.reduction import reduce
 from gcompute.ir.lowering.rows import normalised
-from gcompute.ir.ops.attention import Attention
+from gcompute.ir.ops import Attention
 
 
 def attention(graph: Graph, q: View, k: View, v: View, score: Expr, zero_if: str = "") -> View:

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from gcompute.core import View
 from gcompute.core.geometry import Pads
-from gcompute.core.views import View, check_size
+from gcompute.core.views import check_size
 from gcompute.ir.graph import Graph
 from gcompute.ir.index_maps import Table
 

@@ -2,14 +2,11 @@
 
 import math
 
-from gcompute.core.dtypes import FLOAT32, INT32
-from gcompute.core.errors import UnsupportedError
-from gcompute.core.expressions import Expr, Result, call
-from gcompute.core.geometry import Shape, ceil_div
-from gcompute.core.views import View
+from gcompute.core import FLOAT32, INT32, Expr, Result, Shape, UnsupportedError, View, call
+from gcompute.core.geometry import ceil_div
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import indexing, sorting
-from gcompute.ir.ops.fixed_kernel import FixedKernel
+from gcompute.ir.ops import FixedKernel
 
 _THREADS = 128  # that cooperate on a block of boxes, with four boxes each
 MAX_SAMPLES = 16384  # in one bin of a region

@@ -5,16 +5,13 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
+from gcompute.core import Shape, Slide, View
 from gcompute.core import expressions as ex
 from gcompute.core.expressions import result_of
-from gcompute.core.geometry import Shape, Slide, common_shape, slid_shape
-from gcompute.core.views import View
+from gcompute.core.geometry import common_shape, slid_shape
 from gcompute.ir.graph import Graph
 from gcompute.ir.index_maps import Mixed, Repeat
-from gcompute.ir.ops.convolution import ByteConvolution, Convolution
-from gcompute.ir.ops.elementwise import Map
-from gcompute.ir.ops.index_mapped import Sliding
-from gcompute.ir.ops.window import Window
+from gcompute.ir.ops import ByteConvolution, Convolution, Map, Sliding, Window
 
 
 def _check(x: View, w: View, groups: int, channels: int) -> None:

@@ -8,15 +8,13 @@ from typing import cast
 
 import numpy as np
 
+from gcompute.core import FLOAT32, INT32, Expr, Shape, View, call
 from gcompute.core import expressions as ex
-from gcompute.core.dtypes import FLOAT32, INT32
-from gcompute.core.expressions import Expr, call
-from gcompute.core.geometry import Shape, c_steps, inverse, with_item
-from gcompute.core.views import View
+from gcompute.core.geometry import c_steps, inverse, with_item
 from gcompute.ir.graph import Graph, broadcast
 from gcompute.ir.lowering import int64, scans
 from gcompute.ir.lowering.int64 import Data
-from gcompute.ir.ops.lookup import Claim, Lookup
+from gcompute.ir.ops import Claim, Lookup
 
 NOWHERE = -(2**30)  # an offset that reads 0, and a target that is not written
 

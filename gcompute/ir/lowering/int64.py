@@ -8,14 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gcompute.core.dtypes import FLOAT32, INT32, INT64, convert, held_in, is_integer
-from gcompute.core.expressions import Expr, Result, call
-from gcompute.core.geometry import Shape
-from gcompute.core.views import View
+from gcompute.core import FLOAT32, INT32, INT64, Expr, Result, Shape, View, call
+from gcompute.core.dtypes import convert, held_in, is_integer
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering.reduction import reduce
+from gcompute.ir.ops import FixedKernel
 from gcompute.ir.ops.base import identity
-from gcompute.ir.ops.fixed_kernel import FixedKernel
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 

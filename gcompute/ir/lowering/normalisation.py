@@ -4,9 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gcompute.core.dtypes import FLOAT32
-from gcompute.core.expressions import Expr, call
-from gcompute.core.views import View
+from gcompute.core import FLOAT32, Expr, View, call
 from gcompute.ir.graph import Graph
 from gcompute.ir.index_maps import Table
 from gcompute.ir.lowering.reduction import reduce

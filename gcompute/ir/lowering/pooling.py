@@ -6,16 +6,15 @@ from functools import reduce as fold_left
 
 import numpy as np
 
+from gcompute.core import INT32, Expr, Slide, View, call
 from gcompute.core import expressions as ex
-from gcompute.core.dtypes import INT32
-from gcompute.core.expressions import Expr, call, result_of
-from gcompute.core.geometry import Slide, slid_shape
-from gcompute.core.views import View
+from gcompute.core.expressions import result_of
+from gcompute.core.geometry import slid_shape
 from gcompute.ir.graph import Graph
 from gcompute.ir.index_maps import Table
 from gcompute.ir.lowering import indexing
 from gcompute.ir.lowering.reduction import reduce
-from gcompute.ir.ops.window import Window
+from gcompute.ir.ops import Window
 
 KINDS = ("max", "average", "lp")
 

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gcompute.core import FLOAT32, INT8, INT32, UINT8, Expr, Shape, Slide, View, call
 from gcompute.core import expressions as ex
-from gcompute.core.dtypes import FLOAT32, INT8, INT32, UINT8, held_in, is_integer, limits_of
-from gcompute.core.expressions import Expr, call
-from gcompute.core.geometry import Shape, Slide, ceil_div, round_up
-from gcompute.core.views import View
+from gcompute.core.dtypes import held_in, is_integer, limits_of
+from gcompute.core.geometry import ceil_div, round_up
 from gcompute.ir.graph import Graph, broadcast
 from gcompute.ir.index_maps import Table
 from gcompute.ir.lowering import convolution, reduction, semantics

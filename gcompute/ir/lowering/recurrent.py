@@ -3,9 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from gcompute.core.dtypes import FLOAT32
-from gcompute.core.expressions import Expr, call
-from gcompute.core.views import View
+from gcompute.core import FLOAT32, Expr, View, call
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import indexing
 from gcompute.ir.lowering.convolution import matmul

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 
+from gcompute.core import Expr, Shape, View, call
 from gcompute.core import expressions as ex
-from gcompute.core.expressions import Expr, call, result_of
-from gcompute.core.geometry import Shape, inverse
-from gcompute.core.views import View
+from gcompute.core.expressions import result_of
+from gcompute.core.geometry import inverse
 from gcompute.ir.graph import Graph, broadcast
-from gcompute.ir.ops.reduction import Reduction
+from gcompute.ir.ops import Reduction
 
 OPS = ("sum", "mean", "max", "min", "prod", "argmax", "argmin")
 COMBINE = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gcompute.core import UnsupportedError, View
 from gcompute.core import expressions as ex
-from gcompute.core.errors import UnsupportedError
-from gcompute.core.views import View
 from gcompute.ir.graph import Graph
 from gcompute.ir.index_maps import Table
 

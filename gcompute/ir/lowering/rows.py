@@ -3,13 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from gcompute.core.dtypes import FLOAT32
-from gcompute.core.expressions import Result, call
-from gcompute.core.views import View
+from gcompute.core import FLOAT32, Result, View, call
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering.normalisation import standardise
 from gcompute.ir.lowering.reduction import log_sum_of_exps, minus_max, reduce
-from gcompute.ir.ops.rows import Rows
+from gcompute.ir.ops import Rows
 
 
 def normalised(graph: Graph, x: View, axes: Sequence[int], kind: str, epsilon: float = 0.0) -> View:

@@ -8,10 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gcompute.core.dtypes import FLOAT32
-from gcompute.core.expressions import Expr, call
-from gcompute.core.geometry import Slide, slid_shape, with_item
-from gcompute.core.views import View
+from gcompute.core import FLOAT32, Expr, Slide, View, call
+from gcompute.core.geometry import slid_shape, with_item
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import convolution, indexing
 

@@ -5,16 +5,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from gcompute.core import INT32, Slide, View, call
 from gcompute.core import expressions as ex
-from gcompute.core.dtypes import INT32, is_integer, limits_of
-from gcompute.core.expressions import call
-from gcompute.core.geometry import Slide, inverse, with_item
-from gcompute.core.views import View
+from gcompute.core.dtypes import is_integer, limits_of
+from gcompute.core.geometry import inverse, with_item
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import int64, reduction, semantics
 from gcompute.ir.lowering.int64 import Data, Int64
+from gcompute.ir.ops import Window
 from gcompute.ir.ops.base import identity
-from gcompute.ir.ops.window import Window
 
 _RADIX = 16
 

@@ -8,11 +8,10 @@ from itertools import product
 
 import numpy as np
 
+from gcompute.core import INT32, INT64, Expr, View, call
 from gcompute.core import expressions as ex
-from gcompute.core.dtypes import INT32, INT64, SMALL_FLOATS, SMALL_INTEGERS, held_in, is_integer, limits_of, name_of
-from gcompute.core.expressions import Expr, call
+from gcompute.core.dtypes import SMALL_FLOATS, SMALL_INTEGERS, held_in, is_integer, limits_of, name_of
 from gcompute.core.geometry import ceil_div
-from gcompute.core.views import View
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import int64
 from gcompute.ir.lowering.int64 import Data, Int64, Operand

@@ -5,15 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gcompute.core import INT32, Expr, Result, View, call
 from gcompute.core import expressions as ex
-from gcompute.core.dtypes import INT32
-from gcompute.core.expressions import Expr, Result, call
 from gcompute.core.geometry import ceil_div
-from gcompute.core.views import View
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import indexing, int64, reduction, scans, semantics
 from gcompute.ir.lowering.int64 import Data, Int64
-from gcompute.ir.ops.fixed_kernel import FixedKernel
+from gcompute.ir.ops import FixedKernel
 
 _RECORDS_PER_THREAD = 8
 

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from gcompute.core import dtypes
+from gcompute.core import Shape, View, dtypes
 from gcompute.core.checks import integers
-from gcompute.core.geometry import Shape
 from gcompute.core.user_code import Kernel, Sizing
-from gcompute.core.views import View, channel_order, check_size
+from gcompute.core.views import channel_order, check_size
 from gcompute.ir.graph import Graph
-from gcompute.ir.ops.custom import UserKernel
+from gcompute.ir.ops import UserKernel
 
 Operands = Sequence[View | int | float]
 

@@ -8,12 +8,10 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, ClassVar, Self
 
+from gcompute.core import Expr, Result, Shape, Storage, View
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import name_of
-from gcompute.core.expressions import Expr, Result
-from gcompute.core.geometry import Shape, ceil_div, round_up
-from gcompute.core.storage import Storage
-from gcompute.core.views import View
+from gcompute.core.geometry import ceil_div, round_up
 
 
 def identity(combine: str, integer: bool) -> float:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from gcompute.core import Shape, View
 from gcompute.core import expressions as ex
-from gcompute.core.geometry import Shape, ceil_div, round_up
-from gcompute.core.views import View
+from gcompute.core.geometry import ceil_div, round_up
 from gcompute.ir.ops.base import Op, chained
 from gcompute.ir.ops.index_mapped import Sliding
 from gcompute.ir.ops.reduction import Reduction

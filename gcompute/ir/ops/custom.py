@@ -4,11 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from gcompute.core.expressions import Expr, Result
-from gcompute.core.geometry import Shape
-from gcompute.core.storage import Storage
+from gcompute.core import Expr, Result, Shape, Storage, View
 from gcompute.core.user_code import Kernel
-from gcompute.core.views import View
 from gcompute.ir.ops.base import Op
 
 

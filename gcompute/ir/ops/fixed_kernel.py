@@ -4,10 +4,8 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
+from gcompute.core import Expr, Result, Shape, View
 from gcompute.core import expressions as ex
-from gcompute.core.expressions import Expr, Result
-from gcompute.core.geometry import Shape
-from gcompute.core.views import View
 from gcompute.ir.ops.base import Op
 
 

@@ -4,9 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from gcompute.core.expressions import Expr
-from gcompute.core.storage import Storage
-from gcompute.core.views import View
+from gcompute.core import Expr, Storage, View
 from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.reduction import Reduction
 

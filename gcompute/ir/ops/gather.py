@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gcompute.core.expressions import Result
+from gcompute.core import Result
 from gcompute.ir.index_maps import Table
 from gcompute.ir.ops.index_mapped import IndexMapped
 

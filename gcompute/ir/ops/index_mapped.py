@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from gcompute.core.expressions import Result
-from gcompute.core.geometry import Slide, with_item
-from gcompute.core.views import View
+from gcompute.core import Result, Slide, View
+from gcompute.core.geometry import with_item
 from gcompute.ir.index_maps import IndexMap, overhangs, restricted
 from gcompute.ir.ops.base import Op, chained, identity
 from gcompute.ir.ops.elementwise import filled

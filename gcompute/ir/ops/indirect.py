@@ -4,9 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
+from gcompute.core import Result, View
 from gcompute.core import expressions as ex
-from gcompute.core.expressions import Result
-from gcompute.core.views import View
 from gcompute.ir.ops.base import Op
 
 

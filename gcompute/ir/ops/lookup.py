@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from gcompute.core import Expr, Result, View
 from gcompute.core import expressions as ex
-from gcompute.core.expressions import Expr, Result
 from gcompute.core.geometry import round_up
-from gcompute.core.views import View
 from gcompute.ir.ops.base import Op, chained
 from gcompute.ir.ops.indirect import Indirect
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gcompute.core import Expr, Result, Shape
 from gcompute.core import expressions as ex
-from gcompute.core.expressions import Expr, Result
-from gcompute.core.geometry import Shape, round_up
+from gcompute.core.geometry import round_up
 from gcompute.ir.ops.base import Op, chained, identity
 from gcompute.ir.ops.elementwise import filled
 

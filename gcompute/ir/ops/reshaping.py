@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from gcompute.core import View
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import name_of
-from gcompute.core.views import View
 from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.elementwise import Map
 from gcompute.ir.ops.indirect import Indirect

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
-from gcompute.core.views import View
+from gcompute.core import View
 from gcompute.ir.ops.base import Op
 
 

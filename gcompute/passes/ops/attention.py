@@ -3,16 +3,12 @@
 from collections.abc import Collection, Sequence
 from typing import TypeGuard
 
+from gcompute.core import Call, Expr, Result, Storage, View
 from gcompute.core import expressions as ex
-from gcompute.core.expressions import Call, Expr, Result
-from gcompute.core.storage import Storage
-from gcompute.core.views import View, in_coordinates_of
+from gcompute.core.views import in_coordinates_of
 from gcompute.ir.graph import Graph
-from gcompute.ir.ops.attention import Attention
-from gcompute.ir.ops.base import Op, live
-from gcompute.ir.ops.convolution import Convolution
-from gcompute.ir.ops.elementwise import Map
-from gcompute.ir.ops.rows import Rows
+from gcompute.ir.ops import Attention, Convolution, Map, Op, Rows
+from gcompute.ir.ops.base import live
 from gcompute.passes.ops.use_def import UseDefIndex
 
 

@@ -2,13 +2,11 @@
 
 from collections.abc import Collection, Sequence
 
+from gcompute.core import Call, Expr, Storage, View
 from gcompute.core import expressions as ex
-from gcompute.core.expressions import Call, Expr
-from gcompute.core.storage import Storage
-from gcompute.core.views import View, in_coordinates_of, padded_layout
-from gcompute.ir.ops.base import Op, live
-from gcompute.ir.ops.custom import Custom
-from gcompute.ir.ops.elementwise import Map
+from gcompute.core.views import in_coordinates_of, padded_layout
+from gcompute.ir.ops import Custom, Map, Op
+from gcompute.ir.ops.base import live
 from gcompute.passes.ops.attention import with_attention
 from gcompute.passes.ops.scales import with_scale_folded
 from gcompute.passes.ops.use_def import UseDefIndex

@@ -5,16 +5,9 @@ A GPU divides inexactly and fuses multiply-adds, so 3 could come out as 2.999999
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from gcompute.core import Call, Expr, Storage, View
 from gcompute.core import expressions as ex
-from gcompute.core.expressions import Call, Expr
-from gcompute.core.storage import Storage
-from gcompute.core.views import View
-from gcompute.ir.ops.attention import Attention
-from gcompute.ir.ops.base import Op
-from gcompute.ir.ops.convolution import Convolution
-from gcompute.ir.ops.elementwise import Map
-from gcompute.ir.ops.fixed_kernel import FixedKernel
-from gcompute.ir.ops.index_mapped import Sliding
+from gcompute.ir.ops import Attention, Convolution, FixedKernel, Map, Op, Sliding
 
 # The operations on floats whose result is discontinuous.
 _DECIDING = {

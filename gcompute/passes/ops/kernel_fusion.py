@@ -3,16 +3,8 @@
 import math
 from collections.abc import Collection, Sequence
 
-from gcompute.core.expressions import Call, Result
-from gcompute.core.geometry import Shape
-from gcompute.core.storage import Storage
-from gcompute.core.views import View
-from gcompute.ir.ops.base import Op
-from gcompute.ir.ops.convolution import Convolution
-from gcompute.ir.ops.elementwise import Map
-from gcompute.ir.ops.fused import Fused, PoolingFusion, PrologueFusion
-from gcompute.ir.ops.reduction import Reduction
-from gcompute.ir.ops.window import Window
+from gcompute.core import Call, Result, Shape, Storage, View
+from gcompute.ir.ops import Convolution, Fused, Map, Op, PoolingFusion, PrologueFusion, Reduction, Window
 from gcompute.passes.ops.use_def import UseDefIndex
 
 _MAX_TAPS = 25

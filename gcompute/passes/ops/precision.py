@@ -7,15 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gcompute.backends.commands import ALIGNMENT
+from gcompute.core import FLOAT16, FLOAT32, INT32, Call, Result, Storage, View
 from gcompute.core import expressions as ex
-from gcompute.core.dtypes import FLOAT16, FLOAT32, INT32
-from gcompute.core.expressions import Call, Result
-from gcompute.core.storage import Storage, Watch
-from gcompute.core.views import View
-from gcompute.ir.ops.base import Op
-from gcompute.ir.ops.index_mapped import Sliding
-from gcompute.ir.ops.reduction import Reduction
-from gcompute.ir.ops.rows import Rows
+from gcompute.core.storage import Watch
+from gcompute.ir.ops import Op, Reduction, Rows, Sliding
 from gcompute.passes.ops import exactness, underflow
 
 LOWEST_PEAK, HIGHEST_PEAK = 2.0**-10, 65504.0  # a value keeps float16's precision if its peak is between these

@@ -6,14 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gcompute.core import FLOAT32, Expr, Result, View
 from gcompute.core import expressions as ex
-from gcompute.core.dtypes import FLOAT32
-from gcompute.core.expressions import Expr, Result
 from gcompute.core.geometry import common_shape
-from gcompute.core.views import View
-from gcompute.ir.ops.base import Op
-from gcompute.ir.ops.convolution import Convolution
-from gcompute.ir.ops.index_mapped import Sliding
+from gcompute.ir.ops import Convolution, Op, Sliding
 
 Step = tuple[str, float | View]  # "add", "sub" or "mul", and its other operand
 

@@ -6,13 +6,10 @@ again by the same arithmetic: there are no seams.
 
 from collections.abc import Collection, Sequence
 
+from gcompute.core import Storage, View
 from gcompute.core.geometry import ceil_div, round_up
-from gcompute.core.storage import Storage
-from gcompute.core.views import View
-from gcompute.ir.ops.base import Op, storages_read
-from gcompute.ir.ops.custom import Custom
-from gcompute.ir.ops.elementwise import Map
-from gcompute.ir.ops.lookup import Claim
+from gcompute.ir.ops import Claim, Custom, Map, Op
+from gcompute.ir.ops.base import storages_read
 
 _ALIGNMENT = 64  # elements; a tile starts at a multiple, so that whatever was aligned stays so
 _WORTHWHILE = 0.75  # a tile is halved only if each half needs at most this share of its memory

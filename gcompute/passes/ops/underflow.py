@@ -10,15 +10,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gcompute.core import Call, Expr, Result, Storage, View
 from gcompute.core import expressions as ex
-from gcompute.core.expressions import Call, Expr, Result
-from gcompute.core.storage import Storage
-from gcompute.core.views import View
-from gcompute.ir.ops.attention import Attention
-from gcompute.ir.ops.base import Op
-from gcompute.ir.ops.index_mapped import Sliding
-from gcompute.ir.ops.reduction import Reduction
-from gcompute.ir.ops.rows import Rows
+from gcompute.ir.ops import Attention, Op, Reduction, Rows, Sliding
 from gcompute.passes.ops.exactness import operations_of
 
 _MAGNIFIED = {"div": 1, "reciprocal": 0, "log": 0, "pow": 0}  # the argument that must not underflow

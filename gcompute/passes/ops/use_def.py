@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from gcompute.core.storage import Storage
-from gcompute.ir.ops.base import Op
+from gcompute.core import Storage
+from gcompute.ir.ops import Op
 
 
 class UseDefIndex:
