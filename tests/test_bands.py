@@ -36,7 +36,7 @@ def test_bands_give_the_same_bits_in_less_memory(plain_device, monkeypatch, name
         values((1, 3, 300, 38)),
     )
     whole = Model(proto, plain_device, dtype).compute(x)
-    monkeypatch.setattr(lower, "_MOST_UNTILED_BYTES", 300_000)
+    monkeypatch.setattr(lower, "_MAX_UNTILED_BYTES", 300_000)
     banded = Model(proto, plain_device, dtype).compute(x)
     assert (banded.read("y") == whole.read("y")).all()
     assert scratch(banded) < 0.8 * scratch(whole)

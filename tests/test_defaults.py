@@ -1,5 +1,6 @@
 """The kernels that real GPUs would get, from their described limits; and strict GLSL ES."""
 
+import ctypes
 import math
 import re
 import subprocess
@@ -265,6 +266,13 @@ MATRIX_DEVICES = {
 }
 
 
+def is_valid(code):
+    """The verdict of the SPIRV-Tools in slangpy's library. It prints its reasons on standard error."""
+    validate = glslang._library().glslang_validateSPIRV
+    validate.restype = ctypes.c_bool
+    return validate(code, len(code) // 4)
+
+
 @pytest.mark.parametrize("maker", MATRIX_DEVICES)
 def test_every_variant_is_valid_spir_v(maker):
     """With the matrix kernels and the fusions, which no driver here can run."""
@@ -282,8 +290,8 @@ def test_every_variant_is_valid_spir_v(maker):
                 built.add(variant)
                 sources |= sources_of(op, variant, device)
     assert built == registered_variants()
-    assert all(glslang.is_valid(glslang.spirv(source)) for source in sources)
-    assert not glslang.is_valid(glslang.spirv(min(sources))[:-4])
+    assert all(is_valid(glslang.spirv(source)) for source in sources)
+    assert not is_valid(glslang.spirv(min(sources))[:-4])
 
 
 def test_every_class_of_gpu_has_a_bound_on_a_submit():

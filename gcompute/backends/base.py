@@ -1,7 +1,5 @@
 """What a back end offers: memory, programs, recorded commands and fences. It knows no tensor or operator."""
 
-from __future__ import annotations
-
 import atexit
 import os
 import threading

@@ -23,7 +23,7 @@ from gcompute.passes.ops import exactness, kernel_fusion, precision, spatial_til
 from gcompute.passes.ops.epilogue_fusion import optimise
 from gcompute.passes.ops.precision import Precision
 
-_MOST_UNTILED_BYTES = 256 << 20  # of one value, unless the GPU is one that has the memory for a whole arena
+_MAX_UNTILED_BYTES = 256 << 20  # of one value, unless the GPU is one that has the memory for a whole arena
 
 
 class Boundary(NamedTuple):
@@ -102,8 +102,8 @@ def bindings_of(launch: Launch, blocks: Mapping[Storage, Block]) -> tuple[Bindin
 
 def _adapted(ops: Sequence[Op], kept: Collection[Storage], profile: Profile, options: Options) -> list[Op]:
     """The passes that depend on the device."""
-    most_bytes = memory.ARENA_BYTES if profile.tiles else _MOST_UNTILED_BYTES
-    ops = spatial_tiling.tile_spatially(exactness.with_exact_arithmetic(ops), kept, most_bytes)
+    max_bytes = memory.ARENA_BYTES if profile.tiles else _MAX_UNTILED_BYTES
+    ops = spatial_tiling.tile_spatially(exactness.with_exact_arithmetic(ops), kept, max_bytes)
     for op in ops:
         if op.out.storage.size > MAX_ELEMENTS:
             raise UnsupportedError(

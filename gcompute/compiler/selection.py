@@ -8,25 +8,8 @@ from types import ModuleType
 from gcompute.core import UnsupportedError
 from gcompute.core import expressions as ex
 from gcompute.core.user_code import UserOp
-from gcompute.ir.ops import (
-    Attention,
-    ByteConvolution,
-    Claim,
-    Convolution,
-    Custom,
-    FixedKernel,
-    Gather,
-    Lookup,
-    Map,
-    Op,
-    PoolingFusion,
-    PrologueFusion,
-    Reduction,
-    Reshaping,
-    Rows,
-    UserKernel,
-    Window,
-)
+from gcompute.ir import ops
+from gcompute.ir.ops import Op
 from gcompute.kernels import attention, conv, copies, fixed, fused, quantised, reduce, rows, window
 from gcompute.kernels.decomposition import Decomposition
 from gcompute.kernels.launch import Launch
@@ -36,22 +19,22 @@ from gcompute.kernels.variant import Variant, supported
 
 Family = ModuleType | fixed.OnlyVariant  # it has `VARIANTS`, and a function `default` that picks one
 _FAMILIES: dict[type, Family] = {
-    Convolution: conv,
-    Window: window,
-    Reduction: reduce,
-    Map: copies,
-    Gather: copies,
-    Reshaping: copies,
-    Lookup: copies,
-    Claim: fixed.CLAIM,
-    FixedKernel: fixed.FIXED_KERNEL,
-    Rows: rows,
-    Attention: attention,
-    ByteConvolution: quantised,
-    Custom: fixed.CUSTOM,
-    UserKernel: fixed.USER_KERNEL,
-    PrologueFusion: fused,
-    PoolingFusion: fused,
+    ops.Convolution: conv,
+    ops.Window: window,
+    ops.Reduction: reduce,
+    ops.Map: copies,
+    ops.Gather: copies,
+    ops.Reshaping: copies,
+    ops.Lookup: copies,
+    ops.Claim: fixed.CLAIM,
+    ops.FixedKernel: fixed.FIXED_KERNEL,
+    ops.Rows: rows,
+    ops.Attention: attention,
+    ops.ByteConvolution: quantised,
+    ops.Custom: fixed.CUSTOM,
+    ops.UserKernel: fixed.USER_KERNEL,
+    ops.PrologueFusion: fused,
+    ops.PoolingFusion: fused,
 }
 _SIMILAR = 2.5  # an op keeps its variant, and so its shader, for inputs up to this many times larger or smaller
 

@@ -13,7 +13,7 @@ from gcompute.engine.values import GraphBreak, Size, with_known_sizes
 from gcompute.ir.nodes import Node
 
 Readings = tuple[tuple[Any, Any], ...]  # what the host read: each Size with its number, and each name with its Feed
-_LEAST_CAPACITY = 32  # that a size is rounded up to
+_MIN_CAPACITY = 32  # that a size is rounded up to
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,4 +40,4 @@ class Continuation:
 
 
 def _rounded_up(n: int) -> int:
-    return max(1 << (n - 1).bit_length(), _LEAST_CAPACITY)
+    return max(1 << (n - 1).bit_length(), _MIN_CAPACITY)

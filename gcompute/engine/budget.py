@@ -24,8 +24,8 @@ class Budget:
     in other ways, and those copies count.
     """
 
-    def __init__(self, most_bytes: int) -> None:
-        self._most_bytes, self.nbytes = most_bytes, 0
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes, self.nbytes = max_bytes, 0
         self._kept: OrderedDict[Request, Kept] = OrderedDict()  # the least recently used first
         self._users: Counter[Hashable] = Counter()  # of each arena, and of each copy of a weight
         self._held: Counter[Storage] = Counter()  # the bytes of each weight's copies
@@ -42,19 +42,19 @@ class Budget:
     def add(self, plan: Plan) -> Kept:
         kept = self._kept[plan.request] = Kept(plan)
         self._count(kept, 1)
-        self._make_room()
+        self._evict()
         return kept
 
     def add_slot(self, kept: Kept) -> None:
         kept.slots += 1
         self.nbytes += kept.plan.staging_bytes
-        self._make_room()
+        self._evict()
 
     def remove(self, kept: Kept) -> None:
         self._count(self._kept.pop(kept.plan.request), -1)
 
-    def _make_room(self) -> None:
-        while self.nbytes > self._most_bytes and len(self._kept) > 1:
+    def _evict(self) -> None:
+        while self.nbytes > self._max_bytes and len(self._kept) > 1:
             self.remove(next(iter(self._kept.values())))
 
     def _count(self, kept: Kept, sign: int) -> None:

@@ -24,7 +24,7 @@ from gcompute.runtime.program import Program, Stage
 from gcompute.runtime.scratch import Scratch
 from gcompute.runtime.tuning import tune_stages
 
-_MOST_IDLE_SLOTS = 4  # of one plan
+_MAX_IDLE_SLOTS = 4  # of one plan
 
 
 class Executor:
@@ -34,7 +34,7 @@ class Executor:
         self.specialiser, self.device, self._progress = specialiser, device, progress
         self.plans_made = 0
         self._network = specialiser.network
-        self._scratch = Scratch(most_slack=plan_bytes // 2)
+        self._scratch = Scratch(max_slack=plan_bytes // 2)
         self._plans = Budget(plan_bytes)
         self._forgotten: list[Kept] = []
         # The tensors that `compute` has handed out, by the inputs' shapes and the outputs asked for, and by name.
@@ -104,7 +104,7 @@ class Executor:
 
     def release(self, slot: Slot) -> None:
         kept = self._plans.get(slot.plan.request)
-        if kept and kept.plan is slot.plan and len(kept.idle) < _MOST_IDLE_SLOTS:
+        if kept and kept.plan is slot.plan and len(kept.idle) < _MAX_IDLE_SLOTS:
             kept.idle.append(slot)
             if len(kept.idle) > kept.slots:
                 self._plans.add_slot(kept)

@@ -1,16 +1,12 @@
 """What a run's flags say went wrong."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from gcompute.compiler.lower import Lowered
-from gcompute.ir.graph import Guard
-
-if TYPE_CHECKING:
-    from gcompute.engine.traced import TracedGraph
+from gcompute.core import Storage
+from gcompute.ir.graph import Graph, Guard
 
 
 class Failure(NamedTuple):
@@ -21,10 +17,9 @@ class Failure(NamedTuple):
 class Diagnosis:
     """Knows what each of a program's flags stands for."""
 
-    def __init__(self, traced: TracedGraph, lowered: Lowered) -> None:
-        assertions = traced.graph.assertions
-        self._assertions = [assertions.get(storage) for storage in lowered.watched]
-        self._names = [None if storage in assertions else traced.names[storage] for storage in lowered.watched]
+    def __init__(self, watched: Sequence[Storage], graph: Graph, names: Mapping[Storage, str]) -> None:
+        self._assertions = [graph.assertions.get(storage) for storage in watched]
+        self._names = [None if storage in graph.assertions else names[storage] for storage in watched]
 
     def failure(self, flags: np.ndarray) -> Failure | None:
         if not np.count_nonzero(flags):

@@ -20,7 +20,7 @@ from gcompute.ir.nodes import Node, NodeGraph, Subgraph, just_in_time, needed_fo
 from gcompute.passes.nodes import rewritten
 
 Fallback = Callable[[Node, Mapping[str, np.ndarray]], dict[str, np.ndarray]]  # runs a node on the CPU
-_MOST_SCHEDULES = 16
+_MAX_SCHEDULES = 16
 
 
 class Network:
@@ -54,7 +54,7 @@ class Network:
         self.refusals = {node: reason for node in self._all_nodes if (reason := self._refusal(node))}
         self.on_cpu = dict.fromkeys(self.unsupported(self.outputs) if fallback else ())  # tracing may add more
         self.chains: weakref.WeakKeyDictionary[Node, tuple[Expr, int]] = weakref.WeakKeyDictionary()  # once traced
-        self._schedules: LRUCache[tuple[str, ...], list[Node]] = LRUCache(_MOST_SCHEDULES)
+        self._schedules: LRUCache[tuple[str, ...], list[Node]] = LRUCache(_MAX_SCHEDULES)
         self._subgraphs: dict[Subgraph, list[Node]] = {}
 
     def _dtype_name(self, name: str) -> str:

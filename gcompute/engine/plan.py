@@ -49,7 +49,7 @@ class Plan:
     ) -> None:
         self.request, self.program, self._network = request, program, traced.network
         self.feeds, self.uploads, self.downloads = traced.feeds, traced.uploads, traced.downloads
-        self.continuation, self.diagnosis = traced.continuation, Diagnosis(traced, lowered)
+        self.continuation, self.diagnosis = traced.continuation, Diagnosis(lowered.watched, traced.graph, traced.names)
         self.downloaded = lowered.boundary.downloads
         self.tensors = dict(zip(traced.results, program.writes, strict=False))
         self.carried: Sequence[Tensor] = program.writes[len(self.tensors) :]

@@ -1,7 +1,5 @@
 """The memory through which one run of a plan gets its inputs and gives its outputs."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Mapping
 from itertools import accumulate

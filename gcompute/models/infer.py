@@ -91,7 +91,7 @@ class _Work:
             if program.flags:
                 seen = device.backend.allocate(program.flags.nbytes, staging=True).part(0, program.flags.nbytes)
                 program.stages = [*program.stages, Stage("", [Copy(program.flags, seen)])]
-                program.check = _FlagCheck(owner, self, seen, Diagnosis(traced, lowered))
+                program.check = _FlagCheck(owner, self, seen, Diagnosis(lowered.watched, traced.graph, traced.names))
         return program
 
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
 from onnx.backend import base
 
 from gcompute.core import UnsupportedError
 from gcompute.models.model import Model
 from gcompute.onnx.importer import import_network
+from gcompute.onnx.loading import one_node_model
 from gcompute.runtime.device import Device
 
 
@@ -62,15 +62,8 @@ class Backend(base.Backend):
     ) -> tuple[Any, ...]:
         named = inputs if isinstance(inputs, Mapping) else dict(zip(filter(None, node.input), inputs, strict=True))
         arrays = {name: np.asarray(value) for name, value in named.items()}
-        typed = [
-            helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
-            for k, a in arrays.items()
-        ]
-        graph = helper.make_graph(
-            [node], "node", typed, [helper.make_empty_tensor_value_info(k) for k in node.output if k]
-        )
-        opset = helper.make_opsetid("", options.get("opset_version", onnx.defs.onnx_opset_version()))
-        model = onnx.shape_inference.infer_shapes(helper.make_model(graph, opset_imports=[opset]))
+        opsets = {"": options.get("opset_version", onnx.defs.onnx_opset_version())}
+        model = onnx.shape_inference.infer_shapes(one_node_model(node, arrays, opsets))
         return cls.prepare(model, device, **options).run(arrays)
 
 

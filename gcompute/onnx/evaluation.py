@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from gcompute.core import FLOAT32, UnsupportedError
 from gcompute.core.dtypes import name_of
 from gcompute.core.views import check_size
 from gcompute.engine.registry import OLDEST_OPSET
 from gcompute.ir.nodes import Node
-from gcompute.onnx.loading import version_of
+from gcompute.onnx.loading import one_node_model, possible_shapes, version_of
 
-_SMALL = 64  # inputs up to this size may be shapes, which inference wants to see
 _TYPE_MATTERS = "Cast", "CastLike", "BitCast"  # the rest compute 16-bit floats in float32
 
 
@@ -49,12 +48,7 @@ def _widened(array: np.ndarray) -> np.ndarray:
 def _alone(node: Node, given: dict[str, np.ndarray]) -> onnx.ModelProto:
     proto = helper.make_node(node.op_type, node.inputs, node.outputs)
     proto.attribute.extend(node.source.attribute if node.source else ())
-    inputs = [
-        helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape) for k, a in given.items()
-    ]
-    outputs = [helper.make_empty_tensor_value_info(name) for name in node.outputs if name]
-    small = [numpy_helper.from_array(array, name) for name, array in given.items() if array.size <= _SMALL]
     opset = min(node.opset, onnx.defs.onnx_opset_version())
-    opset = max(version_of(node.op_type, opset) or opset, min(opset, OLDEST_OPSET))
-    graph = helper.make_graph([proto], "fold", inputs, outputs, small)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
+    model = one_node_model(proto, given, {"": max(version_of(node.op_type, opset) or opset, min(opset, OLDEST_OPSET))})
+    model.graph.initializer.extend(possible_shapes(given))
+    return model

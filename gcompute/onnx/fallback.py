@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
 
 from gcompute.core import UINT8, UnsupportedError
 from gcompute.core.dtypes import SMALL_FLOATS, name_of
 from gcompute.core.errors import require
 from gcompute.ir.nodes import Node
+from gcompute.onnx.loading import one_node_model
 
 
 def as_declared(result: np.ndarray, dtype: np.dtype | None) -> np.ndarray:
@@ -40,7 +40,7 @@ class CpuFallback:
         if not all(isinstance(value, np.ndarray) for value in inputs.values()):
             raise UnsupportedError(f"{node} takes something other than tensors, which cannot go to the CPU")
         if node not in self._sessions:
-            self._sessions[node] = self._session(node, inputs, names)
+            self._sessions[node] = self._session(node, inputs)
         try:
             results = self._sessions[node].run(
                 names, {name: np.asarray(array, order="C") for name, array in inputs.items()}
@@ -53,15 +53,11 @@ class CpuFallback:
             )
         return {name: as_declared(x, self._dtypes.get(name)) for name, x in zip(names, results, strict=True)}
 
-    def _session(self, node: Node, inputs: Mapping[str, np.ndarray], names: list[str]) -> Any:
-        proto, whole = node.source, self._whole
-        typed = [
-            helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(a.dtype), None) for k, a in inputs.items()
-        ]
-        graph = helper.make_graph([proto], "fallback", typed, [helper.make_empty_tensor_value_info(k) for k in names])
-        opsets = {entry.domain: entry.version for entry in whole.opset_import} | {proto.domain: node.opset}
-        imports = [helper.make_opsetid(*entry) for entry in opsets.items()]
+    def _session(self, node: Node, inputs: Mapping[str, np.ndarray]) -> Any:
+        opsets = {entry.domain: entry.version for entry in self._whole.opset_import} | {node.source.domain: node.opset}
+        model = one_node_model(node.source, inputs, opsets, any_shape=True)
+        model.ir_version = self._whole.ir_version
         try:
-            return plain_session(helper.make_model(graph, opset_imports=imports, ir_version=whole.ir_version))
+            return plain_session(model)
         except Exception as error:  # its exceptions share no narrower base
             raise UnsupportedError(f"neither the device nor ONNX Runtime can run {node}: {error}") from error

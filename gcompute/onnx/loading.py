@@ -3,7 +3,7 @@
 import graphlib
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +17,6 @@ from gcompute.core.views import check_size
 from gcompute.onnx import wire
 
 _INVALID = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, TypeError, KeyError)
-_SMALL = 64  # initializers up to this size may be shapes, which inference wants to see
 _RUNTIME_DOMAIN = "com.microsoft"  # which ONNX Runtime knows whether or not a file imports it
 _UNCHECKED = "gcompute.unchecked"  # a domain whose nodes the checker lets through
 
@@ -160,12 +159,10 @@ def _without_weights(model: onnx.ModelProto, weights: dict[str, np.ndarray], pat
     """The model with its large weights turned into inputs, so that checking it does not copy them."""
     graph = model.graph
     inputs = [value for value in graph.input if value.name not in weights]
-    for name, array in weights.items():
-        inputs.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape))
-    small = [numpy_helper.from_array(array, name) for name, array in weights.items() if array.size <= _SMALL]
+    inputs += [_value_info(name, array.dtype, array.shape) for name, array in weights.items()]
     nodes = in_order([node for node in graph.node if not is_constant(node)])
     light = helper.make_model(
-        helper.make_graph(nodes, graph.name or "model", inputs, graph.output, small),
+        helper.make_graph(nodes, graph.name or "model", inputs, graph.output, possible_shapes(weights)),
         ir_version=min(model.ir_version, onnx.IR_VERSION),
         opset_imports=model.opset_import,
         functions=model.functions,
@@ -187,6 +184,23 @@ def _tensors_in(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
     yield from graph.initializer
     for attribute in (attribute for node in graph.node for attribute in node.attribute):
         yield from _tensors_in(attribute.g) if attribute.HasField("g") else [attribute.t]
+
+
+def possible_shapes(arrays: Mapping[str, np.ndarray]) -> list[onnx.TensorProto]:
+    """Those small enough to be shapes, whose values inference wants to see."""
+    return [numpy_helper.from_array(array, name) for name, array in arrays.items() if array.size <= 64]
+
+
+def one_node_model(
+    node: onnx.NodeProto, inputs: Mapping[str, np.ndarray], opsets: Mapping[str, int], any_shape: bool = False
+) -> onnx.ModelProto:
+    typed = [_value_info(name, array.dtype, None if any_shape else array.shape) for name, array in inputs.items()]
+    graph = helper.make_graph([node], "node", typed, [onnx.ValueInfoProto(name=name) for name in node.output if name])
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid(*entry) for entry in opsets.items()])
+
+
+def _value_info(name: str, dtype: np.dtype, shape: Sequence[int] | None) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), shape)
 
 
 def opset_of(model: onnx.ModelProto) -> int:

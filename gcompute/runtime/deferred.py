@@ -10,7 +10,7 @@ from typing import Protocol
 
 from gcompute.core.errors import StaleError
 
-_MOST_LOGGED_RUNS = 512
+_MAX_LOGGED_RUNS = 512
 
 
 class Checked(Protocol):
@@ -73,7 +73,7 @@ class RunLog:
         run = weakref.ref(program)
         if program.check and run in self._runs:
             del self._runs[: self._runs.index(run) + 1]
-        if len(self._runs) == _MOST_LOGGED_RUNS:
+        if len(self._runs) == _MAX_LOGGED_RUNS:
             self._runs.clear()
         if program.check or self._runs:
             self._runs.append(run)

@@ -13,18 +13,15 @@ def _key(profile: Profile, fast_math: bool) -> str:
     return f"{profile.identity} {templates.version()} {fast_math}"
 
 
-def _table(device: Device, key: str) -> dict[str, str]:
-    return json.loads(disk_cache.recall("tuning", key) or "{}") | device.unsaved_tuning.get(key, {})
-
-
 def choices(device: Device, profile: Profile, fast_math: bool) -> dict[str, str]:
     """What was found with fast math is filed apart, and used only with it."""
-    return _table(device, _key(profile, fast_math))
+    key = _key(profile, fast_math)
+    return json.loads(disk_cache.recall("tuning", key) or "{}") | device.unsaved_tuning.get(key, {})
 
 
 def remember(device: Device, profile: Profile, fast_math: bool, found: Mapping[str, str]) -> None:
     key = _key(profile, fast_math)
-    table = {**_table(device, key), **found}
+    table = {**choices(device, profile, fast_math), **found}
     if disk_cache.remember("tuning", key, json.dumps(table).encode()):
         device.unsaved_tuning.pop(key, None)
     else:

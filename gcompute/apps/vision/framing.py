@@ -1,7 +1,5 @@
 """Which part of a picture a network sees, and the way back from its pixels to the picture's."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

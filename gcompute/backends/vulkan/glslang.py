@@ -113,10 +113,3 @@ def _compile_by_library(source: bytes) -> tuple[bytes, bytes]:
     with _LOCK:
         failed = _library().glslang_compile_1_2(ctypes.byref(request))
     return b"" if failed else bytes(output), bytes(messages)
-
-
-def is_valid(code: bytes) -> bool:
-    """SPIRV-Tools' verdict. It prints its reasons on standard error."""
-    validate = _library().glslang_validateSPIRV
-    validate.restype = ctypes.c_bool
-    return validate(code, len(code) // 4)

@@ -16,5 +16,3 @@ from gcompute.engine.operators import (
 )
 from gcompute.engine.operators.patterns import PATTERN_OPERATORS
 from gcompute.engine.registry import OPERATORS
-
-__all__ = ["OPERATORS", "PATTERN_OPERATORS"]

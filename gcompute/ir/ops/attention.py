@@ -1,14 +1,12 @@
 """Attention."""
 
 import math
-from dataclasses import dataclass
 from typing import Self
 
 from gcompute.core import Expr, View
 from gcompute.ir.ops.base import Op
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Attention(Op):
     """out = softmax(score) @ v, where `score` is an expression of the Result q @ k.T.
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, dataclass_transform
 
 from gcompute.core import Expr, Result, Shape, Storage, View
 from gcompute.core import expressions as ex
@@ -21,8 +21,15 @@ def identity(combine: str, integer: bool) -> float:
     return {"add": 0.0, "mul": 1.0, "max": -math.inf, "min": math.inf}[combine]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Op:
+@dataclass_transform(frozen_default=True, eq_default=False, kw_only_default=True, field_specifiers=(field,))
+class _Record:
+    """Every subclass is a frozen dataclass that takes keywords, and equals only itself."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, eq=False, kw_only=True)(cls)
+
+
+class Op(_Record):
     INPUTS: ClassVar[tuple[str, ...]] = ()  # the fields, besides `epilogue`, that hold what it reads
     SLICED: ClassVar[tuple[str, ...]] = ()  # those whose axes match out's one to one, so that `part` slices them alike
     SETTINGS: ClassVar[tuple[str, ...]] = ()  # the fields that, with the shapes and dtypes, make its `signature`

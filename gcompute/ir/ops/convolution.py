@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Self
 
 from gcompute.core import Shape, View
@@ -13,7 +12,6 @@ from gcompute.ir.ops.index_mapped import Sliding
 from gcompute.ir.ops.reduction import Reduction
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Convolution(Sliding):
     """x is (*leading, C) and w is (*leading, C, K).
 
@@ -82,7 +80,6 @@ class Convolution(Sliding):
         return [*ops, Reduction(out=self.out, epilogue=self.epilogue, source=partials.move(0, -2), combine="add")]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class ByteConvolution(Convolution):
     """Of `x - zero`, where x is bytes, with constant int8 weights. `zero` may vary along the leading axes only."""
 

@@ -1,7 +1,6 @@
 """Work that comes with a shader of its own."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any, Self
 
 from gcompute.core import Expr, Result, Shape, Storage, View
@@ -9,7 +8,6 @@ from gcompute.core.user_code import Kernel
 from gcompute.ir.ops.base import Op
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Custom(Op):
     """`launches(profile)` reads `operands`, and writes `out` and `more_out`. It is neither fused nor split."""
 
@@ -30,7 +28,6 @@ class Custom(Op):
         return self
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class UserKernel(Custom):
     """`operands` and `numbers` are the kernel's inputs, and its outputs have 32-bit dtypes."""
 

@@ -1,13 +1,11 @@
 """Elementwise work, and copies."""
 
-from dataclasses import dataclass
 from typing import Self
 
 from gcompute.core import expressions as ex
 from gcompute.ir.ops.base import Op
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Map(Op):
     """out = epilogue. Alone among ops, it may start inside a texel."""
 

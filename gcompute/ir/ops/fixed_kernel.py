@@ -1,7 +1,7 @@
 """Work that has one shader and no variants, such as a pass of a sort."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Self
 
 from gcompute.core import Expr, Result, Shape, View
@@ -9,7 +9,6 @@ from gcompute.core import expressions as ex
 from gcompute.ir.ops.base import Op
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class FixedKernel(Op):
     """The shader gets a function for each operand, and a grid of out's first axis by `grid`.
 

@@ -1,7 +1,6 @@
 """Ops that one dispatch could do together. Whether it does is a choice of variant, like any other."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Self
 
 from gcompute.core import Expr, Storage, View
@@ -9,7 +8,6 @@ from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.reduction import Reduction
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Fused(Op):
     """Each of `parts` is read only by the next. `out` and `epilogue` are the last one's."""
 
@@ -45,12 +43,10 @@ class Fused(Op):
         return self
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class PrologueFusion(Fused):
     """A depthwise convolution or a scaling, and the 1x1 convolution that it feeds. Both have the same leading axes."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class PoolingFusion(Fused):
     """A sum over each map, and the one or two fully connected layers after it. Their one leading axis is the batch."""
 

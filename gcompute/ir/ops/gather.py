@@ -1,13 +1,10 @@
 """Border fill, resizing and indexing."""
 
-from dataclasses import dataclass
-
 from gcompute.core import Result
 from gcompute.ir.index_maps import Table
 from gcompute.ir.ops.index_mapped import IndexMapped
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Gather(IndexMapped):
     """x read through Tables on some leading axes. Only a single Table may have weights."""
 

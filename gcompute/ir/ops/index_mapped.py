@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from gcompute.core import Result, Slide, View
@@ -12,7 +11,6 @@ from gcompute.ir.ops.base import Op, chained, identity
 from gcompute.ir.ops.elementwise import filled
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class IndexMapped(Op):
     INPUTS: ClassVar[tuple[str, ...]] = ("x",)
 
@@ -44,7 +42,6 @@ class IndexMapped(Op):
         return op.replace(x=self.x.slice(axis, low, high), index_maps=with_item(self.index_maps, axis, index_map))
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Sliding(IndexMapped):
     """Windows slide along some leading axes. On those, the weights have the window's length."""
 

@@ -1,7 +1,6 @@
 """What the ops that read at computed positions have in common."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Self
 
 from gcompute.core import Result, View
@@ -9,7 +8,6 @@ from gcompute.core import expressions as ex
 from gcompute.ir.ops.base import Op
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Indirect(Op):
     """x's axes have nothing to do with out's, so it is not among the INPUTS."""
 

@@ -1,7 +1,6 @@
 """Reading and writing at positions that the device has computed."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Self
 
 from gcompute.core import Expr, Result, View
@@ -16,7 +15,6 @@ def _in_two(flat: View) -> tuple[View, View]:
     return flat.slice(0, 0, middle), flat.slice(0, middle, None)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Lookup(Indirect):
     """out = the elements of x's storage at `positions`, or their sum over the taps, times `weights`.
 
@@ -58,7 +56,6 @@ class Lookup(Indirect):
         return chained(self, self.replace(x=first), self.replace(x=second), "add")
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Claim(Op):
     """out[targets[i]] = max(that, i). Both are flat, and both count from the start of their storages."""
 

@@ -1,7 +1,6 @@
 """Reductions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from gcompute.core import Expr, Result, Shape
 from gcompute.core import expressions as ex
@@ -10,7 +9,6 @@ from gcompute.ir.ops.base import Op, chained, identity
 from gcompute.ir.ops.elementwise import filled
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Reduction(Op):
     """`source` is (*leading, R, C). It is combined over R or, if `across` (and R is 1), over C."""
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Self
 
 from gcompute.core import View
@@ -13,7 +12,6 @@ from gcompute.ir.ops.elementwise import Map
 from gcompute.ir.ops.indirect import Indirect
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Reshaping(Indirect):
     """out = the flattened x at `positions`, which is a counter."""
 

@@ -1,14 +1,12 @@
 """Softmax and the normalisations that work on each row by itself."""
 
 import math
-from dataclasses import dataclass
 from typing import Self
 
 from gcompute.core import View
 from gcompute.ir.ops.base import Op
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Rows(Op):
     """x and out are (*leading, R, C). A row runs over R and, if `across`, over C too."""
 

@@ -1,12 +1,9 @@
 """Depthwise convolution and pooling."""
 
-from dataclasses import dataclass
-
 from gcompute.ir.index_maps import Repeat
 from gcompute.ir.ops.index_mapped import Sliding
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Window(Sliding):
     """A window over each channel alone: x is (*leading, C) and, unless pooling, w is (*leading, K)."""
 
