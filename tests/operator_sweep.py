@@ -256,7 +256,7 @@ def check(device, op, opset, described, feeding=("first", "none")):
         proto, feeds = build(op, opset, described, fed)
         for result, array in zip(Model(proto, device, consent).run(feeds).values(), wanted, strict=True):
             where = f"{op} at opset {opset}, with {fed} of its inputs fed"
-            assert (result.dtype, result.shape) == (array.dtype, array.shape), where
+            assert (result.dtype, result.shape) == (array.dtype, array.shape), f"{where}: {result.dtype} {result.shape}"
             if dtypes.is_integer(array.dtype):
                 assert result.tolist() == array.tolist(), where
             else:

@@ -277,7 +277,7 @@ def is_valid(code):
 def test_every_variant_is_valid_spir_v(maker):
     """With the matrix kernels and the fusions, which no driver here can run."""
     device, built, sources = MATRIX_DEVICES[maker], set(), set()
-    layers = "stem", "depthwise", "max over all", "border"
+    layers = "stem", "depthwise", "pool", "max over all", "border"
     ops = [*(op for layer in layers for op in typical.problems(layer, "float16")), *ops_of_models(device)]
     for op in ops:
         for variant in supported_variants(op, device):
@@ -289,7 +289,7 @@ def test_every_variant_is_valid_spir_v(maker):
             if isinstance(variant, MatrixGemm) or variant not in built:  # the rest are built once
                 built.add(variant)
                 sources |= sources_of(op, variant, device)
-    assert built == registered_variants()
+    assert built == registered_variants(), "add a layer of tools/typical.py that reaches each missing variant"
     assert all(is_valid(glslang.spirv(source)) for source in sources)
     assert not is_valid(glslang.spirv(min(sources))[:-4])
 

@@ -145,6 +145,7 @@ def operator(name: str, attributes: str = "", **options: Any) -> Callable[[Trans
     values that it may have. A node with any other attribute or value is refused.
     """
     fields = {key: options.pop(key) for key in list(options) if key in Operator.__annotations__}
+    fields.setdefault("typed_like", 0 if "::" in name else None)  # ONNX cannot infer types outside its own domain
 
     def register(translate: Translation) -> Translation:
         OPERATORS[name] = Operator(translate, dict.fromkeys(attributes.split()) | options, **fields)

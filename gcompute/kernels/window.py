@@ -124,12 +124,12 @@ class Tile(Variant):
 
 
 VARIANTS = Tile(()), Tile((2,)), Tile((4,)), Tile((7,)), Tile((1, 1)), Tile((2, 2)), Tile((4, 4))
-_FOR_GPUS = Tile((2,)), Tile((1, 1))
+_FOR_CPUS = Tile(()), Tile((4,)), Tile((7,)), Tile((2, 2)), Tile((4, 4))
 
 
-def default(op: Window, profile: Profile, allowed: Collection[Tile]) -> Variant:
+def default(op: Window, profile: Profile, allowed: Collection[Variant]) -> Variant:
     if profile.on_cpu:
-        return min((variant for variant in allowed if variant not in _FOR_GPUS), key=lambda variant: variant.cost(op))
+        return min((variant for variant in _FOR_CPUS if variant in allowed), key=lambda variant: variant.cost(op))
     # Several outputs an invocation, if that still fills the GPU. A row holds fewer weights in registers.
     allowed = candidates(allowed, op, profile)
     squares = [Tile((2, 2))] if len(op.slides) == 2 and op.taps <= 9 else []
