@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from gcompute import Device
+from gcompute.compiler import memory
 from gcompute.core.tables import table
+from gcompute.engine.plan import Plan
 
 MODELS = Path(__file__).parent.parent / "out" / "models"
 RESTARTED_AS = "GCOMPUTE_BENCHMARK_PYTHON"  # the variable that holds the command, once they run on their own Mesa
@@ -51,3 +53,9 @@ def ocr_model(part: str) -> Path:
     if not path.exists():
         raise SystemExit(f"{path} is missing: run `make models` first")
     return path
+
+
+def live_bytes(plan: Plan) -> int:
+    """The bytes of the most tensors that its ops need at once, which no memory plan can go below."""
+    uses = [[view.storage for view in (op.out, *op.reads) if not view.is_constant] for op in plan.program.ops]
+    return memory.peak_bytes(memory.lifetimes(uses))

@@ -11,7 +11,7 @@ import onnxruntime
 import skimage.data
 from PIL import Image
 
-from benchmarks.common import columns, model_stem, ocr_model, picture, show
+from benchmarks.common import columns, live_bytes, model_stem, ocr_model, picture, show
 from benchmarks.peers import TOLERANCES, Runs, fastest, ncnn, tries_float16, webgpu
 from gcompute import Device, Model, reference
 from gcompute.core.timing import race
@@ -59,7 +59,7 @@ def _measure(name: str, height: int, width: int, devices: list[Device], dtype: s
     best, peers = fastest(times, on_ncnn | on_webgpu), (fastest(times, on_ncnn), fastest(times, on_webgpu))
     plan, ours = models[0].compute(image), [times[model] for model in models]
     milliseconds = [1e3 * seconds for seconds in (*peers, *ours, times["native"])]
-    memory = plan.activation_bytes / plan.live_bytes
+    memory = plan.activation_bytes / live_bytes(plan)
     return [f"{name} {height}x{width}", *(best / seconds for seconds in ours), *milliseconds, f"{error:.0e}", memory]
 
 

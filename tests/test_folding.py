@@ -60,3 +60,38 @@ def test_a_mode_that_does_not_exist_is_refused_on_constants_too():
     text = '() => (float[3] y) { y = Resize<mode = "area">(x, , , n) }'
     with pytest.raises(UnsupportedError, match="mode='area' is not supported"):
         Model(model(text, x=np.float32([1, 2]), n=np.array([3]))).run({})
+
+
+ONES, SQUARE = np.ones(2, np.float32), np.ones((2, 2), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("text", "opset", "weights", "expected"),
+    [
+        ("CumSum(a, b)", 21, {"a": np.array([1, 1]), "b": np.array([0])}, [1, 2]),
+        ("Clip(a, b, b)", 21, {"a": np.float32(3), "b": ONES[:1]}, 1),
+        ("NonZero(a)", 21, {"a": np.float32(1)}, [[0]]),
+        ("ReduceL2(a)", 11, {"a": np.int32([50000, 60000])}, [78102]),
+        ("ReduceMean(a)", 11, {"a": np.int32([2**30] * 4)}, [2**30]),
+        ("OneHot(a, b, c)", 9, {"a": np.array([-1]), "b": np.array(3), "c": np.float32([0, 1])}, [[0, 0, 0]]),
+    ],
+)
+def test_corners_where_onnx_s_reference_differs_from_onnx_runtime(text, opset, weights, expected):
+    proto = model(f"() => (float[] y) {{ y = {text} }}", opset, **weights)
+    proto.graph.output[0].ClearField("type")
+    assert Model(proto).run({})["y"].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "opset", "weights", "message"),
+    [
+        ("Add<broadcast = 1, axis = 0>(a, b)", 6, {"a": SQUARE, "b": ONES}, "opsets before 7"),
+        ("Tile(a, b)", 21, {"a": SQUARE, "b": np.array([2])}, "do not fit"),
+        ("ScatterND(a, b, c)", 21, {"a": SQUARE, "b": np.array([[1]]), "c": SQUARE[:1, :1]}, "do not fit"),
+        ("QuantizeLinear<axis = 0, block_size = 1>(a, b)", 21, {"a": SQUARE.ravel(), "b": ONES.cumsum()}, "do not fit"),
+        ("Cast<to = 99>(a)", 21, {"a": ONES}, "Cast 'y' has a damaged attribute"),
+    ],
+)
+def test_a_bad_node_on_constants_is_an_error(text, opset, weights, message):
+    with pytest.raises((ValueError, UnsupportedError), match=message):
+        Model(model(f"() => (float[] y) {{ y = {text} }}", opset, **weights)).run({})

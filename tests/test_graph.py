@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
 
 import gcompute as gc
+from benchmarks.common import live_bytes
 from gcompute.compiler import memory
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import FLOAT32
@@ -149,4 +150,4 @@ def test_a_gap_of_just_the_right_size_is_used():
 def test_a_model_needs_little_more_than_its_largest_live_set(plain_device):
     plan = gc.Model(models.classifier(), plain_device).compute(np.ones((1, 3, 128, 128)))
     both_inputs = (3 + 4) * 128 * 128 * 4  # as it is uploaded, and with its channels innermost
-    assert both_inputs == plan.live_bytes <= plan.activation_bytes <= 1.01 * both_inputs
+    assert both_inputs == live_bytes(plan) <= plan.activation_bytes <= 1.01 * both_inputs

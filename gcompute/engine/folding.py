@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gcompute.core import Storage, UnsupportedError
-from gcompute.engine.host_operators import OF_ANY_TYPE, in_numpy, is_plain
+from gcompute.engine.host_operators import OF_ANY_TYPE, in_numpy, is_plain, validate
 from gcompute.engine.registry import OLDEST_OPSET
 from gcompute.engine.values import views_in
 from gcompute.ir.lowering import int64
@@ -38,7 +38,7 @@ _NOT_FOLDED = frozenset(
         *("GridSample", "RoiAlign", "NonMaxSuppression", "Bernoulli", "Multinomial"),
     )
 )
-_FOLDED_SINCE = {"Softmax": 13, "LogSoftmax": 13, "Hardmax": 13, "LayerNormalization": 17}  # opsets, for that reason
+_FOLDED_SINCE = {"Softmax": 13, "LogSoftmax": 13, "Hardmax": 13, "OneHot": 11, "LayerNormalization": 17}  # opsets
 
 
 def can_fold(node: Node) -> bool:
@@ -59,10 +59,12 @@ class Constants:
     def fold(self, node: Node, inputs: list[Any]) -> list[np.ndarray]:
         plain = node.opset >= OLDEST_OPSET and all(array is None or is_plain(array.dtype) for array in inputs)
         with np.errstate(all="ignore"):
+            if plain and (results := in_numpy(node, inputs)) is not None:
+                return [np.asarray(result) for result in results]
+            validate(node, inputs)
             if node.op_type in OF_ANY_TYPE:
                 return [np.asarray(OF_ANY_TYPE[node.op_type](node, *inputs))]
-            results = in_numpy(node, inputs) if plain else None
-        return self._evaluate(node, inputs) if results is None else [np.asarray(result) for result in results]
+        return self._evaluate(node, inputs)
 
     def add(self, node: Node) -> bool:
         """Fold a node, if its inputs are all here. Returns whether its outputs now are."""

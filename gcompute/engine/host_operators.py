@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial, reduce
 from typing import Any
 
@@ -11,10 +12,11 @@ from gcompute.core import FLOAT32, UINT8, UnsupportedError, View, dtypes
 from gcompute.core.geometry import axis_index, common_shape, with_item
 from gcompute.core.views import check_size
 from gcompute.engine.operators.shapes import arange, checked_indices
-from gcompute.engine.registry import OPERATORS, Context
+from gcompute.engine.registry import OLDEST_OPSET, OPERATORS, Context
 from gcompute.engine.support import unsupported_features
 from gcompute.ir.graph import Graph
 from gcompute.ir.index_maps import Table
+from gcompute.ir.lowering import int64
 from gcompute.ir.nodes import Node
 
 # Their own translations make only views and gathers, so those serve on the host too.
@@ -98,6 +100,14 @@ def _translated(node: Node, inputs: list[Any]) -> list[np.ndarray]:
     return [view.array().astype(dtype, copy=False) if view.size else np.empty(view.shape, dtype) for view in views]
 
 
+def validate(node: Node, inputs: list[Any]) -> None:
+    """Raise the ValueError that tracing would, for inputs whose shapes do not fit."""
+    operator, given = OPERATORS.get(node.op_type), {n: x.dtype for n, x in zip(node.inputs, inputs, strict=True) if n}
+    if operator and node.opset >= OLDEST_OPSET and not any(unsupported_features(node, operator, given)):
+        with suppress(UnsupportedError):
+            operator.translate(Context(Graph(), node, inputs, given, lambda _, x: int64.constant(x)))
+
+
 def _quantised(node: Node, x: np.ndarray, scale: np.ndarray, zero: np.ndarray | None = None) -> np.ndarray:
     """ONNX's reference wraps a large value around where it should saturate."""
     dtype = node.attributes.get("output_dtype", UINT8) if zero is None else zero.dtype
@@ -127,7 +137,7 @@ def _per_element(node: Node, x: np.ndarray, parameter: np.ndarray) -> np.ndarray
         return parameter.reshape(())
     axis = axis_index(node.attributes.get("axis", 1), x.ndim)
     if block := node.attributes.get("block_size"):
-        return parameter.take(np.arange(x.shape[axis]) // block, axis)
+        return parameter.take(np.arange(x.shape[axis]) // block, axis, mode="clip")  # `validate` has checked the count
     return parameter.reshape(with_item((1,) * x.ndim, axis, x.shape[axis]))
 
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gcompute.compiler import memory
 from gcompute.compiler.lower import Lowered
 from gcompute.core import Shape, Storage
 from gcompute.engine.failures import Diagnosis
@@ -96,12 +95,6 @@ class Plan:
                     operators = self._network.operators_of(values)
                     layers.append(FusedLayer(values[-1], operators, shapes.get(values[-1], ()), stage.variant))
         return layers
-
-    @property
-    def live_bytes(self) -> int:
-        """The bytes of the most tensors that the ops need at once, which no memory plan can go below."""
-        uses = [[v.storage for v in (op.out, *op.reads) if not v.is_constant] for op in self.program.ops]
-        return memory.peak_bytes(memory.lifetimes(uses))
 
     def read(self, name: str) -> np.ndarray:
         """One of `tensors`, or a value that is constant, in the dtype that the file gives it."""

@@ -73,9 +73,8 @@ class Specialiser:
             traced.read_in_place(name, source)
         unfinished = traced.trace(self.network.schedule(names), self.failed_guards) or _break_for_sizes(traced, names)
         if unfinished:
-            raise UnsupportedError(
-                f"Infer never waits, but the host must read {unfinished.cause} in mid-run; use Model.run"
-            )
+            cause = unfinished.cause
+            raise UnsupportedError(f"Infer never waits, but the host must read {cause} in mid-run; use Model.run")
         for name in names:
             traced.leave_copy(name)
         return traced

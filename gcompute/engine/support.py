@@ -19,7 +19,7 @@ def unsupported_features(node: Node, operator: Operator, dtypes: Mapping[str, np
     for name, value in node.attributes.items():
         if name not in operator.attributes:
             yield f"attribute {name} is not supported"
-        elif (allowed := operator.attributes[name]) is not None and value not in allowed:
+        elif (allowed := operator.attributes[name]) is not None and (np.ndim(value) or value not in allowed):
             yield f"{name}={value!r} is not supported"
     if operator.outputs and any(node.outputs[operator.outputs :]):
         yield f"only its first {'output is' if operator.outputs == 1 else 'outputs are'} supported"

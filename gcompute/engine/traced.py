@@ -59,9 +59,8 @@ class TracedGraph:
     @property
     def boundary(self) -> Boundary:
         carried = self.continuation.carried if self.continuation else []
-        return Boundary(
-            self._tensor_inputs, [*self.results.values(), *carried], [*self.uploads.values()], self._downloaded
-        )
+        outputs = [*self.results.values(), *carried]
+        return Boundary(self._tensor_inputs, outputs, [*self.uploads.values()], self._downloaded)
 
     def upload(self, name: str, feed: Feed) -> None:
         """An input that is copied in for each run."""
@@ -73,8 +72,7 @@ class TracedGraph:
 
     def read_in_place(self, name: str, source: View | np.ndarray) -> None:
         """An input that stays in its tensor, or a static one."""
-        if isinstance(source, View):
-            self._tensor_inputs.append(source)
+        self._tensor_inputs += views_in(source)
         self.traced[name] = self._unpacked(name, source) if isinstance(source, View) else source
 
     def resume(self, earlier: Continuation, readings: Readings) -> None:

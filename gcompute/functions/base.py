@@ -130,7 +130,7 @@ class Function:
     @property
     def variants(self) -> list[str]:
         """The names of the variants that can run the configured op."""
-        return [variant.name for variant in tuning.able_variants(self.program)] or ["none"]
+        return [variant.name for variant in tuning.able_variants(self.program)] if self.program.ops else ["none"]
 
     @property
     def variant(self) -> str:

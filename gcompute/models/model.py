@@ -89,8 +89,8 @@ class Model:
         from gcompute.engine.specialiser import Specialiser
         from gcompute.onnx.importer import import_network
 
-        loaded, dtype, fast_math, fallback, definitions = self._recipe
-        self.network: Network = import_network(loaded, definitions, dtype is not None, fallback)
+        self.loaded, dtype, fast_math, fallback, definitions = self._recipe
+        self.network: Network = import_network(self.loaded, definitions, dtype is not None, fallback)
         if not fallback:
             self.network.require_something()
         self._specialiser = Specialiser(self.network, dtype, fast_math)
@@ -112,10 +112,6 @@ class Model:
     @property
     def device(self) -> Device:
         return self.executor.device
-
-    @property
-    def loaded(self) -> Loaded:
-        return self._recipe.loaded
 
     @property
     def inputs(self) -> dict[str, Input]:

@@ -14,19 +14,20 @@ from gcompute.engine.registry import OLDEST_OPSET
 from gcompute.ir.nodes import Node
 from gcompute.onnx.loading import one_node_model, possible_shapes, version_of
 
-_TYPE_MATTERS = "Cast", "CastLike", "BitCast"  # the rest compute 16-bit floats in float32
+_REAL_REDUCTIONS = "ReduceL2", "ReduceMean", "ReduceLogSum", "ReduceLogSumExp"
 
 
 def evaluate(node: Node, inputs: list[Any]) -> list[np.ndarray]:
     from onnx.reference import ReferenceEvaluator  # most models never need it
 
-    given = {name: array for name, array in zip(node.inputs, inputs, strict=True) if name}
+    if "broadcast" in node.attributes or (node.op_type == "PRelu" and node.opset < 7):
+        raise UnsupportedError("the reference does not broadcast as opsets before 7 do")
+    given = {name: array for name, array in zip(node.inputs, _as_expected(node, inputs), strict=True) if name}
     model = _alone(node, given)
     declared = [value.type.tensor_type for value in onnx.shape_inference.infer_shapes(model).graph.output]
     for tensor in declared:
         check_size([math.prod(dim.dim_value for dim in tensor.shape.dim)])
-    if node.op_type not in _TYPE_MATTERS:
-        given = {name: _widened(array) for name, array in given.items()}
+    given = {name: _widened(node.op_type, array) for name, array in given.items()}
     try:
         with np.errstate(all="ignore"):
             results = ReferenceEvaluator(model).run(None, given)
@@ -40,9 +41,21 @@ def evaluate(node: Node, inputs: list[Any]) -> list[np.ndarray]:
     return [next(typed) if name else np.empty(0) for name in node.outputs]
 
 
-def _widened(array: np.ndarray) -> np.ndarray:
-    """NumPy would sum 16-bit floats in 16 bits."""
-    return array.astype(FLOAT32) if name_of(array.dtype) in ("float16", "bfloat16") else array
+def _as_expected(node: Node, inputs: list[Any]) -> list[Any]:
+    """The reference is stricter than runtimes are about scalars, and casts any text to True."""
+    if node.op_type in ("Clip", "CumSum", "CumProd"):
+        return [inputs[0], *(x if x is None else x.reshape(()) for x in inputs[1:])]
+    if node.op_type == "Cast" and inputs[0].dtype == object and node.attributes["to"].kind == "b":
+        return [inputs[0].astype(float)]
+    return [np.atleast_1d(inputs[0])] if node.op_type == "NonZero" else inputs
+
+
+def _widened(op_type: str, array: np.ndarray) -> np.ndarray:
+    """NumPy would sum 16-bit floats in 16 bits, and let the squares and sums of integers wrap around."""
+    if op_type in _REAL_REDUCTIONS and name_of(array.dtype) in ("int32", "uint32"):
+        return array.astype(np.float64)
+    is_half = name_of(array.dtype) in ("float16", "bfloat16")
+    return array.astype(FLOAT32) if is_half and op_type not in ("Cast", "CastLike", "BitCast") else array
 
 
 def _alone(node: Node, given: dict[str, np.ndarray]) -> onnx.ModelProto:

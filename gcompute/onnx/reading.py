@@ -1,6 +1,7 @@
 """Turns an ONNX model into plain data, with a type for every value and no name used twice.
 
-An operator that has no translation, but that ONNX defines as a function of others, is replaced by those.
+An operator that has no translation, but that ONNX defines as a function of others, is replaced by those. onnx.inliner
+cannot do that: it fails where inference has not typed an input, and skips a function whose opset is not the model's.
 """
 
 from collections import ChainMap
@@ -55,7 +56,7 @@ def _attributes(proto: NodeProto) -> dict[str, Any]:
 
 def _dtype(number: int) -> np.dtype:
     if number not in helper.get_all_tensor_dtypes():
-        raise ValueError(f"the model is not valid: it names data type {number}, which ONNX does not have")
+        raise ValueError(f"ONNX has no data type {number}")
     return helper.tensor_dtype_to_np_dtype(number)
 
 
@@ -151,7 +152,10 @@ class _Reader:
         bodies = {a.name: self._body(a.g, proto, scope) for a in proto.attribute if a.HasField("g")}
         captured = dict.fromkeys(name for body in bodies.values() for name in body.captured)
         inputs = *proto.input, *captured
-        node = Node(op_type, inputs, tuple(proto.output), _attributes(proto), proto.name, (), opset, bodies, proto)
+        try:
+            node = Node(op_type, inputs, tuple(proto.output), _attributes(proto), proto.name, (), opset, bodies, proto)
+        except ValueError as error:
+            raise ValueError(f"{op_type} {proto.name or proto.output[0]!r} has a damaged attribute: {error}") from error
         if any(name and name not in self.types for name in proto.output):
             for name, kind in self._inferred(node, proto).items():
                 if _element(kind):

@@ -18,19 +18,16 @@ from gcompute.runtime.scratch import Scratch
 _ROUNDS = 5
 
 
-def able_variants(program: Program) -> list[Variant]:
+def able_variants(program: Program, fast_math: bool = True) -> list[Variant]:
     """Those that can run its main op."""
-    if not program.ops:
-        return []
     main, profile = main_op(program.ops), profile_for(program.device, program.ops)
-    return supported(selection.variants(main), main, profile, fast_math=True)
+    return supported(selection.variants(main), main, profile, fast_math)
 
 
 def contenders(program: Program, fast_math: bool) -> list[str]:
     """The names of those that are worth timing on the device."""
     main, profile = main_op(program.ops), profile_for(program.device, program.ops)
-    allowed = supported(selection.variants(main), main, profile, fast_math)
-    return [variant.name for variant in allowed if variant.is_candidate(main, profile)]
+    return [variant.name for variant in able_variants(program, fast_math) if variant.is_candidate(main, profile)]
 
 
 def race(

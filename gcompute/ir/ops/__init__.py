@@ -13,7 +13,6 @@ from gcompute.ir.ops.fixed_kernel import FixedKernel
 from gcompute.ir.ops.fused import Fused, PoolingFusion, PrologueFusion
 from gcompute.ir.ops.gather import Gather
 from gcompute.ir.ops.index_mapped import IndexMapped, Sliding
-from gcompute.ir.ops.indirect import Indirect
 from gcompute.ir.ops.lookup import Claim, Lookup
 from gcompute.ir.ops.reduction import Reduction
 from gcompute.ir.ops.reshaping import Reshaping

@@ -7,12 +7,28 @@ from gcompute.core import Expr, Result, View
 from gcompute.core import expressions as ex
 from gcompute.core.geometry import round_up
 from gcompute.ir.ops.base import Op, chained
-from gcompute.ir.ops.indirect import Indirect
 
 
 def _in_two(flat: View) -> tuple[View, View]:
     middle = round_up(flat.size // 2, 4)
     return flat.slice(0, 0, middle), flat.slice(0, middle, None)
+
+
+class Indirect(Op):
+    """x's axes have nothing to do with out's, so it is not among the INPUTS."""
+
+    x: View
+
+    @property
+    def reads(self) -> list[View]:
+        return [self.x, *super().reads]
+
+    @property
+    def result(self) -> Result:
+        return ex.result_of(self.x)
+
+    def relocated(self, change: Callable[[View], View]) -> Self:
+        return self.map_views(change).replace(x=change(self.x))
 
 
 class Lookup(Indirect):

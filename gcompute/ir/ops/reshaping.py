@@ -9,7 +9,7 @@ from gcompute.core import expressions as ex
 from gcompute.core.dtypes import name_of
 from gcompute.ir.ops.base import Op
 from gcompute.ir.ops.elementwise import Map
-from gcompute.ir.ops.indirect import Indirect
+from gcompute.ir.ops.lookup import Indirect
 
 
 class Reshaping(Indirect):
