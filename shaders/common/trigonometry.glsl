@@ -1,19 +1,23 @@
 {# GLSL's own sin, cos and atan may be off by 2^-11, and by anything outside one turn. These are good to a few bits. #}
 % if ops | select("in", ["sin", "cos", "tan"]) | list
-// The bits of 1 / (2 pi), after a word of zeros.
-const uint TURN_BITS[8] = uint[8](0u, 0x28BE60DBu, 0x9391054Au, 0x7F09D5F4u, 0x7D4D3770u, 0x36D8A566u, 0x4F10E410u, 0x7F9458EAu);
-
-uint turn_bits(int from) { return TURN_BITS[from >> 5] << (from & 31) | TURN_BITS[(from >> 5) + 1] >> 1 >> (31 - (from & 31)); }
+// 96 bits of 1 / (2 pi), after a word of zeros. With an indexed table, lavapipe takes ten times as long to compile.
+uvec3 turn_bits(int from) {
+    uvec4 words = uvec4(0u, 0x28BE60DBu, 0x9391054Au, 0x7F09D5F4u);
+    % for word in ["0x7D4D3770u", "0x36D8A566u", "0x4F10E410u", "0x7F9458EAu"]
+    words = mix(words, uvec4(words.yzw, {{ word }}), bvec4(from >= {{ 32 * loop.index }}));
+    % endfor
+    return words.xyz << (from & 31) | words.yzw >> 1 >> (31 - (from & 31));
+}
 
 // |x| as the nearest whole quarter turn, and the angle that is left. Whole turns are dropped in integers.
 float in_quarters(float x, out int quarter) {
     uint bits = floatBitsToUint(abs(x)), mantissa = (bits & 0x7FFFFFu) | 0x800000u, high, low;
-    int from = max(int(bits >> 23) - 118, 0);
-    umulExtended(mantissa, turn_bits(from + 32), high, low);
+    uvec3 turn = turn_bits(max(int(bits >> 23) - 118, 0));
+    umulExtended(mantissa, turn.y, high, low);
     uint below, dropped, carry;
-    umulExtended(mantissa, turn_bits(from + 64), below, dropped);
+    umulExtended(mantissa, turn.z, below, dropped);
     low = uaddCarry(low, below, carry);
-    high += mantissa * turn_bits(from) + carry;
+    high += mantissa * turn.x + carry;
     quarter = abs(x) < 0.75 ? 0 : int((high + 0x20000000u) >> 30);
     float left = (float(int(high + (low >> 31)) - (quarter << 30)) + float(int(low)) * 2.3283064365e-10) * 1.4629180793e-9;
     return bits >= INFINITY_BITS ? NAN.x : abs(x) < 0.75 ? abs(x) : left;
