@@ -11,9 +11,10 @@ _READ, _WRITE, _ATOMIC = 1, 2, 4
 _CHECKS = """
 layout(std430, binding = {binding}) buffer Report {{ ivec4 report_; }};
 shared uint users_[{elements}];
+ivec4 fault_ = ivec4(0);  // stored once, at the end: a store at every access is slow to compile
 
 int within_(int i, int length, int array) {{
-    if (uint(i) >= uint(length)) report_ = ivec4(1, array, i, length);
+    if (uint(i) >= uint(length)) fault_ = ivec4(1, array, i, length);
     return clamp(i, 0, length - 1);
 }}
 int used_(int i, int length, int array, int first, uint how) {{
@@ -21,7 +22,7 @@ int used_(int i, int length, int array, int first, uint how) {{
     uint own = how | gl_LocalInvocationID.x << 3 | (~gl_LocalInvocationID.x & 1023u) << 13;
     uint all = atomicOr(users_[first + i], own) | own;
     bool several = (all >> 3 & all >> 13 & 1023u) != 0u, clashing = (all & 2u) != 0u || (all & 5u) == 5u;
-    if (several && clashing) report_ = ivec4(2, array, i, length);
+    if (several && clashing) fault_ = ivec4(2, array, i, length);
     return i;
 }}
 void barrier_() {{
@@ -29,6 +30,12 @@ void barrier_() {{
     for (uint i = gl_LocalInvocationID.x; i < {elements}u; i += gl_WorkGroupSize.x) users_[i] = 0u;
     barrier();
 }}
+"""
+_MAIN = """
+void main() {
+    plain_main_();
+    if (fault_.x != 0) report_ = fault_;
+}
 """
 
 
@@ -64,5 +71,6 @@ def checked(source, binding, arrays):
         elements += int(length)
     if elements:
         source = source.replace("barrier()", "barrier_()").replace("void main() {", "void main() { barrier_();")
+    source = source.replace("void main() {", "void plain_main_() {") + _MAIN
     checks = _CHECKS.format(elements=max(elements, 1), binding=binding)
     return source.replace(f"layout(std140, binding = {binding})", f"{checks}layout(std140, binding = {binding + 1})")
