@@ -8,10 +8,14 @@ from gcompute.engine.plan import Plan
 from tests import harness
 
 # The user's own caches and choice of device must not change the results.
-os.environ["XDG_CACHE_HOME"] = str(Path(__file__).parent.parent / ".pytest_cache" / "xdg")
+CACHE = Path(__file__).parent.parent / ".pytest_cache" / "xdg"
+CACHE.mkdir(parents=True, exist_ok=True)  # Mesa makes no parent folders, and would go without its cache
+os.environ["XDG_CACHE_HOME"] = str(CACHE)
+os.environ["MESA_SHADER_CACHE_DIR"] = str(CACHE)  # also for tests that give gcompute an empty cache
 os.environ.pop("GCOMPUTE_DEVICE", None)
 os.environ["VK_INSTANCE_LAYERS"] = "VK_LAYER_KHRONOS_validation"
 os.environ["VK_LAYER_ENABLES"] = "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for workers and other new processes, where idle threads would spin
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
