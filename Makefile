@@ -1,6 +1,7 @@
 # Each target does its own set-up: missing system packages, then a virtual environment in .venv.
 PYTHON ?= python$(file <.python-version)
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4
 GLES := libegl1 libegl-mesa0 libgl1-mesa-dri
 VULKAN := libvulkan1 mesa-vulkan-drivers
 WINDOW := libgl1 libgles2 libx11-6 libx11-xcb1 libxcursor1 libxext6 libxi6 libxinerama1 libxrandr2
@@ -14,8 +15,11 @@ demo: .venv/base
 	@tools/system_packages.sh $(GLES)
 	$(BIN)/python demos/fixed_filters.py $(if $(PICTURE),"$$PICTURE")
 
+# Most of the time goes into compiling shaders that then run once, and LLVM's optimiser doubles it.
 test: test-packages
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+	$(BIN)/python -m compileall -q gcompute
+	GALLIVM_PERF=nopt $(PYTEST) -m "not optimised"
+	$(PYTEST) -m optimised
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -20,11 +20,16 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for workers and other new processes,
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
 
+# `make test` leaves the drivers' optimiser on for these: numerical corners, `gcompute check`, and whole programs.
+OPTIMISED = "arithmetic", "float16", "pitfalls", "check", "batches", "packaging", "ray", "recipes"
+
 
 def pytest_collection_modifyitems(items):
     for item in items:
         if {"opened", "backend"}.intersection(item.fixturenames) and "like a GPU" not in item.name:
             item.add_marker("device")
+        if item.path.stem.removeprefix("test_") in OPTIMISED or item.get_closest_marker("large"):
+            item.add_marker("optimised")
 
 
 @pytest.fixture(scope="session")
