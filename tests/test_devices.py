@@ -144,7 +144,7 @@ def test_a_phone_s_submits_hold_bounded_work(backend, monkeypatch):
             count(device.backend.gl, "glFinish", ends=True)
         x, layers = device.tensor(np.ones((1, 128, 112, 112))), [gc.Conv() for _ in range(10)]
         for layer in layers:
-            x = layer.configure(x, np.full((128, 128, 1, 1), 1 / 64))
+            x = layer.configure(x, np.full((128, 128, 1, 1), 1 / 64), variant="direct_13x4")  # the fewest loads
         network = gc.Sequence(layers)
         if backend == "vulkan":
             programs = network._program, *(layer.program for layer in layers)
