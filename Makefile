@@ -9,7 +9,7 @@ TESTING := glslang-tools spirv-tools vulkan-validationlayers xvfb xdotool git gc
 LIKE_A_GPU := gpu_like gpu_kernels conv layers arithmetic integers indexing quantised transformers varying float16 \
 	pitfalls opsets onnx_nodes
 
-.PHONY: demo test lint view classify bench models zoo race soak gpu-like drivers kernels real-drivers
+.PHONY: demo test quick lint view classify bench models zoo race soak gpu-like drivers kernels real-drivers
 
 demo: .venv/base
 	@tools/system_packages.sh $(GLES)
@@ -20,6 +20,10 @@ test: test-packages
 	$(BIN)/python -m compileall -q gcompute
 	GALLIVM_PERF=nopt $(PYTEST) -m "not optimised"
 	$(PYTEST) -m optimised
+
+quick: .venv/test
+	@tools/system_packages.sh $(GLES) $(VULKAN) vulkan-validationlayers
+	GALLIVM_PERF=nopt $(PYTEST) -k "not minimum" @tests/quick.txt
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -89,6 +93,6 @@ test-packages: .venv/dev
 	$(PYTHON) -m venv .venv
 	@touch $@
 
-.venv/base .venv/dev .venv/viewer .venv/bench: .venv/%: pyproject.toml .venv/created
+.venv/base .venv/test .venv/dev .venv/viewer .venv/bench: .venv/%: pyproject.toml .venv/created
 	$(BIN)/pip install -q -e '.$(if $(filter base,$*),,[$*])'
 	@touch $@

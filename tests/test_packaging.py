@@ -92,6 +92,13 @@ def test_triton_keeps_its_own_llvm_when_it_is_loaded_after_a_driver(tmp_path, op
     assert python(code, tmp_path, library).stdout.split() == ["42"]
 
 
+def test_the_quick_list_names_tests_that_exist():
+    for line in (ROOT / "tests" / "quick.txt").read_text().splitlines():
+        path, _, name = line.partition("[")[0].partition("::")
+        source = (ROOT / path).read_text()
+        assert not name or f"def {name}(" in source, line
+
+
 def test_the_operator_table_is_current():
     assert operator_table.PATH.read_text() == operator_table.render()
 
