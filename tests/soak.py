@@ -12,8 +12,8 @@ from pathlib import Path
 from random import Random
 
 from tests import harness, model_problems, operator_sweep, problems
+from tests.dynamic_chains import Chain
 from tests.operator_cases import CASES
-from tests.varying_chains import Chain
 
 _GROWTH = 1.15  # how far the process's size in the second half may exceed its peak in the first
 _KINDS = {"functions": problems.KINDS + problems.KINDS[1:6], "models": model_problems.KINDS, "chains": [Chain]}

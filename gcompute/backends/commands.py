@@ -24,9 +24,9 @@ class Block:
         return Block(self.buffer, self.offset + offset, nbytes, self)
 
     @property
-    def room(self) -> int:
+    def capacity(self) -> int:
         """The bytes from its start to the end of its allocation."""
-        return self.owner.room - (self.offset - self.owner.offset) if self.owner else self.nbytes
+        return self.owner.capacity - (self.offset - self.owner.offset) if self.owner else self.nbytes
 
     def overlaps(self, other: Block) -> bool:
         apart = self.offset + self.nbytes <= other.offset or other.offset + other.nbytes <= self.offset

@@ -20,7 +20,7 @@ def _steadied(launch: Launch, bindings: tuple[Binding, ...]) -> tuple[Binding, .
     for i, (block, texel) in enumerate(bindings):
         size = steady_size(block.nbytes)
         wanted = size != block.nbytes and launch.ranges[i].access == "fetch"
-        if wanted and size <= min(block.room, launch.profile.limits.binding_bytes):
+        if wanted and size <= min(block.capacity, launch.profile.limits.binding_bytes):
             steadied[i] = Binding(block.part(0, size), texel)
     return tuple(steadied)
 

@@ -28,7 +28,7 @@ def scratch(plan):
 
 @pytest.mark.parametrize("dtype", [None, "float16"])
 @pytest.mark.parametrize("name", NETWORKS)
-def test_bands_give_the_same_bits_in_less_memory(plain_device, monkeypatch, name, dtype):
+def test_spatial_tiling_give_the_same_bits_in_less_memory(plain_device, monkeypatch, name, dtype):
     numbers = {"pads": np.array([0, 0, 2, 1] * 2), "scales": np.float32([1, 1, 1.5, 1.5]), "channels": np.array([1])}
     numbers["rows"] = np.arange(0, 297, 9).reshape(1, 1, 1, -1)
     proto, x = (

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from gcompute import Infer, Model, StaleError, UnsupportedError
+from tests.dynamic_chains import Chain, frame
 from tests.harness import values
 from tests.models import agrees, model
-from tests.varying_chains import Chain, frame
 
 NUMBERS = {
     **{name: np.array([n]) for name, n in {"zero": 0, "one": 1, "two": 2, "four": 4, "nine": 9, "rest": -1}.items()},
