@@ -117,7 +117,7 @@ def test_run_with_no_input_times_a_random_one(folder, command):
 
 
 def test_check_names_the_first_layer_that_departs(folder, command, monkeypatch):
-    monkeypatch.setitem(OPERATORS, "Sigmoid", OPERATORS["Tanh"])
+    monkeypatch.setitem(OPERATORS, "Sigmoid", OPERATORS["HardSigmoid"])
     assert "| silu " in command("run net.onnx x.npy --check", status=1)
 
 

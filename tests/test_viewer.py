@@ -241,7 +241,7 @@ def test_resizing_and_high_dpi(app, monkeypatch):
 
 
 def test_maps_larger_than_a_binding(folder, window, monkeypatch):
-    monkeypatch.setattr("gcompute.apps.viewer.canvas._binding_room", lambda device: 4096)
+    monkeypatch.setattr("gcompute.apps.viewer.canvas._binding_capacity", lambda device: 4096)
     app = App(window, "net.onnx", "still.png")
     app.keys(*["Right"] * 4)
     app.assert_drawn(3, EXPECTED[3].min(), EXPECTED[3].max())
