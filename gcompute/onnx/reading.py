@@ -140,10 +140,10 @@ class _Reader:
             op_type, opset = f"{proto.domain}::{proto.op_type}".removeprefix("::"), scope.opsets.get(proto.domain, 1)
             if is_constant(proto):
                 self._add_weight(*next(constants_of(onnx.GraphProto(node=[proto]), None)))
-            elif op_type not in self._operators and (
-                function := self._function(proto, schema_of(op_type, opset), opset)
-            ):
-                nodes += self._called(proto, function, schema_of(op_type, opset), scope)
+                continue
+            schema = None if op_type in self._operators else schema_of(op_type, opset)
+            if schema and (function := self._function(proto, schema, opset)):
+                nodes += self._called(proto, function, schema, scope)
             else:
                 nodes.append(self._node(proto, op_type, opset, scope))
         return nodes
@@ -201,8 +201,6 @@ class _Reader:
 
     def _function(self, proto: NodeProto, schema: Any, opset: int) -> onnx.FunctionProto | None:
         """ONNX's definition of an operator by others, if it has one."""
-        if schema is None:
-            return None
         dependent = schema.has_context_dependent_function
         versions = schema.context_dependent_function_opset_versions if dependent else schema.function_opset_versions
         if not versions:
