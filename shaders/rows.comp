@@ -57,7 +57,7 @@ void work(int item) {
     % endif
 
     % if kind == "log_softmax"
-    // The maxima are counted apart, as their 1 would swamp a sum of tiny row_texels.
+    // The maxima are counted apart, as their 1 would swamp a sum of tiny terms.
     vec4 ties = ZERO;
     % call sweep()
     vec4 tie = op_is_zero(value - centre);

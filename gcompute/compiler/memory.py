@@ -12,7 +12,7 @@ from gcompute.core.geometry import round_up
 
 ARENA_BYTES = 1 << 30  # drivers refuse allocations not far above this; a larger storage gets an arena to itself
 _MAX_SEARCHED = 600  # only this many, the largest, get the lowest gap that fits: that search takes quadratic time
-_GOOD_ENOUGH = 1.02  # times the peak possible size
+_GOOD_ENOUGH = 1.02  # times the least possible size
 
 
 class _Item(NamedTuple):

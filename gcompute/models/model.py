@@ -180,9 +180,9 @@ class Model:
             return slot.plan
 
     def tune(self, inputs: Inputs, outputs: Iterable[str] | None = None) -> dict[str, dict[str, float]]:
-        """Time every variant of every node, keep the fastest and remember them on disk.
+        """Time every variant of every layer, keep the fastest and remember them on disk.
 
-        Returns the seconds of each variant, by node.
+        Returns the seconds of each variant, by layer.
         """
         with self.device.backend.active():
             seconds = self.executor.tune(self.stages(inputs, outputs))

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 class Device:
     """An open GPU, or software driver. Threads may share it.
 
-    Left out, `backend` and `index` come from gcompute_DEVICE (as in `vulkan:0`), or else pick the best device.
+    Left out, `backend` and `index` come from GCOMPUTE_DEVICE (as in `vulkan:0`), or else pick the best device.
     `limits="minimum"` holds it to what OpenGL ES 3.1 guarantees; a `Limits` holds it to those.
     """
 

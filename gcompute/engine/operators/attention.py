@@ -1,4 +1,4 @@
-"""Attention and recurrent nodes."""
+"""Attention and recurrent layers."""
 
 import math
 from collections.abc import Callable
