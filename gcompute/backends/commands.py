@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 ALIGNMENT = 256  # the most that either API may ask of a binding's offset
-Access = Literal["fetch", "read", "write"]  # "fetch" reads an SSBO's memory through a texel buffer
+# "fetch" reads an SSBO's memory through a texel buffer, and "address" through a pointer. The back end puts those
+# pointers in front of the uniform block, 16 bytes apart.
+Access = Literal["fetch", "address", "read", "write"]
 _MAX_PENDING = 256  # ranges since the last barrier: an extra barrier now and then keeps the search short
 
 

@@ -28,6 +28,8 @@ class Limits:
     half_subnormals: bool = False  # shaders can ask it to keep float16 subnormals
     integer_dots: bool = False  # shaders may use GL_EXT_integer_dot_product's dotPacked4x8EXT
     special_values: bool = False  # shaders can ask it to respect float32's infinities, NaN and signed zeros
+    pointers: bool = False  # shaders may use buffer addresses and 64-bit integers; asked only of lavapipe
+    subgroup_broadcast: bool = False  # shaders may use subgroupBroadcast
 
     def __post_init__(self) -> None:
         least = {"storage_buffers": 4, "invocations": 128, "shared_bytes": 16 << 10, "binding_bytes": 4096, "groups": 1}
@@ -52,6 +54,7 @@ class DeviceInfo:
     limits: Limits = field(default_factory=Limits)
     cores: int = 0  # NVIDIA's multiprocessors, AMD's compute units or Arm's shader cores; 0 if the driver does not say
     fast_dots: bool = False  # the driver says that it has an instruction for the dot product of four signed bytes
+    fast_pointers: bool = False  # a load through a pointer that all lanes share is one plain load
 
     @property
     def is_software(self) -> bool:

@@ -42,6 +42,8 @@ _HALF_FEATURES = {"PhysicalDeviceShaderFloat16Int8Features": ["shaderFloat16"]}
 _INT8_FEATURES = {"PhysicalDeviceShaderFloat16Int8Features": ["shaderInt8"]}
 _DOT_FEATURES = {"PhysicalDeviceShaderIntegerDotProductFeatures": ["shaderIntegerDotProduct"]}
 _BFLOAT16_FEATURES = {BFLOAT16_FEATURES: [BFLOAT16_TYPE, BFLOAT16_MATRICES]}
+_POINTER_FEATURES = {"PhysicalDeviceBufferDeviceAddressFeatures": ["bufferDeviceAddress"]}
+_FAST_POINTERS = vk.VK_MAKE_VERSION(25, 1, 0)  # the first lavapipe to keep a value that all lanes share as a scalar
 _MATRIX_FEATURES = {
     **_HALF_FEATURES,
     "PhysicalDeviceCooperativeMatrixFeaturesKHR": ["cooperativeMatrix"],
@@ -73,6 +75,7 @@ class Adapter:
             (limits.int8_matrix_shapes, _INT8_FEATURES, None),
             (limits.bfloat16_matrix_shapes, _BFLOAT16_FEATURES, _BFLOAT16_EXTENSION),
             (limits.integer_dots, _DOT_FEATURES, _DOT_EXTENSION),
+            (limits.pointers, _POINTER_FEATURES, None),
         ):
             if needed:
                 for name, flags in features.items():
@@ -80,9 +83,10 @@ class Adapter:
                 if extension and extension in self.extensions:
                     extensions.append(extension)
         queue = new.DeviceQueueCreateInfo(queueFamilyIndex=self.family, pQueuePriorities=[1.0])
+        fields = {"pQueueCreateInfos": [queue], "ppEnabledExtensionNames": extensions or None}
+        fields["pEnabledFeatures"] = [new.PhysicalDeviceFeatures(shaderInt64=limits.pointers)]
         chain = new.chain(
-            {"DeviceCreateInfo": {"pQueueCreateInfos": [queue], "ppEnabledExtensionNames": extensions or None}}
-            | {name: dict.fromkeys(flags, True) for name, flags in wanted.items()}
+            {"DeviceCreateInfo": fields} | {name: dict.fromkeys(flags, True) for name, flags in wanted.items()}
         )
         return vk.vkCreateDevice(self.handle, chain["DeviceCreateInfo"], None)
 
@@ -127,6 +131,14 @@ def _properties(handle: Any, name: str) -> Any:
     return chain[name]
 
 
+def _driver(handle: Any) -> int:
+    return _properties(handle, "PhysicalDeviceDriverProperties").driverID
+
+
+def _has_pointers(handle: Any) -> bool:
+    return _driver(handle) == vk.VK_DRIVER_ID_MESA_LLVMPIPE and _has(handle, _POINTER_FEATURES)
+
+
 def _float_limits(handle: Any) -> dict[str, Any]:
     """A mode that cannot be set for 16 bits alone would change float32 arithmetic too."""
     controls = _properties(handle, "PhysicalDeviceFloatControlsProperties")
@@ -134,8 +146,7 @@ def _float_limits(handle: Any) -> dict[str, Any]:
     rounds = controls.shaderRoundingModeRTEFloat16 and controls.roundingModeIndependence != tied
     exact_halves = rounds and controls.shaderSignedZeroInfNanPreserveFloat16
     # SwiftShader respects infinity and NaN unasked, and when asked it can take all memory to compile a long shader.
-    driver = _properties(handle, "PhysicalDeviceDriverProperties").driverID
-    is_swiftshader = driver == vk.VK_DRIVER_ID_GOOGLE_SWIFTSHADER
+    is_swiftshader = _driver(handle) == vk.VK_DRIVER_ID_GOOGLE_SWIFTSHADER
     return {
         "half_storage": bool(exact_halves and _has(handle, _HALF_FEATURES)),
         "special_values": bool(controls.shaderSignedZeroInfNanPreserveFloat32) and not is_swiftshader,
@@ -145,7 +156,7 @@ def _float_limits(handle: Any) -> dict[str, Any]:
 
 def _emulates_matrices(handle: Any) -> bool:
     """AMD's own drivers list them on chips that have none. Those that do also have dot products of mixed signs."""
-    if _properties(handle, "PhysicalDeviceDriverProperties").driverID not in _AMD_DRIVERS:
+    if _driver(handle) not in _AMD_DRIVERS:
         return False
     speeds = _properties(handle, "PhysicalDeviceShaderIntegerDotProductProperties")
     return not speeds.integerDotProduct4x8BitPackedMixedSignednessAccelerated
@@ -211,6 +222,8 @@ def _describe(handle: Any, index: int) -> Adapter | None:
         texel_buffers=native.maxTexelBufferElements * 4 >= binding,
         subgroup_size=subgroups.subgroupSize if arithmetic else 0,
         integer_dots=knows_dots and _has(handle, _DOT_FEATURES) and glslang.supports("GL_EXT_integer_dot_product"),
+        pointers=version >= (1, 2) and _has_pointers(handle),
+        subgroup_broadcast=bool(subgroups.supportedOperations & vk.VK_SUBGROUP_FEATURE_BALLOT_BIT),
         **(_float_limits(handle) if has_float_controls else {}),
         **(_matrix_limits(handle, extensions) if version >= (1, 3) else {}),
     )
@@ -223,7 +236,8 @@ def _describe(handle: Any, index: int) -> Adapter | None:
             limits = replace(limits, subgroup_size=sizes.minSubgroupSize)
     driver = f"Vulkan {version[0]}.{version[1]} {driver}".strip()
     fast_dots = limits.integer_dots and _has_fast_dots(handle)
-    info = DeviceInfo("vulkan", index, name, driver, kind, limits, _cores(handle, extensions), fast_dots)
+    fast_pointers = limits.pointers and properties.driverVersion >= _FAST_POINTERS
+    info = DeviceInfo("vulkan", index, name, driver, kind, limits, _cores(handle, extensions), fast_dots, fast_pointers)
     tick, bits = native.timestampPeriod * 1e-9, families[compute_families[0]].timestampValidBits
     cache_id = f"{info} {bytes(properties.pipelineCacheUUID).hex()} {glslang.identity()}"
     return Adapter(handle, info, compute_families[0], tick, bits, cache_id, extensions, sizes_subgroups)

@@ -1,6 +1,7 @@
 """A Vulkan device with one compute queue."""
 
 import os
+import struct
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -41,6 +42,14 @@ def memory_wishes(kind: Kind) -> list[int]:
     return [LOCAL | MAPPABLE | CACHED, LOCAL | MAPPABLE, LOCAL, MAPPABLE, ANY]
 
 
+def _with_addresses(dispatch: Dispatch) -> Dispatch:
+    if "address" not in dispatch.pipeline.shader.accesses:
+        return dispatch
+    blocks = [binding.block for binding, access in dispatch.operands() if access == "address"]
+    addresses = b"".join(struct.pack("Q8x", block.buffer.address + block.offset) for block in blocks)
+    return dispatch._replace(parameters=addresses + dispatch.parameters)
+
+
 class VulkanBackend(Backend):
     def __init__(self, adapter: Adapter) -> None:
         self.info, self._adapter = adapter.info, adapter
@@ -51,7 +60,9 @@ class VulkanBackend(Backend):
             self._queue = Queue(self._device, adapter.family)
             description = new.CommandPoolCreateInfo(queueFamilyIndex=adapter.family)
             self._pool = pipelines.create(self._device, "CommandPool", description, undo)
-            self._heap = Heap(self._device, adapter.handle, memory_wishes(self.info.kind))
+            self._heap = Heap(
+                self._device, adapter.handle, memory_wishes(self.info.kind), addressed=self.info.limits.pointers
+            )
             self._staging = Heap(self._device, adapter.handle, [MAPPABLE | CACHED, MAPPABLE], _KEPT_STAGING)
             for destroy in (self._queue.undo.close, self._heap.destroy, self._staging.destroy):
                 undo.callback(destroy)
@@ -105,7 +116,7 @@ class VulkanBackend(Backend):
 
     def record(self, commands: Sequence[Command], queries: Any = None, marks: Sequence[int] = ()) -> Recording:
         dispatches = [command for command in commands if isinstance(command, Dispatch)]
-        uniforms = self._upload_uniforms(dispatches)
+        uniforms = self._upload_uniforms([_with_addresses(dispatch) for dispatch in dispatches])
         with ExitStack() as undo:
             sets = iter(recording.descriptor_sets(self._device, dispatches, uniforms, undo) if dispatches else [])
             pieces: list[Piece] = []

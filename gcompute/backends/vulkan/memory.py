@@ -18,6 +18,8 @@ CACHED = vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
 # Only coherent memory is ever mapped, so nothing needs flushing. Every device has some.
 MAPPABLE = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
 _ORDINARY = LOCAL | CACHED | MAPPABLE  # types with other properties are for images, or need a feature
+# VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT and VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT, which the package lacks.
+_ADDRESSED_BUFFER, _ADDRESSED_MEMORY = 0x20000, 0x2
 _USAGE = (
     vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
     | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
@@ -45,23 +47,36 @@ def memory_types(physical: Any, preferences: Sequence[int]) -> list[MemoryType]:
     return list(found.values())
 
 
-def _buffer(device: Any, nbytes: int, undo: ExitStack) -> tuple[Any, Any]:
+def _buffer(device: Any, nbytes: int, addressed: bool, undo: ExitStack) -> tuple[Any, Any]:
     """A buffer with no memory bound yet, and its memory requirements."""
-    handle = vk.vkCreateBuffer(device, vk.VkBufferCreateInfo(size=nbytes, usage=_USAGE), None)
+    usage = _USAGE | (_ADDRESSED_BUFFER if addressed else 0)
+    handle = vk.vkCreateBuffer(device, vk.VkBufferCreateInfo(size=nbytes, usage=usage), None)
     undo.callback(vk.vkDestroyBuffer, device, handle, None)
     return handle, vk.vkGetBufferMemoryRequirements(device, handle)
 
 
-class Chunk:
-    """One allocation with one buffer over it."""
+def _address_of(device: Any, buffer: Any) -> int:
+    """The function is from Vulkan 1.2, which an older loader does not export."""
+    name = "vkGetBufferDeviceAddress"
+    function = vk.ffi.cast(f"PFN_{name}", vk.lib.vkGetDeviceProcAddr(device, name.encode()))
+    request = vk.VkBufferDeviceAddressInfo(buffer=buffer)
+    return function(device, vk.ffi.addressof(request))
 
-    def __init__(self, device: Any, kind: MemoryType, nbytes: int) -> None:
+
+class Chunk:
+    """One allocation with one buffer over it. If `addressed`, shaders can reach it by its `address`."""
+
+    def __init__(self, device: Any, kind: MemoryType, nbytes: int, addressed: bool) -> None:
         with ExitStack() as undo:
-            self.handle, requirements = _buffer(device, nbytes, undo)
-            request = vk.VkMemoryAllocateInfo(allocationSize=requirements.size, memoryTypeIndex=kind.number)
+            self.handle, requirements = _buffer(device, nbytes, addressed, undo)
+            flags = vk.VkMemoryAllocateFlagsInfo(flags=_ADDRESSED_MEMORY) if addressed else None
+            request = vk.VkMemoryAllocateInfo(
+                pNext=flags, allocationSize=requirements.size, memoryTypeIndex=kind.number
+            )
             memory = vk.vkAllocateMemory(device, request, None)
             undo.callback(vk.vkFreeMemory, device, memory, None)
             vk.vkBindBufferMemory(device, self.handle, memory, 0)
+            self.address = _address_of(device, self.handle) if addressed else 0
             self.host: np.ndarray | None = None
             if kind.mapped:
                 self.host = np.frombuffer(vk.vkMapMemory(device, memory, 0, nbytes, 0), np.uint8)
@@ -92,11 +107,18 @@ class Chunk:
 class Heap:
     """It keeps one empty chunk, of the best type and at most `kept_bytes`, for the next allocation."""
 
-    def __init__(self, device: Any, physical: Any, preferences: Sequence[int], kept_bytes: int = CHUNK_BYTES) -> None:
+    def __init__(
+        self,
+        device: Any,
+        physical: Any,
+        preferences: Sequence[int],
+        kept_bytes: int = CHUNK_BYTES,
+        addressed: bool = False,
+    ) -> None:
         with ExitStack() as undo:  # every buffer of one usage can have the same types
-            allowed = _buffer(device, CHUNK_BYTES, undo)[1].memoryTypeBits
+            allowed = _buffer(device, CHUNK_BYTES, addressed, undo)[1].memoryTypeBits
         self._types = [kind for kind in memory_types(physical, preferences) if allowed >> kind.number & 1]
-        self._device, self._kept_bytes = device, kept_bytes
+        self._device, self._kept_bytes, self._addressed = device, kept_bytes, addressed
         self._chunks: list[Chunk] = []
 
     def allocate(self, nbytes: int) -> tuple[Block, Callable[[], None]]:
@@ -121,7 +143,7 @@ class Heap:
         for kind in self._types:
             if nbytes <= kind.heap_bytes:
                 with suppress(vk.VkErrorOutOfDeviceMemory, vk.VkErrorOutOfHostMemory, vk.VkErrorMemoryMapFailed):
-                    return Chunk(self._device, kind, nbytes)
+                    return Chunk(self._device, kind, nbytes, self._addressed)
         raise vk.VkErrorOutOfDeviceMemory
 
     def _trim(self) -> None:
