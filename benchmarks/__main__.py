@@ -21,6 +21,7 @@ SUITES = {
     "errors": "networks.float16_errors",
     "startup": "startup.run",
     "formats": "formats.run",
+    "bandwidth": "bandwidth.run",
     "viewer": "viewer.run",
     "host": "host.run",
     "gpu": "gpu.run",

@@ -15,10 +15,10 @@ import numpy as np
 import timm
 import torch
 
-from benchmarks import cases, ceilings, export
+from benchmarks import bandwidth, cases, export
 from benchmarks.common import MODELS, picture, show
 from benchmarks.peers import RIGHT, TOLERANCES, Runs, cudnn, fastest, ncnn, tries_float16, webgpu
-from gcompute import Activate, DepthwiseConv3x3, Device, FillBorder, Infer, Model, Pool, Reduce, reference
+from gcompute import Device, Infer, Model, reference
 from gcompute.core.timing import race
 
 NETWORKS = {
@@ -46,24 +46,6 @@ def _check_kernels(device: Device) -> None:
             raise SystemExit(f"{case.name} in {dtype} is wrong with {function.variant} on {device.info}")
         used.append(function.variant)
     print(f"\n{len(used)} layers match the reference on {device.info.backend}, in {', '.join(sorted(set(used)))}")
-
-
-def _memory_bound(device: Device) -> list[Any]:
-    """Each function's share of a copy's bandwidth, on a tensor too large for the caches."""
-    shape = (1 if device.info.is_software else 32, 128, 192, 192)
-    x, copy, shares = device.tensor(np.ones(shape, np.float16)), ceilings.gbps(device), []
-    functions: list[tuple[Any, tuple[Any, ...]]] = [
-        (Activate(), ("relu",)),
-        (DepthwiseConv3x3(), (np.ones((128, 3, 3)),)),
-        (Pool(), ("max", 2)),
-        (FillBorder(), (1,)),
-        (Reduce(), ("mean", (2, 3))),
-    ]
-    for function, arguments in functions:
-        function.configure(x, *arguments)
-        seconds = min(sum(function.program.time()) for _ in range(10))
-        shares.append(f"{sum(step.nbytes for step in function.program.ops) / seconds / 1e9 / copy:.0%}")
-    return [device.info.backend, copy, *shares]
 
 
 def _made(name: str, converters: ThreadPoolExecutor) -> tuple[torch.nn.Module, Any]:
@@ -134,11 +116,7 @@ def run(devices: list[Device], options: Namespace) -> None:
             _check_kernels(device)
         for _, converted in made.values():
             converted.result()
-    show(
-        "Share of a copy's bandwidth, float16",
-        ["device", "copy GB/s", "relu", "depthwise", "pool", "border", "mean"],
-        map(_memory_bound, devices),
-    )
+    bandwidth.run(devices, options)
     header = ["network", "ms, arrays", "ms, resident", "x ncnn", "x WebGPU"]
     header += [f"x {cudnn.NAME}, arrays", f"x {cudnn.NAME}, resident"]
     for name, (folded, _) in made.items():
