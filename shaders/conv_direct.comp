@@ -34,15 +34,8 @@ x{{ p }} = mix({{ type }}(0), x{{ p }}, lessThan(LANES, ivec4(channels & 3)));
 
 void work(int item) {
     {{ m.unravel("item", "grid", names("g", group_axes) + ["row", "column"]) }}
-    % for v in range(block_texels)
-    int t{{ v }} = min(column * {{ block_texels }} + {{ v }}, y_last >> 2);
-    % endfor
-    % for p in range(block_pixels)
-    {{ conv.coordinates("p%d_" % p, "row * %d + %d" % (block_pixels, p)) }}
-    % for v in range(block_texels)
-    {{ type }} sum{{ p }}_{{ v }} = {{ type }}(0);
-    % endfor
-    % endfor
+    int first_pixel = row * {{ block_pixels }}, first_texel = column * {{ block_texels }};
+    {{ conv.begin_block() }}
 
     for (int tap = 0; tap < {{ "taps" if slid else 1 }}; tap++) {
         {{ m.unravel("tap", "window", names("k", slid)) }}
@@ -64,10 +57,5 @@ void work(int item) {
         % endif
     }
 
-    % for p in range(block_pixels)
-    % for v in range(block_texels)
-    finish(row * {{ block_pixels }} + {{ p }} < pixels && column * {{ block_texels }} + {{ v }} == t{{ v }},
-        {{ m.leading("p%d_" % p, outer) }}t{{ v }}, sum{{ p }}_{{ v }});
-    % endfor
-    % endfor
+    {{ conv.finish_block() }}
 }

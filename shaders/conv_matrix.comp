@@ -7,6 +7,7 @@
    Where each fragment of weights is used only once, it is loaded `direct` from memory, together with the iteration's x:
    such an iteration has too little arithmetic to hide a load behind. #}
 % import "common/macros.glsl" as m
+% import "common/conv.glsl" as conv with context
 % import "common/tiles.glsl" as tiles with context
 % include "common/prelude.glsl"
 % set per_unit = 4 * U
@@ -20,7 +21,7 @@
 #define C coopmat<{{ type | scalar }}, gl_ScopeSubgroup, {{ FM }}, {{ FN }}, gl_MatrixUseAccumulator>
 #define ROWS gl_CooperativeMatrixLayoutRowMajor
 #define COLUMNS gl_CooperativeMatrixLayoutColumnMajor
-{{ tiles.define_producer() }}
+{{ conv.define_producer() }}
 
 {% macro fetch(iteration) %}
 {{ tiles.fetch_x(iteration) }}

@@ -3,12 +3,13 @@
 
    `tile` holds x as [k][pixel], and from `w_start` w as [channel][texel]; at the end, the splits' partial sums. #}
 % import "common/macros.glsl" as m
+% import "common/conv.glsl" as conv with context
 % import "common/tiles.glsl" as tiles with context
 % include "common/prelude.glsl"
 % set texels = BN // 4
 % set rows, columns = BM // TM, texels // TV
 % set w_rows = range(0, 4 * units, group // texels)
-{{ tiles.define_producer() }}
+{{ conv.define_producer() }}
 
 {% macro fetch(iteration) %}
 {{ tiles.fetch_x(iteration) }}

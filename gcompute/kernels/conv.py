@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from gcompute.ir.ops import Convolution
-from gcompute.kernels import matrix_gemm, tiled_gemm
+from gcompute.kernels import matrix_gemm, panel_gemm, tiled_gemm
 from gcompute.kernels.gemm import Direct, SplitSum, blocks, largest_to_fill
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.tiles import Tiled
@@ -16,12 +16,14 @@ _WINOGRAD = Winograd(2), Winograd(3), Winograd(4)
 _WINOGRAD_CHANNELS = 2048  # past this its rounding error, which grows with the sum, gets near the tolerance
 
 TILED = (*matrix_gemm.VARIANTS, *tiled_gemm.VARIANTS)
-VARIANTS = tuple(dict.fromkeys((*_FOR_CPUS, *_SMALL, *TILED, SplitSum(), *_WINOGRAD)))
+VARIANTS = tuple(
+    dict.fromkeys((*_FOR_CPUS, *_SMALL, *panel_gemm.VARIANTS, *panel_gemm.SIMD, *TILED, SplitSum(), *_WINOGRAD))
+)
 
 
 def default(op: Convolution, profile: Profile, allowed: Collection[Variant]) -> Variant:
     if profile.on_cpu:
-        return _cpu_default(op, allowed)
+        return _cpu_default(op, profile, allowed)
     allowed = candidates(allowed, op, profile)
     matrices = any(variant in allowed for variant in _matrices(profile))
     if not matrices and min(op.in_channels, op.out.shape[-1]) >= 64 and op.in_channels <= _WINOGRAD_CHANNELS:
@@ -50,10 +52,16 @@ def estimates(op: Convolution, profile: Profile, allowed: Collection[Variant]) -
     }
 
 
-def _cpu_default(op: Convolution, allowed: Collection[Variant]) -> Variant:
-    costs: dict[Variant, float] = {variant: variant.cost(op) for variant in _FOR_CPUS if variant in allowed}
+def _cpu_default(op: Convolution, profile: Profile, allowed: Collection[Variant]) -> Variant:
+    costs = {variant: cost for variant, cost in _cpu_costs(op, profile).items() if variant in allowed}
     for winograd in _WINOGRAD:
         if 8 <= op.in_channels <= _WINOGRAD_CHANNELS and winograd in allowed:
-            product = winograd.product(op)
-            costs[winograd] = winograd.transform_cost(op) + min(v.cost(product) for v in _FOR_CPUS)
+            costs[winograd] = winograd.transform_cost(op) + min(_cpu_costs(winograd.product(op), profile).values())
     return min(costs, key=costs.__getitem__, default=_FOR_CPUS[0])
+
+
+def _cpu_costs(op: Convolution, profile: Profile) -> dict[Variant, float]:
+    costs: dict[Variant, float] = {variant: variant.cost(op) for variant in _FOR_CPUS}
+    if profile.vector_loads:
+        costs |= {variant: variant.cost(op, profile) for variant in panel_gemm.SIMD}
+    return costs

@@ -23,6 +23,8 @@ from gcompute.kernels.profile import Profile
 _TEXEL_FORMATS = {1: "r32ui", 2: "rg32ui", 4: "rgba32ui"}  # by the bytes of an element
 _MAX_RESERVING_GROUPS = 128  # enough to fill the largest Mali
 _MAX_DISPATCHES = 4096  # in one submit, however little each does
+SUBGROUP_BROADCAST = "GL_KHR_shader_subgroup_ballot"
+_INT64 = "GL_EXT_shader_explicit_arithmetic_types_int64"
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 # How a shader addresses an operand:
@@ -138,17 +140,20 @@ class Launch:
         mode: Mode = "",
         normal: bool = False,
         width: int = 1,
+        by_address: bool = False,
     ) -> None:
         """Give the shader `<name>_texel(i)` or `<name>_store(i, v)`, with `<name>_base` and `<name>_step<axis>`.
 
         With `write` and `reread` it gets both. With `normal`, the caller knows that no float16 subnormal matters.
         With a `width`, to which the view must be aligned, i counts units and the shader's `part` picks the texel.
+        With `by_address` it gets `<name>_address` and the type `<name>_Pointer`, and `<name>_texel` takes a pointer first.
         """
         dtype, binding, offset = name_of(view.dtype), len(self.ranges), view.offset
         by_hand = self.profile.flushes_halves and dtype == "float16" and not normal
         access: Access | None = None
         if not view.storage.counting:
-            access = "write" if write else "fetch" if self.profile.fetches and width == 1 else "read"
+            reading: Access = "address" if by_address else "fetch" if self.profile.fetches and width == 1 else "read"
+            access = "write" if write else reading
             texel_format = "rgba16f" if dtype == "float16" and not by_hand else _TEXEL_FORMATS[view.dtype.itemsize]
             offset -= self._add_range(view, access, texel_format, width)
         axes = self._add_steps(name, view, offset, mode, width)
@@ -178,6 +183,12 @@ class Launch:
     def bind_weights(self, w: View, name: str = "w", width: int = 1) -> None:
         # Where subnormals are flushed, constant weights have been scaled up.
         self.bind(name, w, normal=w.is_constant, width=width)
+
+    def name_group_steps(self, group_axes: Shape) -> None:
+        """Packed weights have only the group axes, and then rows that are `w_pitch` apart."""
+        *steps, pitch = [self.parameters.pop(f"w_step{axis}") for axis in range(len(group_axes) + 1)]
+        self.parameters |= {f"w_step{axis}": step for axis, step in zip(group_axes, steps, strict=True)}
+        self.parameters["w_pitch"] = pitch
 
     def expression(self, name: str, root: Expr, outer: int, result: str = "", width: int = 1) -> None:
         """Give the shader a function `name(c0, ..., t)`, where t counts units of `width`. Numbers become parameters."""
@@ -298,6 +309,10 @@ class Launch:
             extensions |= {"GL_EXT_shader_explicit_arithmetic_types_float16", "GL_EXT_spirv_intrinsics"}
         if profile.limits.special_values:
             extensions.add("GL_EXT_spirv_intrinsics")
+        if any(bound.access == "address" for bound in self.ranges):
+            extensions |= {"GL_EXT_buffer_reference", _INT64, SUBGROUP_BROADCAST}
+        if profile.vector_loads:
+            extensions.add(_INT64)
         if profile.fetches and not profile.vulkan:
             extensions.add("GL_EXT_texture_buffer")
         types = ({"f": "float", "i": "int"}[code] for code in self._codes())
@@ -311,6 +326,7 @@ class Launch:
             "special_values": profile.limits.special_values,
             "vulkan": profile.vulkan,
             "hides_uniforms": profile.vulkan and profile.on_cpu,
+            "vector_loads": profile.vector_loads,
             "extensions": sorted(extensions),
             "native_half": native_half,
             "flushes_halves": profile.flushes_halves,

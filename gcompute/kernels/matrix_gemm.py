@@ -10,8 +10,9 @@ from gcompute.core import Shape, View
 from gcompute.core.dtypes import name_of
 from gcompute.ir.ops import Convolution, Op
 from gcompute.kernels.launch import Launch, Shared
+from gcompute.kernels.producers import Operands
 from gcompute.kernels.profile import Profile
-from gcompute.kernels.tiles import Geometry, Operands, Tiled
+from gcompute.kernels.tiles import Geometry, Tiled
 from gcompute.kernels.variant import texels
 from gcompute.kernels.weights import FilterRows, WeightLayout
 

@@ -35,6 +35,7 @@ class Profile:
     true_shared_memory: bool  # else it is ordinary memory, which some drivers reserve for every group of a dispatch
     cache_bytes: int  # how much scratch is worth writing and reading back at a time
     fetches: bool  # loads go through texel buffers
+    vector_loads: bool  # lavapipe makes vector loads of loads through pointers, and stores 64 bits at a time
     wide_weights: bool  # constant weights are stored in 32 bits whatever their dtype
     tiles: bool  # shared memory is quick, so convolutions are tiled, and fused, as `cost_model` advises
     cost_model: CostModel
@@ -81,6 +82,7 @@ class Profile:
             true_shared_memory=info.family not in ("midgard", "mali"),
             cache_bytes=(2 if cpu else 64) << 20,
             fetches=cpu and limits.texel_buffers,  # Mesa's CPU drivers load from a storage buffer lane by lane
+            vector_loads=cpu and limits.pointers and info.fast_pointers,
             wide_weights=cpu,  # unpacking costs a CPU more than loading
             tiles=tiles,
             cost_model=cost_model,

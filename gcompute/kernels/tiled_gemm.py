@@ -8,8 +8,9 @@ from typing import ClassVar
 from gcompute.core import View
 from gcompute.ir.ops import Convolution, Op
 from gcompute.kernels.launch import Launch, Shared, glsl_type
+from gcompute.kernels.producers import Operands
 from gcompute.kernels.profile import Profile
-from gcompute.kernels.tiles import Geometry, Operands, Tiled
+from gcompute.kernels.tiles import Geometry, Tiled
 from gcompute.kernels.weights import ReductionRows, WeightLayout
 
 

@@ -4,32 +4,18 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Hashable
-from itertools import product
 from typing import ClassVar, NamedTuple
 
-from gcompute.core import Slide, View
+from gcompute.core import View
 from gcompute.core.geometry import ceil_div
-from gcompute.ir.ops import Convolution, Op, PrologueFusion, Window
+from gcompute.ir.ops import Convolution, Op, Window
 from gcompute.kernels.cost_model import Work
 from gcompute.kernels.gemm import blocks, product_grid, product_launch
 from gcompute.kernels.launch import Launch, Shared
+from gcompute.kernels.producers import Operands, bind_producer
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant, texels, why_group_too_large
-from gcompute.kernels.weights import Rows
 from gcompute.kernels.window import bind_slides
-
-
-class Operands(NamedTuple):
-    """A convolution, and the op that is fused in front of it, if any."""
-
-    conv: Convolution
-    producer: Op | None
-
-    @staticmethod
-    def of(op: Op) -> Operands:
-        producer, conv = op.parts if isinstance(op, PrologueFusion) else (None, op)
-        assert isinstance(conv, Convolution)
-        return Operands(conv, producer)
 
 
 class Geometry(NamedTuple):
@@ -97,7 +83,8 @@ class Tiled(Variant):
         tile, (shared, constants) = self.geometry(conv, profile), self.arrangement(conv, profile)
         launch = product_launch(self.template, conv, profile, tile.invocations)
         launch.shared = [shared]
-        width = self._bind_producer(launch, producer, tile) if producer else self._bind_x(launch, conv, tile)
+        launch.constants["partial_texel"] = False
+        width = bind_producer(launch, producer, tile.unit) if producer else self._bind_x(launch, conv, tile)
         launch.constants |= constants | {"BM": tile.pixels, "BN": tile.filters, "U": tile.unit, "x_width": width}
         launch.constants |= {"units": tile.depth // (4 * tile.unit), "packed": conv.w.is_constant}
         launch.constants["loads"] = tile.unit if producer else tile.unit // width
@@ -109,20 +96,13 @@ class Tiled(Variant):
         if conv.w.is_constant:
             w = self.layout(conv, profile).packed(conv.w, profile)
             self.bind_packed(launch, conv, w)
-            self._name_group_steps(launch, conv, w.rank)
+            launch.name_group_steps(conv.group_axes)
         else:
             launch.bind_weights(conv.w)
             launch.parameters["w_reduction_length"] = conv.taps * row
             launch.space("w_reduction_size", [*window, row])
         launch.finish(conv, self.result_width(launch, conv))
         return [launch.grid(product_grid(conv, tile.pixels, tile.filters // 4), item_is_group=True)]
-
-    @staticmethod
-    def _name_group_steps(launch: Launch, conv: Convolution, rank: int) -> None:
-        """Packed weights have only the group axes, and then their rows."""
-        *steps, pitch = [launch.parameters.pop(f"w_step{axis}") for axis in range(rank - 1)]
-        launch.parameters |= {f"w_step{axis}": step for axis, step in zip(conv.group_axes, steps, strict=True)}
-        launch.parameters["w_pitch"] = pitch
 
     @staticmethod
     def _bind_x(launch: Launch, conv: Convolution, tile: Geometry) -> int:
@@ -132,21 +112,4 @@ class Tiled(Variant):
         bind_slides(launch, conv, conv.slides, width)
         partial_texel = bool(conv.in_channels % 4) or (not conv.w.is_constant and width == 1)
         launch.constants |= {"producer": "", "partial_texel": partial_texel}
-        return width
-
-    @staticmethod
-    def _bind_producer(launch: Launch, producer: Op, tile: Geometry) -> int:
-        width = tile.unit if not texels(producer.out) % tile.unit else 1
-        launch.constants |= {"producer": "map", "partial_texel": False}
-        if isinstance(producer, Window) and producer.w:
-            filters = Rows().packed(producer.w, launch.profile)
-            width = width if producer.x.is_aligned(4 * width) and filters.is_aligned(4 * width) else 1
-            slides = dict.fromkeys(range(producer.outer), Slide(1)) | producer.slides
-            bind_slides(launch, producer, slides, width)
-            launch.bind_weights(filters, "filter", width)
-            window = tuple(slide.window for slide in slides.values())
-            taps = tuple(product(*map(range, window)))
-            launch.constants |= {"producer": "window", "producer_window": window, "producer_taps": taps}
-        result = launch.type if isinstance(producer, Window) else ""
-        launch.expression("source", producer.epilogue, producer.outer, result, width)
         return width

@@ -103,6 +103,47 @@ class ReductionRows(_GemmLayout):
         return w.unbroadcast().transformed(self, shape, dtype, lambda x: self._matrices(x, full, dtype, *shape[-2:]))
 
 
+@dataclass(frozen=True)
+class Panels(_GemmLayout):
+    """(*groups, panel, taps x channels x the `width` texels of a panel): a workgroup reads one run, at fixed offsets.
+
+    If `by_lane`, a row has the first filter of each texel, then the second, and so on: a CPU's four vectors. The values
+    are then 32 bits wide, and each panel ends with a pixel's worth of zeros.
+    """
+
+    width: int
+    by_lane: bool = False
+
+    @property
+    def alignment(self) -> int:
+        return 4 * self.width
+
+    def max_bytes(self, w: View) -> int:
+        return 4 * math.prod(self._shape(w))
+
+    def _shape(self, w: View) -> Shape:
+        channels, panels = round_up(w.shape[-2], 4), ceil_div(w.shape[-1], self.alignment)
+        zeros = channels if self.by_lane else 0
+        return *(w.shape[a] for a in self.group_axes), panels, self.taps * channels * self.alignment + zeros
+
+    def packed(self, w: View, profile: Profile) -> View:
+        return self._pack(w, ex.computed_in(w)) if self.by_lane else super().packed(w, profile)
+
+    def _pack(self, w: View, dtype: np.dtype) -> View:
+        full, shape = w.shape, self._shape(w)
+        (*groups, panels, _), rows = shape, self.taps * round_up(w.shape[-2], 4)
+
+        def arranged(values: np.ndarray) -> np.ndarray:
+            matrices = self._matrices(values, full, dtype, rows, panels * self.alignment)
+            source = matrices.reshape(*groups, rows, panels, self.width, 4).swapaxes(-4, -3)
+            source = source.swapaxes(-2, -1) if self.by_lane else source
+            result = np.zeros(shape, dtype)
+            result[..., : rows * self.alignment].reshape(source.shape)[...] = source
+            return result
+
+        return w.unbroadcast().transformed(self, shape, dtype, arranged)
+
+
 class FilterRows(_GemmLayout):
     """(*groups, filter, taps x channels), padded to whole matrix fragments, and then zeros for the last iteration."""
 

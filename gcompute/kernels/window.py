@@ -17,9 +17,9 @@ _MAX_PRODUCTS = 512  # unrolled in one shader; more would take too long to compi
 _STILL = Slide(1)
 
 
-def bind_slides(launch: Launch, op: Sliding, axes: dict[int, Slide], width: int = 1) -> None:
+def bind_slides(launch: Launch, op: Sliding, axes: dict[int, Slide], width: int = 1, by_address: bool = False) -> None:
     """Give the shader x, and how each window moves over it."""
-    launch.bind("x", op.x, width=width)
+    launch.bind("x", op.x, width=width, by_address=by_address)
     launch.sizes("x", op.x)
     for a, slide in axes.items():
         launch.parameters |= {f"stride{a}": slide.stride, f"dilation{a}": slide.dilation, f"before{a}": slide.before}

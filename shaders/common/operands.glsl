@@ -28,6 +28,7 @@ layout(std430, binding = {{ operand.binding }}) restrict buffer {{ name }}_buffe
 % set sampled = operand.access == "fetch" and dtype == "float16" and not operand.by_hand
 % set words = "vec4" if sampled else vectors[size]
 % set together = [operand.width, 4 // size] | min
+% set in_longs = vector_loads and operand.access == "write" and not operand.reread and size > 1 and operand.width == 1
 % set at = "i" if together == operand.width else "%d * i + part / %d" % (operand.width // together, together)
 
 // A texel's words, as they lie in memory, can be loaded ahead and decoded when they are needed.
@@ -44,6 +45,13 @@ layout(std430, binding = {{ operand.binding }}) restrict buffer {{ name }}_buffe
 % if operand.access == "fetch"
 layout(binding = {{ operand.binding }}) uniform highp {{ "u" if not sampled }}{{ "textureBuffer" if vulkan else "samplerBuffer" }} {{ name }}_data;
 {{ words }} {{ name }}_words(int i) { return texelFetch({{ name }}_data, i).{{ "xyzw"[:4 if sampled else size] }}; }
+% elif operand.access == "address"
+#define {{ name }}_BYTES {{ 4 * size }}u
+layout(buffer_reference, std430, buffer_reference_align = {{ 4 * size }}) readonly buffer {{ name }}_Pointer { {{ words }} texels[4096]; };
+{{ type }} {{ name }}_texel({{ name }}_Pointer start, int i) { return {{ name }}_decode(start.texels[i]); }
+% elif in_longs
+// lavapipe stores one component of one lane at a time, so wider components halve its work.
+layout(std430, binding = {{ operand.binding }}) restrict writeonly buffer {{ name }}_buffer { {{ "u64vec2" if size == 4 else "uint64_t" }} {{ name }}_data[]; };
 % elif operand.access
 layout(std430, binding = {{ operand.binding }}) restrict {{ "readonly" if operand.access == "read" else "" if operand.reread else "writeonly" }}
 buffer {{ name }}_buffer { {{ vectors[size * together] }} {{ name }}_data[]; };
@@ -62,7 +70,12 @@ buffer {{ name }}_buffer { {{ vectors[size * together] }} {{ name }}_data[]; };
 {{ type }} {{ name }}_texel(int i) { return {{ name }}_decode({{ name }}_words(i)); }
 % endif
 
-% if operand.access == "write" and together == 1
+% if in_longs
+void {{ name }}_store(int i, {{ type }} v) {
+    {{ words }} words = to_{{ dtype }}(v);
+    {{ name }}_data[i] = {{ "u64vec2(packUint2x32(words.xy), packUint2x32(words.zw))" if size == 4 else "packUint2x32(words)" }};
+}
+% elif operand.access == "write" and together == 1
 void {{ name }}_store(int i, {{ type }} v) { {{ name }}_data[{{ at }}] = to_{{ dtype }}(v); }
 % elif operand.access == "write"
 {{ vectors[size * together] }} {{ name }}_pending = {{ vectors[size * together] }}(0);

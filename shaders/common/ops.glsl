@@ -62,11 +62,18 @@ vec4 from_bfloat16(uvec2 words) { return uintBitsToFloat((words.xxyy << uvec4(16
     return sign(a) * sign(b) * ivec4(uvec4(abs(a)) / max(uvec4(abs(b)), 1u));
 {% endcall %}
 {% call define("absdiff", "a b", both) %}return abs(a - b);{% endcall %}
+% if vector_loads and special_values
+// Comparisons respect NaN here, and each min() or max() takes five instructions to order the zeros.
+{% call define("max", "a b") %}return mix(mix(a, b, lessThan(a, b)), b, isnan(b));{% endcall %}
+{% call define("min", "a b") %}return mix(mix(a, b, lessThan(b, a)), b, isnan(b));{% endcall %}
+{% call define("clip", "x low high") %}x = mix(x, low, lessThan(x, low)); return mix(x, high, lessThan(high, x));{% endcall %}
+% else
 {% call define("max", "a b") %}return keep_nan(a, keep_nan(b, max(a, b)));{% endcall %}
 {% call define("min", "a b") %}return keep_nan(a, keep_nan(b, min(a, b)));{% endcall %}
+{% call define("clip", "x low high") %}return keep_nan(x, min(max(x, low), high));{% endcall %}
+% endif
 {% call define("max", "a b", ints) %}return max(a, b);{% endcall %}
 {% call define("min", "a b", ints) %}return min(a, b);{% endcall %}
-{% call define("clip", "x low high") %}return keep_nan(x, min(max(x, low), high));{% endcall %}
 {% call define("clip", "x low high", ints) %}return min(max(x, low), high);{% endcall %}
 {% call define("abs", "x", both) %}return abs(x);{% endcall %}
 {% call define("neg", "x", both) %}return -x;{% endcall %}

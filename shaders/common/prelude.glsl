@@ -26,6 +26,9 @@ layout(local_size_x = {{ group }}) in;
 
 // OpenGL numbers uniform blocks apart from buffers; Vulkan numbers them together.
 layout(std140, binding = {{ bindings if vulkan else 0 }}) uniform Parameters {
+% for name, operand in operands.items() if operand.access == "address"
+    uint64_t {{ name }}_address, {{ name }}_padding;
+% endfor
 % for name in divisors
     ivec4 {{ name }};
 % endfor

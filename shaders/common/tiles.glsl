@@ -97,28 +97,3 @@ int next_live{{ h }};
     % endcall
 }
 {% endmacro %}
-
-{# An op that is fused in front of the product makes each value of x as it is needed. #}
-{% macro define_producer() %}
-% if producer
-{{ type }} produce({{ m.leading("int c", outer) }}int t) {
-    % if producer == "window"
-    {{ type }} total = {{ type }}(0), value;
-    % for a in range(outer)
-    % for k in range(producer_window[a])
-    int i{{ a }}_{{ k }} = c{{ a }} * stride{{ a }} - before{{ a }} + {{ k }} * dilation{{ a }};
-    int mask{{ a }}_{{ k }} = {{ m.mask("i%d_%d" % (a, k), "x_size%d" % a) }}, at{{ a }}_{{ k }} = (i{{ a }}_{{ k }} & mask{{ a }}_{{ k }}) * x_step{{ a }};
-    % endfor
-    % endfor
-    % for tap in producer_taps
-    value = x_decode(x_masked(x_words(x_base + t{% for k in tap %} + at{{ loop.index0 }}_{{ k }}{% endfor %}),
-        -1{% for k in tap %} & mask{{ loop.index0 }}_{{ k }}{% endfor %}));
-    total += value * filter_texel(filter_base + t{% for k in tap %}{% if k %} + {{ k }} * filter_step{{ loop.index0 }}{% endif %}{% endfor %});
-    % endfor
-    return source({{ m.leading("c", outer) }}t, total);
-    % else
-    return source({{ m.leading("c", outer) }}t);
-    % endif
-}
-% endif
-{% endmacro %}
