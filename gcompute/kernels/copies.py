@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gcompute.core import View
+from gcompute.core import Expr, View
 from gcompute.core.geometry import ceil_div
 from gcompute.ir.ops import Gather, Lookup, Map, Op, Reshaping
 from gcompute.kernels.launch import Launch
@@ -16,7 +16,7 @@ from gcompute.kernels.variant import Variant, texels
 
 @dataclass(frozen=True)
 class Texels(Variant):
-    """An invocation computes `count` texels of one position; on a GPU, units of 16 bytes where the operands allow."""
+    """An invocation computes `count` texels of one position; units of 16 bytes where the operands allow."""
 
     count: int
 
@@ -35,10 +35,33 @@ class Texels(Variant):
         template, bind_inputs = _KINDS[type(op)]
         launch = Launch(template, op, profile, profile.group, texels=self.count)
         width = 1 if isinstance(op, Reshaping | Lookup) else launch.width_for((op.out, *op.reads), texels(op.out))
+        launch.moves_bits = _only_moves_halves(op)
         bind_inputs(launch, op, width)
         launch.finish(op, width)
         launch.parameters["texel_gap"] = gap = ceil_div(texels(op.out) // width, self.count)
         return [launch.grid((*op.out.shape[:-1], gap))]
+
+
+def _only_moves_halves(op: Op) -> bool:
+    """Whether each result is a 16-bit float of the input, or a fill value, as it stands."""
+    if isinstance(op, Gather) and op.epilogue is op.result and not _is_weighted(op):
+        source: Expr = op.x
+    elif isinstance(op, Map):
+        source = op.epilogue
+    else:
+        return False
+    same = isinstance(source, View) and source.dtype == op.out.dtype
+    return same and op.out.dtype.itemsize == 2 and not op.out.storage.watch
+
+
+def _is_weighted(op: Gather) -> bool:
+    return any(table.weights is not None for table in op.tables.values())
+
+
+def _as_moved(value: float, dtype: np.dtype) -> float:
+    """What `from_bits16` in shaders/common/ops.glsl makes of a number."""
+    with np.errstate(over="ignore"):
+        return 1 + int(np.array(value, np.float32).astype(dtype).view(np.uint16)) * 2.0**-23
 
 
 def _bind_gather(launch: Launch, op: Gather, width: int) -> None:
@@ -53,9 +76,9 @@ def _bind_gather(launch: Launch, op: Gather, width: int) -> None:
         launch.parameters[f"table_start{axis}"] = start
         start += len(rows)
     launch.bind("table", View.constant(np.concatenate(entries).ravel()))
-    launch.parameters |= {"taps": op.taps, "fill": op.empty_result}
-    weighted = any(table.weights is not None for table in op.tables.values())
-    launch.constants |= {"tabled": tuple(op.tables), "weighted": weighted}
+    fill = _as_moved(op.empty_result, op.out.dtype) if launch.moves_bits else op.empty_result
+    launch.parameters |= {"taps": op.taps, "fill": fill}
+    launch.constants |= {"tabled": tuple(op.tables), "weighted": _is_weighted(op)}
 
 
 def _bind_reshaping(launch: Launch, op: Reshaping, width: int) -> None:

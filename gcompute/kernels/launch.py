@@ -24,7 +24,7 @@ _TEXEL_FORMATS = {1: "r32ui", 2: "rg32ui", 4: "rgba32ui"}  # by the bytes of an 
 _MAX_RESERVING_GROUPS = 128  # enough to fill the largest Mali
 _MAX_DISPATCHES = 4096  # in one submit, however little each does
 SUBGROUP_BROADCAST = "GL_KHR_shader_subgroup_ballot"
-_INT64 = "GL_EXT_shader_explicit_arithmetic_types_int64"
+_FOR_POINTERS = {"GL_EXT_buffer_reference", "GL_EXT_shader_explicit_arithmetic_types_int64", SUBGROUP_BROADCAST}
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 # How a shader addresses an operand:
@@ -121,11 +121,12 @@ class Launch:
         self.iterations = 1  # of an invocation's longest loop
         self.op: Op | None = None  # that it computes, or helps to
         self.width = 1  # the texels in a unit, which is what the shader stores at a time
+        self.moves_bits = False  # its 16-bit floats are only moved, so they are neither decoded nor rounded
         self.items, self.item_is_group, self.groups = 0, False, (1, 1)
 
     def width_for(self, views: Iterable[View], count: int, max_width: int = 4) -> int:
-        """How many of a row's `count` texels make a *unit*, so that a GPU moves these operands 16 bytes at once."""
-        if self.profile.on_cpu or self.lead:
+        """How many of a row's `count` texels make a *unit*, so that these operands move 16 bytes at once."""
+        if self.lead:
             return 1
         wanted = max([4 // view.dtype.itemsize for view in views if view.is_packed], default=1)
         return math.gcd(min(wanted, max_width), count)
@@ -146,15 +147,17 @@ class Launch:
 
         With `write` and `reread` it gets both. With `normal`, the caller knows that no float16 subnormal matters.
         With a `width`, to which the view must be aligned, i counts units and the shader's `part` picks the texel.
-        With `by_address` it gets `<name>_address` and the type `<name>_Pointer`, and `<name>_texel` takes a pointer first.
+        With `by_address` it gets `<name>_address`, and `<name>_texel` takes a `<name>_Pointer` first.
         """
         dtype, binding, offset = name_of(view.dtype), len(self.ranges), view.offset
+        dtype = "bits16" if self.moves_bits and view.dtype.itemsize == 2 else dtype
         by_hand = self.profile.flushes_halves and dtype == "float16" and not normal
         access: Access | None = None
         if not view.storage.counting:
-            reading: Access = "address" if by_address else "fetch" if self.profile.fetches and width == 1 else "read"
+            reading: Access = "address" if by_address else "fetch" if self.profile.fetches else "read"
             access = "write" if write else reading
-            texel_format = "rgba16f" if dtype == "float16" and not by_hand else _TEXEL_FORMATS[view.dtype.itemsize]
+            sampled = dtype == "float16" and not by_hand and width == 1
+            texel_format = "rgba16f" if sampled else _TEXEL_FORMATS[min(view.dtype.itemsize * width, 4)]
             offset -= self._add_range(view, access, texel_format, width)
         axes = self._add_steps(name, view, offset, mode, width)
         self.accessors[name] = Accessor(
@@ -309,10 +312,8 @@ class Launch:
             extensions |= {"GL_EXT_shader_explicit_arithmetic_types_float16", "GL_EXT_spirv_intrinsics"}
         if profile.limits.special_values:
             extensions.add("GL_EXT_spirv_intrinsics")
-        if any(bound.access == "address" for bound in self.ranges):
-            extensions |= {"GL_EXT_buffer_reference", _INT64, SUBGROUP_BROADCAST}
-        if profile.vector_loads:
-            extensions.add(_INT64)
+        if profile.vector_loads or any(bound.access == "address" for bound in self.ranges):
+            extensions |= _FOR_POINTERS
         if profile.fetches and not profile.vulkan:
             extensions.add("GL_EXT_texture_buffer")
         types = ({"f": "float", "i": "int"}[code] for code in self._codes())

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 
-from gcompute.core import Shape, Slide
+from gcompute.core import FLOAT16, Shape, Slide
 from gcompute.core.geometry import ceil_div
 from gcompute.ir.ops import Sliding, Window
 from gcompute.kernels.launch import Launch
@@ -94,6 +94,14 @@ class Tile(Variant):
     def _grid(self, op: Window) -> Shape:
         return (*map(ceil_div, op.out.shape, self._full_block(op)), texels(op.out))
 
+    def _max_width(self, op: Window, profile: Profile) -> int:
+        """At most two texels a unit, as each takes its own registers."""
+        if op.multiplier > 1:
+            return 1
+        if profile.on_cpu:  # a fetch of one float16 texel decodes it too, sooner than the shader could
+            return 1 if op.x.dtype == FLOAT16 else 2
+        return 2 if math.prod(self.block) <= 4 and 2 * self._registers(op) <= profile.registers else 1
+
     def build(self, op: Window, profile: Profile) -> list[Launch]:
         op = op.with_outer(len(self.block))
         outer = op.outer - len(self.block)
@@ -101,9 +109,7 @@ class Tile(Variant):
         tile = _tile(self._full_block(op), (*[_STILL] * outer, *self._unrolled(op)))
         launch = Launch("depthwise.comp", op, profile, profile.heavy_group, looped=tuple(looped), **tile)
         w = op.w and self.layout(op, profile).packed(op.w, profile)
-        has_registers = math.prod(self.block) <= 4 and 2 * self._registers(op) <= profile.registers
-        # At most two texels a unit, as each takes its own registers.
-        width = launch.width_for([op.x], texels(op.out), max_width=2) if has_registers and op.multiplier == 1 else 1
+        width = launch.width_for([op.x], texels(op.out), self._max_width(op, profile))
         if not all(view.is_aligned(4 * width) for view in (op.x, w) if view):
             width = 1
         bind_slides(launch, op, dict.fromkeys(range(op.outer), _STILL) | op.slides, width)

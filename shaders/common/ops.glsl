@@ -26,7 +26,8 @@ uvec2 to_float16(vec4 v) {
     % else
     uvec4 bits = floatBitsToUint(v), size = bits & 0x7FFFFFFFu;
     uvec4 normal = min(shift_rounding(size - (112u << 23), 13), 0x7C00u);
-    uvec4 subnormal = uvec4(ivec4(roundEven(uintBitsToFloat(size) * 16777216.0)));
+    // Adding 2^23 moves a whole number into the low bits. Mesa's CPU drivers convert to int one lane at a time.
+    uvec4 subnormal = floatBitsToUint(roundEven(uintBitsToFloat(size) * 16777216.0) + 8388608.0) & 0x7FFu;
     uvec4 finite = mix(normal, subnormal, lessThan(size, uvec4(113u << 23)));
     return in_pairs(mix(finite, uvec4(0x7E00u), is_nan(v)) | (bits >> 16 & 0x8000u));
     % endif
@@ -43,6 +44,12 @@ vec4 from_float16_by_hand(uvec2 words) {
 
 uvec2 to_bfloat16(vec4 v) { return in_pairs(mix(shift_rounding(floatBitsToUint(v), 16), uvec4(0x7FC0u), is_nan(v))); }
 vec4 from_bfloat16(uvec2 words) { return uintBitsToFloat((words.xxyy << uvec4(16, 0, 16, 0)) & 0xFFFF0000u); }
+% endif
+
+% if "bits16" in dtypes
+// A 16-bit float that is only moved rides in the low bits of an ordinary number, which no driver may alter.
+vec4 from_bits16(uvec2 words) { return uintBitsToFloat(words.xxyy >> uvec4(0, 16, 0, 16) & 0xFFFFu | 0x3F800000u); }
+uvec2 to_bits16(vec4 v) { return floatBitsToUint(v.xz) & 0xFFFFu | floatBitsToUint(v.yw) << 16; }
 % endif
 
 {% macro define(name, arguments="x", types=["vec4"], gives="") %}

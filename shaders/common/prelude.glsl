@@ -119,7 +119,10 @@ void work(int item);
 
 void main() {
     int item = int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x);
-    % if not item_is_group
+    % if vector_loads and not item_is_group
+    // lavapipe divides for each lane's gl_LocalInvocationID.
+    item = item * {{ group }} + int(gl_SubgroupID * gl_SubgroupSize + gl_SubgroupInvocationID);
+    % elif not item_is_group
     item = item * {{ group }} + int(gl_LocalInvocationID.x);
     % endif
     % if groups_repeat
