@@ -30,6 +30,7 @@ class Limits:
     special_values: bool = False  # shaders can ask it to respect float32's infinities, NaN and signed zeros
     pointers: bool = False  # shaders may use buffer addresses and 64-bit integers; asked only of lavapipe
     subgroup_broadcast: bool = False  # shaders may use subgroupBroadcast
+    half_arithmetic: bool = False  # shaders may compute in float16, however that rounds
 
     def __post_init__(self) -> None:
         least = {"storage_buffers": 4, "invocations": 128, "shared_bytes": 16 << 10, "binding_bytes": 4096, "groups": 1}

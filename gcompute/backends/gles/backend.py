@@ -29,6 +29,7 @@ from gcompute.backends.gles.wrapping import wrap_current
 from gcompute.backends.info import DeviceInfo, Limits
 from gcompute.backends.interrupts import uninterrupted
 from gcompute.backends.names import kind_of
+from gcompute.backends.switches import disabled, without
 from gcompute.core import DeviceError, UnsupportedError
 
 _SECOND = 10**9
@@ -86,7 +87,7 @@ class GlesBackend(Backend):
             binding_bytes=binding,
             texel_buffers=texels * 4 >= binding,
         )
-        return DeviceInfo("gles", index, gl.renderer, gl.version, kind_of(gl.renderer), limits)
+        return DeviceInfo("gles", index, gl.renderer, gl.version, kind_of(gl.renderer), without(limits, disabled()))
 
     @property
     def context(self) -> moderngl.Context:

@@ -8,6 +8,7 @@ from typing import Any
 
 import vulkan as vk
 
+from gcompute.backends import switches
 from gcompute.backends.info import MATRIX_LIMITS, DeviceInfo, Limits
 from gcompute.backends.names import Kind, family_of
 from gcompute.backends.vulkan import glslang
@@ -70,7 +71,7 @@ class Adapter:
         wanted: Features = defaultdict(list)
         extensions = [_PORTABILITY_SUBSET] if _PORTABILITY_SUBSET in self.extensions else []
         for needed, features, extension in (
-            (limits.half_storage, _HALF_FEATURES, None),
+            (limits.half_arithmetic, _HALF_FEATURES, None),
             (matrices, _MATRIX_FEATURES, _MATRIX_EXTENSION),
             (limits.int8_matrix_shapes, _INT8_FEATURES, None),
             (limits.bfloat16_matrix_shapes, _BFLOAT16_FEATURES, _BFLOAT16_EXTENSION),
@@ -102,13 +103,17 @@ def _instance() -> Any:
     return vk.vkCreateInstance(new.InstanceCreateInfo(**fields), None)
 
 
-@cache
 def adapters() -> list[Adapter]:
+    return _adapters(switches.disabled())
+
+
+@cache
+def _adapters(disabled: frozenset[str]) -> list[Adapter]:
     glslang.identity()  # without a compiler, no device is usable
     found: list[Adapter] = []
     try:
         for handle in vk.vkEnumeratePhysicalDevices(_instance()):
-            if adapter := _describe(handle, len(found)):
+            if adapter := _describe(handle, len(found), disabled):
                 found.append(adapter)
     except vk.VkError as error:
         raise DeviceError(f"{_NO_DRIVER} ({type(error).__name__})") from error
@@ -139,16 +144,18 @@ def _has_pointers(handle: Any) -> bool:
     return _driver(handle) == vk.VK_DRIVER_ID_MESA_LLVMPIPE and _has(handle, _POINTER_FEATURES)
 
 
-def _float_limits(handle: Any) -> dict[str, Any]:
+def _float_limits(handle: Any, wants_halves: bool) -> dict[str, Any]:
     """A mode that cannot be set for 16 bits alone would change float32 arithmetic too."""
     controls = _properties(handle, "PhysicalDeviceFloatControlsProperties")
     tied = vk.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE
     rounds = controls.shaderRoundingModeRTEFloat16 and controls.roundingModeIndependence != tied
     exact_halves = rounds and controls.shaderSignedZeroInfNanPreserveFloat16
+    has_halves = wants_halves and _has(handle, _HALF_FEATURES)
     # SwiftShader respects infinity and NaN unasked, and when asked it can take all memory to compile a long shader.
     is_swiftshader = _driver(handle) == vk.VK_DRIVER_ID_GOOGLE_SWIFTSHADER
     return {
-        "half_storage": bool(exact_halves and _has(handle, _HALF_FEATURES)),
+        "half_arithmetic": has_halves,
+        "half_storage": bool(has_halves and exact_halves),
         "special_values": bool(controls.shaderSignedZeroInfNanPreserveFloat32) and not is_swiftshader,
         "half_subnormals": bool(controls.shaderDenormPreserveFloat16 and controls.denormBehaviorIndependence != tied),
     }
@@ -198,7 +205,43 @@ def _has_fast_dots(handle: Any) -> bool:
     return bool(speeds.integerDotProduct4x8BitPackedSignedAccelerated)
 
 
-def _describe(handle: Any, index: int) -> Adapter | None:
+def _subgroup_limits(handle: Any) -> dict[str, Any]:
+    subgroups = _properties(handle, "PhysicalDeviceSubgroupProperties")
+    operations = subgroups.supportedOperations
+    return {
+        "subgroup_size": subgroups.subgroupSize if operations & vk.VK_SUBGROUP_FEATURE_ARITHMETIC_BIT else 0,
+        "subgroup_broadcast": bool(operations & vk.VK_SUBGROUP_FEATURE_BALLOT_BIT),
+    }
+
+
+def _limits(
+    handle: Any, native: Any, version: tuple[int, int], extensions: Collection[str], disabled: Collection[str]
+) -> Limits:
+    """The driver is not asked about a feature that is `disabled`, as some crash at the question."""
+    optional = {}
+    if "subgroups" not in disabled:
+        optional |= _subgroup_limits(handle)
+        if version >= (1, 3) and "matrices" not in disabled:
+            optional |= _matrix_limits(handle, extensions)
+        if version >= (1, 2) and "pointers" not in disabled:
+            optional["pointers"] = _has_pointers(handle)
+    if version >= (1, 2) and glslang.supports("GL_EXT_spirv_intrinsics"):
+        optional |= _float_limits(handle, wants_halves="float16" not in disabled)
+    if (_DOT_EXTENSION in extensions or version >= (1, 3)) and "dots" not in disabled:
+        optional["integer_dots"] = _has(handle, _DOT_FEATURES) and glslang.supports("GL_EXT_integer_dot_product")
+    binding = min(native.maxStorageBufferRange, 2**31 - 1)
+    limits = Limits(
+        storage_buffers=min(native.maxPerStageDescriptorStorageBuffers, 16),
+        invocations=min(native.maxComputeWorkGroupInvocations, native.maxComputeWorkGroupSize[0]),
+        shared_bytes=native.maxComputeSharedMemorySize,
+        binding_bytes=binding,
+        texel_buffers=native.maxTexelBufferElements * 4 >= binding,
+        **optional,
+    )
+    return switches.without(limits, disabled)
+
+
+def _describe(handle: Any, index: int, disabled: Collection[str]) -> Adapter | None:
     properties = vk.vkGetPhysicalDeviceProperties(handle)
     families = vk.vkGetPhysicalDeviceQueueFamilyProperties(handle)
     compute_families = [i for i, family in enumerate(families) if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
@@ -209,24 +252,7 @@ def _describe(handle: Any, index: int) -> Adapter | None:
     driver = f"{properties.driverVersion:#x}"
     if "VK_KHR_driver_properties" in extensions:
         driver = vk.ffi.string(_properties(handle, "PhysicalDeviceDriverProperties").driverInfo).decode()
-    subgroups, native = _properties(handle, "PhysicalDeviceSubgroupProperties"), properties.limits
-    arithmetic = subgroups.supportedOperations & vk.VK_SUBGROUP_FEATURE_ARITHMETIC_BIT
-    knows_dots = _DOT_EXTENSION in extensions or version >= (1, 3)
-    has_float_controls = version >= (1, 2) and glslang.supports("GL_EXT_spirv_intrinsics")
-    binding = min(native.maxStorageBufferRange, 2**31 - 1)
-    limits = Limits(
-        storage_buffers=min(native.maxPerStageDescriptorStorageBuffers, 16),
-        invocations=min(native.maxComputeWorkGroupInvocations, native.maxComputeWorkGroupSize[0]),
-        shared_bytes=native.maxComputeSharedMemorySize,
-        binding_bytes=binding,
-        texel_buffers=native.maxTexelBufferElements * 4 >= binding,
-        subgroup_size=subgroups.subgroupSize if arithmetic else 0,
-        integer_dots=knows_dots and _has(handle, _DOT_FEATURES) and glslang.supports("GL_EXT_integer_dot_product"),
-        pointers=version >= (1, 2) and _has_pointers(handle),
-        subgroup_broadcast=bool(subgroups.supportedOperations & vk.VK_SUBGROUP_FEATURE_BALLOT_BIT),
-        **(_float_limits(handle) if has_float_controls else {}),
-        **(_matrix_limits(handle, extensions) if version >= (1, 3) else {}),
-    )
+    limits = _limits(handle, properties.limits, version, extensions, disabled)
     kind = _KINDS.get(properties.deviceType, "integrated")
     name, sizes_subgroups = properties.deviceName, False
     if any(getattr(limits, shapes) for shapes in MATRIX_LIMITS.values()):
@@ -238,6 +264,6 @@ def _describe(handle: Any, index: int) -> Adapter | None:
     fast_dots = limits.integer_dots and _has_fast_dots(handle)
     fast_pointers = limits.pointers and properties.driverVersion >= _FAST_POINTERS
     info = DeviceInfo("vulkan", index, name, driver, kind, limits, _cores(handle, extensions), fast_dots, fast_pointers)
-    tick, bits = native.timestampPeriod * 1e-9, families[compute_families[0]].timestampValidBits
+    tick, bits = properties.limits.timestampPeriod * 1e-9, families[compute_families[0]].timestampValidBits
     cache_id = f"{info} {bytes(properties.pipelineCacheUUID).hex()} {glslang.identity()}"
     return Adapter(handle, info, compute_families[0], tick, bits, cache_id, extensions, sizes_subgroups)
