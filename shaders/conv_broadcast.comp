@@ -8,6 +8,7 @@
 % import "common/conv.glsl" as conv with context
 % include "common/prelude.glsl"
 % set factor = "f16vec4" if halves else type
+% set block = pairs(block_pixels, block_texels)
 % set row_units = columns * block_texels // operands.w.width
 {{ conv.define_producer() }}
 
@@ -51,11 +52,11 @@ part = 0;
     % for k in range(count) if subgroups
     {{ type }} held{{ k }} = w_texel(w_at + {{ k * row_units }});
     % endfor
-    % for v in range(block_texels)
-    % for p in range(block_pixels) if halves
+    % for p, v in block if halves
     f16vec4 chain{{ p }}_{{ v }} = f16vec4(0);
     % endfor
     % for k in range(count)
+    % for v in range(block_texels)
     {
         {{ load_weights(k, v) }}
         % for p in range(block_pixels)
@@ -63,9 +64,9 @@ part = 0;
         % endfor
     }
     % endfor
-    % for p in range(block_pixels) if halves
-    sum{{ p }}_{{ v }} += vec4(chain{{ p }}_{{ v }});
     % endfor
+    % for p, v in block if halves
+    sum{{ p }}_{{ v }} += vec4(chain{{ p }}_{{ v }});
     % endfor
     w_at += {{ (count + 3) // 4 * 4 * row_units }};
 }

@@ -24,6 +24,8 @@ from gcompute.engine.arguments import accepted, feed_of
 from gcompute.engine.inputs import Feed, Input
 from gcompute.engine.network import Network
 from gcompute.engine.specialiser import Request, Specialiser
+from gcompute.kernels.fused import FusedPrologue
+from gcompute.kernels.gemm import Modelled
 from gcompute.kernels.profile import Profile
 from gcompute.onnx.importer import import_network
 from tools import architectures
@@ -31,13 +33,14 @@ from tools import architectures
 
 def _gpu(name: str, kind: Kind, cores: int = 0, shared_kib: int = 32, **features: object) -> DeviceInfo:
     common = {"invocations": 1024, "subgroup_size": 32, "half_storage": True, "integer_dots": True}
+    common |= {"subgroup_broadcast": True, "half_arithmetic": True}
     limits = Limits(16, shared_bytes=shared_kib << 10, binding_bytes=2**31 - 1, **common | features)  # type: ignore[arg-type]
     return DeviceInfo("vulkan", 0, name, "described", kind, limits, cores, fast_dots=limits.integer_dots)
 
 
 _SQUARE = ((16, 16, 16),)
 _NVIDIA = {"matrix_shapes": _SQUARE, "bfloat16_matrix_shapes": _SQUARE, "int8_matrix_shapes": ((16, 16, 32),)}
-_PI = {"invocations": 256, "subgroup_size": 0, "half_storage": False, "integer_dots": False}
+_PI = {"invocations": 256, "subgroup_size": 0, "half_storage": False, "half_arithmetic": False, "integer_dots": False}
 GPUS = {
     "pi": _gpu("V3D 7.1", "integrated", 0, 16, **_PI),
     "mali": _gpu("Mali-G610", "integrated", 4, subgroup_size=16),
@@ -95,6 +98,17 @@ def layers(model: onnx.ModelProto, dtype: str, gpu: DeviceInfo, batch: int = 1) 
     network = import_network(model, narrows=True)
     plan, _ = lowered(network, dict.fromkeys(network.inputs, (batch, 3, 224, 224)), dtype, gpu)
     return [stage for stage in plan.stages if stage.name]
+
+
+def multiply_adds_a_byte(stages: Sequence[LoweredStage]) -> float:
+    """Over all convolutions: the useful multiply-adds, for each distinct byte that a group loads in an iteration."""
+    multiply_adds = loaded = 0.0
+    for launch in (launch for stage in stages for launch in stage.launches):
+        if launch.op and isinstance(launch.variant, Modelled | FusedPrologue):
+            work = launch.variant.work(launch.op, launch.profile)
+            multiply_adds += launch.op.flops / 2
+            loaded += work.groups * work.iterations * work.loaded_bytes
+    return multiply_adds / loaded
 
 
 def dispatches(stages: Sequence[LoweredStage]) -> int:

@@ -18,7 +18,7 @@ from gcompute.ir.ops.base import main_op, values_of
 from gcompute.kernels.flags import latch_op
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
-from gcompute.kernels.variant import Variant
+from gcompute.kernels.variant import Variant, why_refused
 from gcompute.passes.ops import exactness, kernel_fusion, precision, spatial_tiling
 from gcompute.passes.ops.epilogue_fusion import optimise
 from gcompute.passes.ops.precision import Precision
@@ -102,7 +102,7 @@ def bindings_of(launch: Launch, blocks: Mapping[Storage, Block]) -> tuple[Bindin
 
 def _adapted(ops: Sequence[Op], kept: Collection[Storage], profile: Profile, options: Options) -> list[Op]:
     """The passes that depend on the device."""
-    max_bytes = memory.ARENA_BYTES if profile.tiles else _MAX_UNTILED_BYTES
+    max_bytes = memory.ARENA_BYTES if profile.large else _MAX_UNTILED_BYTES
     ops = spatial_tiling.tile_spatially(exactness.with_exact_arithmetic(ops), kept, max_bytes)
     for op in ops:
         if op.out.storage.size > MAX_ELEMENTS:
@@ -112,7 +112,7 @@ def _adapted(ops: Sequence[Op], kept: Collection[Storage], profile: Profile, opt
             )
     if profile.flushes_halves:
         ops = [precision.with_normal_weights(op) for op in ops]
-    return kernel_fusion.fuse_kernels(ops, kept) if options.fuse_kernels and profile.tiles else list(ops)
+    return kernel_fusion.fuse_kernels(ops, kept) if options.fuse_kernels and not profile.on_cpu else list(ops)
 
 
 def _stages(ops: Sequence[Op], selector: Selector, options: Options) -> list[LoweredStage]:
@@ -138,6 +138,6 @@ def _stages(ops: Sequence[Op], selector: Selector, options: Options) -> list[Low
 def _named_variant(name: str, op: Op, profile: Profile) -> Variant:
     known = {variant.name: variant for variant in selection.variants(op)}
     variant = known[one_of("variant", name, known)]
-    if reason := variant.why_unsupported(op, profile):
+    if reason := why_refused(variant, op, profile):
         raise UnsupportedError(f"variant {name!r} cannot run this problem: {reason}")
     return variant

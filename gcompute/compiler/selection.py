@@ -15,7 +15,7 @@ from gcompute.kernels.decomposition import Decomposition
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.splitting import split_to_limits
-from gcompute.kernels.variant import Variant, supported
+from gcompute.kernels.variant import Variant, supported, why_refused
 
 Family = ModuleType | fixed.OnlyVariant  # it has `VARIANTS`, and a function `default` that picks one
 _FAMILIES: dict[type, Family] = {
@@ -61,7 +61,7 @@ def _require_bindings(op: Op, profile: Profile) -> None:
 
 
 def _can_run(variant: Variant, op: Op, profile: Profile) -> bool:
-    return variant in variants(op) and not variant.why_unsupported(op, profile)
+    return variant in variants(op) and not why_refused(variant, op, profile)
 
 
 class ChoiceHistory:
@@ -126,7 +126,7 @@ class Selector:
         launches = []
         for i, part in enumerate(parts or variant.build(op, self.profile)):
             if isinstance(part, Launch):
-                part.op = op
+                part.op, part.variant = op, variant
                 launches.append(part)
             else:
                 part, part_id = part.simplified(), (op_id, i)

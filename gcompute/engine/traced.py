@@ -212,7 +212,7 @@ class TracedGraph:
         return any(self._stored_as(name) == FLOAT16 for name in self.traced)
 
     def precision(self, profile: Profile, out_of_range: Collection[str], surveying: bool) -> Precision | None:
-        if profile.tiles and profile.limits.matrix_shapes:  # matrices need their input in 16 bits too
+        if not profile.on_cpu and profile.limits.matrix_shapes:  # matrices need their input in 16 bits too
             self.names |= {x.storage: name for name, x in self._inputs.items() if self._feeds_only_convolutions(x)}
         narrow = {storage: dtype for storage, name in self.names.items() if (dtype := self._stored_as(name))}
         wide = {storage for storage, name in self.names.items() if name in out_of_range}

@@ -1,55 +1,48 @@
 """The convolution variants, and which is the default on each class of device."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from gcompute.ir.ops import Convolution
 from gcompute.kernels import matrix_gemm, panel_gemm, tiled_gemm
-from gcompute.kernels.gemm import Direct, SplitSum, blocks, largest_to_fill
+from gcompute.kernels.gemm import Direct, Modelled
 from gcompute.kernels.profile import Profile
-from gcompute.kernels.tiles import Tiled
+from gcompute.kernels.split_sum import SplitSum
 from gcompute.kernels.variant import Variant, candidates
 from gcompute.kernels.winograd import Winograd
 
 _FOR_CPUS = Direct(1, 1), Direct(1, 4), Direct(4, 2), Direct(8, 1), Direct(14, 2), Direct(7, 4), Direct(13, 4)
-_SMALL = Direct(4, 2), Direct(2, 2), Direct(2, 1), Direct(1, 1)  # largest first
+_SMALL = Direct(4, 2), Direct(2, 2), Direct(2, 1), Direct(1, 1)
 _WINOGRAD = Winograd(2), Winograd(3), Winograd(4)
 _WINOGRAD_CHANNELS = 2048  # past this its rounding error, which grows with the sum, gets near the tolerance
 
 TILED = (*matrix_gemm.VARIANTS, *tiled_gemm.VARIANTS)
-VARIANTS = tuple(
-    dict.fromkeys((*_FOR_CPUS, *_SMALL, *panel_gemm.VARIANTS, *panel_gemm.SIMD, *TILED, SplitSum(), *_WINOGRAD))
-)
+MODELLED: tuple[Modelled, ...] = (*TILED, *panel_gemm.VARIANTS, *_SMALL)
+_SPLIT_SUM = SplitSum(MODELLED)
+VARIANTS = tuple(dict.fromkeys((*_FOR_CPUS, *panel_gemm.SIMD, *MODELLED, _SPLIT_SUM, *_WINOGRAD)))
 
 
 def default(op: Convolution, profile: Profile, allowed: Collection[Variant]) -> Variant:
     if profile.on_cpu:
         return _cpu_default(op, profile, allowed)
     allowed = candidates(allowed, op, profile)
-    matrices = any(variant in allowed for variant in _matrices(profile))
-    if not matrices and min(op.in_channels, op.out.shape[-1]) >= 64 and op.in_channels <= _WINOGRAD_CHANNELS:
+    seconds = estimates(op, profile, allowed)
+    best = min(seconds, key=seconds.__getitem__, default=next(iter(allowed)))
+    deep_enough = min(op.in_channels, op.out.shape[-1]) >= 64 and op.in_channels <= _WINOGRAD_CHANNELS
+    if deep_enough and best.family not in ("matrix", "packed"):
         for winograd, min_pixels in ((Winograd(4), 18 * 18), (Winograd(2), 32)):
             if op.pixels >= min_pixels and winograd in allowed:
                 return winograd
-    if profile.tiles and (seconds := estimates(op, profile, allowed)):
-        return min(seconds, key=seconds.__getitem__)
-    if 4 * blocks(op, 4, 2) <= profile.busy_threads and SplitSum() in allowed:
-        return SplitSum()
-    return largest_to_fill(_SMALL, op, profile)
-
-
-def _matrices(profile: Profile) -> Sequence[Tiled]:
-    """Mesa's compiler for Intel spills in all of them, so there they are used only if tuning finds them faster."""
-    return () if profile.few_registers else matrix_gemm.VARIANTS
+    return best
 
 
 def estimates(op: Convolution, profile: Profile, allowed: Collection[Variant]) -> dict[Variant, float]:
     """The cost model's seconds for each allowed variant that is a candidate on this GPU."""
-    modelled: Sequence[Tiled | Direct] = (*_matrices(profile), *tiled_gemm.VARIANTS, *_SMALL)
-    return {
-        variant: profile.cost_model.seconds(variant.work(op, profile))
-        for variant in modelled
-        if variant in allowed and variant.is_candidate(op, profile)
-    }
+    allowed = set(allowed)
+    works = {v: v.work(op, profile) for v in MODELLED if v in allowed and v.is_candidate(op, profile)}
+    seconds: dict[Variant, float] = {variant: profile.cost_model.seconds(work) for variant, work in works.items()}
+    if works and _SPLIT_SUM in allowed and (split := _SPLIT_SUM.seconds_by_count(op, profile, works.values())):
+        seconds[_SPLIT_SUM] = min(split.values())
+    return seconds
 
 
 def _cpu_default(op: Convolution, profile: Profile, allowed: Collection[Variant]) -> Variant:

@@ -1,17 +1,12 @@
-"""A small model of a GPU, by which tiles and fusions are chosen.
-
-Its figures are round ones for a core of a recent desktop GPU, not fitted to any. `python -m benchmarks variants`
-writes the measurements to fit them to.
-"""
+"""A small model of a GPU, by which convolution kernels and fusions are chosen."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gcompute.backends.info import DeviceInfo
 from gcompute.core.geometry import ceil_div
-from gcompute.ir.ops import Op
 
 
 class Work(NamedTuple):
@@ -20,19 +15,27 @@ class Work(NamedTuple):
     groups: int
     invocations: int  # of a group
     iterations: int
-    multiply_adds: float = 0  # of a group in an iteration, counting other instructions as what they displace
+    multiply_adds: float = 0  # of a group in an iteration, as are the next four
     matrix_multiply_adds: float = 0
-    loaded_bytes: float = 0  # by a group in an iteration, from the caches or beyond
+    loads: float = 0  # one for each invocation that loads a texel from a buffer
+    shared_loads: float = 0
+    loaded_bytes: float = 0  # distinct ones, from the caches or beyond
     shared_bytes: int = 0
     registers: int = 64  # of an invocation
     memory_bytes: int = 0  # in all, that must come from or go to the device's memory
+    family: str = ""  # of the kernel
 
 
 @dataclass(frozen=True)
 class CostModel:
+    """The defaults are round figures for a core of a recent desktop GPU. Calibration replaces them."""
+
     cores: int
     dispatch_seconds: float = 3e-6  # with its barrier
     iteration_seconds: float = 4e-7  # a load's latency, and the barriers of an iteration
+    load_cost: float = 12  # the multiply-adds that finding and loading a texel displaces
+    shared_load_cost: float = 4
+    slowdowns: Mapping[str, float] = field(default_factory=dict)  # how many times its estimate a family takes
     # The rest are for each core.
     multiply_adds_a_second: float = 2e11
     matrix_multiply_adds_a_second: float = 1.2e12
@@ -40,10 +43,6 @@ class CostModel:
     memory_bytes_a_second: float = 1.2e10
     shared_bytes: int = 96 << 10
     registers: int = 64 << 10
-
-    @staticmethod
-    def of(info: DeviceInfo) -> CostModel:
-        return CostModel(info.cores or (48 if info.kind == "discrete" else 8))
 
     def seconds(self, work: Work) -> float:
         """Groups run in waves of as many as the cores hold. Each wave is bound by latency or by throughput."""
@@ -53,13 +52,15 @@ class CostModel:
         )
         waves = ceil_div(per_core, max(resident, 1))
         waiting = waves * (work.iterations + 2) * self.iteration_seconds  # starting and storing cost one each
-        arithmetic = work.multiply_adds / self.multiply_adds_a_second
+        instructions = work.multiply_adds + self.load_cost * work.loads + self.shared_load_cost * work.shared_loads
+        arithmetic = instructions / self.multiply_adds_a_second
         arithmetic += work.matrix_multiply_adds / self.matrix_multiply_adds_a_second
         busy = per_core * work.iterations * max(arithmetic, work.loaded_bytes / self.cached_bytes_a_second)
         streaming = work.memory_bytes / (self.cores * self.memory_bytes_a_second)
-        bounds = waiting, busy, streaming
+        slowdown = self.slowdowns.get(work.family, 1)
+        bounds = slowdown * waiting, slowdown * busy, streaming
         return self.dispatch_seconds + max(bounds) + 0.25 * (sum(bounds) - max(bounds))  # they overlap, but not fully
 
-    def streaming_seconds(self, op: Op) -> float:
-        """For an op that is bound by memory."""
-        return self.seconds(Work(self.cores, 64, 1, memory_bytes=op.nbytes))
+    def streaming_seconds(self, nbytes: int) -> float:
+        """For a dispatch that is bound by memory."""
+        return self.seconds(Work(self.cores, 64, 1, memory_bytes=nbytes))

@@ -10,11 +10,12 @@ from gcompute.ir.ops import Convolution, Fused, Op, PoolingFusion, PrologueFusio
 from gcompute.kernels import conv, reduce
 from gcompute.kernels.cost_model import Work
 from gcompute.kernels.launch import Launch, Shared
+from gcompute.kernels.panel_gemm import FUSING, Broadcast
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.reduce import Reduce
 from gcompute.kernels.splitting import MAX_LOOP_ITERATIONS
 from gcompute.kernels.tiles import Tiled
-from gcompute.kernels.variant import Variant, candidates, supported, texels, why_group_too_large
+from gcompute.kernels.variant import Variant, candidates, supported, texels, why_group_too_large, why_refused
 from gcompute.kernels.weights import ReductionRows, WeightLayout
 
 _LOADS_IN_FLIGHT = 8  # loads that an invocation of shaders/pooled.comp issues before it waits
@@ -35,7 +36,7 @@ class Unfused(Variant):
 def _seconds_alone(part: Op, profile: Profile) -> float:
     if isinstance(part, Convolution):
         return min(conv.estimates(part, profile, supported(conv.VARIANTS, part, profile)).values())
-    seconds = profile.cost_model.streaming_seconds(part)
+    seconds = profile.cost_model.streaming_seconds(part.nbytes)
     if isinstance(part, Reduction) and reduce.default(part, profile, ()).split:  # that takes a second dispatch
         seconds += profile.cost_model.dispatch_seconds
     return seconds
@@ -55,42 +56,44 @@ def _why_over_limits(op: Fused, flags: int, profile: Profile) -> str | None:
 
 @dataclass(frozen=True)
 class FusedPrologue(Variant):
-    """A tiled convolution computes the first op's values in place of loading them, once for each column of tiles."""
+    """A convolution kernel computes the first op's values in place of loading them, once for each column of tiles."""
 
-    tiled: Tiled
+    kernel: Tiled | Broadcast
+
+    family = "fusion"
 
     @property
     def name(self) -> str:
-        return f"fused_{self.tiled.name}"
+        return f"fused_{self.kernel.name}"
 
     def why_unsupported(self, op: Fused, profile: Profile) -> str | None:
         if not isinstance(op, PrologueFusion):
             return "it is for an op that feeds a 1x1 convolution"
         producer, product = op.parts
-        if reason := self.tiled.why_unsupported(op, profile):
+        if reason := why_refused(self.kernel, op, profile):
             return reason
         assert isinstance(product, Convolution)
-        tile = self.tiled.geometry(product, profile)
-        loads = tile.pixels * tile.depth // (4 * tile.unit * tile.invocations) * max(producer.iterations, 1)
-        if loads > 40:
-            return "an invocation would have too many loads in flight"
+        if isinstance(self.kernel, Tiled):
+            tile = self.kernel.geometry(product, profile)
+            if tile.pixels * tile.depth // (4 * tile.unit * tile.invocations) * max(producer.iterations, 1) > 40:
+                return "an invocation would have too many loads in flight"
         return _why_over_limits(op, 1 if producer.out.storage.watch else 0, profile)
 
     def is_candidate(self, op: Fused, profile: Profile) -> bool:
-        """The first op's loads are in flight beside the tile's own."""
-        return not profile.few_registers
+        """The first op's loads are in flight beside a tile's own."""
+        return self.kernel.is_candidate(op, profile) and not (isinstance(self.kernel, Tiled) and profile.few_registers)
 
     def layout(self, op: Fused, profile: Profile) -> WeightLayout:
-        return self.tiled.layout(op, profile)
+        return self.kernel.layout(op, profile)
 
     def work(self, op: Fused, profile: Profile) -> Work:
-        return self.tiled.work(op, profile)
+        return self.kernel.work(op, profile)
 
     def seconds(self, op: Fused, profile: Profile) -> float:
         return profile.cost_model.seconds(self.work(op, profile))
 
     def build(self, op: Fused, profile: Profile) -> Sequence[Launch]:
-        return self.tiled.build(op, profile)
+        return self.kernel.build(op, profile)
 
 
 class _Sweep(NamedTuple):
@@ -107,6 +110,7 @@ class FusedPooling(Variant):
     """Each group pools a whole sample, and takes it through the layers as far as a slice of the last one's filters."""
 
     name = "fused_pooling"
+    family = "pooling"
 
     @staticmethod
     def _group(profile: Profile) -> int:
@@ -122,6 +126,9 @@ class FusedPooling(Variant):
         if not isinstance(op, PoolingFusion):
             return "it is for the layers that follow a global pooling"
         return why_group_too_large(1, self._shared(op, profile), profile) or _why_over_limits(op, 0, profile)
+
+    def is_candidate(self, op: Fused, profile: Profile) -> bool:
+        return profile.true_shared_memory and profile.unrolls
 
     def _runs(self, pooling: Reduction, profile: Profile) -> int:
         """How many partial sums a first dispatch makes of each map; 0 if there is none."""
@@ -152,11 +159,19 @@ class FusedPooling(Variant):
         iterations, itemsize = sum(sweep.iterations for sweep in sweeps), pooling.reads[0].dtype.itemsize
         made = [*(sweep.texels for sweep in sweeps[:-1]), sweeps[-1].columns]
         loaded = 4 * itemsize * sum(count * sweep.length for count, sweep in zip(made, sweeps, strict=True))
-        return Work(groups, group, iterations, loaded_bytes=loaded / iterations, memory_bytes=op.nbytes)
+        return Work(
+            groups,
+            group,
+            iterations,
+            loads=loaded / iterations / (4 * itemsize),
+            loaded_bytes=loaded / iterations,
+            memory_bytes=op.nbytes,
+            family=self.family,
+        )
 
     def seconds(self, op: Fused, profile: Profile) -> float:
         assert isinstance(op, PoolingFusion)
-        first = profile.cost_model.streaming_seconds(op.pooling) if self._runs(op.pooling, profile) else 0
+        first = profile.cost_model.streaming_seconds(op.pooling.nbytes) if self._runs(op.pooling, profile) else 0
         return first + profile.cost_model.seconds(self.work(op, profile))
 
     def build(self, op: PoolingFusion, profile: Profile) -> Sequence[Launch]:
@@ -191,7 +206,7 @@ def _iterations(count: int, length: int, group: int, columns: int) -> int:
     return ceil_div(count, columns) * (ceil_div(length, _LOADS_IN_FLIGHT * (group // columns)) + combining)
 
 
-_PROLOGUES = [FusedPrologue(tiled) for tiled in conv.TILED]
+_PROLOGUES = [FusedPrologue(kernel) for kernel in (*conv.TILED, *FUSING)]
 VARIANTS: tuple[Unfused | FusedPooling | FusedPrologue, ...] = Unfused(), FusedPooling(), *_PROLOGUES
 
 

@@ -1,16 +1,18 @@
 """Convolution as an implicit matrix product: its grid, and the variants that need no shared memory."""
 
 import math
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from gcompute.core import Expr, Result, Shape, View
 from gcompute.core.geometry import ceil_div
-from gcompute.ir.ops import Convolution, Op
+from gcompute.ir.ops import Convolution
 from gcompute.kernels.cost_model import Work
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
-from gcompute.kernels.variant import SOFTWARE_LANES, Variant, candidates, texels
+from gcompute.kernels.variant import SOFTWARE_LANES, Variant, candidates, supported, texels
 from gcompute.kernels.weights import Columns, Rows, WeightLayout
 from gcompute.kernels.window import bind_slides
 
@@ -34,12 +36,26 @@ def blocks(op: Convolution, pixels: int, width: int) -> int:
     return math.prod(product_grid(op, pixels, width))
 
 
+class Modelled(Variant):
+    """A variant whose time on a GPU the cost model can estimate."""
+
+    @abstractmethod
+    def work(self, op: Any, profile: Profile) -> Work: ...
+
+
+def works(variants: Iterable[Modelled], op: Convolution, profile: Profile) -> dict[Variant, Work]:
+    """Of those that are candidates for the op, and need no fast math."""
+    return {v: v.work(op, profile) for v in supported(variants, op, profile) if v.is_candidate(op, profile)}
+
+
 @dataclass(frozen=True)
-class Direct(Variant):
+class Direct(Modelled):
     """An invocation computes `pixels` x `width` texels, reading straight from memory."""
 
     pixels: int
     width: int
+
+    family = "direct"
 
     @property
     def name(self) -> str:
@@ -63,14 +79,18 @@ class Direct(Variant):
 
     def work(self, op: Convolution, profile: Profile) -> Work:
         group, size, loads = profile.heavy_group, self.pixels * self.width, self.pixels + 4 * self.width
+        columns = min(ceil_div(texels(op.out), self.width), group)  # of blocks, in a group
+        rows = ceil_div(group, columns)
         return Work(
             ceil_div(blocks(op, self.pixels, self.width), group),
             group,
             op.taps * texels(op.x),
-            multiply_adds=group * (16 * size + 12 * loads),
-            loaded_bytes=group * loads * op.x.dtype.itemsize,  # neighbours share most of what they load
+            multiply_adds=group * 16 * size,
+            loads=group * loads,
+            loaded_bytes=4 * (rows * self.pixels + 4 * columns * self.width) * op.x.dtype.itemsize,
             registers=32 + 4 * (size + loads),
             memory_bytes=op.nbytes,
+            family=self.family,
         )
 
     def layout(self, op: Convolution, profile: Profile) -> WeightLayout:
@@ -103,17 +123,3 @@ def largest_to_fill(largest_first: Sequence[Direct], op: Convolution, profile: P
     """The largest block that still keeps a GPU busy, or else the smallest."""
     fitting = [v for v in candidates(largest_first, op, profile) if v.pixels <= op.pixels and v.width <= texels(op.out)]
     return next((v for v in fitting if blocks(op, v.pixels, v.width) >= profile.busy_threads), fitting[-1])
-
-
-@dataclass(frozen=True)
-class SplitSum(Variant):
-    """Split-K: parts of the input channels in parallel, then a reduction. For too few outputs to fill a GPU."""
-
-    name = "split_sum"
-
-    def why_unsupported(self, op: Convolution, profile: Profile) -> str | None:
-        return "it needs at least 128 input channels a group" if op.in_channels < 128 else None
-
-    def build(self, op: Convolution, profile: Profile) -> list[Op]:
-        wanted = profile.busy_threads // blocks(op, 4, 2)
-        return op.split_k(min(max(wanted, 2), op.in_channels // 64))

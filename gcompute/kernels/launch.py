@@ -23,6 +23,7 @@ from gcompute.kernels.profile import Profile
 _TEXEL_FORMATS = {1: "r32ui", 2: "rg32ui", 4: "rgba32ui"}  # by the bytes of an element
 _MAX_RESERVING_GROUPS = 128  # enough to fill the largest Mali
 _MAX_DISPATCHES = 4096  # in one submit, however little each does
+HALF_ARITHMETIC = "GL_EXT_shader_explicit_arithmetic_types_float16"
 SUBGROUP_BROADCAST = "GL_KHR_shader_subgroup_ballot"
 _FOR_POINTERS = {"GL_EXT_buffer_reference", "GL_EXT_shader_explicit_arithmetic_types_int64", SUBGROUP_BROADCAST}
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
@@ -120,6 +121,7 @@ class Launch:
         self.watches: dict[str, int] = {}  # the binding of the flags of each value whose range it notes
         self.iterations = 1  # of an invocation's longest loop
         self.op: Op | None = None  # that it computes, or helps to
+        self.variant: Any = None  # that made it
         self.width = 1  # the texels in a unit, which is what the shader stores at a time
         self.moves_bits = False  # its 16-bit floats are only moved, so they are neither decoded nor rounded
         self.items, self.item_is_group, self.groups = 0, False, (1, 1)
@@ -141,21 +143,20 @@ class Launch:
         mode: Mode = "",
         normal: bool = False,
         width: int = 1,
-        by_address: bool = False,
+        reading: Access | None = None,
     ) -> None:
         """Give the shader `<name>_texel(i)` or `<name>_store(i, v)`, with `<name>_base` and `<name>_step<axis>`.
 
         With `write` and `reread` it gets both. With `normal`, the caller knows that no float16 subnormal matters.
         With a `width`, to which the view must be aligned, i counts units and the shader's `part` picks the texel.
-        With `by_address` it gets `<name>_address`, and `<name>_texel` takes a `<name>_Pointer` first.
+        `reading` overrides the device's usual way. By "address", `<name>_texel` takes a `<name>_Pointer` first.
         """
         dtype, binding, offset = name_of(view.dtype), len(self.ranges), view.offset
         dtype = "bits16" if self.moves_bits and view.dtype.itemsize == 2 else dtype
         by_hand = self.profile.flushes_halves and dtype == "float16" and not normal
         access: Access | None = None
         if not view.storage.counting:
-            reading: Access = "address" if by_address else "fetch" if self.profile.fetches else "read"
-            access = "write" if write else reading
+            access = "write" if write else reading or ("fetch" if self.profile.fetches else "read")
             sampled = dtype == "float16" and not by_hand and width == 1
             texel_format = "rgba16f" if sampled else _TEXEL_FORMATS[min(view.dtype.itemsize * width, 4)]
             offset -= self._add_range(view, access, texel_format, width)
@@ -309,7 +310,7 @@ class Launch:
         dtypes |= {op.removeprefix("round_") for op in self.calls & {"round_float16", "round_bfloat16"}}
         native_half = profile.native_half and "float16" in dtypes
         if native_half:
-            extensions |= {"GL_EXT_shader_explicit_arithmetic_types_float16", "GL_EXT_spirv_intrinsics"}
+            extensions |= {HALF_ARITHMETIC, "GL_EXT_spirv_intrinsics"}
         if profile.limits.special_values:
             extensions.add("GL_EXT_spirv_intrinsics")
         if profile.vector_loads or any(bound.access == "address" for bound in self.ranges):
@@ -326,7 +327,7 @@ class Launch:
             "half_subnormals": profile.limits.half_subnormals,
             "special_values": profile.limits.special_values,
             "vulkan": profile.vulkan,
-            "hides_uniforms": profile.vulkan and profile.on_cpu,
+            "hides_uniforms": profile.vulkan and (profile.on_cpu or profile.limits.pointers),
             "vector_loads": profile.vector_loads,
             "extensions": sorted(extensions),
             "native_half": native_half,

@@ -9,6 +9,7 @@ from gcompute.backends.info import MATRIX_LIMITS
 from gcompute.core import Shape, View
 from gcompute.core.dtypes import name_of
 from gcompute.ir.ops import Convolution, Op
+from gcompute.kernels.cost_model import Work
 from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.producers import Operands
 from gcompute.kernels.profile import Profile
@@ -42,6 +43,7 @@ class MatrixGemm(Tiled):
     """
 
     template: ClassVar[str] = "conv_matrix.comp"
+    family = "matrix"
 
     subgroups: tuple[int, int, int]
     fragments: tuple[int, int, int]
@@ -56,12 +58,18 @@ class MatrixGemm(Tiled):
         assert shape
         return shape
 
-    def _grid(self, conv: Convolution, profile: Profile) -> Shape:
-        """The subgroups' grid. With few registers, more subgroups make up for small fragments, and share the loads."""
+    def _grids(self, conv: Convolution, profile: Profile) -> tuple[Shape, Shape]:
+        """Of the group's subgroups, and of a subgroup's fragments.
+
+        With few registers, a subgroup keeps at most 2x2 fragments and takes one step an iteration. More subgroups
+        make up for that, and for small fragments.
+        """
         if not profile.few_registers:
-            return self.subgroups
+            return self.subgroups, self.fragments
         (height, width, _), (down, across, deep) = self._shape(conv, profile), self.subgroups
-        return down * 16 // height, across * 16 // width, deep
+        rows, columns = min(self.fragments[0], 2), min(self.fragments[1], 2)
+        down, across = down * self.fragments[0] // rows, across * self.fragments[1] // columns
+        return (down * 16 // height, across * 16 // width, deep), (rows, columns, 1)
 
     def why_unsupported(self, op: Op, profile: Profile) -> str | None:
         conv = Operands.of(op).conv
@@ -70,36 +78,38 @@ class MatrixGemm(Tiled):
         return super().why_unsupported(op, profile)
 
     def geometry(self, conv: Convolution, profile: Profile) -> Geometry:
-        grid = self._grid(conv, profile)
-        pixels, filters, depth = map(math.prod, zip(grid, self.fragments, self._shape(conv, profile), strict=True))
+        grid, fragments = self._grids(conv, profile)
+        pixels, filters, depth = map(math.prod, zip(grid, fragments, self._shape(conv, profile), strict=True))
         invocations = math.prod(grid) * profile.limits.subgroup_size
         return Geometry(pixels, filters, depth, invocations, unit=4 // conv.x.dtype.itemsize)
 
     def arrangement(self, conv: Convolution, profile: Profile) -> tuple[Shared, dict[str, Hashable]]:
         """Every row has a spare unit, so that a fragment's rows lie in different banks."""
-        tile, shape, grid = self.geometry(conv, profile), self._shape(conv, profile), self._grid(conv, profile)
+        tile, shape = self.geometry(conv, profile), self._shape(conv, profile)
+        grid, fragments = self._grids(conv, profile)
         x_pitch = tile.depth // (4 * tile.unit) + 1
         w_rows, w_pitch = (
             (tile.filters, x_pitch) if conv.w.is_constant else (tile.depth, tile.filters // (4 * tile.unit) + 1)
         )
-        direct = conv.w.is_constant and grid[0] == self.fragments[0] == 1
+        direct = conv.w.is_constant and grid[0] == fragments[0] == 1
         w_rows = 0 if direct else w_rows
-        sum_pitch = self.fragments[1] * shape[1] // 4 + 1
+        sum_pitch = fragments[1] * shape[1] // 4 + 1
         length = max(tile.pixels * x_pitch + w_rows * w_pitch, math.prod(grid) * shape[0] * sum_pitch)
         names = ("WM", "WN", "WK", "RM", "RN", "RK", "FM", "FN", "FK")
         return Shared("tile", "uvec4", length), {
-            **dict(zip(names, (*grid, *self.fragments, *shape), strict=True)),
+            **dict(zip(names, (*grid, *fragments, *shape), strict=True)),
             **{"x_pitch": x_pitch, "w_start": tile.pixels * x_pitch, "w_tile_pitch": w_pitch, "sum_pitch": sum_pitch},
             "direct": direct,
             "factors": name_of(conv.x.dtype),
         }
 
-    def arithmetic(self, conv: Convolution, profile: Profile) -> tuple[float, float, int]:
-        tile, (rows, columns, _) = self.geometry(conv, profile), self.fragments
+    def arithmetic(self, conv: Convolution, profile: Profile) -> Work:
+        tile, (rows, columns, _) = self.geometry(conv, profile), self._grids(conv, profile)[1]
         height, width, _ = self._shape(conv, profile)
         reads = (rows + columns) / (rows * columns)  # fragments from shared memory, for each product
         registers = 64 + height * width * rows * columns // profile.limits.subgroup_size
-        return 0, tile.pixels * tile.filters * tile.depth * (0.5 + reads), registers
+        products = tile.pixels * tile.filters * tile.depth * (0.5 + reads)
+        return Work(1, 1, 1, matrix_multiply_adds=products, registers=registers)
 
     def layout(self, op: Op, profile: Profile) -> WeightLayout:
         conv = Operands.of(op).conv

@@ -9,13 +9,17 @@ from gcompute.core import FLOAT16, Result
 from gcompute.core.geometry import ceil_div
 from gcompute.ir.ops import Convolution, Op, Window
 from gcompute.kernels.cost_model import Work
-from gcompute.kernels.gemm import blocks, product_grid, product_launch
-from gcompute.kernels.launch import SUBGROUP_BROADCAST, Launch
+from gcompute.kernels.gemm import Modelled, blocks, product_grid, product_launch
+from gcompute.kernels.launch import HALF_ARITHMETIC, SUBGROUP_BROADCAST, Launch
 from gcompute.kernels.producers import Operands, bind_producer
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant, texels
 from gcompute.kernels.weights import Panels
 from gcompute.kernels.window import bind_slides
+
+# What a load of weights costs, against one that gives each lane another texel.
+_SHARED_LOAD = {"broadcast": 0.5, "packed": 0.25, "uniform": 0.2, "subgroup": 0.3}
+_EXTENSIONS = {"subgroup": {SUBGROUP_BROADCAST}, "packed": {HALF_ARITHMETIC}}
 
 
 class Arrangement(NamedTuple):
@@ -56,13 +60,20 @@ class PanelGemm(Variant):
 
 
 @dataclass(frozen=True)
-class Broadcast(PanelGemm):
-    """For GPUs: a group lies over pixels, so that its lanes share the weights. Its tile has 32 filters."""
+class Broadcast(PanelGemm, Modelled):
+    """For GPUs: a group lies over pixels, so that its lanes share the weights. Its tile has 32 filters.
+
+    Its `kind` is one of:
+      broadcast  a run of `rows` invocations loads from the same address, through a texel buffer where that is quicker
+      uniform    the whole group does, and the compiler can see so; some GPUs have a scalar unit for such loads
+      subgroup   each lane loads a part of the weights, and hands it to the others
+      packed     as `broadcast`, but short chains of products are summed in packed float16
+    """
 
     pixels: int
     width: int
     rows: int
-    kind: str = "broadcast"  # or "subgroup", whose lanes pass weights round; or "packed", which multiplies in float16
+    kind: str = "broadcast"
 
     @property
     def name(self) -> str:
@@ -83,7 +94,11 @@ class Broadcast(PanelGemm):
         conv, limits = Operands.of(op).conv, profile.limits
         if self.kind == "subgroup" and not (limits.subgroup_broadcast and limits.subgroup_size >= self.width):
             return f"it needs subgroups of at least {self.width} lanes"
-        if self.kind == "packed" and not (profile.native_half and conv.x.dtype == conv.w.dtype == FLOAT16):
+        if self.kind == "packed" and profile.wide_weights:
+            return "it needs a GPU"
+        if self.kind == "packed" and not (
+            limits.half_arithmetic and not profile.flushes_halves and conv.x.dtype == conv.w.dtype == FLOAT16
+        ):
             return "it needs float16 inputs and weights, and a GPU with float16 arithmetic"
         return super().why_unsupported(op, profile)
 
@@ -94,30 +109,33 @@ class Broadcast(PanelGemm):
         return not profile.on_cpu and self._registers(op) <= profile.registers
 
     def _registers(self, op: Op) -> int:
-        conv, producer = Operands.of(op)
-        columns = self.width if conv.result is Result.INT else 1  # of weights: compilers unpack all bytes first
-        loads = 3 * min(producer.taps, 9) if isinstance(producer, Window) else 0
-        return 20 + 4 * (self.pixels * (self.width + 1) + 4 * columns) + loads
+        """Fitted to Mesa's compilers, which start the epilogue's loads early, and unpack all bytes of weights first."""
+        is_integer = Operands.of(op).conv.result is Result.INT
+        inputs = 8 if self.kind == "packed" else 4
+        return 28 + self.pixels * (6 * self.width + inputs) + (16 * self.width if is_integer else 0)
 
     def work(self, op: Op, profile: Profile) -> Work:
         conv, producer = Operands.of(op)
-        arrangement = rows, columns, pixels, width = self.arrangement(profile)
-        depth = self.depth
-        group, loads = rows * columns, pixels * depth // 4
-        instructions = 4 * pixels * width * min(depth, conv.in_channels) * (0.6 if self.kind == "packed" else 1)
-        instructions += 8 * loads + 2 * depth * width
-        x_bytes = rows * pixels * depth * conv.x.dtype.itemsize
+        arrangement, depth = self.arrangement(profile), min(self.depth, conv.in_channels)
+        group, (pixels, row) = arrangement.rows * arrangement.columns, arrangement.tile
+        x_loads, w_loads = self.pixels * ceil_div(depth, 4), depth * self.width
+        multiply_adds, x_bytes = 4 * self.pixels * w_loads, pixels * depth * conv.x.dtype.itemsize
+        if conv.w.dtype.itemsize < 4 and self.kind in ("broadcast", "uniform"):
+            multiply_adds += 2 * w_loads  # half of all GPUs convert each weight in each lane
         if isinstance(producer, Window):
-            instructions += 12 * loads * (producer.taps + 2)
+            multiply_adds += 4 * x_loads * (producer.taps + 2)
+            x_loads, w_loads = x_loads * producer.taps, w_loads + producer.taps
             x_bytes *= min(producer.taps, 4)  # neighbours' taps meet in the nearest cache
         return Work(
-            blocks(conv, *arrangement.tile),
+            blocks(conv, pixels, row),
             group,
             conv.taps * ceil_div(conv.in_channels, depth),
-            multiply_adds=group * instructions,
-            loaded_bytes=x_bytes + 4 * columns * width * depth * conv.w.dtype.itemsize,
+            multiply_adds=group * multiply_adds * (0.6 if self.kind == "packed" else 1),
+            loads=group * (x_loads + w_loads * _SHARED_LOAD[self.kind]),
+            loaded_bytes=x_bytes + 4 * row * depth * conv.w.dtype.itemsize,
             registers=self._registers(op),
             memory_bytes=op.nbytes,
+            family=self.family,
         )
 
     def layout(self, op: Op, profile: Profile) -> Panels:
@@ -129,13 +147,13 @@ class Broadcast(PanelGemm):
         launch = self._launch("conv_broadcast.comp", conv, profile, self.depth)
         launch.constants |= {"subgroups": self.kind == "subgroup", "halves": self.kind == "packed", "producer": ""}
         if producer:
-            bind_producer(launch, producer)
+            bind_producer(launch, producer, by_rows=self._registers(op) + 4 * producer.iterations > profile.registers)
         else:
-            bind_slides(launch, conv, conv.slides)
-        if self.kind == "subgroup":
-            launch.extensions.add(SUBGROUP_BROADCAST)
+            bind_slides(launch, conv, conv.slides, reading="read" if self.kind == "packed" else None)
+        launch.extensions |= _EXTENSIONS.get(self.kind, set())
         w = self.layout(conv, profile).packed(conv.w, profile)
-        launch.bind_weights(w, width=1 if self.kind == "subgroup" else launch.width_for([w], self.width))
+        width = 1 if self.kind == "subgroup" else launch.width_for([w], self.width)
+        launch.bind("w", w, normal=True, width=width, reading="read" if self.kind in ("uniform", "packed") else None)
         launch.name_group_steps(conv.group_axes)
         launch.finish(conv)
         return [launch.grid(product_grid(conv, *self.arrangement(profile).tile), item_is_group=True)]
@@ -163,6 +181,9 @@ class Simd(PanelGemm):
             return "it needs lavapipe"
         return super().why_unsupported(op, profile)
 
+    def is_candidate(self, op: Op, profile: Profile) -> bool:
+        return profile.vector_loads
+
     def layout(self, op: Convolution, profile: Profile) -> Panels:
         return Panels(op.group_axes, op.taps, self.arrangement(profile).columns, by_lane=True)
 
@@ -182,9 +203,9 @@ class Simd(PanelGemm):
         depth = 8 if op.in_channels in (24, 40, 56) else 16  # a short loop with channels left over is slow
         launch, layout = self._launch("conv_simd.comp", op, profile, depth), self.layout(op, profile)
         launch.constants["unrolled"] = self._unrolled_taps(op)
-        bind_slides(launch, op, op.slides, by_address=True)
+        bind_slides(launch, op, op.slides, reading="address")
         w = layout.packed(op.w, profile)
-        launch.bind("w", w, by_address=True)
+        launch.bind("w", w, reading="address")
         launch.name_group_steps(op.group_axes)
         launch.parameters |= {"w_zeros": w.shape[-1] // 4 - texels(op.x), "tap_texels": 4 * texels(op.x) * layout.width}
         launch.finish(op)
@@ -192,6 +213,13 @@ class Simd(PanelGemm):
         return [launch.grid((*groups, panels, tiles), item_is_group=True)]  # so that a panel stays in the cache
 
 
-BROADCASTS = Broadcast(2, 8, 64), Broadcast(1, 8, 64), Broadcast(4, 2, 16), Broadcast(2, 2, 32)
-VARIANTS = (*BROADCASTS, Broadcast(2, 8, 64, "subgroup"), Broadcast(4, 2, 16, "packed"))
+FUSING = Broadcast(1, 8, 64, "uniform"), Broadcast(1, 4, 64)
+VARIANTS = (
+    Broadcast(4, 2, 16),
+    Broadcast(2, 2, 32),
+    Broadcast(2, 8, 64, "uniform"),
+    *FUSING,
+    Broadcast(1, 8, 64, "subgroup"),
+    Broadcast(4, 2, 16, "packed"),
+)
 SIMD = Simd(3), Simd(3, rows=2), Simd(2, rows=4), Simd(1)

@@ -6,6 +6,7 @@ from itertools import product
 from typing import NamedTuple
 
 from gcompute.core import Slide
+from gcompute.core.geometry import with_item
 from gcompute.ir.ops import Convolution, Op, PrologueFusion, Window
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.variant import texels
@@ -26,8 +27,11 @@ class Operands(NamedTuple):
         return Operands(conv, producer)
 
 
-def bind_producer(launch: Launch, producer: Op, unit: int = 1) -> int:
-    """Give the shader what `define_producer` needs. Returns how many texels one load takes: `unit`, or else one."""
+def bind_producer(launch: Launch, producer: Op, unit: int = 1, by_rows: bool = False) -> int:
+    """Give the shader what `define_producer` needs. Returns how many texels one load takes: `unit`, or else one.
+
+    With `by_rows`, a window is read one row at a time.
+    """
     width = unit if not texels(producer.out) % unit else 1
     launch.constants["producer"] = "map"
     if isinstance(producer, Window) and producer.w:
@@ -36,7 +40,11 @@ def bind_producer(launch: Launch, producer: Op, unit: int = 1) -> int:
         slides = dict.fromkeys(range(producer.outer), Slide(1)) | producer.slides
         bind_slides(launch, producer, slides, width)
         launch.bind_weights(filters, "filter", width)
-        window = tuple(slide.window for slide in slides.values())
+        window, looped = tuple(slide.window for slide in slides.values()), None
+        if by_rows and producer.slides:
+            looped = min(producer.slides)
+            launch.parameters["producer_rows"], window = window[looped], with_item(window, looped, 1)
+        launch.constants["producer_looped"] = looped
         taps = tuple(product(*map(range, window)))
         launch.constants |= {"producer": "window", "producer_window": window, "producer_taps": taps}
     result = launch.type if isinstance(producer, Window) else ""

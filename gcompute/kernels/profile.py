@@ -8,11 +8,14 @@ from functools import lru_cache
 
 from gcompute.backends.commands import ALIGNMENT
 from gcompute.backends.info import DeviceInfo, Limits
+from gcompute.backends.switches import without
 from gcompute.kernels.cost_model import CostModel
+from gcompute.kernels.figures import Figures
 
 # VideoCore and Midgard have 64 on paper. But VideoCore then halves its threads, and Midgard allots them in fours.
 # Adreno has 192, but its loads take several for their addresses.
 _REGISTERS = {"videocore": 48, "midgard": 48, "mali": 64, "adreno": 112, "intel": 128}
+_OTHER_REGISTERS = 136  # Apple's 128, and a few for what it keeps in uniform registers; AMD has 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,18 +33,19 @@ class Profile:
     unrolls: bool  # kernels may keep four times the sums or texels in registers, to save instructions
     wide_reductions: bool  # a reduction may load 16 bytes at a time, keeping a total for each texel of them
     max_barrier_group: int  # invocations; on Midgard, a group of over 64 that has barriers gets half the registers
-    fast_subgroups: bool  # else the compiler emulates subgroup arithmetic and spills, as Mali's does
+    fast_subgroups: bool  # subgroup arithmetic is allowed, and quicker than a tree in shared memory
     cooperative_attention: bool  # threads may share a query; adding up their sums spills on Midgard
     true_shared_memory: bool  # else it is ordinary memory, which some drivers reserve for every group of a dispatch
     cache_bytes: int  # how much scratch is worth writing and reading back at a time
     fetches: bool  # loads go through texel buffers
     vector_loads: bool  # lavapipe makes vector loads of loads through pointers, and stores 64 bits at a time
     wide_weights: bool  # constant weights are stored in 32 bits whatever their dtype
-    tiles: bool  # shared memory is quick, so convolutions are tiled, and fused, as `cost_model` advises
+    large: bool  # a discrete GPU, or one with matrices: it has registers and memory to spare
     cost_model: CostModel
     native_half: bool  # the device's own conversion makes float16
     flushes_halves: bool  # the driver reads float16 subnormals as zero
     packed_dots: bool  # dotPacked4x8EXT is allowed, and quicker than unpacking the bytes
+    faulty: frozenset[str]  # kernel families that are wrong on this driver
 
     @property
     def binding_capacity(self) -> int:
@@ -54,14 +58,13 @@ class Profile:
 
     @staticmethod
     @lru_cache(maxsize=64)
-    def of(info: DeviceInfo, flushes_halves: bool = False) -> Profile:
-        limits, cpu, discrete = info.limits, info.kind == "software", info.kind == "discrete"
-        cost_model, tiles = CostModel.of(info), discrete or (not cpu and bool(limits.matrix_shapes))
+    def of(info: DeviceInfo, flushes_halves: bool = False, figures: Figures | None = None) -> Profile:
+        """Left out, the figures are those built in for the device's class."""
+        figures = figures or Figures.built_in(info)
+        limits, cpu = without(info.limits, figures.faulty), info.kind == "software"
+        large = info.kind == "discrete" or (not cpu and bool(info.limits.matrix_shapes))
         smallest = info.family in ("videocore", "midgard")
         small = smallest or info.family == "mali"
-        # About 0.2 s: at a Raspberry Pi's 2.7 GFLOP/s, or at a tenth of a discrete GPU's peak. One that does not
-        # count its cores may be the smallest.
-        max_dispatch_cost = {"software": 2**34, "integrated": 2**29, "discrete": (info.cores or 4) << 33}[info.kind]
         return Profile(
             identity=f"{info.name} {info.driver} {info.kind} {info.cores} {limits}",
             limits=limits,
@@ -69,24 +72,24 @@ class Profile:
             on_cpu=cpu,
             group=64,
             heavy_group=8 if cpu else 64,  # one SIMD batch, so that a few long invocations still spread over the cores
-            busy_threads={"software": 64, "integrated": 1 << 11, "discrete": cost_model.cores << 10}[info.kind],
-            max_dispatch_cost=max_dispatch_cost,
-            # Adreno's watchdog times a whole submit, at 750 ms, and amdgpu's at 2 s. 2^31 is 0.2 s at 10 GFLOP/s.
-            max_submit_cost=max(max_dispatch_cost, 2**31),
-            registers=_REGISTERS.get(info.family, math.inf if cpu or tiles else 128),
+            busy_threads=figures.busy_threads,
+            max_dispatch_cost=figures.max_dispatch_cost,
+            max_submit_cost=figures.max_submit_cost,
+            registers=_REGISTERS.get(info.family, math.inf if cpu or large else _OTHER_REGISTERS),
             unrolls=not small,
             wide_reductions=not smallest,
             max_barrier_group=64 if smallest else 128,
-            fast_subgroups=not small,
+            fast_subgroups=figures.fast_subgroups and limits.subgroup_size > 0 and not small,
             cooperative_attention=info.family != "midgard",
             true_shared_memory=info.family not in ("midgard", "mali"),
             cache_bytes=(2 if cpu else 64) << 20,
-            fetches=cpu and limits.texel_buffers,  # Mesa's CPU drivers load from a storage buffer lane by lane
+            fetches=figures.fetches and limits.texel_buffers,
             vector_loads=cpu and limits.pointers and info.fast_pointers,
             wide_weights=cpu,  # unpacking costs a CPU more than loading
-            tiles=tiles,
-            cost_model=cost_model,
+            large=large,
+            cost_model=figures.cost_model,
             native_half=not cpu and limits.half_storage and not flushes_halves,
             flushes_halves=flushes_halves,
-            packed_dots=limits.integer_dots and info.fast_dots,
+            packed_dots=limits.integer_dots and figures.fast_dots,
+            faulty=figures.faulty,
         )

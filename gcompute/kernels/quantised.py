@@ -32,6 +32,8 @@ def _in_words(w: View) -> View:
 class Bytes(Direct):
     """The same blocks, with four weights to a word."""
 
+    family = ""
+
     @property
     def name(self) -> str:
         return f"bytes_{self.pixels}x{self.width}"
@@ -58,4 +60,4 @@ VARIANTS = tuple(dict.fromkeys((*_FOR_CPUS, *_FOR_GPUS)))
 def default(op: ByteConvolution, profile: Profile, allowed: Collection[Variant]) -> Variant:
     if profile.on_cpu:
         return min(_FOR_CPUS, key=lambda variant: variant.cost(op))
-    return largest_to_fill(_FOR_GPUS if profile.tiles else _FOR_GPUS[1:], op, profile)
+    return largest_to_fill(_FOR_GPUS if profile.large else _FOR_GPUS[1:], op, profile)

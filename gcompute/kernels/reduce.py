@@ -49,7 +49,7 @@ class Reduce(Variant):
 
     def is_candidate(self, op: Reduction, profile: Profile) -> bool:
         """Where shared memory is slow, threads cooperate only if the outputs are too few to fill the device."""
-        if self.subgroups and not profile.fast_subgroups:
+        if self.subgroups and not profile.unrolls:  # Mali's compiler emulates subgroup arithmetic, and spills
             return False
         return self.threads == 1 or profile.true_shared_memory or _outputs(op) < profile.busy_threads
 
@@ -124,6 +124,6 @@ def _one_pass(op: Reduction, profile: Profile) -> Reduce:
     if profile.on_cpu or steps < 16 or not Reduce(16).is_candidate(op, profile):
         return Reduce(1)
     if _reads_contiguously(op):
-        in_subgroups = profile.tiles and profile.fast_subgroups and profile.limits.subgroup_size > 0
+        in_subgroups = profile.fast_subgroups
         return Reduce(128, in_subgroups) if steps >= 256 else Reduce(16)
     return Reduce(1 if _outputs(op) >= profile.busy_threads else 16)

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,7 @@ def _environment() -> Any:
         auto_reload=False,
     )
     environment.globals["names"] = _names
+    environment.globals["pairs"] = lambda rows, columns: list(product(range(rows), range(columns)))
     environment.filters["scalar"] = {"vec4": "float", "ivec4": "int"}.__getitem__
     environment.filters["tag"] = lambda numbers: "".join(_names("_", numbers))
     return environment

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from gcompute.core import View
 from gcompute.ir.ops import Convolution, Op
+from gcompute.kernels.cost_model import Work
 from gcompute.kernels.launch import Launch, Shared, glsl_type
 from gcompute.kernels.producers import Operands
 from gcompute.kernels.profile import Profile
@@ -19,6 +20,7 @@ class TiledGemm(Tiled):
     """A group computes `pixels` x `filters`, summing `depth` products an iteration. Each invocation keeps a `block`."""
 
     template: ClassVar[str] = "conv_tiled.comp"
+    family = "tiled"
 
     pixels: int
     filters: int
@@ -51,11 +53,11 @@ class TiledGemm(Tiled):
         rows, columns = self._block(profile)
         return tile, {"TM": rows, "TV": columns, "WK": self.k_splits, "x_pitch": x_pitch, "w_start": w_start}
 
-    def arithmetic(self, conv: Convolution, profile: Profile) -> tuple[float, float, int]:
+    def arithmetic(self, conv: Convolution, profile: Profile) -> Work:
         rows, columns = self._block(profile)
         reads = (rows + 4 * columns) / (16 * rows * columns)  # of shared memory, for each multiply-add
-        registers = 48 + 4 * rows * (columns + 1)
-        return self.pixels * self.filters * self.depth * (1 + 4 * reads), 0, registers
+        products, registers = self.pixels * self.filters * self.depth, 48 + 4 * rows * (columns + 1)
+        return Work(1, 1, 1, multiply_adds=products, shared_loads=products * reads, registers=registers)
 
     def layout(self, op: Op, profile: Profile) -> WeightLayout:
         conv = Operands.of(op).conv

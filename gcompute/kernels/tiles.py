@@ -10,11 +10,11 @@ from gcompute.core import View
 from gcompute.core.geometry import ceil_div
 from gcompute.ir.ops import Convolution, Op, Window
 from gcompute.kernels.cost_model import Work
-from gcompute.kernels.gemm import blocks, product_grid, product_launch
+from gcompute.kernels.gemm import Modelled, blocks, product_grid, product_launch
 from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.producers import Operands, bind_producer
 from gcompute.kernels.profile import Profile
-from gcompute.kernels.variant import Variant, texels, why_group_too_large
+from gcompute.kernels.variant import texels, why_group_too_large
 from gcompute.kernels.window import bind_slides
 
 
@@ -28,7 +28,7 @@ class Geometry(NamedTuple):
     unit: int  # texels of x that an invocation loads together
 
 
-class Tiled(Variant):
+class Tiled(Modelled):
     template: ClassVar[str]
 
     @abstractmethod
@@ -39,8 +39,8 @@ class Tiled(Variant):
         """Its shared memory, and the template's constants, which lay that out."""
 
     @abstractmethod
-    def arithmetic(self, conv: Convolution, profile: Profile) -> tuple[float, float, int]:
-        """An iteration's plain and matrix multiply-adds, and an invocation's registers."""
+    def arithmetic(self, conv: Convolution, profile: Profile) -> Work:
+        """An iteration's multiply-adds and loads from shared memory, and an invocation's registers."""
 
     @abstractmethod
     def bind_packed(self, launch: Launch, conv: Convolution, w: View) -> None: ...
@@ -61,19 +61,25 @@ class Tiled(Variant):
     def work(self, op: Op, profile: Profile) -> Work:
         conv, producer = Operands.of(op)
         tile = self.geometry(conv, profile)
-        groups = blocks(conv, tile.pixels, tile.filters // 4)
-        iterations = ceil_div(4 * conv.taps * texels(conv.x), tile.depth)
-        plain, matrix, registers = self.arithmetic(conv, profile)
-        values = tile.pixels * tile.depth
-        # An instruction costs about as much as a multiply-add; finding, loading and staging a texel takes a dozen.
-        plain += 12 * (values + tile.filters * tile.depth) / (4 * tile.unit)
-        x_bytes = values * conv.x.dtype.itemsize
+        arithmetic, values = self.arithmetic(conv, profile), tile.pixels * tile.depth
+        x_bytes, w_bytes = values * conv.x.dtype.itemsize, tile.filters * tile.depth * conv.w.dtype.itemsize
+        loads = (values + tile.filters * tile.depth) / (4 * tile.unit)
+        multiply_adds = arithmetic.multiply_adds
         if isinstance(producer, Window):
-            plain += 2 * values * (producer.taps + 2)
+            multiply_adds += values * (producer.taps + 2)
+            loads += values * producer.taps / 12  # the taps share most of their addresses
             x_bytes *= min(producer.taps, 4)  # neighbours' taps meet in the nearest cache
-        loaded = x_bytes + tile.filters * tile.depth * conv.w.dtype.itemsize
-        shared = self.arrangement(conv, profile)[0].nbytes
-        return Work(groups, tile.invocations, iterations, plain, matrix, loaded, shared, registers, op.nbytes)
+        return arithmetic._replace(
+            groups=blocks(conv, tile.pixels, tile.filters // 4),
+            invocations=tile.invocations,
+            iterations=ceil_div(4 * conv.taps * texels(conv.x), tile.depth),
+            multiply_adds=multiply_adds,
+            loads=loads,
+            loaded_bytes=x_bytes + w_bytes,
+            shared_bytes=self.arrangement(conv, profile)[0].nbytes,
+            memory_bytes=op.nbytes,
+            family=self.family,
+        )
 
     def result_width(self, launch: Launch, conv: Convolution) -> int:
         return 1

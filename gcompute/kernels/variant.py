@@ -15,6 +15,11 @@ SOFTWARE_LANES = 16  # invocations that a small CPU runs at once
 
 class Variant(ABC):
     @property
+    def family(self) -> str:
+        """The kernels that calibration times and checks together; empty if it does not."""
+        return ""
+
+    @property
     @abstractmethod
     def name(self) -> str: ...
 
@@ -44,9 +49,15 @@ class Variant(ABC):
         """Launches, and simpler ops, that do the work in this order."""
 
 
+def why_refused(variant: Variant, op: Op, profile: Profile) -> str | None:
+    if variant.family in profile.faulty:
+        return f"calibration found the {variant.family} kernels wrong on this driver"
+    return variant.why_unsupported(op, profile)
+
+
 def supported[V: Variant](variants: Iterable[V], op: Op, profile: Profile, fast_math: bool = False) -> list[V]:
     """Those that can run the op on the device, and that need no fast math unless it is allowed."""
-    return [v for v in variants if (fast_math or not v.needs_fast_math(op)) and not v.why_unsupported(op, profile)]
+    return [v for v in variants if (fast_math or not v.needs_fast_math(op)) and not why_refused(v, op, profile)]
 
 
 def candidates[V: Variant](variants: Collection[V], op: Op, profile: Profile) -> Collection[V]:

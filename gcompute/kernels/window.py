@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 
+from gcompute.backends.commands import Access
 from gcompute.core import FLOAT16, Shape, Slide
 from gcompute.core.geometry import ceil_div
 from gcompute.ir.ops import Sliding, Window
@@ -17,9 +18,11 @@ _MAX_PRODUCTS = 512  # unrolled in one shader; more would take too long to compi
 _STILL = Slide(1)
 
 
-def bind_slides(launch: Launch, op: Sliding, axes: dict[int, Slide], width: int = 1, by_address: bool = False) -> None:
+def bind_slides(
+    launch: Launch, op: Sliding, axes: dict[int, Slide], width: int = 1, reading: Access | None = None
+) -> None:
     """Give the shader x, and how each window moves over it."""
-    launch.bind("x", op.x, width=width, by_address=by_address)
+    launch.bind("x", op.x, width=width, reading=reading)
     launch.sizes("x", op.x)
     for a, slide in axes.items():
         launch.parameters |= {f"stride{a}": slide.stride, f"dilation{a}": slide.dilation, f"before{a}": slide.before}
@@ -143,4 +146,4 @@ def default(op: Window, profile: Profile, allowed: Collection[Variant]) -> Varia
         if wanted in allowed and op.out.size >= 16 * profile.busy_threads:
             return wanted
     # Else one, with all its loads in flight at once if there are registers for that.
-    return Tile((1, 1)) if profile.tiles and op.taps <= 25 and Tile((1, 1)) in allowed else Tile(())
+    return Tile((1, 1)) if profile.large and op.taps <= 25 and Tile((1, 1)) in allowed else Tile(())

@@ -58,17 +58,21 @@ sum{{ p }}_{{ v }} += {% for lane in "xyzw"[:lanes] %}{{ " + " if not loop.first
 {{ type }} produce({{ m.leading("int c", outer) }}int t) {
     % if producer == "window"
     {{ type }} total = {{ type }}(0), value;
-    % for a in range(outer)
-    % for k in range(producer_window[a])
-    int i{{ a }}_{{ k }} = c{{ a }} * stride{{ a }} - before{{ a }} + {{ k }} * dilation{{ a }};
-    int mask{{ a }}_{{ k }} = {{ m.mask("i%d_%d" % (a, k), "x_size%d" % a) }}, at{{ a }}_{{ k }} = (i{{ a }}_{{ k }} & mask{{ a }}_{{ k }}) * x_step{{ a }};
-    % endfor
-    % endfor
-    % for tap in producer_taps
-    value = x_decode(x_masked(x_words(x_base + t{% for k in tap %} + at{{ loop.index0 }}_{{ k }}{% endfor %}),
-        -1{% for k in tap %} & mask{{ loop.index0 }}_{{ k }}{% endfor %}));
-    total += value * filter_texel(filter_base + t{% for k in tap %}{% if k %} + {{ k }} * filter_step{{ loop.index0 }}{% endif %}{% endfor %});
-    % endfor
+    // The `producer_looped` axis takes one tap an iteration, so that fewer loads are in flight.
+    for (int tap = 0; tap < {{ "1" if producer_looped is none else "producer_rows" }}; tap++) {
+        % for a in range(outer)
+        % for k in range(producer_window[a])
+        int i{{ a }}_{{ k }} = c{{ a }} * stride{{ a }} - before{{ a }} + {{ "tap" if a == producer_looped else k }} * dilation{{ a }};
+        int mask{{ a }}_{{ k }} = {{ m.mask("i%d_%d" % (a, k), "x_size%d" % a) }}, at{{ a }}_{{ k }} = (i{{ a }}_{{ k }} & mask{{ a }}_{{ k }}) * x_step{{ a }};
+        % endfor
+        % endfor
+        int filter_at = filter_base + t{{ "" if producer_looped is none else " + tap * filter_step%d" % producer_looped }};
+        % for tap in producer_taps
+        value = x_decode(x_masked(x_words(x_base + t{% for k in tap %} + at{{ loop.index0 }}_{{ k }}{% endfor %}),
+            -1{% for k in tap %} & mask{{ loop.index0 }}_{{ k }}{% endfor %}));
+        total += value * filter_texel(filter_at{% for k in tap %}{% if k %} + {{ k }} * filter_step{{ loop.index0 }}{% endif %}{% endfor %});
+        % endfor
+    }
     return source({{ m.leading("c", outer) }}t, total);
     % else
     return source({{ m.leading("c", outer) }}t);

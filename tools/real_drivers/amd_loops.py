@@ -12,7 +12,7 @@ from gcompute.core.tables import table
 from gcompute.kernels import conv, matrix_gemm, tiled_gemm
 from gcompute.kernels.profile import Profile
 from tools import typical
-from tools.real_drivers.capture import standard_error
+from tools.real_drivers.capture import printed
 from tools.real_drivers.gpus import GPUS, Compiler, Figures
 
 _MOST_INSTRUCTIONS = 12, 20  # for each matrix multiply-add: in the large tile's main loop, and in the others'
@@ -47,7 +47,7 @@ class Compiled(NamedTuple):
 
 
 def _compiled(device: Device, compiler: Compiler, shader: Shader) -> Compiled:
-    with standard_error() as log, device.backend.active():
+    with printed() as log, device.backend.active():
         list(device.backend.compile([shader]))
     figures = compiler.figures(log.getvalue())
     assert figures

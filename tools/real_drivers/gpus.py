@@ -34,7 +34,7 @@ _AGX = Compiler({"AGX_MESA_DEBUG": "shaderdb"}, r"(\d+) gprs", r"(\d+):\d+ spill
 _ACO = Compiler(
     {"RADV_DEBUG": "shaderstats,asm,cs,nocache"}, r"^VGPRs: (\d+)", r"^(?:Spilled .GPRs|Scratch size): (\d+)"
 )
-_BRW = Compiler({"INTEL_DEBUG": "cs"}, r"GRF registers: (\d+)", r"(\d+):\d+ spills:fills")
+_BRW = Compiler({"INTEL_DEBUG": "cs"}, r"(?:GRF registers: |size, (?=\d+ grf))(\d+)", r"(\d+):\d+ spills:fills")
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from gcompute.runtime import tuning
 from gcompute.runtime.pipelines import Pipelines, Progress
 from gcompute.runtime.program import Program
 from tools import architectures, described, typical
-from tools.real_drivers.capture import standard_error
+from tools.real_drivers.capture import printed
 from tools.real_drivers.gpus import GPUS, Figures, Gpu
 
 _NETWORKS = "efficientnet_b0", "resnet50", "vit_tiny", "quantised_blocks"
@@ -57,7 +57,7 @@ class _Measuring(Pipelines):
             from gcompute.backends.vulkan import glslang
 
             glslang.spirv(source)
-        with standard_error() as log:
+        with printed() as log:
             start = time.process_time()
             self._made[launch.key()] = super().dispatches([launch], [bound], None)[0].pipeline
             seconds = time.process_time() - start

@@ -59,5 +59,5 @@ def python_on(gpu: Gpu) -> Start:
     places = {"PYTHONPATH": os.pathsep.join(map(str, path)), **_drivers(gpu.architecture, gpu.driver)}
     if on_arm:  # or each start would compile every module again, under the emulator
         places |= {"PYTHONPYCACHEPREFIX": root / "bytecode", "PYTHONDONTWRITEBYTECODE": ""}
-    quiet = {"MESA_SHADER_CACHE_DISABLE": "true", "OPENBLAS_NUM_THREADS": "1"}
+    quiet = {"MESA_SHADER_CACHE_DISABLE": "true", "OPENBLAS_NUM_THREADS": "1", "GCOMPUTE_DISABLE": "calibration"}
     return _as_text(command, {**places, **quiet, **gpu.chip, **gpu.compiler.environment})
