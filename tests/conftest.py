@@ -13,6 +13,7 @@ CACHE.mkdir(parents=True, exist_ok=True)  # Mesa makes no parent folders, and wo
 os.environ["XDG_CACHE_HOME"] = str(CACHE)
 os.environ["MESA_SHADER_CACHE_DIR"] = str(CACHE)  # also for tests that give gcompute an empty cache
 os.environ.pop("GCOMPUTE_DEVICE", None)
+os.environ["GCOMPUTE_DISABLE"] = "calibration"  # nor must timings; test_calibration.py turns it on
 os.environ["VK_INSTANCE_LAYERS"] = "VK_LAYER_KHRONOS_validation"
 os.environ["VK_LAYER_ENABLES"] = "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for workers and other new processes, where idle threads would spin

@@ -17,7 +17,8 @@ from gcompute.engine.specialiser import Request, Specialiser
 from gcompute.engine.traced import TracedGraph
 from gcompute.ir.graph import Guard
 from gcompute.runtime import tuned
-from gcompute.runtime.compile import bind, profile_for
+from gcompute.runtime.binding import bind
+from gcompute.runtime.compile import profile_for
 from gcompute.runtime.device import Device, Tensor
 from gcompute.runtime.pipelines import Progress
 from gcompute.runtime.program import Program, Stage

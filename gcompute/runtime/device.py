@@ -19,6 +19,7 @@ from gcompute.core import Shape, Storage, UnsupportedError, View, dtypes, packin
 from gcompute.core.checks import integers
 from gcompute.core.geometry import MAX_ELEMENTS, MAX_RANK, Ints
 from gcompute.core.views import channel_order, check_size
+from gcompute.kernels.figures import Figures
 from gcompute.runtime.deferred import DeferredCheck, RunLog
 from gcompute.runtime.pipelines import Pipelines
 from gcompute.runtime.profiling import Report
@@ -70,6 +71,7 @@ class Device:
         self.log = RunLog()
         self.report: Report | None = None  # while profiling
         self.flushes_halves: bool | None = None  # found out when float16 is first used
+        self.figures: dict[DeviceInfo, Figures | None] = {}  # from calibration, once it is first used
         self.unsaved_tuning: dict[str, dict[str, str]] = {}  # what the disk cache could not take
         self._constants: weakref.WeakValueDictionary[Storage, Block] = weakref.WeakValueDictionary()
         weakref.finalize(self, backend.close)

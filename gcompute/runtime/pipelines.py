@@ -35,6 +35,13 @@ class Pipelines:
         self._known.clear()
         self._recent = LRUCache(_SPARE)
 
+    def prepare(self, launches: Sequence[Launch]) -> None:
+        """Compile the shaders of several programs together, which a back end may do in parallel."""
+        missing = {key: launch for launch in launches if (key := launch.key()) not in self._known}
+        with closing(self._backend.compile([launch.to_shader() for launch in missing.values()])) as compiled:
+            for key, pipeline in zip(missing, compiled, strict=True):
+                self._known[key], self._recent[pipeline] = pipeline, None
+
     def dispatches(
         self, launches: Sequence[Launch], bindings: Sequence[tuple[Binding, ...]], progress: Progress | None
     ) -> list[Dispatch]:

@@ -9,7 +9,8 @@ from gcompute.ir.ops import Fused, Op
 from gcompute.ir.ops.base import main_op
 from gcompute.kernels.variant import Variant, supported
 from gcompute.runtime import tuned
-from gcompute.runtime.compile import bind, lower_for, profile_for
+from gcompute.runtime.binding import bind
+from gcompute.runtime.compile import lower_for, profile_for
 from gcompute.runtime.device import Device
 from gcompute.runtime.pipelines import Progress
 from gcompute.runtime.program import Program, Stage

@@ -1,0 +1,75 @@
+"""When a device is measured, and what is done with the outcome."""
+
+import warnings
+from contextlib import suppress
+from dataclasses import replace
+
+from gcompute.backends.info import DeviceInfo
+from gcompute.backends.switches import disabled
+from gcompute.core import DeviceError
+from gcompute.kernels.figures import Figures
+from gcompute.kernels.profile import Profile
+from gcompute.runtime.calibration import fitting, probes, stored
+from gcompute.runtime.calibration.halves import flushes_halves
+from gcompute.runtime.calibration.measuring import Bench
+from gcompute.runtime.calibration.record import Record
+from gcompute.runtime.device import Device
+
+
+def figures_of(device: Device) -> Figures | None:
+    """Its measured figures; or None, for the built-in ones."""
+    info = device.info
+    if info.is_software:
+        return None
+    with device.backend.active():
+        if info not in device.figures:
+            device.figures[info] = None if "calibration" in disabled() else _stored_or_measured(device)
+        return device.figures[info]
+
+
+def _stored_or_measured(device: Device) -> Figures | None:
+    """Timings that were noisy serve one process. The next adds its own to them, until the best agree."""
+    record, figures = stored.load(device.info)
+    if (figures and record.is_steady) or not stored.is_writable():
+        return figures
+    known = set(record.faulty)
+    with suppress(DeviceError):  # it is out of memory or lost, which the caller's own work will report if it matters
+        figures = measure(device, device.info, record)
+        stored.save(device.info, record, figures)
+    if found := record.faulty - known:
+        warnings.warn(fault_report(device.info, found), RuntimeWarning, stacklevel=2)
+    return figures
+
+
+def fault_report(info: DeviceInfo, faulty: set[str]) -> str:
+    outcome = "Other results may be wrong too" if "direct" in faulty else "gcompute has turned that off"
+    return (
+        f"{info} gave wrong results with: {', '.join(sorted(faulty))}. {outcome}. "
+        "Please file a bug report with the output of `gcompute check`."
+    )
+
+
+def measure(device: Device, info: DeviceInfo, record: Record) -> Figures:
+    """Run the probes, with the kernels that `info` would get, and add to the record."""
+    with device.backend.active():
+        bench, flushes = Bench(device, record), flushes_halves(device)
+        guesses = replace(Figures.built_in(info), faulty=frozenset(record.faulty - {"direct"}))
+        first = list(probes.first(profile := Profile.of(info, flushes, guesses)))
+        had_fetches = fitting.prefers_fetches(record)
+        bench.run(first, profile)
+        _require_times(record)
+
+        if fitting.prefers_fetches(record) != had_fetches:  # an earlier attempt's kernels loaded the other way
+            record.timings = {probe.name: record.timings[probe.name] for probe in first if probe.name in record.timings}
+        guesses = replace(guesses, fetches=fitting.prefers_fetches(record))
+        second = list(probes.second(profile := Profile.of(info, flushes, guesses)))
+        bench.run(second, profile)
+        _require_times(record)
+        if "direct" in record.faulty:  # there is nothing plainer to fall back on, and no time to go by
+            return replace(guesses, faulty=frozenset(record.faulty - {"direct"}))
+        return fitting.figures(info, record, first + second, profile)
+
+
+def _require_times(record: Record) -> None:
+    if not all(timing.best for timing in record.timings.values()):
+        raise DeviceError("the device's clock gives no times, so it cannot be calibrated")
