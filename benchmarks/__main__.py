@@ -22,6 +22,7 @@ SUITES = {
     "startup": "startup.run",
     "formats": "formats.run",
     "bandwidth": "bandwidth.run",
+    "calibration": "calibration.run",
     "viewer": "viewer.run",
     "host": "host.run",
     "gpu": "gpu.run",

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 
-from gcompute.apps.cli import bench, check, devices, run, view
+from gcompute.apps.cli import bench, calibrate, check, devices, run, view
 from gcompute.core.errors import USER_ERRORS, explain
 from gcompute.core.tables import printable
 
@@ -33,7 +33,8 @@ def guarded(command: Callable[[], int]) -> int:
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="gcompute", description="CNN kernels and ONNX models on any GPU.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in {"devices": devices, "check": check, "bench": bench, "run": run, "view": view}.items():
+    for module in (devices, check, calibrate, bench, run, view):
+        name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(main=module.main)
         module.add_arguments(command)
