@@ -117,7 +117,7 @@ class MatrixGemm(Tiled):
 
     def bind_packed(self, launch: Launch, conv: Convolution, w: View) -> None:
         width = 4 // w.dtype.itemsize
-        launch.bind_weights(w, width=width)
+        launch.bind("w", w, normal=True, width=width, reading="read")
         launch.parameters["zero_unit"] = (w.shape[-1] * w.dtype.itemsize - FilterRows.ZERO_BYTES) // 16
 
     def result_width(self, launch: Launch, conv: Convolution) -> int:

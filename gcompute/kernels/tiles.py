@@ -115,7 +115,7 @@ class Tiled(Modelled):
         """Returns how many texels one load takes."""
         whole_units = not conv.in_channels % (4 * tile.unit) and conv.x.is_aligned(4 * tile.unit)
         width = tile.unit if whole_units else 1
-        bind_slides(launch, conv, conv.slides, width)
+        bind_slides(launch, conv, conv.slides, width, "read" if width > 1 else None)
         partial_texel = bool(conv.in_channels % 4) or (not conv.w.is_constant and width == 1)
         launch.constants |= {"producer": "", "partial_texel": partial_texel}
         return width

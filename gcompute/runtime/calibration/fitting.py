@@ -48,7 +48,7 @@ def figures(info: DeviceInfo, record: Record, probes: Iterable[Probe], profile: 
     slowdowns, direct = {}, "direct, fetched" if profile.fetches else "direct"
     for probe in probes:
         name = direct if probe.name == "direct" else probe.name
-        if probe.name in FAMILIES and name in record.timings:
+        if probe.name in (*FAMILIES, "pooling") and name in record.timings:
             *_, launch = probe.lowered(probe.problem(record.timings[name].size), profile).launches
             slowdowns[probe.name] = _slowdown(model, launch.variant.work(launch.op, profile), _seconds(record, name))
 

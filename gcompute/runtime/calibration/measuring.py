@@ -75,10 +75,10 @@ class Bench:
     def _take_turns(self, programs: Mapping[str, Program]) -> None:
         """So that a passing disturbance, or a clock that is still speeding up, meets all of them alike."""
         for done in range(_MAX_ROUNDS):
-            if done >= _ROUNDS and self.record.is_steady:
-                return
             for name, program in programs.items():
-                self.record.timings[name].add(sum(program.time()))
+                timing = self.record.timings[name]
+                if done < _ROUNDS or not timing.is_steady:
+                    timing.add(sum(program.time()))
 
 
 def _seconds_by_either_clock(program: Program) -> float:

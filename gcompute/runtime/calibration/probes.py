@@ -86,9 +86,10 @@ def second(profile: Profile) -> Iterator[Probe]:
 
 
 def _fusions(profile: Profile) -> Iterator[Probe]:
-    for family, problem in (("fusion", problems.separable), ("pooling", problems.pooled)):
-        variants = [variant for variant in fused.VARIANTS if variant.family == family]
-        yield from _suited(Probe(family, problem, 3, suspect=family), variants, profile)
+    fusion, pooling = Probe("fusion", problems.separable, 3), Probe("pooling", problems.pooled, 2, 1024)
+    for probe in (fusion, pooling):
+        variants = [variant for variant in fused.VARIANTS if variant.family == probe.name]
+        yield from _suited(replace(probe, suspect=probe.name), variants, profile)
 
 
 def _features(profile: Profile) -> Iterator[Probe]:

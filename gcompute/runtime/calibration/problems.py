@@ -123,9 +123,10 @@ def separable(rows: int) -> Problem:
     return Problem(graph, x, y, lambda x: reference.conv(depthwise(x), w.array()))
 
 
-def pooled(rows: int) -> Problem:
+def pooled(samples: int) -> Problem:
     """A sum over each map, and the fully connected layer that it may be fused with."""
-    x, w, graph = _image(rows), _weights((40, _CHANNELS, 1, 1), FLOAT32), Graph()
+    x, graph = View.new((samples, 256, 7, 7), FLOAT32, channel_order(4)), Graph()
+    w = _weights((_CHANNELS, 256, 1, 1), FLOAT32)
     y = convolution.conv(graph, reduction.reduce(graph, x, "sum", [2, 3]), w, [Slide(1)] * 2, 1)
     return Problem(graph, x, y, lambda x: reference.conv(x.sum((2, 3), keepdims=True), w.array()))
 

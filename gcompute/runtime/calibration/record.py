@@ -5,28 +5,30 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-_SPREAD = 1.25  # between the three best times of a steady probe
+_SPREAD = 1.25  # between the times that count, in a steady probe
 
 
 @dataclass
 class Timing:
-    """A probe's three best times so far. Whatever disturbs a device only ever makes it slower."""
+    """A probe's four best times so far, as whatever disturbs a device makes it slower.
+
+    The very best does not count, since it may be a glitch of the clock.
+    """
 
     size: int
     best: list[float] = field(default_factory=list)
 
     def add(self, seconds: float) -> None:
         if 0 < seconds < math.inf:
-            self.best = sorted([*self.best, seconds])[:3]
+            self.best = sorted([*self.best, seconds])[:4]
 
     @property
     def is_steady(self) -> bool:
-        return len(self.best) == 3 and self.best[2] <= _SPREAD * self.best[0]
+        return len(self.best) == 4 and self.best[3] <= _SPREAD * self.best[1]
 
     @property
     def seconds(self) -> float:
-        """The middle one, so that a single glitch of the clock counts for nothing."""
-        return self.best[len(self.best) // 2]
+        return self.best[:2][-1]
 
 
 @dataclass
