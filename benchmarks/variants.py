@@ -10,15 +10,15 @@ from benchmarks.common import picture, show
 from gcompute import Device, Model
 from gcompute.compiler import selection
 from gcompute.ir.ops import Fused, Op
-from gcompute.kernels.profile import Profile
 from gcompute.runtime import tuning
+from gcompute.runtime.compile import profile_for
 from tools import architectures
 
 NETWORKS = "mobilenetv2", "efficientnet_b0", "resnet50"
 
 
 def _record(device: Device, step: Op) -> dict[str, Any]:
-    build, profile = tuning.builder(device, step), Profile.of(device.info)
+    build, profile = tuning.builder(device, step), profile_for(device, [step])
     default = build(None)
     known: dict[str, Any] = {variant.name: variant for variant in selection.variants(step)}
     variants = {}
@@ -49,7 +49,7 @@ def run(devices: list[Device], options: Namespace) -> None:
                 best = sum(min(variant["seconds"] for variant in layer["variants"].values()) for layer in found)
                 rows.append([f"{device.info.backend} {network} {dtype} batch {batch}", len(found), default / best])
                 layers += found
-        results.append({"device": str(device.info), "chip": vars(Profile.of(device.info).cost_model), "layers": layers})
+        results.append({"device": str(device.info), "chip": vars(profile_for(device, []).cost_model), "layers": layers})
         Path(options.json).parent.mkdir(parents=True, exist_ok=True)
         Path(options.json).write_text(json.dumps(results, indent=1))
     show(f"Distinct layers, written to {options.json}", ["network", "layers", "defaults / fastest"], rows)

@@ -7,7 +7,7 @@ void work(int item) {
     % endfor
     % if kind == "arithmetic"
     vec4 b = a0 * 1e-9;
-    % elif kind == "loads"
+    % elif kind != "shared"
     int at = item;
     % else
     int thread = int(gl_LocalInvocationID.x);
@@ -21,14 +21,16 @@ void work(int item) {
         % set a = "a%d" % (i % chains)
         % if kind == "arithmetic"
         {{ a }} = {{ a }} * b + b;
-        % elif kind == "loads"
+        % elif kind != "shared"
         {{ a }} += x_texel(x_base + (at + {{ i }} * gap & mask));
         % else
         {{ a }} += tile[thread / 8 + iteration + {{ 8 * i }} & {{ group - 1 }}];  // as in a tile, neighbours read the same
         % endif
         % endfor
         % if kind == "loads"
-        at += {{ repeats }} * gap + (floatBitsToInt(a0.x) & zero);  // so the next iteration waits for this one
+        at += {{ repeats }} * gap;
+        % elif kind == "chase"
+        at += gap + (floatBitsToInt(a0.x) & zero);  // so the next iteration waits for this one
         % endif
     }
     y_store(y_base + (item & {{ results - 1 }}), {{ names("a", range(chains)) | join(" + ") }});

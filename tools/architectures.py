@@ -88,6 +88,10 @@ def vit_small() -> onnx.ModelProto:
     return _vit(width=384, heads=6)
 
 
+def vit_base() -> onnx.ModelProto:
+    return _vit(width=768, heads=12)
+
+
 def _vit(width: int, heads: int) -> onnx.ModelProto:
     """With the mean of its tokens in place of a class token."""
     net = _Builder()

@@ -104,8 +104,9 @@ def multiply_adds_a_byte(stages: Sequence[LoweredStage]) -> float:
     """Over all convolutions: the useful multiply-adds, for each distinct byte that a group loads in an iteration."""
     multiply_adds = loaded = 0.0
     for launch in (launch for stage in stages for launch in stage.launches):
-        if launch.op and isinstance(launch.variant, Modelled | FusedPrologue):
-            work = launch.variant.work(launch.op, launch.profile)
+        kernel = launch.variant.kernel if isinstance(launch.variant, FusedPrologue) else launch.variant
+        if launch.op and isinstance(kernel, Modelled):
+            work = kernel.work(launch.op, launch.profile)
             multiply_adds += launch.op.flops / 2
             loaded += work.groups * work.iterations * work.loaded_bytes
     return multiply_adds / loaded

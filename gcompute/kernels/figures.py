@@ -31,11 +31,14 @@ class Figures:
             return replace(figures, fetches=True)  # Mesa's CPU drivers load from a storage buffer lane by lane
         if info.kind == "discrete":
             cores, limit = info.cores or 48, (info.cores or 4) << 33
-            return Figures(CostModel(cores), cores << 10, limit, limit, False, True, info.fast_dots)
+            sized = replace(figures, cost_model=CostModel(cores), busy_threads=cores << 10)
+            return replace(sized, max_dispatch_cost=limit, max_submit_cost=limit, fast_subgroups=True)
         has_matrices = bool(info.limits.matrix_shapes)
         slowdowns = {} if has_matrices else {"tiled": 1.5}  # other libraries avoid shared memory on these
         if info.family == "intel":
-            slowdowns |= {"uniform": 1.5, "broadcast": 1.2}  # by the length of the loops that Mesa makes of them
-        cost_model = CostModel(info.cores or (2 if info.family in ("videocore", "midgard") else 8), slowdowns=slowdowns)
+            slowdowns |= {"subgroup": 0.75, "uniform": 1.3}  # by the length of the loops that Mesa makes of them
+        cores = info.cores or (2 if info.family in ("videocore", "midgard") else 8)
+        cost_model = CostModel(cores, dispatch_seconds=1.5e-5, slowdowns=slowdowns)
         submit = max(info.cores, 1) << 31
-        return Figures(cost_model, 1 << 11, submit // 4, submit, False, has_matrices, info.fast_dots)
+        sized = replace(figures, cost_model=cost_model, busy_threads=max(info.cores, 2) << 10)
+        return replace(sized, max_dispatch_cost=submit // 4, max_submit_cost=submit, fast_subgroups=has_matrices)

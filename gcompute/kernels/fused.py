@@ -80,8 +80,7 @@ class FusedPrologue(Variant):
         return _why_over_limits(op, 1 if producer.out.storage.watch else 0, profile)
 
     def is_candidate(self, op: Fused, profile: Profile) -> bool:
-        """The first op's loads are in flight beside a tile's own."""
-        return self.kernel.is_candidate(op, profile) and not (isinstance(self.kernel, Tiled) and profile.few_registers)
+        return self.kernel.is_candidate(op, profile)
 
     def layout(self, op: Fused, profile: Profile) -> WeightLayout:
         return self.kernel.layout(op, profile)
@@ -211,5 +210,7 @@ VARIANTS: tuple[Unfused | FusedPooling | FusedPrologue, ...] = Unfused(), FusedP
 
 
 def default(op: Fused, profile: Profile, allowed: Collection[Variant]) -> Variant:
+    if isinstance(op, PoolingFusion) and profile.slow_shared_memory:
+        return Unfused()
     allowed = candidates(allowed, op, profile)
     return min((variant for variant in VARIANTS if variant in allowed), key=lambda v: v.seconds(op, profile))

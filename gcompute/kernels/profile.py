@@ -56,6 +56,11 @@ class Profile:
     def few_registers(self) -> bool:
         return self.registers < math.inf
 
+    @property
+    def slow_shared_memory(self) -> bool:
+        """Whether calibration found it too slow to be worth a tree of partial sums."""
+        return self.cost_model.shared_load_cost > 48
+
     @staticmethod
     @lru_cache(maxsize=64)
     def of(info: DeviceInfo, flushes_halves: bool = False, figures: Figures | None = None) -> Profile:

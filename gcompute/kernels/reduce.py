@@ -121,7 +121,7 @@ def default(op: Reduction, profile: Profile, allowed: Collection[Variant]) -> Re
 
 def _one_pass(op: Reduction, profile: Profile) -> Reduce:
     steps = _steps(op)
-    if profile.on_cpu or steps < 16 or not Reduce(16).is_candidate(op, profile):
+    if profile.on_cpu or profile.slow_shared_memory or steps < 16 or not Reduce(16).is_candidate(op, profile):
         return Reduce(1)
     if _reads_contiguously(op):
         in_subgroups = profile.fast_subgroups

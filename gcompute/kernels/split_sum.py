@@ -11,6 +11,7 @@ from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant
 
 _MIN_CHANNELS = 32  # of a part
+_ADDING_WAITS = 3  # for memory, in the reduction
 _COUNTS = 2, 3, 4, 6, 8, 12, 16, 24, 32
 
 
@@ -30,10 +31,11 @@ class SplitSum(Variant):
         model, unsplit, seconds = profile.cost_model, list(unsplit), {}
         most = min(op.in_channels // _MIN_CHANNELS, 2 * profile.busy_threads // blocks(op, 4, 2))
         for count in (count for count in _COUNTS if count <= most):
-            partial_bytes = 4 * count * op.out.size
-            products = min(model.seconds(_in_parts(work, count, partial_bytes)) for work in unsplit)
+            products = min(model.seconds(_in_parts(work, count)) for work in unsplit)
             leftover = products if op.in_channels % (4 * count) else 0  # takes a dispatch of its own
-            seconds[count] = products + leftover + model.streaming_seconds(partial_bytes)
+            partial_bytes = 2 * 4 * count * op.out.size  # written and read again, mostly within the cache
+            adding = model.dispatch_seconds + partial_bytes / (model.cores * model.cached_bytes_a_second)
+            seconds[count] = products + leftover + adding + _ADDING_WAITS * model.iteration_seconds
         return seconds
 
     def build(self, op: Convolution, profile: Profile) -> list[Op]:
@@ -41,6 +43,5 @@ class SplitSum(Variant):
         return op.split_k(min(seconds, key=seconds.__getitem__, default=2))
 
 
-def _in_parts(work: Work, count: int, partial_bytes: int) -> Work:
-    iterations, memory_bytes = ceil_div(work.iterations, count), work.memory_bytes + partial_bytes
-    return work._replace(groups=count * work.groups, iterations=iterations, memory_bytes=memory_bytes)
+def _in_parts(work: Work, count: int) -> Work:
+    return work._replace(groups=count * work.groups, iterations=ceil_div(work.iterations, count))

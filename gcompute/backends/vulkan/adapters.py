@@ -218,7 +218,7 @@ def _limits(
     handle: Any, native: Any, version: tuple[int, int], extensions: Collection[str], disabled: Collection[str]
 ) -> Limits:
     """The driver is not asked about a feature that is `disabled`, as some crash at the question."""
-    optional = {}
+    optional: dict[str, Any] = {}
     if "subgroups" not in disabled:
         optional |= _subgroup_limits(handle)
         if version >= (1, 3) and "matrices" not in disabled:

@@ -42,9 +42,10 @@ def family_speeds(record: Record) -> dict[str, float]:
 
 def figures(info: DeviceInfo, record: Record, probes: Iterable[Probe], profile: Profile) -> Figures:
     """`probes` were run with the `profile`."""
-    # Two groups of 64 with independent chains keep a core's arithmetic busy. It takes eight times as many to hide loads.
-    parallel_groups = max(_rate(record, "arithmetic") * ITERATIONS / _rate(record, "one group"), 1)
-    model = _cost_model(record, info.cores or max(round(parallel_groups / 2), 1))
+    # How many groups run at once, by Little's law. A core's arithmetic takes two, and waiting for memory many more.
+    computing = max(_rate(record, "arithmetic") * ITERATIONS / _rate(record, "one group"), 1)
+    waiting = _rate(record, "chase") * ITERATIONS / _rate(record, "latency")
+    model = _cost_model(record, info.cores or max(round(computing / 2), 1))
     slowdowns, direct = {}, "direct, fetched" if profile.fetches else "direct"
     for probe in probes:
         name = direct if probe.name == "direct" else probe.name
@@ -57,7 +58,7 @@ def figures(info: DeviceInfo, record: Record, probes: Iterable[Probe], profile: 
     limit = int(_SUBMIT_SECONDS * min(operations, 4 * model.cores * model.memory_bytes_a_second))
     return Figures(
         replace(model, slowdowns=slowdowns),
-        busy_threads=round(8 * GROUP * parallel_groups),
+        busy_threads=round(GROUP * max(2 * computing, waiting)),
         max_dispatch_cost=limit,
         max_submit_cost=limit,
         fetches=profile.fetches,

@@ -17,8 +17,10 @@ from gcompute.runtime.calibration import problems
 from gcompute.runtime.calibration.problems import Problem
 
 # A family's probe is the first of these that suits the device, or else any that does: mid-sized ones compile soonest.
-_TYPICAL = ("direct_4x2", "direct_2x1", "broadcast_4x2", "uniform_2x8", "tiled_64x64", "matrix", "bytes_4x2")
-_TYPICAL += ("bytes_2x1", "fused_uniform_1x8", "fused_broadcast_1x4")
+_TYPICAL = (
+    *("direct_4x2", "direct_2x1", "broadcast_4x2", "uniform_2x8", "tiled_64x64", "matrix"),
+    *("bytes_4x2", "bytes_2x1", "fused_uniform_1x8", "fused_broadcast_1x4"),
+)
 FAMILIES = ("direct", "broadcast", "uniform", "subgroup", "packed", "tiled", "matrix")  # of convolution kernels
 
 
@@ -78,7 +80,8 @@ def second(profile: Profile) -> Iterator[Probe]:
     yield Probe("copy", problems.copy, 256, 1 << 16)
     yield Probe("near loads", problems.near_loads, 4, 1 << 16)
     yield Probe("cached loads", problems.cached_loads, 4, 1 << 16)
-    yield Probe("latency", problems.latency, 64, 1 << 12)
+    yield Probe("latency", problems.latency, 64, 1 << 14)
+    yield Probe("chase", problems.chase, 16, 1 << 16)
     for family in FAMILIES[1:]:
         yield from _convolution(family, profile)
     yield from _fusions(profile)

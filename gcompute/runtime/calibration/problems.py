@@ -16,7 +16,7 @@ from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.profile import Profile
 
 GROUP, ITERATIONS = 64, 32  # of shaders/probe.comp
-REPEATS = {"arithmetic": 48, "loads": 8, "shared": 8}  # in an iteration, of work on a texel
+REPEATS = {"arithmetic": 48, "loads": 8, "chase": 1, "shared": 8}  # in an iteration, of work on a texel
 _CHAINS, _RESULTS = 6, 1024
 _CHANNELS, _WIDTH = 64, 27
 _SAME = [Slide(3, 1, 1, 1, 1)] * 2
@@ -53,7 +53,7 @@ def _synthetic(kind: str, groups: int, iterations: int, texels: int = 1024, gap:
         launch.constants |= {"chains": _CHAINS, "results": _RESULTS}
         launch.parameters |= {"iterations": iterations, "gap": gap, "mask": texels - 1, "zero": 0}
         launch.shared = [Shared("tile", "vec4", GROUP)] if kind == "shared" else []
-        if kind == "loads":
+        if kind in ("loads", "chase"):
             launch.bind("x", x)
         launch.bind("y", y, write=True)
         return [launch.grid([groups * GROUP])] * count
@@ -81,12 +81,17 @@ def near_loads(groups: int) -> Problem:
 
 
 def cached_loads(groups: int) -> Problem:
-    """From 256 KiB, which only the next cache holds."""
-    return _synthetic("loads", groups, ITERATIONS, texels=1 << 14, gap=5 * GROUP)
+    """From 1 MiB, which only the last cache holds."""
+    return _synthetic("loads", groups, ITERATIONS, texels=1 << 16, gap=61 * GROUP)
+
+
+def chase(groups: int, iterations: int = ITERATIONS) -> Problem:
+    """Through 4 MiB, with each load waiting for the one before."""
+    return _synthetic("chase", groups, iterations, texels=1 << 18, gap=1021 * GROUP)
 
 
 def latency(iterations: int) -> Problem:
-    return _synthetic("loads", 1, iterations, texels=1 << 14, gap=5 * GROUP)
+    return chase(1, iterations)
 
 
 def shared_loads(groups: int) -> Problem:
@@ -111,7 +116,7 @@ def byte_product(rows: int) -> Problem:
 
 def row_sums(rows: int) -> Problem:
     x, graph = View.new((rows, 2000), FLOAT32), Graph()
-    return Problem(graph, x, reduction.reduce(graph, x, "sum", [1]), partial(np.sum, axis=1, keepdims=True))
+    return Problem(graph, x, reduction.reduce(graph, x, "sum", [1]), lambda x: x.sum(1, keepdims=True))
 
 
 def separable(rows: int) -> Problem:
