@@ -172,6 +172,10 @@ class Backend(ABC):
         With `idle`, the caller knows that no pending work uses the block.
         """
 
+    def always_mapped(self, block: Block) -> np.ndarray | None:
+        """The block's bytes, if the host can always reach them, and read them quickly. It must wait for work itself."""
+        return None
+
     @abstractmethod
     def compile(self, shaders: Sequence[Shader]) -> Generator[Pipeline]: ...
 

@@ -37,8 +37,11 @@ def accepted(name: str, spec: Input, value: Any, device: Device | None) -> Given
         if not spec.static:
             _check(name, spec, value.shape, value.dtype)
             return value
-    array = value if type(value) is np.ndarray and value.dtype == spec.dtype else as_numbers(value, f"input {name!r}")
+    matches = type(value) is np.ndarray and value.dtype == spec.dtype
+    array = value if matches else as_numbers(value, f"input {name!r}")
     _check(name, spec, array.shape, array.dtype)
+    if matches and array.dtype == FLOAT32:
+        return array
     if spec.static:
         return dtypes.convert(array, spec.dtype, f"input {name!r}")
     if not dtypes.is_integer(spec.dtype):

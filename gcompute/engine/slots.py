@@ -21,6 +21,13 @@ from gcompute.runtime.device import Tensor
 from gcompute.runtime.program import Program, Stage
 
 
+def _copy(target: np.ndarray, value: np.ndarray) -> None:
+    if value.flags.c_contiguous:
+        target[...] = value
+    else:
+        packing.transfer(target, value)
+
+
 class Slot:
     """A plan has one for each of its runs in flight. The whole run is one recording, from upload to download."""
 
@@ -51,6 +58,15 @@ class Slot:
         stages = [Stage("", uploads), *program.stages, Stage("", downloads)]
         self._program = Program(program.device, stages, writes=program.writes)
 
+        # Where staging memory stays mapped, a warm run makes no views of it.
+        self._targets: dict[str, np.ndarray] = {}
+        for name, block in self._inputs.items():
+            feed = plan.feeds[name]
+            if not feed.layout and (memory := backend.always_mapped(block)) is not None:
+                self._targets[name] = np.ndarray(feed.shape, feed.dtype, memory)
+        self._results = backend.always_mapped(self._outputs)
+        self._harmless_flags = b""  # the latest that reported no failure
+
     def start(self, given: Mapping[str, Given]) -> None:
         """Copy the inputs, and enqueue the run."""
         backend, copies = self._backend, []
@@ -63,25 +79,29 @@ class Slot:
                 if value not in known:
                     known[value] = backend.record([Copy(value.block.part(0, block.nbytes), block)])
                 copies.append(known[value])
-                continue
-            with backend.mapped(block, write=True, idle=True) as memory:
-                target = np.ndarray(value.shape, value.dtype, memory)
-                if value.flags.c_contiguous:
-                    target[...] = value
-                else:
-                    packing.transfer(target, value)
+            elif name in self._targets:
+                _copy(self._targets[name], value)
+            else:
+                with backend.mapped(block, write=True, idle=True) as memory:
+                    _copy(np.ndarray(value.shape, value.dtype, memory), value)
         self.fence = self._program.enqueue(*copies)
 
     def finish(self) -> dict[Any, Any] | Failure:
         """Wait for the run. Returns its outputs, unless it has raised a flag."""
         self._backend.wait(self.fence)
-        self.fence, plan = 0, self.plan
+        self.fence = 0
+        if self._results is not None:
+            return self._outcome(self._results)
         with self._backend.mapped(self._outputs, write=False, idle=True) as memory:
-            if self._flags:
-                raised = flags.raised(memory[self._flags].view(INT32).reshape(-1, FLAG_PITCH))
-                if failure := plan.diagnosis.failure(raised):
-                    return failure
-            return {key: self._output(download, memory) for key, download in plan.downloads.items()}
+            return self._outcome(memory)
+
+    def _outcome(self, memory: np.ndarray) -> dict[Any, Any] | Failure:
+        if self._flags and (found := memory[self._flags].tobytes()) != self._harmless_flags:
+            raised = flags.raised(np.frombuffer(found, INT32).reshape(-1, FLAG_PITCH))
+            if failure := self.plan.diagnosis.failure(raised):
+                return failure
+            self._harmless_flags = found
+        return {key: self._output(download, memory) for key, download in self.plan.downloads.items()}
 
     def _output(self, download: Any, memory: np.ndarray) -> Any:
         if isinstance(download, list):

@@ -50,6 +50,26 @@ def _with_addresses(dispatch: Dispatch) -> Dispatch:
     return dispatch._replace(parameters=addresses + dispatch.parameters)
 
 
+class _Errors:
+    """Turns the driver's errors into the library's. A generator would cost each run a few microseconds more."""
+
+    def __init__(self, lost: Callable[[], DeviceError]) -> None:
+        self._lost = lost
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            return
+        if isinstance(error, vk.VkErrorDeviceLost):
+            raise self._lost() from error
+        if isinstance(error, vk.VkErrorOutOfDeviceMemory | vk.VkErrorOutOfHostMemory):
+            raise DeviceError("the device ran out of memory") from error
+        if isinstance(error, vk.VkError):
+            raise DeviceError(f"the Vulkan driver failed with {type(error).__name__}") from error
+
+
 class VulkanBackend(Backend):
     def __init__(self, adapter: Adapter) -> None:
         self.info, self._adapter = adapter.info, adapter
@@ -69,16 +89,8 @@ class VulkanBackend(Backend):
             self._undo = undo.pop_all()
         super().__init__()
 
-    @contextmanager
-    def _driver(self) -> Iterator[None]:
-        try:
-            yield
-        except vk.VkErrorDeviceLost as error:
-            raise self._lost() from error
-        except (vk.VkErrorOutOfDeviceMemory, vk.VkErrorOutOfHostMemory) as error:
-            raise DeviceError("the device ran out of memory") from error
-        except vk.VkError as error:
-            raise DeviceError(f"the Vulkan driver failed with {type(error).__name__}") from error
+    def _driver(self) -> _Errors:
+        return _Errors(self._lost)
 
     def _allocate(self, nbytes: int, staging: bool) -> tuple[Block, Callable[[], object]]:
         with self._driver():
@@ -96,6 +108,11 @@ class VulkanBackend(Backend):
         yield memory if write or visible.buffer.kind.cached else memory.copy()
         if write and not in_place:
             self.submit(self.record([Copy(visible, block)]))
+
+    def always_mapped(self, block: Block) -> np.ndarray | None:
+        chunk = block.buffer
+        is_quick = chunk.host is not None and chunk.kind.cached
+        return chunk.host[block.offset : block.offset + block.nbytes] if is_quick else None
 
     def compile(self, shaders: Sequence[Shader]) -> Generator[Pipeline]:
         def build(shader: Shader) -> Pipeline:
@@ -133,6 +150,9 @@ class VulkanBackend(Backend):
     def submit(self, *recordings: Recording) -> Fence:
         self.submitted += 1
         pieces = [piece for recorded in recordings for piece in recorded.pieces]
+        if len(pieces) == 1:
+            self._queue.submit([pieces[0].handle], self.submitted)
+            return self.submitted
         for run, _ in runs_within_a_submit([piece.share for piece in pieces]):
             self._queue.submit([pieces[i].handle for i in run], self.submitted)
         return self.submitted
