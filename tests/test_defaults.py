@@ -5,7 +5,6 @@ import math
 import re
 import subprocess
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -23,14 +22,18 @@ from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import convolution, reduction
 from gcompute.ir.ops.base import main_op
 from gcompute.ir.ops.convolution import Convolution
-from gcompute.kernels.gemm import Direct, SplitSum
+from gcompute.kernels.figures import Figures
+from gcompute.kernels.gemm import Direct
 from gcompute.kernels.matrix_gemm import MatrixGemm
+from gcompute.kernels.panel_gemm import Broadcast
 from gcompute.kernels.profile import Profile
+from gcompute.kernels.split_sum import SplitSum
 from gcompute.kernels.tiled_gemm import TiledGemm
 from gcompute.kernels.variant import supported
 from gcompute.kernels.winograd import Winograd
+from gcompute.onnx.importer import import_network
+from gcompute.runtime import tuning
 from gcompute.runtime.program import Program, Stage
-from gcompute.runtime.tuning import contenders
 from tests.models import model
 from tools import architectures, described, typical
 
@@ -74,13 +77,44 @@ def test_a_default_is_supported_exact_and_fits_the_registers(device, dtype):
 @on_each(*MOBILE)
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
 def test_a_mobile_gpu_convolves_from_registers(device, dtype):
-    """A sum is split only where the outputs are too few to fill the GPU."""
+    """A sum is split only where the outputs are few."""
     for layer in CONVOLUTIONS:
-        variant = default(layer, dtype, device)
-        if layer in ("deep 1x1", "fully connected"):
-            assert isinstance(variant, SplitSum), layer
+        variant, (op,) = default(layer, dtype, device), typical.problems(layer, dtype)
+        if isinstance(variant, SplitSum):
+            assert op.out.size <= 14 * 14 * 256, layer
         else:
-            assert isinstance(variant, Direct) and variant.pixels > 1, layer
+            assert isinstance(variant, Direct | Broadcast) and variant.pixels * variant.width > 1, layer
+    assert isinstance(default("fully connected", dtype, device), SplitSum)
+
+
+@pytest.mark.parametrize("gpu", described.INTEGRATED)
+def test_an_integrated_gpu_s_groups_share_what_they_load(gpu):
+    stages = described.layers(architectures.resnet50(), "float32", described.GPUS[gpu])
+    assert described.multiply_adds_a_byte(stages) >= 4
+
+
+@pytest.mark.parametrize("gpu", described.INTEGRATED)
+def test_costly_dispatches_bring_more_fusion(gpu):
+    info = described.GPUS[gpu]
+    built_in = Figures.built_in(info)
+
+    def dispatches(seconds):
+        figures = replace(built_in, cost_model=replace(built_in.cost_model, dispatch_seconds=seconds))
+        return described.dispatches(described.layers(architectures.mobilenetv2(), "float32", info, figures=figures))
+
+    assert dispatches(3e-4) <= 40 < dispatches(1e-7)
+
+
+def test_a_large_gpu_splits_a_long_sum_with_few_outputs():
+    graph = Graph()
+    convolution.matmul(graph, View.new((49, 25088), dtypes.FLOAT32), View.full((25088, 256), 1.0))
+    assert isinstance(Selector(Profile.of(described.LARGE_GPU)).choose(graph.ops[0].simplified()), SplitSum)
+
+
+def test_an_integrated_gpu_s_budget_grows_with_its_cores():
+    network = import_network(architectures.resnet50())
+    plan, _ = described.lowered(network, {"image": (32, 3, 224, 224)}, None, described.GPUS["780m"])
+    assert described.costs(plan)[2] <= 20
 
 
 def test_more_registers_get_larger_blocks():
@@ -133,13 +167,13 @@ def test_a_long_sum_is_shared_by_threads_and_split_to_fill_a_large_gpu(device):
     ("device", "expected"),
     [
         (PI, {"direct_1x1", "direct_2x1", "split_sum"}),
-        (MALI, {"direct_1x1", "direct_1x4", "direct_2x1", "direct_2x2", "split_sum"}),
+        (MALI, {"direct_1x1", "direct_1x4", "direct_2x1", "broadcast_2x2", "broadcast_1x4", "split_sum"}),
     ],
 )
-def test_tuning_leaves_out_what_would_overflow_the_registers(device, expected):
+def test_tuning_leaves_out_what_would_overflow_the_registers(device, expected, monkeypatch):
     (op,) = typical.problems("small 3x3", "float32")
-    described_device = SimpleNamespace(info=device, flushes_halves=False)
-    assert set(contenders(Program(described_device, [Stage("", [], [op])]), fast_math=True)) == expected
+    monkeypatch.setattr(tuning, "profile_for", lambda *_: Profile.of(device))
+    assert set(tuning.contenders(Program(None, [Stage("", [], [op])]), fast_math=True)) == expected
 
 
 def test_no_gpu_tunes_a_cpu_s_blocks():
@@ -247,7 +281,9 @@ def test_every_variant_is_strict_glsl_es_310(dtype, tmp_path):
             sources |= sources_of(op, variant, plain)
             if dtype == "float32":
                 sources |= sources_of(op, variant, fetching)
-    assert built == {variant for variant in registered_variants() if not re.search("subgroup|matrix", variant.name)}
+    assert built == {
+        variant for variant in registered_variants() if not re.search("subgroup|matrix|simd|packed", variant.name)
+    }
     for i, source in enumerate(sources):
         assert source.startswith("#version 310 es\n")
         (tmp_path / f"{i}.comp").write_text(source)
@@ -256,7 +292,8 @@ def test_every_variant_is_strict_glsl_es_310(dtype, tmp_path):
 
 
 def with_matrices(subgroup, half, byte):
-    return replace(NVIDIA, limits=Limits(16, 1024, 65536, GIB, 65535, False, True, subgroup, half, half, byte, True))
+    limits = Limits(16, 1024, 65536, GIB, 65535, False, True, subgroup, half, half, byte, True)
+    return replace(NVIDIA, limits=replace(limits, pointers=True, subgroup_broadcast=True, half_arithmetic=True))
 
 
 MATRIX_DEVICES = {

@@ -11,6 +11,7 @@ import gcompute as gc
 from gcompute import Conv, Model, reference
 from gcompute.compiler import selection
 from gcompute.kernels.gemm import Direct
+from gcompute.runtime import tuning
 from gcompute.runtime.program import Program
 from tests import harness
 from tests.harness import check, default_only, values
@@ -57,6 +58,29 @@ def test_tiles_take_any_convolution(gpu, x, w, dtype, options):
     check(gpu, Conv, values(x, dtype), values(w, dtype), variants=ends_of_each_family, **options)
 
 
+def sharing_weights(names):
+    return [name for name in names if name.startswith(("broadcast", "uniform", "subgroup", "packed"))]
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "options"),
+    [((1, 3, 12, 13), (10, 3, 3, 3), {"stride": 2}), ((2, 78, 9, 8), (70, 39, 2, 3), {"groups": 2, "padding": 1})],
+    ids=["stem", "groups"],
+)
+def test_groups_that_share_weights(gpu, x, w, options):
+    check(gpu, Conv, values(x, "float16"), values(w, "float16"), values(w[:1]), variants=sharing_weights, **options)
+
+
+def test_float16_chains_run_only_on_request(gpu):
+    x, w = gpu.tensor(values((1, 64, 40, 40), "float16")), values((64, 64, 1, 1), "float16")
+    conv = Conv()
+    conv.configure(x, w)
+    for fast_math in (False, True):
+        offered = "packed_4x2" in tuning.contenders(conv.program, fast_math)
+        assert offered == (fast_math and gpu.info.limits.half_arithmetic)
+    assert not conv.variant.startswith("packed")
+
+
 def test_a_nan_or_an_infinite_weight_stays_where_it_is(gpu):
     x, w = np.abs(values((1, 20, 6, 6), "float16")), values((9, 20, 1, 1), "float16")
     x[0, 19, 5, 5], w[8, 19] = np.nan, np.inf
@@ -92,6 +116,10 @@ def test_the_kernels_of_a_phone(posing, name):
     gpu, x = posing(name, "integrated"), values((1, 48, 47, 45), "float16")
     check(gpu, Conv, x, values((24, 48, 3, 3), "float16"), variants=default_only)
     check(gpu, gc.DepthwiseConv3x3, x, values((48, 3, 3), "float16"), stride=2, variants=default_only)
+    proto, image = block("depthwise and 1x1", 27), values((1, 4, 9, 8))
+    loaded = Model(proto, gpu)
+    assert reference.matches(loaded.run(image)["y"], runtime(proto, {"x": image})[0])
+    assert (loaded.compute(image).layers[-1].variant == "fused_broadcast_1x4") == (name == "Mali-G52")
     check(gpu, gc.Reduce, x, "mean", 1, variants=lambda names: ["tree_16", "tree_128"])
     check(gpu, gc.Softmax, values((5, 1100)), variants=default_only)
     inputs = {name: values((1, 3, 70, 22), seed=seed) for seed, name in enumerate("qkv")}
@@ -157,10 +185,10 @@ def block(name, c):
 def test_fusions_and_their_undoing(gpu, monkeypatch, name, shape, c, dtype):
     proto, x, ran = block(name, c), values(shape), set()
     (expected,) = runtime(proto, {"x": x})
-    for pick in range(3):
+    for pick in (0, 1, -3, -2, -1):  # apart; and the first and last of the tiles, and the two without shared memory
 
         def chosen(problem, profile, allowed, pick=pick):
-            ran.add((variant := [allowed[0], allowed[1], allowed[-1]][pick]).name)
+            ran.add((variant := allowed[max(pick, -len(allowed))]).name)
             return variant
 
         monkeypatch.setattr(selection.fused, "default", chosen)

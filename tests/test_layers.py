@@ -176,3 +176,12 @@ def test_empty_tensors(device):
 def test_bad_arguments_are_named(plain_device, function, args, words):
     with pytest.raises(ValueError, match=words):
         function().configure(plain_device.tensor(X), *args)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_border_moves_every_16_bit_pattern_unchanged(plain_device, dtype):
+    x, fill = np.arange(1 << 16, dtype=np.uint16).view(dtypes.as_dtype(dtype)).reshape(1, 8, 64, 128), gc.FillBorder()
+    out = fill.configure(plain_device.tensor(x), 1, value=-0.1)
+    fill.run()
+    expected = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)], constant_values=x.dtype.type(-0.1))
+    assert out.numpy().tobytes() == expected.tobytes()

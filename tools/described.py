@@ -1,6 +1,6 @@
 """Plans models for GPUs that are only described, with the code that plans them for a real device.
 
-With files, it reports what each would cost. With none, it checks three networks' plans for a large GPU.
+With files, it reports what each would cost. With none, it checks a few networks' plans against limits.
 """
 
 import argparse
@@ -24,6 +24,7 @@ from gcompute.engine.arguments import accepted, feed_of
 from gcompute.engine.inputs import Feed, Input
 from gcompute.engine.network import Network
 from gcompute.engine.specialiser import Request, Specialiser
+from gcompute.kernels.figures import Figures
 from gcompute.kernels.fused import FusedPrologue
 from gcompute.kernels.gemm import Modelled
 from gcompute.kernels.profile import Profile
@@ -54,7 +55,9 @@ GPUS = {
     "h100": _gpu("NVIDIA H100", "discrete", 132, 48, **_NVIDIA),
 }
 LARGE_GPU = GPUS["h100"]
+INTEGRATED = "iris-xe", "m1", "adreno", "mali"
 MOST_DISPATCHES = {"mobilenetv2": 40, "efficientnet_b0": 85, "resnet50": 56}
+LEAST_REUSE = 4  # multiply-adds a byte, in ResNet-50
 MOST_ITERATIONS = 16  # of a main loop, while half the cores are idle
 
 
@@ -69,14 +72,18 @@ def _feed(name: str, spec: Input, shape: Shape | None) -> Feed:
     return feed_of(accepted(name, spec, np.zeros(shape, spec.dtype), None), static=False)
 
 
-def lowered(network: Network, shapes: Mapping[str, Shape], dtype: str | None, gpu: DeviceInfo) -> tuple[Lowered, str]:
+def lowered(
+    network: Network, shapes: Mapping[str, Shape], dtype: str | None, gpu: DeviceInfo, figures: Figures | None = None
+) -> tuple[Lowered, str]:
     """The plan of a first run, and the graph break that it stops at, if any."""
     if unknown := shapes.keys() - network.inputs.keys():
         raise ValueError(f"the model's inputs are named {list(network.inputs)}; got {min(unknown)!r}")
     feeds = tuple(_feed(name, spec, shapes.get(name)) for name, spec in network.inputs.items())
     specialiser = Specialiser(network, as_dtype(dtype) if dtype else None)
     traced = specialiser.trace(Request(feeds, network.outputs))
-    return specialiser.lower(traced, Profile.of(gpu)), str(traced.continuation.cause) if traced.continuation else ""
+    return specialiser.lower(traced, Profile.of(gpu, figures=figures)), str(
+        traced.continuation.cause
+    ) if traced.continuation else ""
 
 
 def costs(plan: Lowered) -> tuple[int, int, int, int]:
@@ -93,10 +100,12 @@ def costs(plan: Lowered) -> tuple[int, int, int, int]:
     return len(commands), sum(barriers(commands)), len(submits), moved
 
 
-def layers(model: onnx.ModelProto, dtype: str, gpu: DeviceInfo, batch: int = 1) -> list[LoweredStage]:
+def layers(
+    model: onnx.ModelProto, dtype: str, gpu: DeviceInfo, batch: int = 1, figures: Figures | None = None
+) -> list[LoweredStage]:
     """Of a classifier of 224x224 pictures, without the copies of its input and output."""
     network = import_network(model, narrows=True)
-    plan, _ = lowered(network, dict.fromkeys(network.inputs, (batch, 3, 224, 224)), dtype, gpu)
+    plan, _ = lowered(network, dict.fromkeys(network.inputs, (batch, 3, 224, 224)), dtype, gpu, figures)
     return [stage for stage in plan.stages if stage.name]
 
 
@@ -131,6 +140,15 @@ def _check_limits() -> int:
             failed |= count > most or iterations > MOST_ITERATIONS
             rows.append((name, dtype, count, most, iterations))
     print(LARGE_GPU, table(("network", "dtype", "dispatches", "at most", "iterations while idle"), rows, 2), sep="\n")
+
+    networks = architectures.resnet50(), architectures.vit_base(), architectures.mobilenetv2()
+    reuse = []
+    for name in (*INTEGRATED, "h100"):
+        resnet, vit, mobilenet = (layers(network, "float32", GPUS[name]) for network in networks)
+        failed |= name in INTEGRATED and multiply_adds_a_byte(resnet) < LEAST_REUSE
+        reuse.append((name, *(f"{multiply_adds_a_byte(each):.1f}" for each in (resnet, vit)), dispatches(mobilenet)))
+    print("\nMultiply-adds a byte that a group loads, and dispatches, in float32")
+    print(table(("GPU", "ResNet-50", "ViT-base", "MobileNetV2's dispatches"), reuse))
     return int(failed)
 
 

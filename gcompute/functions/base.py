@@ -139,7 +139,8 @@ class Function:
     def tune(self, *, fast_math: bool = False) -> dict[str, float]:
         """Time every variant, keep the fastest and remember it on disk. Returns each one's seconds.
 
-        Winograd on floats takes part only with `fast_math`. This runs the function, so it overwrites the output.
+        Winograd on floats and sums in float16 take part only with `fast_math`. This runs the function, so it
+        overwrites the output.
         """
         best, seconds = tuning.tune(self.program, self._build, fast_math)
         self._adopt(best)

@@ -66,7 +66,8 @@ class Direct(Modelled):
         size = self.pixels * self.width
         columns = self.width if op.result is Result.INT else 1  # of weights: compilers unpack all bytes first
         held = size + self.pixels + 4 * columns  # texels of sums, of x and of weights
-        return profile.on_cpu or (self.pixels <= 4 and 16 + 4 * held <= profile.registers)
+        positions = 3 * size if op.slides and size > 2 else 0  # in the window, and whether they are inside x
+        return profile.on_cpu or (self.pixels <= 4 and 16 + 4 * held + positions <= profile.registers)
 
     def cost(self, op: Convolution) -> float:
         """A software driver's time, counted in loads. Multiplying a texel by a 4x4 matrix costs about one."""

@@ -85,7 +85,7 @@ class Broadcast(PanelGemm, Modelled):
 
     @property
     def depth(self) -> int:
-        return 16 if self.kind == "packed" else 4
+        return 4 * self.pixels if self.kind == "packed" else 4
 
     def arrangement(self, profile: Profile) -> Arrangement:
         return Arrangement(self.rows, 8 // self.width, self.pixels, self.width)
@@ -109,10 +109,12 @@ class Broadcast(PanelGemm, Modelled):
         return not profile.on_cpu and self._registers(op) <= profile.registers
 
     def _registers(self, op: Op) -> int:
-        """Fitted to Mesa's compilers, which start the epilogue's loads early, and unpack all bytes of weights first."""
-        is_integer = Operands.of(op).conv.result is Result.INT
-        inputs = 8 if self.kind == "packed" else 4
-        return 28 + self.pixels * (6 * self.width + inputs) + (16 * self.width if is_integer else 0)
+        """Fitted to Mesa's compilers, which start the epilogue's loads early, and unpack a row of weights at once."""
+        conv, size = Operands.of(op).conv, self.pixels * self.width
+        if self.kind == "packed":
+            return 17 * size - 4
+        unpacked = 16 * self.width if conv.result is Result.INT else 2 * self.width if conv.w.dtype.itemsize < 4 else 0
+        return 28 + 6 * size + 4 * self.pixels + unpacked
 
     def work(self, op: Op, profile: Profile) -> Work:
         conv, producer = Operands.of(op)
@@ -221,5 +223,6 @@ VARIANTS = (
     *FUSING,
     Broadcast(1, 8, 64, "subgroup"),
     Broadcast(4, 2, 16, "packed"),
+    Broadcast(2, 2, 32, "packed"),
 )
 SIMD = Simd(3), Simd(3, rows=2), Simd(2, rows=4), Simd(1)

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from gcompute.core import View
+from gcompute.core import Result, View
 from gcompute.ir.ops import Convolution, Op
 from gcompute.kernels.cost_model import Work
 from gcompute.kernels.launch import Launch, Shared, glsl_type
@@ -57,6 +57,8 @@ class TiledGemm(Tiled):
         rows, columns = self._block(profile)
         reads = (rows + 4 * columns) / (16 * rows * columns)  # of shared memory, for each multiply-add
         products, registers = self.pixels * self.filters * self.depth, 48 + 4 * rows * (columns + 1)
+        if conv.result is Result.INT and not conv.w.is_constant:  # each byte of weights is found and unpacked apart
+            registers += self.depth
         return Work(1, 1, 1, multiply_adds=products, shared_loads=products * reads, registers=registers)
 
     def layout(self, op: Op, profile: Profile) -> WeightLayout:

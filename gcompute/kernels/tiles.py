@@ -90,7 +90,11 @@ class Tiled(Modelled):
         launch = product_launch(self.template, conv, profile, tile.invocations)
         launch.shared = [shared]
         launch.constants["partial_texel"] = False
-        width = bind_producer(launch, producer, tile.unit, profile.few_registers) if producer else self._bind_x(launch, conv, tile)
+        width = (
+            bind_producer(launch, producer, tile.unit, profile.few_registers)
+            if producer
+            else self._bind_x(launch, conv, tile)
+        )
         launch.constants |= constants | {"BM": tile.pixels, "BN": tile.filters, "U": tile.unit, "x_width": width}
         launch.constants |= {"units": tile.depth // (4 * tile.unit), "packed": conv.w.is_constant}
         launch.constants["loads"] = tile.unit if producer else tile.unit // width

@@ -32,7 +32,7 @@ class Variant(ABC):
         return True
 
     def needs_fast_math(self, op: Any) -> bool:
-        """Whether rounding errors can cross from one output into another. If so, it runs only on request."""
+        """Whether it rounds to 16 bits within a sum, or lets rounding errors cross between outputs."""
         return False
 
     def layout(self, op: Any, profile: Profile) -> WeightLayout:

@@ -80,8 +80,8 @@ def main() -> int:
         row, passed = _judge(gpu, _measured(gpu, options.only or [*PARTS]), options.list)
         rows.append(row)
         good &= passed
-        if gpu == "amd-navi31" and not options.only:
-            loops = _run_on(gpu, "amd_loops")
+        if gpu in ("amd-renoir", "amd-navi31", "intel-tgl") and not options.only:
+            loops = _run_on(gpu, "main_loops")
             print(loops.stdout, loops.stderr[-3000:] if loops.returncode else "")
             good &= not loops.returncode
     print(table(("GPU", "shaders", "registers", "spilling", "median s", "slowest", "in tuning"), rows))

@@ -1,4 +1,4 @@
-"""Runs on AMD's driver: checks the main loop that its compiler makes of each tile."""
+"""Runs on AMD's or Intel's driver: checks the main loop that its compiler makes of each convolution kernel."""
 
 import re
 import sys
@@ -9,15 +9,18 @@ from gcompute import Device
 from gcompute.backends.commands import Shader
 from gcompute.compiler.selection import Selector
 from gcompute.core.tables import table
-from gcompute.kernels import conv, matrix_gemm, tiled_gemm
+from gcompute.ir.ops import Convolution
+from gcompute.kernels import conv, matrix_gemm, panel_gemm, tiled_gemm
+from gcompute.kernels.gemm import Direct, works
 from gcompute.kernels.profile import Profile
 from tools import typical
 from tools.real_drivers.capture import printed
 from tools.real_drivers.gpus import GPUS, Compiler, Figures
 
 _MOST_INSTRUCTIONS = 12, 20  # for each matrix multiply-add: in the large tile's main loop, and in the others'
-_LEAST_SHARE = 0.75  # of multiply-adds in the large float32 tile's
-_MULTIPLY_ADD = re.compile(r"v_(?:dual_)?(?:fma|fmac|mad|mac)_(?:mix_)?f32")
+_LEAST_SHARE = 0.75  # of multiply-adds: in the large float32 tile's, and in the best that needs no shared memory
+_MULTIPLY_ADD = re.compile(r"v_(?:dual_)?(?:fma|fmac|mad|mac)_(?:mix_)?f32|mad ")
+_BRANCH = re.compile(r"(?:s_c?branch\w*|while \S+) +(BB\d+|L\d+)")
 _LOAD = ("buffer_load", "global_load")
 
 
@@ -51,7 +54,7 @@ def _compiled(device: Device, compiler: Compiler, shader: Shader) -> Compiled:
         list(device.backend.compile([shader]))
     figures = compiler.figures(log.getvalue())
     assert figures
-    return Compiled(figures, max(_loops(log.getvalue()), key=_arithmetic))
+    return Compiled(figures, max(_loops(log.getvalue()), key=lambda loop: (_arithmetic(loop), -len(loop))))
 
 
 def _arithmetic(loop: list[str]) -> int:
@@ -63,15 +66,15 @@ def _loops(text: str) -> Iterator[list[str]]:
     instructions: list[str] = []
     labels: dict[str, int] = {}
     for line in text.splitlines():
-        if label := re.match(r"(BB\d+):", line):
+        if label := re.match(r"(BB\d+|L\d+):", line):
             labels[label[1]] = len(instructions)
-        elif instruction := re.match(r"\t([a-z]\w+[^;]*)", line):
+        elif instruction := re.match(r"(?:\t|\(\S+\) +| {8})([a-z]\w+[^;]*)", line):
             instructions.append(instruction[1].strip())
-            if (branch := re.match(r"s_c?branch\w* (BB\d+)", instructions[-1])) and branch[1] in labels:
+            if (branch := _BRANCH.match(instructions[-1])) and branch[1] in labels:
                 yield instructions[labels[branch[1]] :]
 
 
-def _main_loops(device: Device, compiler: Compiler) -> bool:
+def _tiles(device: Device, compiler: Compiler) -> bool:
     """Of every tile, on a 3x3 convolution of 256 channels. Returns whether all are within their bounds."""
     selector, rows, good = Selector(Profile.of(device.info)), [], True
     for variant in conv.TILED:
@@ -95,5 +98,24 @@ def _main_loops(device: Device, compiler: Compiler) -> bool:
     return good
 
 
+def _shared_weights(device: Device, compiler: Compiler) -> bool:
+    """Of the kernels that need no shared memory, on the same convolution."""
+    profile, (problem,) = Profile.of(device.info), typical.problems("small 3x3", "float32")
+    assert isinstance(problem, Convolution)
+    results = {}
+    for variant in works((Direct(4, 2), *panel_gemm.VARIANTS), problem, profile):
+        (launch,) = Selector(profile).lower(problem, variant)
+        results[variant.name] = _compiled(device, compiler, launch.to_shader())
+    rows = [(name, len(each.loop), f"{each.share_of_multiply_adds:.0%}") for name, each in results.items()]
+    print(table(("kernel", "instructions", "multiply-adds"), rows))
+    return max(result.share_of_multiply_adds for result in results.values()) >= _LEAST_SHARE
+
+
+def main(gpu: str) -> bool:
+    device, compiler = Device("vulkan"), GPUS[gpu].compiler
+    tiles_pass = _tiles(device, compiler) if gpu == "amd-navi31" else True
+    return _shared_weights(device, compiler) and tiles_pass
+
+
 if __name__ == "__main__":
-    sys.exit(not _main_loops(Device("vulkan"), GPUS[sys.argv[1]].compiler))
+    sys.exit(not main(sys.argv[1]))
