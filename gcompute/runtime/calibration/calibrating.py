@@ -60,10 +60,11 @@ def measure(device: Device, info: DeviceInfo, record: Record) -> Figures:
         _require_times(record)
 
         if fitting.prefers_fetches(record) != had_fetches:  # an earlier attempt's kernels loaded the other way
-            record.timings = {probe.name: record.timings[probe.name] for probe in first if probe.name in record.timings}
+            record.keep([probe.name for probe in first])
         guesses = replace(guesses, fetches=fitting.prefers_fetches(record))
         second = list(probes.second(profile := Profile.of(info, flushes, guesses)))
         bench.run(second, profile)
+        record.keep([probe.name for probe in first + second if probe.suspect not in record.faulty])
         _require_times(record)
         if "direct" in record.faulty:  # there is nothing plainer to fall back on, and no time to go by
             return replace(guesses, faulty=frozenset(record.faulty - {"direct"}))

@@ -77,7 +77,7 @@ def first(profile: Profile) -> Iterator[Probe]:
 
 
 def second(profile: Profile) -> Iterator[Probe]:
-    yield Probe("copy", problems.copy, 256, 1 << 16)
+    yield Probe("copy", problems.copy, 256, 1 << 16, "texels_1")
     yield Probe("near loads", problems.near_loads, 4, 1 << 16)
     yield Probe("cached loads", problems.cached_loads, 4, 1 << 16)
     yield Probe("latency", problems.latency, 64, 1 << 14)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 _SPREAD = 1.25  # between the times that count, in a steady probe
@@ -20,7 +21,7 @@ class Timing:
 
     def add(self, seconds: float) -> None:
         if 0 < seconds < math.inf:
-            self.best = sorted([*self.best, seconds])[:4]
+            self.best = sorted([*self.best, float(seconds)])[:4]
 
     @property
     def is_steady(self) -> bool:
@@ -35,6 +36,10 @@ class Timing:
 class Record:
     timings: dict[str, Timing] = field(default_factory=dict)  # by the probe's name
     faulty: set[str] = field(default_factory=set)
+
+    def keep(self, names: Collection[str]) -> None:
+        """Drop the timings of all other probes."""
+        self.timings = {name: timing for name, timing in self.timings.items() if name in names}
 
     @property
     def is_steady(self) -> bool:

@@ -23,7 +23,7 @@ def is_writable() -> bool:
 
 
 def save(info: DeviceInfo, record: Record, figures: Figures) -> bool:
-    data = json.dumps({"timings": asdict(record)["timings"], "figures": asdict(figures)}, default=sorted)
+    data = json.dumps(asdict(record) | {"figures": asdict(figures)}, default=sorted)
     return disk_cache.remember(_SECTION, _key(info), data.encode())
 
 
@@ -34,6 +34,6 @@ def load(info: DeviceInfo) -> tuple[Record, Figures | None]:
         fields = data["figures"]
         fields |= {"cost_model": CostModel(**fields["cost_model"]), "faulty": frozenset(fields["faulty"])}
         timings = {name: Timing(**timing) for name, timing in data["timings"].items()}
-        return Record(timings, set(fields["faulty"])), Figures(**fields)
+        return Record(timings, set(data["faulty"])), Figures(**fields)
     except (ValueError, TypeError, KeyError):
         return Record(), None
