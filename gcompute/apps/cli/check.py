@@ -11,6 +11,7 @@ from gcompute.apps import selftest
 from gcompute.apps.cli.options import DEVICE_HELP, positive
 from gcompute.core.errors import explain
 from gcompute.core.tables import printable
+from gcompute.runtime.compile import profile_for
 from gcompute.runtime.device import Device
 
 
@@ -32,7 +33,9 @@ def _describe(device: Device) -> None:
         info,
         " ".join(f"{name}={value}".replace(" ", "") for name, value in facts.items()),
     ):
-        print(_wrapped(line))
+        print(_wrapped(line), flush=True)  # before calibration, in case the driver crashes
+    if faulty := profile_for(device, []).faulty:
+        print(_wrapped(f"Turned off for wrong results: {', '.join(sorted(faulty))}"))
 
 
 def _try(case: selftest.Case, device: Device) -> str:
