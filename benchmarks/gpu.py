@@ -17,7 +17,7 @@ import torch
 
 from benchmarks import bandwidth, cases, export
 from benchmarks.common import MODELS, picture, show
-from benchmarks.peers import RIGHT, TOLERANCES, Runs, cudnn, fastest, ncnn, tries_float16, webgpu
+from benchmarks.peers import RIGHT, TOLERANCES, Runs, cudnn, fastest, ncnn, tries_float16
 from gcompute import Device, Infer, Model, reference
 from gcompute.core.timing import race
 
@@ -80,6 +80,17 @@ def _one_by_one(infer: Callable[..., object], images: np.ndarray) -> None:
         infer([image[None]])
 
 
+def _on_webgpu(path: str, images: np.ndarray, expected: np.ndarray, allow_float16: bool) -> Runs:
+    """The race goes on without it, if it is not installed or does not start."""
+    try:
+        from benchmarks.peers import webgpu
+
+        return webgpu.contenders(path, images, expected, allow_float16)
+    except (ImportError, SystemExit) as error:
+        print(f"WebGPU is left out: {error}")
+        return {}
+
+
 def _race(name: str, folded: torch.nn.Module, devices: list[Device], batches: Sequence[int]) -> Iterator[list[Any]]:
     first, path = picture(224, 224), f"{_FOLDER / name}.onnx"
     with torch.no_grad():
@@ -94,7 +105,7 @@ def _race(name: str, folded: torch.nn.Module, devices: list[Device], batches: Se
                 if reference.error(torch_side.array_to_array()[:1], expected) > RIGHT:
                     raise SystemExit(f"{cudnn.NAME} is wrong on {name} in {dtype}")
                 in_halves = dtype == "float16" and tries_float16(devices[0].info)
-                on_webgpu = webgpu.contenders(path, images, expected, in_halves)
+                on_webgpu = _on_webgpu(path, images, expected, in_halves)
                 runs: Runs = {"arrays": torch_side.array_to_array, "resident": torch_side.resident, **on_webgpu}
                 runs |= {key: partial(_one_by_one, partial(ncnn.infer, net), images) for key, net in nets.items()}
                 for model in models:
