@@ -9,6 +9,7 @@ import gcompute as gc
 from gcompute import Conv
 from tests import harness
 from tests.harness import check, default_only, values
+from tests.models import model
 
 
 @pytest.fixture(scope="module", params=[name for name in harness.BACKENDS if name.startswith("vulkan")])
@@ -62,3 +63,8 @@ def test_wide_stores_and_plain_comparisons(lavapipe, dtype):
     check(lavapipe, gc.Activate, x, "relu", variants=default_only)
     check(lavapipe, gc.Pool, x[:, :7], "max", 2, variants=default_only)
     check(lavapipe, gc.Arithmetic, x, "min", y, tensors=[1], variants=default_only)
+
+
+def test_fast_math_still_brings_winograd(lavapipe):
+    proto = model("(float[1, 64, 22, 22] x) => (float[] y) { y = Conv(x, w) }", w=(64, 64, 3, 3))
+    assert gc.Model(proto, lavapipe, fast_math=True).compute(values((1, 64, 22, 22))).layers[0].variant == "winograd_4"

@@ -196,10 +196,10 @@ class Simd(PanelGemm):
 
     def cost(self, op: Convolution, profile: Profile) -> float:
         """In the unit of `Direct.cost`. Each further row costs a select for every value of x."""
-        channel = 0.03 * (1 + 0.75 * self.pixels) * math.sqrt(self.rows)
+        channel = 0.045 * (1 + 0.75 * self.pixels) * math.sqrt(self.rows)
         tap = 0.3 * self.rows * self.pixels * len(op.slides) / self._unrolled_taps(op) + op.in_channels * channel
         groups = blocks(op, *self.arrangement(profile).tile)
-        return groups * (2 + 1.2 * self.pixels + op.taps * tap / 2) + op.w.unbroadcast().size / 64
+        return groups * (2 + 1.2 * self.pixels + op.taps * tap) + op.w.unbroadcast().size / 64
 
     def build(self, op: Convolution, profile: Profile) -> list[Launch]:
         depth = 8 if op.in_channels in (24, 40, 56) else 16  # a short loop with channels left over is slow
