@@ -50,7 +50,8 @@ def _cpu_default(op: Convolution, profile: Profile, allowed: Collection[Variant]
     costs = {variant: cost for variant, cost in _cpu_costs(op, profile).items() if variant in allowed}
     for winograd in _WINOGRAD:
         if 8 <= op.in_channels <= _WINOGRAD_CHANNELS and winograd in allowed:
-            costs[winograd] = winograd.transform_cost(op) + min(_cpu_costs(winograd.product(op), profile).values())
+            transforms = winograd.transform_cost(op) * (0.5 if profile.vector_loads else 1)  # they are mostly stores
+            costs[winograd] = transforms + min(_cpu_costs(winograd.product(op), profile).values())
     return min(costs, key=costs.__getitem__, default=_FOR_CPUS[0])
 
 

@@ -19,6 +19,7 @@ from gcompute.kernels.window import bind_slides
 
 # What a load of weights costs, against one that gives each lane another texel.
 _SHARED_LOAD = {"broadcast": 0.5, "packed": 0.25, "uniform": 0.2, "subgroup": 0.3}
+_STRAIGHT_CHANNELS = 48  # the most that `Simd` multiplies with no loop
 _EXTENSIONS = {"subgroup": {SUBGROUP_BROADCAST}, "packed": {HALF_ARITHMETIC}}
 
 
@@ -189,10 +190,16 @@ class Simd(PanelGemm):
     def layout(self, op: Convolution, profile: Profile) -> Panels:
         return Panels(op.group_axes, op.taps, self.arrangement(profile).columns, by_lane=True)
 
+    def _depth(self, op: Convolution) -> int:
+        """A short loop is slow within the loop over taps, and so is one that leaves channels over."""
+        if op.slides and op.in_channels <= _STRAIGHT_CHANNELS:
+            return 2 * _STRAIGHT_CHANNELS  # so that there is no such loop
+        return 8 if op.in_channels in (24, 40, 56) else 16
+
     def _unrolled_taps(self, op: Convolution) -> int:
         """With few channels, a whole row of the window goes through the tap loop at once."""
         row = [1, *(slide.window for slide in op.slides.values())][-1]
-        return row if op.in_channels < 16 and row * op.in_channels <= 32 else 1
+        return row if row * op.in_channels <= _STRAIGHT_CHANNELS else 1
 
     def cost(self, op: Convolution, profile: Profile) -> float:
         """In the unit of `Direct.cost`. Each further row costs a select for every value of x."""
@@ -202,8 +209,7 @@ class Simd(PanelGemm):
         return groups * (2 + 1.2 * self.pixels + op.taps * tap) + op.w.unbroadcast().size / 64
 
     def build(self, op: Convolution, profile: Profile) -> list[Launch]:
-        depth = 8 if op.in_channels in (24, 40, 56) else 16  # a short loop with channels left over is slow
-        launch, layout = self._launch("conv_simd.comp", op, profile, depth), self.layout(op, profile)
+        launch, layout = self._launch("conv_simd.comp", op, profile, self._depth(op)), self.layout(op, profile)
         launch.constants["unrolled"] = self._unrolled_taps(op)
         bind_slides(launch, op, op.slides, reading="address")
         w = layout.packed(op.w, profile)
