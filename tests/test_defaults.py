@@ -191,6 +191,11 @@ def test_a_channel_mean_takes_no_shared_memory_on_mali():
         assert any(launch.shared for launch in selector.lower(op, selector.choose(op))) == shares
 
 
+def test_a_kernel_with_no_shared_memory_launches_all_its_groups_on_mali():
+    (launch,) = typical.launches("medium 1x1", "float32", MALI)
+    assert launch.item_is_group and math.prod(launch.groups) == launch.items > 128
+
+
 def test_more_cores_get_smaller_tiles():
     (op,) = typical.problems("3x3", "float16")
     profiles = [Profile.of(replace(NVIDIA, cores=cores)) for cores in (4, 132)]

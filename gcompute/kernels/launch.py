@@ -262,7 +262,7 @@ class Launch:
     @property
     def _groups_repeat(self) -> bool:
         """Whether a few groups take the items in turn, since the driver may reserve shared memory for every one."""
-        return self.item_is_group and not self.profile.true_shared_memory
+        return self.item_is_group and bool(self.shared) and not self.profile.true_shared_memory
 
     @property
     def share(self) -> float:
