@@ -19,6 +19,7 @@ from gcompute.runtime.program import Program
 from gcompute.runtime.scratch import Scratch
 
 _SECONDS = 0.004  # that a probe grows to
+_MAX_SECONDS = 0.02  # that it grows to for the sake of its `even_size`
 _MAX_GROWTH = 8  # in one step, so that none runs for much longer than that
 _ROUNDS, _MAX_ROUNDS = 5, 15
 
@@ -67,10 +68,13 @@ class Bench:
         while True:
             program = self._program(probe, size, profile)
             seconds = min(_seconds_by_either_clock(program) for _ in range(2))
-            if size == probe.largest or seconds > _SECONDS / 1.5:
+            long_enough = math.ceil(size * min(_SECONDS / seconds, _MAX_GROWTH))
+            wide_enough = min(probe.even_size, int(size * _MAX_SECONDS / seconds))
+            wanted = min(max(long_enough, wide_enough), probe.largest)
+            if wanted <= 1.5 * size:
                 self.record.timings[probe.name] = Timing(size)
                 return program
-            size = min(math.ceil(size * min(_SECONDS / seconds, _MAX_GROWTH)), probe.largest)
+            size = wanted
 
     def _take_turns(self, programs: Mapping[str, Program]) -> None:
         """So that a passing disturbance, or a clock that is still speeding up, meets all of them alike."""

@@ -33,6 +33,7 @@ class Probe:
     variant: str | None = None
     suspect: str = ""  # the feature or family to turn off if its result is wrong
     tolerance: float = 0  # the problems' sums are exact in float32
+    even_size: int = 0  # from which it has enough groups to load a few cores evenly
     changes: Mapping[str, bool] = field(default_factory=dict)  # to the profile
 
     def lowered(self, problem: Problem, profile: Profile) -> Lowered:
@@ -59,7 +60,7 @@ def _suited(probe: Probe, variants: Iterable[Variant], profile: Profile) -> Iter
 def _convolution(family: str, profile: Profile) -> Iterator[Probe]:
     problem = partial(problems.conv, dtype=FLOAT16) if family in ("packed", "matrix") else problems.conv
     suspect = {"subgroup": "subgroups", "matrix": "matrices"}.get(family, family)
-    probe = Probe(family, problem, 3, 8192, suspect=suspect, tolerance=2e-3 if family == "packed" else 0)
+    probe = Probe(family, problem, 3, 8192, suspect=suspect, tolerance=2e-3 if family == "packed" else 0, even_size=19)
     return _suited(probe, [variant for variant in conv.MODELLED if variant.family == family], profile)
 
 
