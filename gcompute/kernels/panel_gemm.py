@@ -107,6 +107,8 @@ class Broadcast(PanelGemm, Modelled):
         return self.kind == "packed"
 
     def is_candidate(self, op: Op, profile: Profile) -> bool:
+        if self.kind == "uniform" and not profile.uniform_loads:
+            return False
         return not profile.on_cpu and self._registers(op) <= profile.registers
 
     def _registers(self, op: Op) -> int:
@@ -114,8 +116,11 @@ class Broadcast(PanelGemm, Modelled):
         conv, size = Operands.of(op).conv, self.pixels * self.width
         if self.kind == "packed":
             return 17 * size - 4
-        unpacked = 16 * self.width if conv.result is Result.INT else 2 * self.width if conv.w.dtype.itemsize < 4 else 0
-        return 28 + 6 * size + 4 * self.pixels + unpacked
+        registers = 28 + 6 * size + 4 * self.pixels
+        if conv.result is Result.INT:
+            return registers + 16 * self.width
+        converts = min(conv.w.dtype.itemsize, conv.out.dtype.itemsize) < 4
+        return registers + (2 * self.width if converts else 0)
 
     def work(self, op: Op, profile: Profile) -> Work:
         conv, producer = Operands.of(op)
