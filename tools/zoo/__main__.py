@@ -44,7 +44,7 @@ def error(found: Arrays, expected: Arrays) -> float:
         return steps_off(found, expected)
     in_order = max(reference.error(x.astype(float), y.astype(float)) for x, y in zip(found, expected, strict=True))
     counts = {x.shape[x.ndim > 2 and len(x) == 1] if x.ndim else 0 for x in expected}
-    if in_order <= TOLERANCE or len(counts) > 1 or expected[0].shape[-1] not in (4, 6, 84) or max(counts) > 300:
+    if in_order <= TOLERANCE or len(counts) > 1 or expected[0].shape[-1] not in (4, 6, 84) or max(counts) > 1000:
         return in_order
     distances = np.abs(_as_rows(found, expected)[:, None] - _as_rows(expected, expected)).max(-1)
     return max(distances.min(0).max(), distances.min(1).max())
