@@ -153,6 +153,14 @@ def test_wrong_texel_buffers_are_not_used(clock, unknown_gpu, monkeypatch):
 
 
 @on_vulkan
+def test_a_fault_stays_off_when_calibration_cannot_finish(clock, unknown_gpu, monkeypatch):
+    spoil(monkeypatch, r"texelFetch\(w_data, i\)", "texelFetch(w_data, 0)")
+    clock.noise = itertools.repeat(0)
+    with pytest.warns(RuntimeWarning, match="texel_buffers"):
+        assert not profile_for(unknown_gpu(), []).limits.texel_buffers
+
+
+@on_vulkan
 def test_wrong_plain_kernels_are_reported(clock, unknown_gpu, monkeypatch):
     spoil(monkeypatch, r"w1 \* x0\.y", "w1")
     with pytest.warns(RuntimeWarning, match="direct.*Other results may be wrong"):

@@ -1,7 +1,6 @@
 """When a device is measured, and what is done with the outcome."""
 
 import warnings
-from contextlib import suppress
 from dataclasses import replace
 
 from gcompute.backends.info import DeviceInfo
@@ -33,12 +32,19 @@ def _stored_or_measured(device: Device) -> Figures | None:
     if (figures and record.is_steady) or not stored.is_writable():
         return figures
     known = set(record.faulty)
-    with suppress(DeviceError):  # it is out of memory or lost, which the caller's own work will report if it matters
+    try:
         figures = measure(device, device.info, record)
         stored.save(device.info, record, figures)
+    except DeviceError:  # it is out of memory or lost, which the caller's own work will report if it matters
+        figures = _without_faults(figures or Figures.built_in(device.info), record)
     if found := record.faulty - known:
         warnings.warn(fault_report(device.info, found), RuntimeWarning, stacklevel=2)
     return figures
+
+
+def _without_faults(figures: Figures, record: Record) -> Figures:
+    """The `direct` kernels stay on even if they are wrong, as there is nothing plainer to fall back on."""
+    return replace(figures, faulty=frozenset(record.faulty - {"direct"}))
 
 
 def fault_report(info: DeviceInfo, faulty: set[str]) -> str:
@@ -53,7 +59,7 @@ def measure(device: Device, info: DeviceInfo, record: Record) -> Figures:
     """Run the probes, with the kernels that `info` would get, and add to the record."""
     with device.backend.active():
         bench, flushes = Bench(device, record), flushes_halves(device)
-        guesses = replace(Figures.built_in(info), faulty=frozenset(record.faulty - {"direct"}))
+        guesses = _without_faults(Figures.built_in(info), record)
         first = list(probes.first(profile := Profile.of(info, flushes, guesses)))
         had_fetches = fitting.prefers_fetches(record)
         bench.run(first, profile)
@@ -66,8 +72,8 @@ def measure(device: Device, info: DeviceInfo, record: Record) -> Figures:
         bench.run(second, profile)
         record.keep([probe.name for probe in first + second if probe.suspect not in record.faulty])
         _require_times(record)
-        if "direct" in record.faulty:  # there is nothing plainer to fall back on, and no time to go by
-            return replace(guesses, faulty=frozenset(record.faulty - {"direct"}))
+        if "direct" in record.faulty:  # so there is no time to go by
+            return _without_faults(guesses, record)
         return fitting.figures(info, record, first + second, profile)
 
 
