@@ -174,8 +174,6 @@ class Simd(PanelGemm):
     pixels: int
     rows: int = 1
 
-    family = "simd"
-
     @property
     def name(self) -> str:
         """A group's pixels and texels, where a vector has eight lanes."""

@@ -17,6 +17,8 @@ from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import convolution
 from gcompute.kernels.figures import Figures
 from gcompute.kernels.profile import Profile
+from gcompute.runtime.calibration import calibrating, fitting, stored
+from gcompute.runtime.calibration.record import Record
 from gcompute.runtime.device import Device
 
 _LAYERS = ((3, 32, 3, 112), (16, 96, 1, 112), (64, 64, 3, 56), (256, 256, 3, 14), (960, 160, 1, 7), (1280, 1000, 1, 1))
@@ -57,9 +59,6 @@ def _choice_rows(profile: Profile) -> Iterator[list[str]]:
 
 
 def main(options: Namespace) -> int:
-    from gcompute.runtime.calibration import calibrating, fitting, stored
-    from gcompute.runtime.calibration.record import Record
-
     with Device.named(options.device) as device:
         print(wrapped(device.info), flush=True)
         info, record, start = device.info, Record(), time.monotonic()
