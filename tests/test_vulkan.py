@@ -20,10 +20,10 @@ from hypothesis import strategies as st
 import gcompute as gc
 from gcompute.backends.commands import Binding, Block, Copy, Dispatch, Shader, barriers
 from gcompute.backends.vulkan import backend as vulkan_backend
-from gcompute.backends.vulkan.adapters import adapters
+from gcompute.backends.vulkan.adapters import adapters, transfer_family
 from gcompute.backends.vulkan.memory import ANY, CACHED, LOCAL, MAPPABLE, Chunk, memory_types
 from gcompute.kernels.profile import Profile
-from tests import harness
+from tests import harness, models
 
 
 def test_the_validation_layer_would_catch_a_missing_barrier(monkeypatch, capfd):
@@ -130,6 +130,77 @@ def test_the_order_of_a_discrete_gpu_s_memory_types(monkeypatch):
     monkeypatch.setattr(vk, "vkGetPhysicalDeviceMemoryProperties", lambda physical: properties)
     kinds = memory_types(None, vulkan_backend.memory_wishes("discrete"))
     assert [kind.number for kind in kinds] == [2, 4, 0, 3, 5] and not any(kind.mapped for kind in kinds)
+
+
+GRAPHICS, COMPUTE, TRANSFER, SPARSE, VIDEO = 1, 2, 4, 8, 32
+EVERYTHING = GRAPHICS | COMPUTE | TRANSFER | SPARSE
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ([EVERYTHING, COMPUTE | TRANSFER, VIDEO | TRANSFER, TRANSFER | SPARSE], 3),
+        ([EVERYTHING, SPARSE, COMPUTE | TRANSFER | SPARSE], 2),
+        ([COMPUTE | TRANSFER, VIDEO | TRANSFER, SPARSE], None),
+    ],
+)
+def test_a_copy_engine_is_the_first_choice_for_transfers(flags, expected):
+    assert transfer_family(flags, 0) == expected
+
+
+@pytest.fixture
+def with_transfer_queue(monkeypatch):
+    """A software driver has only one queue, which then serves as both."""
+    plain = vulkan_backend.VulkanBackend.__init__
+
+    def opening(backend, adapter):
+        plain(backend, replace(adapter, transfer_family=adapter.transfer_family or adapter.family))
+
+    monkeypatch.setattr(vulkan_backend.VulkanBackend, "__init__", opening)
+    monkeypatch.setattr(vulkan_backend, "memory_wishes", lambda kind: [LOCAL])
+    with harness.open_device("vulkan") as device:
+        yield device
+
+
+def mixing(device, dtype=None):
+    """It has a large input and a small one."""
+    text = "(float[N, 4, H, W] x, float s) => (float[N, 4, H, W] y) { a = Conv(x, w)  b = Mul(a, s)  y = Conv(b, w) }"
+    proto = models.model(text, w=(4, 4, 1, 1))
+    return gc.Model(proto, device, dtype), lambda inputs: models.runtime(proto, inputs)[0]
+
+
+@pytest.mark.device
+def test_map_makes_its_large_transfers_between_other_runs(with_transfer_queue, monkeypatch):
+    backend, (model, expected), events = with_transfer_queue.backend, mixing(with_transfer_queue), []
+    items = [{"x": harness.values((2, 4, 128, 128), seed=i), "s": np.array(i + 1, np.float32)} for i in range(5)]
+    assert all(
+        gc.reference.matches(out["y"], expected(item)) for out, item in zip(model.map(items), items, strict=True)
+    )
+
+    def noting(name, describe):
+        plain = getattr(backend, name)
+        monkeypatch.setattr(backend, name, lambda *given: (events.append(describe(*given)), plain(*given))[1])
+
+    first = backend.submitted + 1
+    noting("transfer", lambda recorded: "down" if recorded.commands[0].source.buffer.host is None else "up")
+    noting("submit", lambda *recordings: "run")
+    noting("wait", lambda fence: f"wait{fence - first}")
+    list(model.map(items[:4]))
+    assert " ".join(events) == "up run up run up run wait0 down up run wait1 down wait2 down wait3 down"
+    events.clear()
+    model.run(items[0])
+    assert "up" not in events and "down" not in events, "a lone run has nothing to overlap with"
+
+
+@pytest.mark.device
+def test_overlapping_runs_can_be_repeated_and_take_tensors(with_transfer_queue):
+    device, (model, expected) = with_transfer_queue, mixing(with_transfer_queue, "float16")
+    x = harness.values((2, 4, 128, 128))
+    items = [{"x": x, "s": np.array(scale, np.float32)} for scale in (1, 1e6, 2, 3)]  # the second overflows
+    given = [*items[:3], items[3] | {"x": device.tensor(x)}]
+    for out, item in zip(model.map(given), items, strict=True):
+        assert gc.reference.error(out["y"], expected(item)) < 3e-3
+    device.guards.check()
 
 
 def test_profiling_and_tuning_need_no_timestamps(own_cache, monkeypatch):

@@ -14,7 +14,17 @@ from typing import ClassVar
 
 import numpy as np
 
-from gcompute.backends.commands import ALIGNMENT, Block, Command, Dispatch, Pipeline, Recording, Shader, steady_size
+from gcompute.backends.commands import (
+    ALIGNMENT,
+    Block,
+    Command,
+    Copy,
+    Dispatch,
+    Pipeline,
+    Recording,
+    Shader,
+    steady_size,
+)
 from gcompute.backends.info import DeviceInfo
 from gcompute.core import DeviceError
 from gcompute.core.geometry import round_up
@@ -27,6 +37,7 @@ class Backend(ABC):
     """Every method but `close` must be called inside `with backend.active():`."""
 
     info: DeviceInfo
+    has_transfer_queue = False  # copies can run while shaders do
     _drivers_pid: ClassVar[int | None] = None  # the process that first loaded a driver
 
     def __init__(self) -> None:
@@ -185,6 +196,14 @@ class Backend(ABC):
     @abstractmethod
     def submit(self, *recordings: Recording) -> Fence:
         """Enqueue recordings, ordered after all earlier work."""
+
+    def record_transfer(self, copies: Sequence[Copy]) -> Recording:
+        """Copies for `transfer`, which must not overlap."""
+        return self.record(copies)
+
+    def transfer(self, recorded: Recording) -> None:
+        """Make copies between blocks that no pending work uses, and wait. A transfer queue need not wait for more."""
+        self.wait(self.submit(recorded))
 
     @abstractmethod
     def flush(self) -> None:

@@ -19,7 +19,7 @@ FEATURES = {  # and the limits that go with each
 
 def disabled() -> frozenset[str]:
     """What GCOMPUTE_DISABLE names."""
-    known = (*FEATURES, "calibration")
+    known = (*FEATURES, "transfer_queue", "calibration")
     names = frozenset(os.environ.get("GCOMPUTE_DISABLE", "").lower().replace(",", " ").split())
     if unknown := names.difference(known):
         raise ValueError(f"GCOMPUTE_DISABLE must list some of {', '.join(known)}; got {min(unknown)!r}")

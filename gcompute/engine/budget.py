@@ -1,6 +1,6 @@
 """Keeps a model's latest plans, as many as `plan_bytes` allows."""
 
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
@@ -9,12 +9,14 @@ from gcompute.engine.plan import Plan
 from gcompute.engine.slots import Slot
 from gcompute.engine.specialiser import Request
 
+_MAX_IDLE_SLOTS = 4  # of one plan and kind
+
 
 @dataclass
 class Kept:
     plan: Plan
-    idle: list[Slot] = field(default_factory=list)
-    slots: int = 1  # the most that it has kept at once
+    idle: dict[bool, list[Slot]] = field(default_factory=lambda: defaultdict(list))  # by `Slot.overlaps`
+    copies: int = 1  # of the inputs and outputs: the most that its idle slots have held at once
 
 
 class Budget:
@@ -45,10 +47,17 @@ class Budget:
         self._evict()
         return kept
 
-    def add_slot(self, kept: Kept) -> None:
-        kept.slots += 1
-        self.nbytes += kept.plan.staging_bytes
-        self._evict()
+    def keep_idle(self, slot: Slot) -> None:
+        """For its plan's next run, if that is still kept."""
+        kept = self.get(slot.plan.request)
+        if not kept or kept.plan is not slot.plan or len(kept.idle[slot.overlaps]) == _MAX_IDLE_SLOTS:
+            return
+        kept.idle[slot.overlaps].append(slot)
+        copies = len(kept.idle[False]) + 2 * len(kept.idle[True])
+        if copies > kept.copies:
+            self.nbytes += (copies - kept.copies) * kept.plan.staging_bytes
+            kept.copies = copies
+            self._evict()
 
     def remove(self, kept: Kept) -> None:
         self._count(self._kept.pop(kept.plan.request), -1)
@@ -60,7 +69,7 @@ class Budget:
     def _count(self, kept: Kept, sign: int) -> None:
         """A plan that comes, with a sign of 1, or goes."""
         plan = kept.plan
-        self.nbytes += sign * (plan.own_bytes + kept.slots * plan.staging_bytes)
+        self.nbytes += sign * (plan.own_bytes + kept.copies * plan.staging_bytes)
         self.nbytes += sum(self._used(arena, arena.nbytes, sign) for arena in plan.program.arenas)
         for weight, copies in plan.weights.items():
             self.nbytes -= self._excess(weight)

@@ -25,8 +25,6 @@ from gcompute.runtime.program import Program, Stage
 from gcompute.runtime.scratch import Scratch
 from gcompute.runtime.tuning import tune_stages
 
-_MAX_IDLE_SLOTS = 4  # of one plan
-
 
 class Executor:
     """Every method must be called with the device active."""
@@ -91,24 +89,24 @@ class Executor:
             if tensor in kept.plan.tensors.values():
                 self._plans.remove(kept)
 
-    def start(self, request: Request, given: Mapping[str, Given], previous: Plan | None = None) -> Slot:
-        """Enqueue a run, which `finish` or `release` must follow."""
+    def start(
+        self, request: Request, given: Mapping[str, Given], previous: Plan | None = None, overlaps: bool = False
+    ) -> Slot:
+        """Enqueue a run, which `finish` or `release` must follow. It `overlaps` if others may be in flight with it."""
         if (kept := self._plans.get(request)) is None:
             kept = self._plans.add(self._new_plan(request, previous))
             self._forgotten, self.plans_made = [], self.plans_made + 1
             if request.to_tensors and not kept.plan.continuation:
                 for name in set(request.names) - set(kept.plan.tensors):
                     self._expire(request, name)
-        slot = kept.idle.pop() if kept.idle else Slot(kept.plan)
+        overlaps = overlaps and self.device.backend.has_transfer_queue
+        idle = kept.idle[overlaps]
+        slot = idle.pop() if idle else Slot(kept.plan, overlaps)
         slot.start(given)
         return slot
 
     def release(self, slot: Slot) -> None:
-        kept = self._plans.get(slot.plan.request)
-        if kept and kept.plan is slot.plan and len(kept.idle) < _MAX_IDLE_SLOTS:
-            kept.idle.append(slot)
-            if len(kept.idle) > kept.slots:
-                self._plans.add_slot(kept)
+        self._plans.keep_idle(slot)
 
     def finish(self, first: Slot) -> tuple[Plan, dict[str, np.ndarray]]:
         """Wait for a run, go on through its graph breaks, and repeat it until it succeeds. Returns its last plan."""

@@ -20,6 +20,8 @@ from gcompute.passes.ops.precision import FLAG_PITCH
 from gcompute.runtime.device import Tensor
 from gcompute.runtime.program import Program, Stage
 
+_MIN_OVERLAPPED = 256 << 10  # bytes; fewer cross the bus in about the time of a submit and a wait
+
 
 def _copy(target: np.ndarray, value: np.ndarray) -> None:
     if value.flags.c_contiguous:
@@ -29,21 +31,30 @@ def _copy(target: np.ndarray, value: np.ndarray) -> None:
 
 
 class Slot:
-    """A plan has one for each of its runs in flight. The whole run is one recording, from upload to download."""
+    """A plan has one for each of its runs in flight. The whole run is one recording, from upload to download.
 
-    def __init__(self, plan: Plan) -> None:
-        program, self.plan = plan.program, plan
+    If it `overlaps` other runs, its large transfers are made apart, on the transfer queue. They end in device memory of
+    its own, since the plan's scratch memory is in use meanwhile.
+    """
+
+    def __init__(self, plan: Plan, overlaps: bool = False) -> None:
+        program, self.plan, self.overlaps = plan.program, plan, overlaps
         self._backend = backend = program.device.backend
         self.fence: Fence = 0
         self._inputs: dict[str, Block] = {}
         self._snapshots: dict[str, weakref.WeakKeyDictionary[Tensor, Recording]] = {}
-        uploads = []
+        uploads, early = [], []
         for name, view in plan.uploads.items():
             nbytes = view.storage.size * view.dtype.itemsize
             if nbytes:
-                self._inputs[name] = backend.allocate(nbytes, staging=not plan.feeds[name].layout).part(0, nbytes)
+                from_host = not plan.feeds[name].layout
+                block = self._inputs[name] = backend.allocate(nbytes, staging=from_host).part(0, nbytes)
                 self._snapshots[name] = weakref.WeakKeyDictionary()
-                uploads.append(Copy(self._inputs[name], program.transfers[view.storage]))
+                if from_host and self._goes_apart(block):
+                    early.append(Copy(block, backend.allocate(nbytes).part(0, nbytes)))
+                    block = early[-1].target
+                uploads.append(Copy(block, program.transfers[view.storage]))
+        self._upload = backend.record_transfer(early) if early else None
 
         # The outputs, and then the flags, come down side by side in one piece of staging memory.
         sources = [program.transfers[part.storage] for part in plan.downloaded]
@@ -52,8 +63,12 @@ class Slot:
         starts = list(accumulate((round_up(block.nbytes, 64) for block in sources), initial=0))
         self._starts = dict(zip(plan.downloaded, starts, strict=False))
         self._flags = slice(starts[-2], starts[-2] + program.flags.nbytes) if program.flags else None
-        self._outputs = backend.allocate(starts[-1], staging=True)
-        targets = [self._outputs.part(start, block.nbytes) for block, start in zip(sources, starts, strict=False)]
+        gathered = self._outputs = backend.allocate(starts[-1], staging=True)
+        self._download = None
+        if self._goes_apart(self._outputs):
+            gathered = backend.allocate(self._outputs.nbytes)
+            self._download = backend.record_transfer([Copy(gathered, self._outputs)])
+        targets = [gathered.part(start, block.nbytes) for block, start in zip(sources, starts, strict=False)]
         downloads = [Copy(source, target) for source, target in zip(sources, targets, strict=True) if source.nbytes]
         stages = [Stage("", uploads), *program.stages, Stage("", downloads)]
         self._program = Program(program.device, stages, writes=program.writes)
@@ -66,6 +81,9 @@ class Slot:
                 self._targets[name] = np.ndarray(feed.shape, feed.dtype, memory)
         self._results = backend.always_mapped(self._outputs)
         self._harmless_flags = b""  # the latest that reported no failure
+
+    def _goes_apart(self, block: Block) -> bool:
+        return self.overlaps and block.nbytes >= _MIN_OVERLAPPED
 
     def start(self, given: Mapping[str, Given]) -> None:
         """Copy the inputs, and enqueue the run."""
@@ -84,12 +102,16 @@ class Slot:
             else:
                 with backend.mapped(block, write=True, idle=True) as memory:
                     _copy(np.ndarray(value.shape, value.dtype, memory), value)
+        if self._upload:
+            backend.transfer(self._upload)
         self.fence = self._program.enqueue(*copies)
 
     def finish(self) -> dict[Any, Any] | Failure:
         """Wait for the run. Returns its outputs, unless it has raised a flag."""
         self._backend.wait(self.fence)
         self.fence = 0
+        if self._download:
+            self._backend.transfer(self._download)
         if self._results is not None:
             return self._outcome(self._results)
         with self._backend.mapped(self._outputs, write=False, idle=True) as memory:

@@ -152,7 +152,7 @@ class Model:
         executor, (given, names) = self.executor, self.arguments(inputs, outputs)
         with executor.device.backend.active():
             checks = [check for value in given.values() if isinstance(value, Tensor) for check in value.checks]
-            slot = executor.start(executor.request(given, names), given)
+            slot = executor.start(executor.request(given, names), given, overlaps=True)
             executor.device.backend.flush()
             pending = Pending(executor, slot, checks)
             if slot.plan.continuation:  # the next run would overwrite what it has left on the device

@@ -1,7 +1,7 @@
 """The Vulkan instance, and what each physical device offers."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -37,6 +37,7 @@ _CORE_COUNTS = {  # by extension
     "VK_AMD_shader_core_properties2": ("PhysicalDeviceShaderCoreProperties2AMD", "activeComputeUnitCount"),
     "VK_ARM_shader_core_builtins": ("PhysicalDeviceShaderCoreBuiltinsPropertiesARM", "shaderCoreCount"),
 }
+_COPIES = vk.VK_QUEUE_TRANSFER_BIT | vk.VK_QUEUE_SPARSE_BINDING_BIT
 _AMD_DRIVERS = vk.VK_DRIVER_ID_AMD_PROPRIETARY, vk.VK_DRIVER_ID_AMD_OPEN_SOURCE
 Features = dict[str, list[str]]
 _HALF_FEATURES = {"PhysicalDeviceShaderFloat16Int8Features": ["shaderFloat16"]}
@@ -63,6 +64,11 @@ class Adapter:
     cache_id: str  # changes with the driver and the compiler, which make cached pipelines stale
     extensions: Collection[str]  # that it offers
     sizes_subgroups: bool  # a pipeline can ask for a size
+    transfer_family: int | None  # of a discrete GPU's second queue
+
+    @property
+    def families(self) -> list[int]:
+        return sorted(family for family in {self.family, self.transfer_family} if family is not None)
 
     def open(self) -> Any:
         """A logical device with the features that `info.limits` promises."""
@@ -83,8 +89,8 @@ class Adapter:
                     wanted[name] += flags
                 if extension and extension in self.extensions:
                     extensions.append(extension)
-        queue = new.DeviceQueueCreateInfo(queueFamilyIndex=self.family, pQueuePriorities=[1.0])
-        fields = {"pQueueCreateInfos": [queue], "ppEnabledExtensionNames": extensions or None}
+        queues = [new.DeviceQueueCreateInfo(queueFamilyIndex=each, pQueuePriorities=[1.0]) for each in self.families]
+        fields = {"pQueueCreateInfos": queues, "ppEnabledExtensionNames": extensions or None}
         fields["pEnabledFeatures"] = [new.PhysicalDeviceFeatures(shaderInt64=limits.pointers)]
         chain = new.chain(
             {"DeviceCreateInfo": fields} | {name: dict.fromkeys(flags, True) for name, flags in wanted.items()}
@@ -241,6 +247,14 @@ def _limits(
     return switches.without(limits, disabled)
 
 
+def transfer_family(flags: Sequence[int], compute_family: int) -> int | None:
+    """Given each family's flags, another one to copy on: a copy engine, or else one that computes but cannot draw."""
+    others = [family for family in range(len(flags)) if family != compute_family]
+    engines = [family for family in others if flags[family] | vk.VK_QUEUE_SPARSE_BINDING_BIT == _COPIES]
+    computing = [family for family in others if flags[family] & ~_COPIES == vk.VK_QUEUE_COMPUTE_BIT]
+    return next(iter(engines + computing), None)
+
+
 def _describe(handle: Any, index: int, disabled: Collection[str]) -> Adapter | None:
     properties = vk.vkGetPhysicalDeviceProperties(handle)
     families = vk.vkGetPhysicalDeviceQueueFamilyProperties(handle)
@@ -266,4 +280,7 @@ def _describe(handle: Any, index: int, disabled: Collection[str]) -> Adapter | N
     info = DeviceInfo("vulkan", index, name, driver, kind, limits, _cores(handle, extensions), fast_dots, fast_pointers)
     tick, bits = properties.limits.timestampPeriod * 1e-9, families[compute_families[0]].timestampValidBits
     cache_id = f"{info} {bytes(properties.pipelineCacheUUID).hex()} {glslang.identity()}"
-    return Adapter(handle, info, compute_families[0], tick, bits, cache_id, extensions, sizes_subgroups)
+    copying = None
+    if kind == "discrete" and "transfer_queue" not in disabled:
+        copying = transfer_family([family.queueFlags for family in families], compute_families[0])
+    return Adapter(handle, info, compute_families[0], tick, bits, cache_id, extensions, sizes_subgroups, copying)

@@ -1,4 +1,4 @@
-"""A Vulkan device with one compute queue."""
+"""A Vulkan device with one compute queue, and perhaps another for transfers."""
 
 import os
 import struct
@@ -27,9 +27,10 @@ from gcompute.backends.interrupts import uninterrupted
 from gcompute.backends.names import Kind
 from gcompute.backends.vulkan import pipelines, recording
 from gcompute.backends.vulkan.adapters import Adapter
-from gcompute.backends.vulkan.memory import ANY, CACHED, LOCAL, MAPPABLE, Heap
+from gcompute.backends.vulkan.memory import ANY, CACHED, LOCAL, MAPPABLE, Heap, Usage
 from gcompute.backends.vulkan.queue import Queue
 from gcompute.backends.vulkan.structs import Structs
+from gcompute.backends.vulkan.transfers import TransferQueue
 from gcompute.core import DeviceError
 
 _KEPT_STAGING = 256 << 20  # bytes of unused staging memory
@@ -80,10 +81,13 @@ class VulkanBackend(Backend):
             self._queue = Queue(self._device, adapter.family)
             description = new.CommandPoolCreateInfo(queueFamilyIndex=adapter.family)
             self._pool = pipelines.create(self._device, "CommandPool", description, undo)
-            self._heap = Heap(
-                self._device, adapter.handle, memory_wishes(self.info.kind), addressed=self.info.limits.pointers
-            )
-            self._staging = Heap(self._device, adapter.handle, [MAPPABLE | CACHED, MAPPABLE], _KEPT_STAGING)
+            if adapter.transfer_family is not None:
+                self._transfers = TransferQueue(self._device, adapter.transfer_family, undo)
+                self.has_transfer_queue = True
+            usage = Usage(adapter.families, addressed=self.info.limits.pointers)
+            self._heap = Heap(self._device, adapter.handle, memory_wishes(self.info.kind), usage)
+            usage = usage._replace(addressed=False)
+            self._staging = Heap(self._device, adapter.handle, [MAPPABLE | CACHED, MAPPABLE], usage, _KEPT_STAGING)
             for destroy in (self._queue.undo.close, self._heap.destroy, self._staging.destroy):
                 undo.callback(destroy)
             self._undo = undo.pop_all()
@@ -137,10 +141,8 @@ class VulkanBackend(Backend):
         with ExitStack() as undo:
             sets = iter(recording.descriptor_sets(self._device, dispatches, uniforms, undo) if dispatches else [])
             pieces: list[Piece] = []
-            request = vk.VkCommandBufferAllocateInfo(commandPool=self._pool, commandBufferCount=1)
             for run, share in runs_within_a_submit([command.share for command in commands]):
-                buffer = vk.vkAllocateCommandBuffers(self._device, request)[0]
-                undo.callback(vk.vkFreeCommandBuffers, self._device, self._pool, 1, [buffer])
+                buffer = recording.command_buffer(self._device, self._pool, undo)
                 first = run.start + 1 if pieces else 0  # a timestamp between two pieces is the earlier one's
                 own_marks = {query: mark - run.start for query, mark in enumerate(marks) if first <= mark <= run.stop}
                 recording.record(buffer, commands[run.start : run.stop], sets, queries, own_marks)
@@ -156,6 +158,14 @@ class VulkanBackend(Backend):
         for run, _ in runs_within_a_submit([piece.share for piece in pieces]):
             self._queue.submit([pieces[i].handle for i in run], self.submitted)
         return self.submitted
+
+    def record_transfer(self, copies: Sequence[Copy]) -> Recording:
+        with ExitStack() as undo:
+            piece = Piece(self._transfers.record(copies, undo), 0)
+            return self._own(Recording(copies, (), [piece]), undo.pop_all().close)
+
+    def transfer(self, recorded: Recording) -> None:
+        self._transfers.run(recorded.pieces[0].handle)
 
     def flush(self) -> None:
         """Each submit starts at once, and has a fence of its own."""

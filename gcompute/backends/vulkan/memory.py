@@ -36,6 +36,11 @@ class MemoryType(NamedTuple):
     heap_bytes: int
 
 
+class Usage(NamedTuple):
+    families: Sequence[int]  # of the queues that share a buffer
+    addressed: bool = False  # shaders can reach it by its address
+
+
 def memory_types(physical: Any, preferences: Sequence[int]) -> list[MemoryType]:
     """The types that have one of the preferred sets of property flags, best first."""
     properties, found = vk.vkGetPhysicalDeviceMemoryProperties(physical), {}
@@ -47,10 +52,15 @@ def memory_types(physical: Any, preferences: Sequence[int]) -> list[MemoryType]:
     return list(found.values())
 
 
-def _buffer(device: Any, nbytes: int, addressed: bool, undo: ExitStack) -> tuple[Any, Any]:
+def _buffer(device: Any, nbytes: int, usage: Usage, undo: ExitStack) -> tuple[Any, Any]:
     """A buffer with no memory bound yet, and its memory requirements."""
-    usage = _USAGE | (_ADDRESSED_BUFFER if addressed else 0)
-    handle = vk.vkCreateBuffer(device, vk.VkBufferCreateInfo(size=nbytes, usage=usage), None)
+    description = vk.VkBufferCreateInfo(
+        size=nbytes,
+        usage=_USAGE | (_ADDRESSED_BUFFER if usage.addressed else 0),
+        sharingMode=vk.VK_SHARING_MODE_CONCURRENT if len(usage.families) > 1 else vk.VK_SHARING_MODE_EXCLUSIVE,
+        pQueueFamilyIndices=usage.families,
+    )
+    handle = vk.vkCreateBuffer(device, description, None)
     undo.callback(vk.vkDestroyBuffer, device, handle, None)
     return handle, vk.vkGetBufferMemoryRequirements(device, handle)
 
@@ -64,19 +74,19 @@ def _address_of(device: Any, buffer: Any) -> int:
 
 
 class Chunk:
-    """One allocation with one buffer over it. If `addressed`, shaders can reach it by its `address`."""
+    """One allocation with one buffer over it."""
 
-    def __init__(self, device: Any, kind: MemoryType, nbytes: int, addressed: bool) -> None:
+    def __init__(self, device: Any, kind: MemoryType, nbytes: int, usage: Usage) -> None:
         with ExitStack() as undo:
-            self.handle, requirements = _buffer(device, nbytes, addressed, undo)
-            flags = vk.VkMemoryAllocateFlagsInfo(flags=_ADDRESSED_MEMORY) if addressed else None
+            self.handle, requirements = _buffer(device, nbytes, usage, undo)
+            flags = vk.VkMemoryAllocateFlagsInfo(flags=_ADDRESSED_MEMORY) if usage.addressed else None
             request = vk.VkMemoryAllocateInfo(
                 pNext=flags, allocationSize=requirements.size, memoryTypeIndex=kind.number
             )
             memory = vk.vkAllocateMemory(device, request, None)
             undo.callback(vk.vkFreeMemory, device, memory, None)
             vk.vkBindBufferMemory(device, self.handle, memory, 0)
-            self.address = _address_of(device, self.handle) if addressed else 0
+            self.address = _address_of(device, self.handle) if usage.addressed else 0
             self.host: np.ndarray | None = None
             if kind.mapped:
                 self.host = np.frombuffer(vk.vkMapMemory(device, memory, 0, nbytes, 0), np.uint8)
@@ -112,13 +122,13 @@ class Heap:
         device: Any,
         physical: Any,
         preferences: Sequence[int],
+        usage: Usage,
         kept_bytes: int = CHUNK_BYTES,
-        addressed: bool = False,
     ) -> None:
         with ExitStack() as undo:  # every buffer of one usage can have the same types
-            allowed = _buffer(device, CHUNK_BYTES, addressed, undo)[1].memoryTypeBits
+            allowed = _buffer(device, CHUNK_BYTES, usage, undo)[1].memoryTypeBits
         self._types = [kind for kind in memory_types(physical, preferences) if allowed >> kind.number & 1]
-        self._device, self._kept_bytes, self._addressed = device, kept_bytes, addressed
+        self._device, self._kept_bytes, self._usage = device, kept_bytes, usage
         self._chunks: list[Chunk] = []
 
     def allocate(self, nbytes: int) -> tuple[Block, Callable[[], None]]:
@@ -143,7 +153,7 @@ class Heap:
         for kind in self._types:
             if nbytes <= kind.heap_bytes:
                 with suppress(vk.VkErrorOutOfDeviceMemory, vk.VkErrorOutOfHostMemory, vk.VkErrorMemoryMapFailed):
-                    return Chunk(self._device, kind, nbytes, self._addressed)
+                    return Chunk(self._device, kind, nbytes, self._usage)
         raise vk.VkErrorOutOfDeviceMemory
 
     def _trim(self) -> None:

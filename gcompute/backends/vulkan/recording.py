@@ -58,6 +58,29 @@ def _barrier(buffer: Any, before: int, after: int) -> None:
     lib.vkCmdPipelineBarrier(buffer, before, after, 0, 1, _memory_barrier(before, after), 0, ffi.NULL, 0, ffi.NULL)
 
 
+def _copy(buffer: Any, copy: Copy) -> None:
+    source, target = copy.source, copy.target
+    region = ffi.new("VkBufferCopy*", (source.offset, target.offset, source.nbytes))
+    lib.vkCmdCopyBuffer(buffer, source.buffer.handle, target.buffer.handle, 1, region)
+
+
+def command_buffer(device: Any, pool: Any, undo: ExitStack) -> Any:
+    buffer = vk.vkAllocateCommandBuffers(
+        device, vk.VkCommandBufferAllocateInfo(commandPool=pool, commandBufferCount=1)
+    )[0]
+    undo.callback(vk.vkFreeCommandBuffers, device, pool, 1, [buffer])
+    return buffer
+
+
+def record_transfers(buffer: Any, copies: Sequence[Copy]) -> None:
+    """Fill a command buffer, for a queue that may have no compute stage, with copies that do not overlap."""
+    vk.vkBeginCommandBuffer(buffer, vk.VkCommandBufferBeginInfo())
+    for copy in copies:
+        _copy(buffer, copy)
+    _barrier(buffer, _TRANSFER, _HOST)
+    vk.vkEndCommandBuffer(buffer)
+
+
 def record(
     buffer: Any, commands: Sequence[Command], sets: Iterator[Any], queries: Any, marks: Mapping[int, int]
 ) -> None:
@@ -83,9 +106,7 @@ def record(
         if ordered:
             _barrier(buffer, *ordered)
         if isinstance(command, Copy):
-            source, target = command.source, command.target
-            region = ffi.new("VkBufferCopy*", (source.offset, target.offset, source.nbytes))
-            lib.vkCmdCopyBuffer(buffer, source.buffer.handle, target.buffer.handle, 1, region)
+            _copy(buffer, command)
         else:
             compiled = command.pipeline.handle
             lib.vkCmdBindPipeline(buffer, _BIND_POINT, compiled.pipeline)
