@@ -60,9 +60,9 @@ void work(int item) {
     % endfor
 
     % if not direct
-    {{ fetch("0") }}
+    {{ fetch("first") }}
     % endif
-    for (int iteration = 0; iteration < iterations; iteration++) {
+    for (int iteration = first; iteration < stop; iteration++) {
         % if direct
         {{ fetch("iteration") }}
         int first_unit = min(iteration * {{ units }} + wk * {{ units // WK }}, zero_unit);
@@ -91,7 +91,7 @@ void work(int item) {
         % endfor
         barrier();
         % if not direct
-        if (iteration + 1 < iterations) {  // without this branch, compilers move the loads down to the next iteration's start
+        if (iteration + 1 < stop) {  // without this branch, compilers move the loads down to the next iteration's start
             {{ fetch("iteration + 1") }}
         }
         % endif
@@ -138,4 +138,5 @@ void work(int item) {
         {%- endcall %}
     }
     % endfor
+    {{ tiles.add_parts() }}
 }

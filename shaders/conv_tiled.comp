@@ -39,8 +39,8 @@ void work(int item) {
     % endfor
     % endfor
 
-    {{ fetch("0") }}
-    for (int iteration = 0; iteration < iterations; iteration++) {
+    {{ fetch("first") }}
+    for (int iteration = first; iteration < stop; iteration++) {
         % for r in tiles.x_rows
         tile[x_unit * {{ x_pitch }} + x_row + {{ r }}] = {{ tiles.x_value(r, 0) }};
         % endfor
@@ -49,7 +49,7 @@ void work(int item) {
         % endfor
         memoryBarrierShared();
         barrier();
-        if (iteration + 1 < iterations) {
+        if (iteration + 1 < stop) {
             {{ fetch("iteration + 1") }}
         }
         % for k in range(units // WK)
@@ -73,23 +73,33 @@ void work(int item) {
         barrier();
     }
 
+    % if WK == 1
     % for p in range(TM)
     % for v in range(TV)
-    % if WK > 1
-    tile[(k_split * {{ BM }} + row + {{ p * rows }}) * {{ texels }} + column + {{ v * columns }}] = sum{{ p }}_{{ v }};
-    % else
     {% call(h) tiles.store("row + %d" % (p * rows), "column + %d" % (v * columns)) %}sum{{ p }}_{{ v }}{% endcall %}
+    % endfor
+    % endfor
+    % else
+    // The splits' sums pass through the tile, a strip of four pixels from each invocation at a time.
+    % set strip = 4 * rows * texels
+    % for first_p in range(0, TM, 4)
+    % if first_p
+    barrier();
     % endif
+    % for p in range(4)
+    % for v in range(TV)
+    tile[k_split * {{ strip }} + (row + {{ p * rows }}) * {{ texels }} + column + {{ v * columns }}] = sum{{ first_p + p }}_{{ v }};
     % endfor
     % endfor
-    % if WK > 1
     memoryBarrierShared();
     barrier();
-    % for first in range(0, BM * texels, group)
-    if ({{ first }} + thread < {{ BM * texels }})
-    {% call(h) tiles.store("(%d + thread) / %d" % (first, texels), "w_column") %}
-        {%- for k in range(WK) %}{{ " + " if k }}tile[{{ first + k * BM * texels }} + thread]{% endfor %}
+    % for start in range(0, strip, group)
+    if ({{ start }} + thread < {{ strip }})
+    {% call(h) tiles.store("%d + (%d + thread) / %d" % (first_p * rows, start, texels), "w_column") %}
+        {%- for k in range(WK) %}{{ " + " if k }}tile[{{ start + k * strip }} + thread]{% endfor %}
     {%- endcall %}
     % endfor
+    % endfor
     % endif
+    {{ tiles.add_parts() }}
 }

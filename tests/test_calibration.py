@@ -145,6 +145,16 @@ def test_what_is_wrong_is_turned_off(clock, unknown_gpu, monkeypatch, pattern, r
         convolved(unknown_gpu(), variant)
 
 
+@on_vulkan
+def test_groups_that_miss_each_other_s_sums_are_kept_apart(clock, unknown_gpu, monkeypatch):
+    spoil(monkeypatch, "other = first_item;", "other = first_item + 1;")
+    clock.slowed, device = {family: 20 for family in probes.FAMILIES if family != "tiled"}, unknown_gpu()
+    device.info = replace(device.info, kind="discrete", cores=64)
+    with pytest.warns(RuntimeWarning, match="wrong results with: split-K\\."):
+        assert convolved(device).startswith("tiled")
+    assert not profile_for(device, []).splits_across_groups
+
+
 def test_wrong_texel_buffers_are_not_used(clock, unknown_gpu, monkeypatch):
     spoil(monkeypatch, r"texelFetch\(w_data, i\)", "texelFetch(w_data, 0)")
     with pytest.warns(RuntimeWarning, match="texel_buffers"):

@@ -108,7 +108,15 @@ def test_costly_dispatches_bring_more_fusion(gpu):
 def test_a_large_gpu_splits_a_long_sum_with_few_outputs():
     graph = Graph()
     convolution.matmul(graph, View.new((49, 25088), dtypes.FLOAT32), View.full((25088, 256), 1.0))
-    assert isinstance(Selector(Profile.of(described.LARGE_GPU)).choose(graph.ops[0].simplified()), SplitSum)
+    selector, op = Selector(Profile.of(described.LARGE_GPU)), graph.ops[0].simplified()
+    product = selector.lower(op, selector.choose(op))[0]
+    assert product.items > 0.9 * described.LARGE_GPU.cores
+
+
+def test_a_transformer_s_sums_are_split_with_no_further_dispatch():
+    stages = described.layers(architectures.vit_base(), "float32", described.LARGE_GPU)
+    products = [stage for stage in stages if isinstance(main_op(stage.ops), Convolution)]
+    assert all(len(stage.launches) == 1 for stage in products) and described.multiply_adds_a_byte(stages) > 4.5
 
 
 def test_an_integrated_gpu_s_budget_grows_with_its_cores():
@@ -139,8 +147,10 @@ def test_tiles_follow_the_shape_of_the_work(device, dtype):
         for layer in ("stem", "large 1x1", "small 3x3", "deep 1x1")
     )
     assert stem.filters <= 32 < stem.pixels, "the stem has 32 filters and many pixels"
-    assert large.pixels * large.filters > stem.pixels * stem.filters > small.pixels * small.filters
+    assert large.pixels * large.filters > max(stem.pixels * stem.filters, small.pixels * small.filters)
     assert deep.pixels <= small.pixels and deep.depth > large.depth, "few pixels and a long sum"
+    for layer in ("small 3x3", "deep 1x1"):
+        assert next(typical.launches(layer, dtype, device)).items > 0.8 * Profile.of(device).cost_model.cores
 
 
 @on_each(*DESKTOP)

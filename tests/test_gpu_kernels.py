@@ -58,6 +58,22 @@ def test_tiles_take_any_convolution(gpu, x, w, dtype, options):
     check(gpu, Conv, values(x, dtype), values(w, dtype), variants=ends_of_each_family, **options)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "int8"])
+def test_groups_that_share_a_long_sum_agree_on_every_run(gpu, dtype):
+    x, w, conv = values((1, 700, 5, 7), dtype), values((40, 700, 3, 3), dtype), Conv()
+    check(gpu, Conv, x, w, padding=1, variants=ends_of_each_family)
+    source = gpu.tensor(x)
+    out = conv.configure(source, w, padding=1, variant="tiled_32x32")
+    assert "arrivals" in conv.program.stages[0].commands[0].pipeline.shader.source
+    results = []
+    for given in (x, x // 2, x, x):
+        source.write(given)
+        conv.run()
+        results.append(out.numpy())
+    assert reference.matches(results[1], reference.conv(x // 2, w, padding=1))
+    assert results[0].tobytes() == results[2].tobytes() == results[3].tobytes()
+
+
 def sharing_weights(names):
     return [name for name in names if name.startswith(("broadcast", "uniform", "subgroup", "packed"))]
 

@@ -59,6 +59,8 @@ def _from_torch(tensor: Any) -> np.ndarray:
 
 
 def as_numbers(array: ArrayLike, name: str = "array") -> np.ndarray:
+    if type(array) is np.ndarray and array.dtype.kind in "biuf":
+        return array
     if np.ma.is_masked(array):
         raise TypeError(f"{name} has masked values, which a tensor cannot hold; use its filled() method")
     if hasattr(array, "requires_grad") and hasattr(array, "detach"):

@@ -14,7 +14,6 @@ _FOR_CPUS = Direct(1, 1), Direct(1, 4), Direct(4, 2), Direct(8, 1), Direct(14, 2
 _SMALL = Direct(4, 2), Direct(2, 2), Direct(2, 1), Direct(1, 1)
 _WINOGRAD = Winograd(2), Winograd(3), Winograd(4)
 _WINOGRAD_CHANNELS = 2048  # past this its rounding error, which grows with the sum, gets near the tolerance
-_SPLIT_MARGIN = 1.2  # a large GPU's tiles split sums within a group, so a second dispatch must clearly pay
 
 TILED = (*matrix_gemm.VARIANTS, *tiled_gemm.VARIANTS)
 MODELLED: tuple[Modelled, ...] = (*TILED, *panel_gemm.VARIANTS, *_SMALL)
@@ -42,7 +41,7 @@ def estimates(op: Convolution, profile: Profile, allowed: Collection[Variant]) -
     works = {v: v.work(op, profile) for v in MODELLED if v in allowed and v.is_candidate(op, profile)}
     seconds: dict[Variant, float] = {variant: profile.cost_model.seconds(work) for variant, work in works.items()}
     if works and _SPLIT_SUM in allowed and (split := _SPLIT_SUM.seconds_by_count(op, profile, works.values())):
-        seconds[_SPLIT_SUM] = min(split.values()) * (_SPLIT_MARGIN if profile.large else 1)
+        seconds[_SPLIT_SUM] = min(split.values())
     return seconds
 
 

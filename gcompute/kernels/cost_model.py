@@ -24,6 +24,12 @@ class Work(NamedTuple):
     registers: int = 64  # of an invocation
     memory_bytes: int = 0  # in all, that must come from or go to the device's memory
     family: str = ""  # of the kernel
+    parts: int = 1  # groups that share each tile's sum; the last of them to finish adds up the parts
+    part_bytes: int = 0
+
+    def split(self, count: int) -> Work:
+        """With each group's sum shared among `count` groups."""
+        return self._replace(groups=count * self.groups, iterations=ceil_div(self.iterations, count))
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,11 @@ class CostModel:
         streaming = work.memory_bytes / (self.cores * self.memory_bytes_a_second)
         slowdown = self.slowdowns.get(work.family, 1)
         bounds = slowdown * waiting, slowdown * busy, streaming
-        return self.dispatch_seconds + max(bounds) + 0.25 * (sum(bounds) - max(bounds))  # they overlap, but not fully
+        seconds = self.dispatch_seconds + max(bounds) + 0.25 * (sum(bounds) - max(bounds))  # they overlap, not fully
+        if work.parts > 1:  # a core stores its groups' parts, counts them in, and loads a tile's one after another
+            moving = work.part_bytes / self.cached_bytes_a_second
+            seconds += per_core * moving + 2 * self.iteration_seconds + work.parts * max(moving, self.iteration_seconds)
+        return seconds
 
     def streaming_seconds(self, nbytes: int) -> float:
         """For a dispatch that is bound by memory."""

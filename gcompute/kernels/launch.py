@@ -34,7 +34,8 @@ _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 #   "repeated"  `<name>_at` loads one element, and repeats it in all four lanes
 #   "lanes"     `<name>_at` loads four elements one by one, at any stride
 #   "words"     it has only the array `<name>_data`, of 32-bit elements
-Mode = Literal["", "texels", "repeated", "lanes", "words"]
+#   "coherent"  it has only the array `<name>_data`, of texels that other groups of the dispatch also use
+Mode = Literal["", "texels", "repeated", "lanes", "words", "coherent"]
 
 
 class Accessor(NamedTuple):

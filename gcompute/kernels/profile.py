@@ -42,6 +42,7 @@ class Profile:
     vector_loads: bool  # lavapipe makes vector loads of loads through pointers, and stores 64 bits at a time
     wide_weights: bool  # constant weights are stored in 32 bits whatever their dtype
     large: bool  # a discrete GPU, or one with matrices: it has registers and memory to spare
+    splits_across_groups: bool  # the last group to finish a tile may read what the others stored in the same dispatch
     cost_model: CostModel
     native_half: bool  # the device's own conversion makes float16
     flushes_halves: bool  # the driver reads float16 subnormals as zero
@@ -94,6 +95,7 @@ class Profile:
             vector_loads=cpu and limits.pointers and info.fast_pointers,
             wide_weights=cpu,  # unpacking costs a CPU more than loading
             large=large,
+            splits_across_groups=info.kind == "discrete" and "split-K" not in figures.faulty,
             cost_model=figures.cost_model,
             native_half=not cpu and limits.half_storage and not flushes_halves,
             flushes_halves=flushes_halves,

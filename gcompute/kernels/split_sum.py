@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gcompute.core.geometry import ceil_div
 from gcompute.ir.ops import Convolution, Op
 from gcompute.kernels.cost_model import Work
 from gcompute.kernels.gemm import Modelled, blocks, works
@@ -31,7 +30,7 @@ class SplitSum(Variant):
         model, unsplit, seconds = profile.cost_model, list(unsplit), {}
         most = min(op.in_channels // _MIN_CHANNELS, 2 * profile.busy_threads // blocks(op, 4, 2))
         for count in (count for count in _COUNTS if count <= most):
-            products = min(model.seconds(_in_parts(work, count)) for work in unsplit)
+            products = min(model.seconds(work.split(count)) for work in unsplit)
             leftover = products if op.in_channels % (4 * count) else 0  # takes a dispatch of its own
             partial_bytes = 2 * 4 * count * op.out.size  # written and read again, mostly within the cache
             adding = model.dispatch_seconds + partial_bytes / (model.cores * model.cached_bytes_a_second)
@@ -41,7 +40,3 @@ class SplitSum(Variant):
     def build(self, op: Convolution, profile: Profile) -> list[Op]:
         seconds = self.seconds_by_count(op, profile, works(self.kernels, op, profile).values())
         return op.split_k(min(seconds, key=seconds.__getitem__, default=2))
-
-
-def _in_parts(work: Work, count: int) -> Work:
-    return work._replace(groups=count * work.groups, iterations=ceil_div(work.iterations, count))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from gcompute.core import Result, View
+from gcompute.core.geometry import ceil_div
 from gcompute.ir.ops import Convolution, Op
 from gcompute.kernels.cost_model import Work
 from gcompute.kernels.launch import Launch, Shared, glsl_type
@@ -48,9 +49,9 @@ class TiledGemm(Tiled):
     def arrangement(self, conv: Convolution, profile: Profile) -> tuple[Shared, dict[str, Hashable]]:
         x_pitch = self.pixels + 1  # so that an invocation's neighbours store to other banks
         w_start = self.depth // 4 * x_pitch
-        sums = self.k_splits * self.pixels * self.filters // 4 if self.k_splits > 1 else 0
-        tile = Shared("tile", glsl_type(conv.result), max(w_start + self.depth * self.filters // 4, sums))
         rows, columns = self._block(profile)
+        sums = self.k_splits * self.pixels * self.filters // rows if self.k_splits > 1 else 0  # four rows' texels
+        tile = Shared("tile", glsl_type(conv.result), max(w_start + self.depth * self.filters // 4, sums))
         return tile, {"TM": rows, "TV": columns, "WK": self.k_splits, "x_pitch": x_pitch, "w_start": w_start}
 
     def arithmetic(self, conv: Convolution, profile: Profile) -> Work:
@@ -59,7 +60,10 @@ class TiledGemm(Tiled):
         products, registers = self.pixels * self.filters * self.depth, 48 + 4 * rows * (columns + 1)
         if conv.result is Result.INT and not conv.w.is_constant:  # each byte of weights is found and unpacked apart
             registers += self.depth
-        return Work(1, 1, 1, multiply_adds=products, shared_loads=products * reads, registers=registers)
+        staged = (self.pixels + self.filters) * self.depth / 4
+        exchanged = self.k_splits * self.pixels * self.filters / 2 if self.k_splits > 1 else 0  # once, at the end
+        accesses = products * reads + staged + exchanged / ceil_div(conv.taps * conv.in_channels, self.depth)
+        return Work(1, 1, 1, multiply_adds=products, shared_loads=accesses, registers=registers)
 
     def layout(self, op: Op, profile: Profile) -> WeightLayout:
         conv = Operands.of(op).conv
@@ -74,6 +78,7 @@ VARIANTS = (
     TiledGemm(128, 128, 16, (8, 2)),
     TiledGemm(64, 64, 16, (4, 2)),
     TiledGemm(128, 32, 16, (4, 2)),
+    TiledGemm(32, 64, 64, (8, 2), k_splits=4),
     TiledGemm(32, 32, 64, (4, 2), k_splits=4),
     TiledGemm(16, 16, 128, (4, 1), k_splits=8),
 )

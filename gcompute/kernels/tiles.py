@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Hashable
+from functools import partial
 from typing import ClassVar, NamedTuple
 
-from gcompute.core import View
+import numpy as np
+
+from gcompute.core import INT32, View
+from gcompute.core import expressions as ex
 from gcompute.core.geometry import ceil_div
 from gcompute.ir.ops import Convolution, Op, Window
 from gcompute.kernels.cost_model import Work
@@ -16,6 +20,9 @@ from gcompute.kernels.producers import Operands, bind_producer
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import texels, why_group_too_large
 from gcompute.kernels.window import bind_slides
+
+_MIN_PART_ITERATIONS = 2
+_MAX_PARTS = 32
 
 
 class Geometry(NamedTuple):
@@ -53,12 +60,22 @@ class Tiled(Modelled):
     def is_candidate(self, op: Op, profile: Profile) -> bool:
         if not profile.few_registers:
             return True
-        return profile.true_shared_memory and self.work(op, profile).registers <= profile.registers
+        return profile.true_shared_memory and self._unsplit_work(op, profile).registers <= profile.registers
 
     def buffer_usage(self, op: Op, profile: Profile) -> float:
         return super().buffer_usage(Operands.of(op).conv, profile)
 
     def work(self, op: Op, profile: Profile) -> Work:
+        """Where the tiles are too few to fill the cores, several groups may share each one's sum (split-K)."""
+        whole, model = self._unsplit_work(op, profile), profile.cost_model
+        most = min(whole.iterations // _MIN_PART_ITERATIONS, _MAX_PARTS)
+        counts = {min(per_core * model.cores // whole.groups, most) for per_core in (1, 2, 3)} - {0, 1}
+        if not counts or not _can_split(op, profile):
+            return whole
+        splits = [whole.split(count)._replace(parts=count) for count in sorted(counts)]
+        return min(whole, *splits, key=model.seconds)
+
+    def _unsplit_work(self, op: Op, profile: Profile) -> Work:
         conv, producer = Operands.of(op)
         tile = self.geometry(conv, profile)
         arithmetic, values = self.arithmetic(conv, profile), tile.pixels * tile.depth
@@ -79,6 +96,7 @@ class Tiled(Modelled):
             shared_bytes=self.arrangement(conv, profile)[0].nbytes,
             memory_bytes=op.nbytes,
             family=self.family,
+            part_bytes=4 * tile.pixels * tile.filters,
         )
 
     def result_width(self, launch: Launch, conv: Convolution) -> int:
@@ -100,7 +118,8 @@ class Tiled(Modelled):
         launch.constants["loads"] = tile.unit if producer else tile.unit // width
 
         window, row = [slide.window for slide in conv.slides.values()], texels(conv.x)
-        launch.iterations = ceil_div(4 * conv.taps * row, tile.depth)
+        work = self.work(op, profile)
+        launch.iterations, launch.constants["split"] = work.iterations, work.parts > 1
         launch.parameters |= {"reduction_length": conv.taps * row // width, "iterations": launch.iterations}
         launch.space("reduction_size", [*window, row // width])
         if conv.w.is_constant:
@@ -112,7 +131,11 @@ class Tiled(Modelled):
             launch.parameters["w_reduction_length"] = conv.taps * row
             launch.space("w_reduction_size", [*window, row])
         launch.finish(conv, self.result_width(launch, conv))
-        return [launch.grid(product_grid(conv, tile.pixels, tile.filters // 4), item_is_group=True)]
+        grid = product_grid(conv, tile.pixels, tile.filters // 4)
+        if work.parts > 1:
+            _bind_parts(launch, conv, work)
+            grid = (*grid, work.parts)
+        return [launch.grid(grid, item_is_group=True)]
 
     @staticmethod
     def _bind_x(launch: Launch, conv: Convolution, tile: Geometry) -> int:
@@ -123,3 +146,17 @@ class Tiled(Modelled):
         partial_texel = bool(conv.in_channels % 4) or (not conv.w.is_constant and width == 1)
         launch.constants |= {"producer": "", "partial_texel": partial_texel}
         return width
+
+
+def _can_split(op: Op, profile: Profile) -> bool:
+    """The parts and their counters take a binding each, and a fused producer's flags may take a third."""
+    return profile.splits_across_groups and len(op.reads) + len(op.writes) + 3 <= profile.limits.storage_buffers
+
+
+def _bind_parts(launch: Launch, conv: Convolution, work: Work) -> None:
+    """Each tile has a counter of the groups that have stored their part. A run leaves it at 0, as it found it."""
+    partials = View.new([work.groups * work.part_bytes // 4], ex.computed_in(conv.result))
+    counters = (4 * work.groups // work.parts,)
+    launch.bind("partials", partials, write=True, mode="coherent")
+    launch.bind("arrivals", View.lazy(counters, INT32, partial(np.zeros, counters, INT32)), write=True, mode="coherent")
+    launch.parameters["parts"] = work.parts

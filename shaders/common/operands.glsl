@@ -27,7 +27,11 @@ uint to_uint8(ivec4 v) { return in_bytes(clamp(v, 0, 255)); }
 layout(std430, binding = {{ operand.binding }}) restrict buffer {{ name }}_buffer { {{ operand.type | scalar }} {{ name }}_data[]; };
 % endfor
 
-% for name, operand in operands.items() if operand.mode != "words"
+% for name, operand in operands.items() if operand.mode == "coherent"
+layout(std430, binding = {{ operand.binding }}) coherent restrict buffer {{ name }}_buffer { {{ operand.type }} {{ name }}_data[]; };
+% endfor
+
+% for name, operand in operands.items() if operand.mode not in ("words", "coherent")
 % set type, dtype = operand.type, operand.dtype
 % set size = 1 if "int8" in dtype else 2 if "16" in dtype else 4
 % set vectors = {1: "uint", 2: "uvec2", 4: "uvec4"}

@@ -2,14 +2,17 @@
    `units` units of the reduction. A unit is U texels of x, and the reduction runs over all taps and input channels.
 
    Coordinates are worked out once, before the loop. Loads are prefetched into registers one iteration ahead, as raw
-   words, and nothing looks at them until they are stored in the tile: so no load is awaited early. #}
+   words, and nothing looks at them until they are stored in the tile: so no load is awaited early.
+
+   With `split`, a tile's reduction is shared by `parts` groups, and the last of them to finish adds up the parts. #}
 % import "common/macros.glsl" as m
 % import "common/conv.glsl" as conv with context
 % set x_rows = range(0, BM, group // units)
 
-{# Declare the group's place, and each invocation's part in loading x: one unit of a few rows. #}
+{# Declare the group's place, its iterations from `first` to `stop`, and each invocation's part in loading x: one unit of a few rows. #}
 {% macro enter() %}
-{{ m.unravel("item", "grid", names("g", group_axes) + ["tile_row", "tile_column"]) }}
+{{ m.unravel("item", "grid", names("g", group_axes) + ["tile_row", "tile_column"] + (["k_part"] if split else [])) }}
+int first = {{ "k_part * iterations" if split else 0 }}, stop = first + iterations;
 int thread = int(gl_LocalInvocationID.x), x_unit = thread % {{ units }}, x_row = thread / {{ units }};
 % for r in x_rows
 {{ conv.coordinates("p%d_" % r, "tile_row * %d + x_row + %d" % (BM, r)) }}
@@ -86,8 +89,8 @@ int next_live{{ h }};
 }
 {% endmacro %}
 
-{# Finish unit `column` of the tile's row `line`. The caller gives the sum of each part. #}
-{% macro store(line, column) %}
+{# Finish unit `column` of the tile's row `line`. The caller gives the sum of each of its texels. #}
+{% macro finish_unit(line, column) %}
 % set sum_of = caller
 {
     int pixel = tile_row * {{ BM }} + {{ line }}, t = tile_column * {{ BN // 4 // width }} + {{ column }};
@@ -96,4 +99,57 @@ int next_live{{ h }};
     finish(pixel < pixels && t <= LAST_UNIT, {{ m.leading("o_", outer) }}min(t, LAST_UNIT), {{ sum_of(h) }});
     % endcall
 }
+{% endmacro %}
+
+{# Hand over this group's sums for such a unit: as the result, or as a part of it. #}
+{% macro store(line, column) %}
+% set sum_of = caller
+% if split
+{
+    % for h in range(width)
+    partials_data[item * {{ BM * BN // 4 }} + ({{ line }}) * {{ BN // 4 }} + ({{ column }}) * {{ width }} + {{ h }}] = {{ sum_of(h) }};
+    % endfor
+}
+% else
+{% call(h) finish_unit(line, column) %}{{ sum_of(h) }}{% endcall %}
+% endif
+{% endmacro %}
+
+{# No group waits for another. The parts are added in order, so the result does not depend on which came last. #}
+{% macro add_parts() %}
+% if split
+% set columns = BN // 4 // width
+int first_item = item - k_part, counter = first_item / parts;
+memoryBarrierBuffer();
+barrier();
+if (thread == 0) {
+    memoryBarrierBuffer();
+    tile[0] = {{ shared[0].type }}(atomicAdd(arrivals_data[counter].x, 1));
+    memoryBarrierBuffer();
+}
+memoryBarrierShared();
+barrier();
+if (int(tile[0].x) == parts - 1) {
+    memoryBarrierBuffer();
+    if (thread == 0) arrivals_data[counter].x = 0;
+    % set starts = range(0, BM * columns, group)
+    % for start in starts
+    int unit{{ start }} = min({{ start }} + thread, {{ BM * columns - 1 }});
+    % for h in range(width)
+    {{ type }} total{{ start }}_{{ h }} = {{ type }}(0);
+    % endfor
+    % endfor
+    for (int other = first_item; other < first_item + parts; other++) {
+        % for start in starts
+        % for h in range(width)
+        total{{ start }}_{{ h }} += partials_data[other * {{ BM * BN // 4 }} + unit{{ start }} * {{ width }} + {{ h }}];
+        % endfor
+        % endfor
+    }
+    % for start in starts
+    if (unit{{ start }} == {{ start }} + thread)
+    {% call(h) finish_unit("unit%d / %d" % (start, columns), "unit%d %% %d" % (start, columns)) %}total{{ start }}_{{ h }}{% endcall %}
+    % endfor
+}
+% endif
 {% endmacro %}

@@ -10,7 +10,7 @@ from typing import Any
 from gcompute.compiler.lower import Boundary, Lowered, Options, lower
 from gcompute.core import FLOAT16, INT8, dtypes
 from gcompute.ir.ops.base import main_op
-from gcompute.kernels import conv, fused, quantised
+from gcompute.kernels import conv, fused, quantised, tiled_gemm
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant, supported
 from gcompute.runtime.calibration import problems
@@ -45,7 +45,8 @@ class Probe:
 
 @lru_cache(maxsize=16)  # shaders are told apart by their profile's identity
 def _changed(profile: Profile, changes: tuple[tuple[str, Any], ...]) -> Profile:
-    return replace(profile, max_dispatch_cost=2**40, max_submit_cost=2**40, **dict(changes))
+    plain = replace(profile, max_dispatch_cost=2**40, max_submit_cost=2**40, splits_across_groups=False)
+    return replace(plain, **dict(changes))
 
 
 def _suited(probe: Probe, variants: Iterable[Variant], profile: Profile) -> Iterator[Probe]:
@@ -108,6 +109,9 @@ def _features(profile: Profile) -> Iterator[Probe]:
         for probe in _suited(unpacking, quantised.VARIANTS, profile):
             yield probe
             yield replace(probe, name="dots", suspect="dots", changes={"packed_dots": True})
+    if profile.splits_across_groups and "tiled" not in profile.faulty:
+        split = Probe("split-K", problems.long_product, 3, suspect="split-K", changes={"splits_across_groups": True})
+        yield from _suited(split, tiled_gemm.VARIANTS, profile)
     matrices = [variant for variant in conv.MODELLED if variant.family == "matrix"]
     for dtype in (INT8, dtypes.as_dtype("bfloat16")):
         probe = Probe(f"{dtype.name} matrix", partial(problems.conv, dtype=dtype), 3, suspect="matrices")

@@ -114,6 +114,12 @@ def byte_product(rows: int) -> Problem:
     return Problem(graph, x, convolution.matmul(graph, x, w, zero=3), lambda x: (x - 3.0) @ w.array())
 
 
+def long_product(rows: int) -> Problem:
+    """It has few enough outputs that any GPU splits its sums."""
+    x, w, graph = View.new((rows * _WIDTH, 2048), FLOAT32), _weights((2048, _CHANNELS), FLOAT32), Graph()
+    return Problem(graph, x, convolution.matmul(graph, x, w), lambda x: x @ w.array())
+
+
 def row_sums(rows: int) -> Problem:
     x, graph = View.new((rows, 2000), FLOAT32), Graph()
     return Problem(graph, x, reduction.reduce(graph, x, "sum", [1]), lambda x: x.sum(1, keepdims=True))
