@@ -245,9 +245,10 @@ def padded_layout(shape: Shape, order: Shape | None = None) -> tuple[Shape, int]
 
 
 def _strided(elements: np.ndarray, shape: Shape, strides: Shape, offset: int) -> np.ndarray:
-    bits = elements[offset:].view(f"u{elements.itemsize}")  # as_strided does not know bfloat16
-    steps = [stride * elements.strides[0] for stride in strides]
-    return np.lib.stride_tricks.as_strided(bits, shape, steps).view(elements.dtype)
+    if 0 in shape:
+        return np.empty(shape, elements.dtype)
+    size = elements.itemsize
+    return np.ndarray(shape, elements.dtype, elements, offset * size, [stride * size for stride in strides])
 
 
 @_memoised

@@ -9,7 +9,7 @@ import numpy as np
 
 from gcompute.backends.base import Fence
 from gcompute.backends.commands import Block, Copy, Recording
-from gcompute.core import INT32, INT64, View, packing
+from gcompute.core import INT32, INT64, Storage, View, packing
 from gcompute.core.geometry import round_up
 from gcompute.engine.arguments import Given
 from gcompute.engine.failures import Failure
@@ -28,6 +28,20 @@ def _copy(target: np.ndarray, value: np.ndarray) -> None:
         target[...] = value
     else:
         packing.transfer(target, value)
+
+
+def _output(download: Any, downloaded: Mapping[Storage, np.ndarray]) -> Any:
+    if type(download) is not Download:
+        if isinstance(download, list):
+            return [_output(item, downloaded) for item in download]
+        return download if download is None else download.copy()
+    arrays = [downloaded[part.storage] for part in download.parts]
+    if download.lengths:
+        filled = tuple(slice(length and int(downloaded[length.storage])) for length in download.lengths)
+        arrays = [array[filled] for array in arrays]
+    if len(arrays) == 1:
+        return arrays[0].astype(download.dtype)
+    return np.asarray(arrays[1].astype(INT64) << 32 | arrays[0].view(np.uint32)).astype(download.dtype)
 
 
 class Slot:
@@ -80,7 +94,11 @@ class Slot:
             if not feed.layout and (memory := backend.always_mapped(block)) is not None:
                 self._targets[name] = np.ndarray(feed.shape, feed.dtype, memory)
         self._results = backend.always_mapped(self._outputs)
+        self._arrays = {} if self._results is None else self._parts_in(self._results)
         self._harmless_flags = b""  # the latest that reported no failure
+
+    def _parts_in(self, memory: np.ndarray) -> dict[Storage, np.ndarray]:
+        return {x.storage: np.ndarray(x.shape, x.dtype, memory, start) for x, start in self._starts.items()}
 
     def _goes_apart(self, block: Block) -> bool:
         return self.overlaps and block.nbytes >= _MIN_OVERLAPPED
@@ -113,34 +131,17 @@ class Slot:
         if self._download:
             self._backend.transfer(self._download)
         if self._results is not None:
-            return self._outcome(self._results)
+            return self._outcome(self._results, self._arrays)
         with self._backend.mapped(self._outputs, write=False, idle=True) as memory:
-            return self._outcome(memory)
+            return self._outcome(memory, self._parts_in(memory))
 
-    def _outcome(self, memory: np.ndarray) -> dict[Any, Any] | Failure:
+    def _outcome(self, memory: np.ndarray, arrays: Mapping[Storage, np.ndarray]) -> dict[Any, Any] | Failure:
         if self._flags and (found := memory[self._flags].tobytes()) != self._harmless_flags:
             raised = flags.raised(np.frombuffer(found, INT32).reshape(-1, FLAG_PITCH))
             if failure := self.plan.diagnosis.failure(raised):
                 return failure
             self._harmless_flags = found
-        return {key: self._output(download, memory) for key, download in self.plan.downloads.items()}
-
-    def _output(self, download: Any, memory: np.ndarray) -> Any:
-        if isinstance(download, list):
-            return [self._output(item, memory) for item in download]
-        if not isinstance(download, Download):
-            return download if download is None else download.copy()
-
-        def read(part: View) -> np.ndarray:
-            return np.ndarray(part.shape, part.dtype, memory, self._starts[part])
-
-        arrays = [read(part) for part in download.parts]
-        if download.lengths:
-            filled = tuple(slice(length and int(read(length))) for length in download.lengths)
-            arrays = [array[filled] for array in arrays]
-        if len(arrays) == 1:
-            return arrays[0].astype(download.dtype)
-        return np.asarray(arrays[1].astype(INT64) << 32 | arrays[0].view(np.uint32)).astype(download.dtype)
+        return {key: _output(download, arrays) for key, download in self.plan.downloads.items()}
 
     def inputs(self) -> dict[str, Given]:
         """What the last run was given, whatever the caller has done to that since."""

@@ -28,7 +28,7 @@ from gcompute.backends.names import Kind
 from gcompute.backends.vulkan import pipelines, recording
 from gcompute.backends.vulkan.adapters import Adapter
 from gcompute.backends.vulkan.memory import ANY, CACHED, LOCAL, MAPPABLE, Heap, Usage
-from gcompute.backends.vulkan.queue import Queue
+from gcompute.backends.vulkan.queue import Batch, Queue
 from gcompute.backends.vulkan.structs import Structs
 from gcompute.backends.vulkan.transfers import TransferQueue
 from gcompute.core import DeviceError
@@ -74,7 +74,7 @@ class _Errors:
 class VulkanBackend(Backend):
     def __init__(self, adapter: Adapter) -> None:
         self.info, self._adapter = adapter.info, adapter
-        new = Structs()
+        self._errors, new = _Errors(self._lost), Structs()
         with self._driver(), ExitStack() as undo:
             self._device = adapter.open()
             undo.callback(vk.vkDestroyDevice, self._device, None)
@@ -94,7 +94,7 @@ class VulkanBackend(Backend):
         super().__init__()
 
     def _driver(self) -> _Errors:
-        return _Errors(self._lost)
+        return self._errors
 
     def _allocate(self, nbytes: int, staging: bool) -> tuple[Block, Callable[[], object]]:
         with self._driver():
@@ -146,17 +146,17 @@ class VulkanBackend(Backend):
                 first = run.start + 1 if pieces else 0  # a timestamp between two pieces is the earlier one's
                 own_marks = {query: mark - run.start for query, mark in enumerate(marks) if first <= mark <= run.stop}
                 recording.record(buffer, commands[run.start : run.stop], sets, queries, own_marks)
-                pieces.append(Piece(buffer, share))
+                pieces.append(Piece(Batch([buffer]), share))
             return self._own(Recording(commands, uniforms, pieces), undo.pop_all().close)
 
     def submit(self, *recordings: Recording) -> Fence:
         self.submitted += 1
         pieces = [piece for recorded in recordings for piece in recorded.pieces]
         if len(pieces) == 1:
-            self._queue.submit([pieces[0].handle], self.submitted)
+            self._queue.submit(pieces[0].handle, self.submitted)
             return self.submitted
         for run, _ in runs_within_a_submit([piece.share for piece in pieces]):
-            self._queue.submit([pieces[i].handle for i in run], self.submitted)
+            self._queue.submit(Batch([pieces[i].handle.buffers[0] for i in run]), self.submitted)
         return self.submitted
 
     def record_transfer(self, copies: Sequence[Copy]) -> Recording:

@@ -20,25 +20,31 @@ def check(status: int) -> None:
         raise vk.exception_codes[status]
 
 
+class Batch:
+    """Command buffers that are submitted together."""
+
+    def __init__(self, command_buffers: Sequence[Any]) -> None:
+        self.buffers = vk.ffi.new("VkCommandBuffer[]", command_buffers)
+        self.description = vk.ffi.new("VkSubmitInfo*", {"sType": vk.VK_STRUCTURE_TYPE_SUBMIT_INFO})
+        self.description.commandBufferCount, self.description.pCommandBuffers = len(self.buffers), self.buffers
+
+
 class Queue:
     def __init__(self, device: Any, family: int) -> None:
         self._device, self._handle = device, vk.vkGetDeviceQueue(device, family, 0)
-        self._description = vk.ffi.new("VkSubmitInfo*", {"sType": vk.VK_STRUCTURE_TYPE_SUBMIT_INFO})
         self.undo = ExitStack()  # destroys the fences
         self._free_fences: list[Any] = []  # each is an array of one fence
         self._in_flight: deque[tuple[Fence, Any]] = deque()
         self._uncertain = False  # Ctrl-C or an error came during a submit, which may or may not have been made
 
-    def submit(self, command_buffers: Sequence[Any], fence: Fence) -> None:
+    def submit(self, batch: Batch, fence: Fence) -> None:
         if self._in_flight:
             self.reached(self._in_flight[0][0], wait=len(self._in_flight) >= _MAX_IN_FLIGHT)
         elif self._uncertain:
             self._drain()
         vk_fence = self._free_fences.pop() if self._free_fences else self._new_fence()
-        buffers = vk.ffi.new("VkCommandBuffer[]", command_buffers)
-        self._description.commandBufferCount, self._description.pCommandBuffers = len(buffers), buffers
         self._uncertain = True
-        check(vk.lib.vkQueueSubmit(self._handle, 1, self._description, vk_fence[0]))
+        check(vk.lib.vkQueueSubmit(self._handle, 1, batch.description, vk_fence[0]))
         self._in_flight.append((fence, vk_fence))
         self._uncertain = False
 

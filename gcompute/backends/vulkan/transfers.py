@@ -9,7 +9,7 @@ import vulkan as vk
 from gcompute.backends.commands import Copy
 from gcompute.backends.vulkan import recording
 from gcompute.backends.vulkan.pipelines import create
-from gcompute.backends.vulkan.queue import check
+from gcompute.backends.vulkan.queue import Batch, check
 
 
 class TransferQueue:
@@ -19,15 +19,13 @@ class TransferQueue:
         self._device, self._handle = device, vk.vkGetDeviceQueue(device, family, 0)
         self._pool = create(device, "CommandPool", vk.VkCommandPoolCreateInfo(queueFamilyIndex=family), undo)
 
-    def record(self, copies: Sequence[Copy], undo: ExitStack) -> Any:
+    def record(self, copies: Sequence[Copy], undo: ExitStack) -> Batch:
         buffer = recording.command_buffer(self._device, self._pool, undo)
         recording.record_transfers(buffer, copies)
-        return buffer
+        return Batch([buffer])
 
-    def run(self, command_buffer: Any) -> None:
-        buffers = vk.ffi.new("VkCommandBuffer[]", [command_buffer])
-        fields = {"sType": vk.VK_STRUCTURE_TYPE_SUBMIT_INFO, "commandBufferCount": 1, "pCommandBuffers": buffers}
+    def run(self, batch: Batch) -> None:
         try:
-            check(vk.lib.vkQueueSubmit(self._handle, 1, vk.ffi.new("VkSubmitInfo*", fields), vk.ffi.NULL))
+            check(vk.lib.vkQueueSubmit(self._handle, 1, batch.description, vk.ffi.NULL))
         finally:  # even after Ctrl-C, as no fence keeps the memory from being freed
             check(vk.lib.vkQueueWaitIdle(self._handle))
