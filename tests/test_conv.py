@@ -50,6 +50,12 @@ def test_depthwise_of_any_window(plain_device, window):
     check(plain_device, Conv, x, values((6, 1, *window), "float16"), groups=6, padding="same")
 
 
+def test_a_wide_image_takes_several_strips(plain_device):
+    x, w = values((2, 6, 9, 131)), values((6, 1, 2, 5))
+    options = {"stride": (2, 1), "dilation": (3, 1), "padding": (1, 3)}
+    check(plain_device, Conv, x, w, groups=6, variants=lambda names: ["strip_4"], **options)
+
+
 @pytest.mark.parametrize("border", BORDERS)
 def test_borders(device, border):
     check(device, Conv, values((1, 3, 4, 5)), values((4, 3, 3, 3)), padding=6, border=border, variants=default_only)

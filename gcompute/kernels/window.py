@@ -15,6 +15,7 @@ from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import SOFTWARE_LANES, Variant, candidates, texels
 
 _MAX_PRODUCTS = 512  # unrolled in one shader; more would take too long to compile
+_MAX_STRIP = 64  # columns
 _STILL = Slide(1)
 
 
@@ -106,11 +107,13 @@ class Tile(Variant):
         return 2 if math.prod(self.block) <= 4 and 2 * self._registers(op) <= profile.registers else 1
 
     def build(self, op: Window, profile: Profile) -> list[Launch]:
-        op = op.with_outer(len(self.block))
+        return [self._launch("depthwise.comp", op.with_outer(len(self.block)), profile)]
+
+    def _launch(self, template: str, op: Window, profile: Profile) -> Launch:
         outer = op.outer - len(self.block)
         looped = {a: slide.window for a, slide in op.slides.items() if a < outer}
         tile = _tile(self._full_block(op), (*[_STILL] * outer, *self._unrolled(op)))
-        launch = Launch("depthwise.comp", op, profile, profile.heavy_group, looped=tuple(looped), **tile)
+        launch = Launch(template, op, profile, profile.heavy_group, looped=tuple(looped), **tile)
         w = op.w and self.layout(op, profile).packed(op.w, profile)
         width = launch.width_for([op.x], texels(op.out), self._max_width(op, profile))
         if not all(view.is_aligned(4 * width) for view in (op.x, w) if view):
@@ -129,11 +132,49 @@ class Tile(Variant):
         launch.sizes("y", op.out)
         launch.finish(op, width)
         *positions, row = self._grid(op)
-        return [launch.grid((*positions, row // width))]
+        return launch.grid((*positions, row // width))
 
 
-VARIANTS = Tile(()), Tile((2,)), Tile((4,)), Tile((7,)), Tile((1, 1)), Tile((2, 2)), Tile((4, 4))
-_FOR_CPUS = Tile(()), Tile((4,)), Tile((7,)), Tile((2, 2)), Tile((4, 4))
+@dataclass(frozen=True)
+class Strip(Tile):
+    """An invocation moves a `block` of one column along a strip, and keeps the inputs that the next column needs."""
+
+    @property
+    def name(self) -> str:
+        return f"strip_{self.block[0]}"
+
+    def why_unsupported(self, op: Window, profile: Profile) -> str | None:
+        along = op.slides.get(op.outer - 1, _STILL)
+        if along.window == 1 or along.stride > 1 or along.dilation > 1 or min(op.slides) < op.outer - 2:
+            return "it needs a 1-D or 2-D window that slides along the last axis with no stride or dilation"
+        return super().why_unsupported(op, profile)
+
+    def is_candidate(self, op: Window, profile: Profile) -> bool:
+        """It makes too few invocations to fill a GPU."""
+        return profile.on_cpu
+
+    def cost(self, op: Window) -> float:
+        size, taps, loads = self._counts(op)
+        column = 1.5 + loads / op.slides[op.outer - 1].window + 0.15 * size * taps + 4 * size
+        items = math.prod(self._grid(op.with_outer(2)))
+        return ceil_div(items, SOFTWARE_LANES) * (4 + loads + (taps if op.w else 0) + self._length(op) * column)
+
+    def _length(self, op: Window) -> int:
+        width = op.out.shape[-2]
+        return ceil_div(width, ceil_div(width, _MAX_STRIP))
+
+    def _grid(self, op: Window) -> Shape:
+        *leading, width, channels = super()._grid(op)
+        return *leading, ceil_div(width, self._length(op)), channels
+
+    def build(self, op: Window, profile: Profile) -> list[Launch]:
+        launch = self._launch("depthwise_strip.comp", op.with_outer(2), profile)
+        launch.parameters["strip_length"] = launch.iterations = self._length(op)
+        return [launch]
+
+
+VARIANTS = Tile(()), Tile((2,)), Tile((4,)), Tile((7,)), Tile((1, 1)), Tile((2, 2)), Tile((4, 4)), Strip((4, 1))
+_FOR_CPUS = Tile(()), Tile((4,)), Tile((7,)), Tile((2, 2)), Tile((4, 4)), Strip((4, 1))
 
 
 def default(op: Window, profile: Profile, allowed: Collection[Variant]) -> Variant:
