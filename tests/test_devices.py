@@ -148,9 +148,16 @@ def test_a_phone_s_submits_hold_bounded_work(backend, monkeypatch):
         network = gc.Sequence(layers)
         if backend == "vulkan":
             programs = network._program, *(layer.program for layer in layers)
-            pieces = {piece.handle: piece.share for program in programs for piece in program.recording.pieces}
+            pieces = {
+                piece.handle.buffers[0]: piece.share for program in programs for piece in program.recording.pieces
+            }
             one = layers[0].program.recording.pieces[0].share
-            count(device.backend._queue, "submit", lambda held, _: round(sum(map(pieces.get, held)) / one), ends=True)
+            count(
+                device.backend._queue,
+                "submit",
+                lambda batch, _: round(sum(map(pieces.get, batch.buffers)) / one),
+                ends=True,
+            )
         for work in ([network], layers):
             submits[:] = [0]
             for function in work:

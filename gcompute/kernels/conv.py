@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from gcompute.ir.ops import Convolution
 from gcompute.kernels import matrix_gemm, panel_gemm, tiled_gemm
-from gcompute.kernels.gemm import Direct, Modelled
+from gcompute.kernels.gemm import Direct, Modelled, works
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.split_sum import SplitSum
 from gcompute.kernels.variant import Variant, candidates
@@ -38,9 +38,9 @@ def default(op: Convolution, profile: Profile, allowed: Collection[Variant]) -> 
 def estimates(op: Convolution, profile: Profile, allowed: Collection[Variant]) -> dict[Variant, float]:
     """The cost model's seconds for each allowed variant that is a candidate on this GPU."""
     allowed = set(allowed)
-    works = {v: v.work(op, profile) for v in MODELLED if v in allowed and v.is_candidate(op, profile)}
-    seconds: dict[Variant, float] = {variant: profile.cost_model.seconds(work) for variant, work in works.items()}
-    if works and _SPLIT_SUM in allowed and (split := _SPLIT_SUM.seconds_by_count(op, profile, works.values())):
+    asked = works([variant for variant in MODELLED if variant in allowed], op, profile)
+    seconds = {variant: profile.cost_model.seconds(work) for variant, work in asked.items()}
+    if _SPLIT_SUM in allowed and (split := _SPLIT_SUM.seconds_by_count(op, profile, asked)):
         seconds[_SPLIT_SUM] = min(split.values())
     return seconds
 

@@ -12,7 +12,7 @@ from gcompute.ir.ops import Convolution
 from gcompute.kernels.cost_model import Work
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
-from gcompute.kernels.variant import SOFTWARE_LANES, Variant, candidates, supported, texels
+from gcompute.kernels.variant import SOFTWARE_LANES, Variant, candidates, texels
 from gcompute.kernels.weights import Columns, Rows, WeightLayout
 from gcompute.kernels.window import bind_slides
 
@@ -44,8 +44,8 @@ class Modelled(Variant):
 
 
 def works(variants: Iterable[Modelled], op: Convolution, profile: Profile) -> dict[Variant, Work]:
-    """Of those that are candidates for the op, and need no fast math."""
-    return {v: v.work(op, profile) for v in supported(variants, op, profile) if v.is_candidate(op, profile)}
+    """Of those that are candidates for the op."""
+    return {variant: variant.work(op, profile) for variant in variants if variant.is_candidate(op, profile)}
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
 """Split-K across groups, for a convolution with too few outputs to fill a GPU."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gcompute.ir.ops import Convolution, Op
 from gcompute.kernels.cost_model import Work
 from gcompute.kernels.gemm import Modelled, blocks, works
 from gcompute.kernels.profile import Profile
-from gcompute.kernels.variant import Variant
+from gcompute.kernels.variant import Variant, supported
 
 _MIN_CHANNELS = 32  # of a part
 _ADDING_WAITS = 3  # for memory, in the reduction
@@ -25,11 +25,12 @@ class SplitSum(Variant):
     def why_unsupported(self, op: Convolution, profile: Profile) -> str | None:
         return "it needs at least 128 input channels a group" if op.in_channels < 128 else None
 
-    def seconds_by_count(self, op: Convolution, profile: Profile, unsplit: Iterable[Work]) -> dict[int, float]:
+    def seconds_by_count(self, op: Convolution, profile: Profile, asked: Mapping[Variant, Work]) -> dict[int, float]:
         """The estimate for each number of parts that is worth trying: none, if the GPU is full already."""
-        model, unsplit, seconds = profile.cost_model, list(unsplit), {}
+        model, seconds = profile.cost_model, {}
+        unsplit = [work for variant, work in asked.items() if not variant.needs_fast_math(op)]
         most = min(op.in_channels // _MIN_CHANNELS, 2 * profile.busy_threads // blocks(op, 4, 2))
-        for count in (count for count in _COUNTS if count <= most):
+        for count in (count for count in _COUNTS if unsplit and count <= most):
             products = min(model.seconds(work.split(count)) for work in unsplit)
             leftover = products if op.in_channels % (4 * count) else 0  # takes a dispatch of its own
             partial_bytes = 2 * 4 * count * op.out.size  # written and read again, mostly within the cache
@@ -38,5 +39,5 @@ class SplitSum(Variant):
         return seconds
 
     def build(self, op: Convolution, profile: Profile) -> list[Op]:
-        seconds = self.seconds_by_count(op, profile, works(self.kernels, op, profile).values())
+        seconds = self.seconds_by_count(op, profile, works(supported(self.kernels, op, profile), op, profile))
         return op.split_k(min(seconds, key=seconds.__getitem__, default=2))

@@ -31,11 +31,14 @@ def prefers_fetches(record: Record) -> bool:
     return _rate(record, "direct, fetched") > _CLEAR_GAIN * _rate(record, "direct")
 
 
+def _timed_as(record: Record, family: str) -> str:
+    """The direct kernels are timed with both ways of loading."""
+    return "direct, fetched" if family == "direct" and prefers_fetches(record) else family
+
+
 def family_speeds(record: Record) -> dict[str, float]:
     """The operations a second of each family of convolution kernels that was timed."""
-    rates = {family: _rate(record, family) for family in FAMILIES}
-    if prefers_fetches(record):
-        rates["direct"] = _rate(record, "direct, fetched")
+    rates = {family: _rate(record, _timed_as(record, family)) for family in FAMILIES}
     operations = sum(op.flops for op in problems.conv(1).graph.ops)
     return {family: rate * operations for family, rate in rates.items() if rate}
 
@@ -46,9 +49,9 @@ def figures(info: DeviceInfo, record: Record, probes: Iterable[Probe], profile: 
     computing = max(_rate(record, "arithmetic") * ITERATIONS / _rate(record, "one group"), 1)
     waiting = _rate(record, "chase") * ITERATIONS / _rate(record, "latency")
     model = _cost_model(record, info.cores or max(round(computing / 2), 1))
-    slowdowns, direct = {}, "direct, fetched" if profile.fetches else "direct"
+    slowdowns = {}
     for probe in probes:
-        name = direct if probe.name == "direct" else probe.name
+        name = _timed_as(record, probe.name)
         if probe.name in (*FAMILIES, "pooling") and name in record.timings:
             *_, launch = probe.lowered(probe.problem(record.timings[name].size), profile).launches
             slowdowns[probe.name] = _slowdown(model, launch.variant.work(launch.op, profile), _seconds(record, name))
