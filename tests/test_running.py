@@ -196,3 +196,33 @@ def test_weights_do_not_count_against_plan_bytes(plain_device, plans):
     for rows in (2, 3, 4, 2, 3, 4):
         loaded.run(values((rows, 512)))
     assert len(plans) == 3
+
+
+def test_a_run_like_the_last_is_still_checked(plain_device):
+    text = "(float[N] x, int32[N] i) => (float[N] y) { a = Gather(x, i)  b = Mul(a, a)  y = Add(b, a) }"
+    loaded, x, i = Model(model(text), plain_device, "float16"), np.float32([1, 2]), np.int32([1, 0])
+
+    def run(**changes):
+        loaded.run({"x": x, "i": i})  # so that the next could take the short way
+        return loaded.run({"x": x, "i": i} | changes)["y"]
+
+    first, second = run(), run(x=x[::-1])
+    assert (first.tolist(), second.tolist()) == ([6, 2], [2, 6])
+    assert run(x=[3.0, 4.0]).tolist() == run(x=np.array([3, 4], ">f4")).tolist() == [20, 12]
+    assert run(x=x[:1], i=i[1:]).tolist() == [2]
+    with pytest.raises(ValueError, match="index"):
+        run(i=i + 1)
+    with pytest.raises(ValueError, match="inputs are named"):
+        run(z=x)
+    assert run(x=x * 1024).tolist() == [2048 * 2049, 1024 * 1025], "it overflows float16"
+    run()
+    kept = loaded.compute({"x": x, "i": i}).tensors["y"]
+    run(x=x + 1)
+    assert kept.numpy().tolist() == [12, 6]
+
+
+def test_a_pending_run_keeps_its_own_memory(plain_device):
+    loaded, x = Model(model("(float[2] x) => (float[2] y) { y = Neg(x) }"), plain_device), np.float32([1, 2])
+    loaded.run(x)
+    pending = loaded.submit(x + 2)
+    assert loaded.run(x)["y"].tolist() == [-1, -2] and pending.result()["y"].tolist() == [-3, -4]

@@ -55,6 +55,24 @@ def accepted(name: str, spec: Input, value: Any, device: Device | None) -> Given
     return array.astype(dtypes.held_in(array.dtype) if int64.fits_int32(array) else INT64)
 
 
+def as_before(inputs: Inputs, feeds: Mapping[str, Feed]) -> Mapping[str, Any] | None:
+    """The inputs by name, if they are arrays just like those that an earlier run took with no conversion."""
+    named: Any = dict.fromkeys(feeds, inputs) if len(feeds) == 1 and type(inputs) is np.ndarray else inputs
+    if type(named) is not dict or len(named) != len(feeds):
+        return None
+    for name, feed in feeds.items():
+        value = named.get(name)
+        if type(value) is not np.ndarray or value.shape != feed.shape or value.dtype != feed.dtype:
+            return None
+    return named
+
+
+def takes_no_conversion(spec: Input, feed: Feed) -> bool:
+    """Whether every array with the feed's shape and dtype is accepted as it is, whatever its values."""
+    is_same_kind = feed.dtype == spec.dtype or not dtypes.is_integer(spec.dtype)
+    return is_same_kind and name_of(feed.dtype) in _AS_THEY_ARE and not spec.static and not feed.layout
+
+
 def feed_of(value: Given, static: bool) -> Feed:
     return Feed.of_tensor(value.view) if isinstance(value, Tensor) else Feed.of_array(value, static)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gcompute.compiler.lower import Lowered
 from gcompute.core import Storage, View
-from gcompute.engine.arguments import Given, accepted, feed_of
+from gcompute.engine.arguments import Given, Inputs, accepted, as_before, feed_of, takes_no_conversion
 from gcompute.engine.budget import Budget, Kept
 from gcompute.engine.failures import Failure
 from gcompute.engine.inputs import Input
@@ -27,7 +27,7 @@ from gcompute.runtime.tuning import tune_stages
 
 
 class Executor:
-    """Every method must be called with the device active."""
+    """Every method but `repeat` must be called with the device active."""
 
     def __init__(self, specialiser: Specialiser, device: Device, plan_bytes: int, progress: Progress | None) -> None:
         self.specialiser, self.device, self._progress = specialiser, device, progress
@@ -36,13 +36,14 @@ class Executor:
         self._scratch = Scratch(max_slack=plan_bytes // 2)
         self._plans = Budget(plan_bytes)
         self._forgotten: list[Kept] = []
+        self._repeatable: Slot | None = None  # idle, and the last that was started
         # The tensors that `compute` has handed out, by the inputs' shapes and the outputs asked for, and by name.
         self._tensors: weakref.WeakValueDictionary[Hashable, Tensor] = weakref.WeakValueDictionary()
 
     def request(self, given: Mapping[str, Given], names: tuple[str, ...]) -> Request:
         return Request(tuple([feed_of(given[name], spec.static) for name, spec in self._network.inputs.items()]), names)
 
-    def has_tensors(self, request: Request) -> bool:
+    def _has_tensors(self, request: Request) -> bool:
         """Whether `compute` has left tensors that a run with these shapes and outputs has to keep up to date."""
         return bool(self._tensors) and any(_tensor_key(request, name) in self._tensors for name in request.names)
 
@@ -93,6 +94,7 @@ class Executor:
         self, request: Request, given: Mapping[str, Given], previous: Plan | None = None, overlaps: bool = False
     ) -> Slot:
         """Enqueue a run, which `finish` or `release` must follow. It `overlaps` if others may be in flight with it."""
+        self._repeatable = None
         if (kept := self._plans.get(request)) is None:
             kept = self._plans.add(self._new_plan(request, previous))
             self._forgotten, self.plans_made = [], self.plans_made + 1
@@ -104,6 +106,29 @@ class Executor:
         slot = idle.pop() if idle else Slot(kept.plan, overlaps)
         slot.start(given)
         return slot
+
+    def run(self, request: Request, given: Mapping[str, Given]) -> dict[str, np.ndarray]:
+        """Start a run and finish it."""
+        if self._has_tensors(request):
+            request = request._replace(to_tensors=True)
+        slot = self.start(request, given)
+        plan, outputs = self.finish(slot)
+        is_usual = plan is slot.plan and request.names == self._network.outputs and not request.to_tensors
+        if is_usual and all(map(takes_no_conversion, self._network.inputs.values(), request.feeds)):
+            self._repeatable = slot
+        return outputs
+
+    def repeat(self, inputs: Inputs) -> dict[str, np.ndarray] | None:
+        """The short way to `run` for all the outputs, if the inputs are like the last run's. Else None."""
+        slot = self._repeatable
+        if slot is None or (given := as_before(inputs, slot.plan.feeds)) is None:
+            return None
+        with self.device.backend.active():
+            if slot is not self._repeatable:  # another thread came first
+                return None
+            slot.start(given)
+            outcome = slot.finish()
+        return None if isinstance(outcome, Failure) else outcome  # `run` will meet the failure again, and recover
 
     def release(self, slot: Slot) -> None:
         self._plans.keep_idle(slot)
@@ -161,7 +186,7 @@ class Executor:
 
     def forget_plans(self) -> None:
         """The latest are set aside until there are new ones, so that the weights stay on the device meanwhile."""
-        self._forgotten = list(self._plans) or self._forgotten
+        self._forgotten, self._repeatable = list(self._plans) or self._forgotten, None
         for kept in self._plans:
             self._plans.remove(kept)
 

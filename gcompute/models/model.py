@@ -139,13 +139,13 @@ class Model:
 
     def run(self, inputs: Inputs, outputs: Iterable[str] | None = None) -> Outputs:
         """The model's outputs, or any named values of its graph. A lone array or tensor serves a one-input model."""
-        executor, (given, names) = self.executor, self.arguments(inputs, outputs)
+        executor = self.executor
+        if outputs is None and (results := executor.repeat(inputs)) is not None:
+            return results
+        given, names = self.arguments(inputs, outputs)
         with executor.device.backend.active():
             _settle(given)
-            request = executor.request(given, names)
-            if executor.has_tensors(request):
-                request = request._replace(to_tensors=True)
-            return executor.finish(executor.start(request, given))[1]
+            return executor.run(executor.request(given, names), given)
 
     def submit(self, inputs: Inputs, outputs: Iterable[str] | None = None) -> Pending:
         """Copy the inputs, start a run and return at once. Several may be in flight."""
