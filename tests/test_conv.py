@@ -51,9 +51,9 @@ def test_depthwise_of_any_window(plain_device, window):
 
 
 def test_a_wide_image_takes_several_strips(plain_device):
-    x, w = values((2, 6, 9, 131)), values((6, 1, 2, 5))
+    x, w = values((2, 8, 9, 131), "float16"), values((8, 1, 2, 5), "float16")
     options = {"stride": (2, 1), "dilation": (3, 1), "padding": (1, 3)}
-    check(plain_device, Conv, x, w, groups=6, variants=lambda names: ["strip_4"], **options)
+    check(plain_device, Conv, x, w, groups=8, variants=lambda names: ["strip_4"], **options)
 
 
 @pytest.mark.parametrize("border", BORDERS)

@@ -159,6 +159,10 @@ class Strip(Tile):
         items = math.prod(self._grid(op.with_outer(2)))
         return ceil_div(items, SOFTWARE_LANES) * (4 + loads + (taps if op.w else 0) + self._length(op) * column)
 
+    def _max_width(self, op: Window, profile: Profile) -> int:
+        """With so few loads, decoding float16 in the shader pays on lavapipe. llvmpipe does that bit by bit."""
+        return 2 if profile.on_cpu and profile.vulkan and op.multiplier == 1 else super()._max_width(op, profile)
+
     def _length(self, op: Window) -> int:
         width = op.out.shape[-2]
         return ceil_div(width, ceil_div(width, _MAX_STRIP))
