@@ -62,7 +62,7 @@ void work(int item) {
     % if not direct
     {{ fetch("first") }}
     % endif
-    for (int iteration = first; iteration < stop; iteration++) {
+    for (int iteration = first; {{ "iteration < stop" if not split }}; iteration++) {
         % if direct
         {{ fetch("iteration") }}
         int first_unit = min(iteration * {{ units }} + wk * {{ units // WK }}, zero_unit);
@@ -119,6 +119,9 @@ void work(int item) {
         }
         % endfor
         barrier();
+        % if split
+        if (iteration + 1 == stop) break;  // with the test here, AMD's compiler moves fewer registers about
+        % endif
     }
 
     % set columns, own = BN // 4 // width, RN * FN // 4

@@ -150,6 +150,8 @@ class Tiled(Modelled):
 
 def _can_split(op: Op, profile: Profile) -> bool:
     """The parts and their counters take a binding each, and a fused producer's flags may take a third."""
+    if profile.few_registers and not Operands.of(op).conv.w.is_constant:  # such a kernel has no register to spare
+        return False
     return profile.splits_across_groups and len(op.reads) + len(op.writes) + 3 <= profile.limits.storage_buffers
 
 

@@ -13,6 +13,7 @@ from gcompute.ir.ops import Convolution
 from gcompute.kernels import conv, matrix_gemm, panel_gemm, tiled_gemm
 from gcompute.kernels.gemm import Direct, works
 from gcompute.kernels.profile import Profile
+from gcompute.kernels.variant import supported
 from tools import typical
 from tools.real_drivers.capture import printed
 from tools.real_drivers.gpus import GPUS, Compiler, Figures
@@ -103,7 +104,7 @@ def _shared_weights(device: Device, compiler: Compiler) -> bool:
     profile, (problem,) = Profile.of(device.info), typical.problems("small 3x3", "float32")
     assert isinstance(problem, Convolution)
     results = {}
-    for variant in works((Direct(4, 2), *panel_gemm.VARIANTS), problem, profile):
+    for variant in works(supported((Direct(4, 2), *panel_gemm.VARIANTS), problem, profile), problem, profile):
         (launch,) = Selector(profile).lower(problem, variant)
         results[variant.name] = _compiled(device, compiler, launch.to_shader())
     rows = [(name, len(each.loop), f"{each.share_of_multiply_adds:.0%}") for name, each in results.items()]
