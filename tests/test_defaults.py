@@ -22,6 +22,7 @@ from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import convolution, reduction
 from gcompute.ir.ops.base import main_op
 from gcompute.ir.ops.convolution import Convolution
+from gcompute.kernels import conv
 from gcompute.kernels.figures import Figures
 from gcompute.kernels.gemm import Direct
 from gcompute.kernels.matrix_gemm import MatrixGemm
@@ -111,6 +112,14 @@ def test_a_large_gpu_splits_a_long_sum_with_few_outputs():
     selector, op = Selector(Profile.of(described.LARGE_GPU)), graph.ops[0].simplified()
     product = selector.lower(op, selector.choose(op))[0]
     assert product.items > 0.9 * described.LARGE_GPU.cores
+
+
+def test_the_parts_of_a_split_sum_fit_one_binding():
+    gpu = replace(described.LARGE_GPU, limits=replace(described.LARGE_GPU.limits, binding_bytes=1 << 20))
+    (op,) = typical.problems("small 3x3", "float16")
+    for variant in conv.TILED:
+        launches = Selector(Profile.of(gpu)).lower(op, variant)
+        assert max(bound.nbytes for launch in launches for bound in launch.ranges) <= 1 << 20
 
 
 def test_a_transformer_s_sums_are_split_with_no_further_dispatch():

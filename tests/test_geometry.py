@@ -79,3 +79,19 @@ def test_packing_round_trips(shape):
     transfer(back, view.array(memory))
     np.testing.assert_array_equal(memory.reshape(shape[0], *shape[2:], -1)[..., : shape[1]], x.transpose(0, 2, 3, 1))
     np.testing.assert_array_equal(back, x)
+
+
+@given(
+    st.lists(st.sampled_from([1, 3, 16, 64, 70]), min_size=4, max_size=4).filter(lambda shape: np.prod(shape) < 3e5),
+    st.permutations(range(4)),
+    st.sampled_from(["as it is", "reversed", "broadcast"]),
+    st.sampled_from([np.int8, np.float16, np.float32]),
+)
+def test_any_array_is_packed_whole(shape, order, how, dtype):
+    x = np.random.default_rng(0).integers(-100, 100, shape).astype(dtype)
+    x = {"reversed": x[:, ::-1, :, ::-1], "broadcast": np.broadcast_to(x[:, :, :1], shape)}.get(how, x)
+    view, back = View.new(shape, x.dtype, order), np.empty(shape, dtype)
+    packed = view.array(np.zeros(view.storage.size, dtype))
+    transfer(packed, x)
+    transfer(back, packed)
+    assert np.array_equal(packed, x) and np.array_equal(back, x)

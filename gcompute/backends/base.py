@@ -198,12 +198,12 @@ class Backend(ABC):
         """Enqueue recordings, ordered after all earlier work."""
 
     def record_transfer(self, copies: Sequence[Copy]) -> Recording:
-        """Copies for `transfer`, which must not overlap."""
-        return self.record(copies)
+        """Copies that do not overlap, for the transfer queue if it has one."""
+        raise NotImplementedError
 
     def transfer(self, recorded: Recording) -> None:
-        """Make copies between blocks that no pending work uses, and wait. A transfer queue need not wait for more."""
-        self.wait(self.submit(recorded))
+        """Make copies between blocks that no pending work uses, and wait for them alone."""
+        raise NotImplementedError
 
     @abstractmethod
     def flush(self) -> None:

@@ -68,7 +68,8 @@ class Tiled(Modelled):
     def work(self, op: Op, profile: Profile) -> Work:
         """Where the tiles are too few to fill the cores, several groups may share each one's sum (split-K)."""
         whole, model = self._unsplit_work(op, profile), profile.cost_model
-        most = min(whole.iterations // _MIN_PART_ITERATIONS, _MAX_PARTS)
+        fitting = profile.binding_capacity // (whole.groups * whole.part_bytes)
+        most = min(whole.iterations // _MIN_PART_ITERATIONS, fitting, _MAX_PARTS)
         counts = {min(per_core * model.cores // whole.groups, most) for per_core in (1, 2, 3)} - {0, 1}
         if not counts or not _can_split(op, profile):
             return whole

@@ -65,9 +65,8 @@ def _copy(buffer: Any, copy: Copy) -> None:
 
 
 def command_buffer(device: Any, pool: Any, undo: ExitStack) -> Any:
-    buffer = vk.vkAllocateCommandBuffers(
-        device, vk.VkCommandBufferAllocateInfo(commandPool=pool, commandBufferCount=1)
-    )[0]
+    request = vk.VkCommandBufferAllocateInfo(commandPool=pool, commandBufferCount=1)
+    buffer = vk.vkAllocateCommandBuffers(device, request)[0]
     undo.callback(vk.vkFreeCommandBuffers, device, pool, 1, [buffer])
     return buffer
 
