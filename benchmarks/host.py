@@ -15,6 +15,7 @@ from onnx import numpy_helper
 from benchmarks.common import MODELS, PYTHON, model_stem, ocr_model, picture, show
 from gcompute import Device, Model
 
+_TURNS = 9
 _LOADING = """
 import sys, gcompute, gcompute.onnx.importer, gcompute.engine.executor
 def kilobytes(name): return int(open("/proc/self/status").read().split(name)[1].split()[0])
@@ -66,13 +67,19 @@ def _outside_the_wait(model: Model, image: np.ndarray, rounds: int) -> tuple[flo
     return statistics.median(runs), statistics.median(copies)
 
 
-def _around_a_run(name: str, device: Device) -> Iterator[list[Any]]:
+def _in_turns(models: list[Model], image: np.ndarray, runs: int) -> np.ndarray:
+    """`_outside_the_wait` for each model. They take turns, as the machine's speed drifts."""
+    return np.median([[_outside_the_wait(model, image, runs) for model in models] for _ in range(_TURNS)], 0)
+
+
+def _around_a_run(devices: dict[str, Device]) -> Iterator[list[Any]]:
     sources: dict[str, Any] = {"two layers": _stem_only(), "mobilenetv2": f"{model_stem('mobilenetv2')}.onnx"}
     for network, source in sources.items():
-        model, light = Model(source, device, "float16"), network == "two layers"
-        single, copy = _outside_the_wait(model, picture(224, 224), 500 if light else 50)
-        batch, batch_copy = _outside_the_wait(model, picture(224, 224, 32), 50 if light else 7)
-        yield [f"{name}, {network}", 1e6 * single, 1e6 * copy, batch / batch_copy]
+        models, light = [Model(source, device, "float16") for device in devices.values()], network == "two layers"
+        singles = _in_turns(models, picture(224, 224), 500 if light else 7)
+        batches = _in_turns(models, picture(224, 224, 32), 10 if light else 1)
+        for name, (single, copy), (batch, batch_copy) in zip(devices, singles, batches, strict=True):
+            yield [f"{name}, {network}", 1e6 * single, 1e6 * copy, batch / batch_copy]
 
 
 def _new_shapes(device: Device, dtype: str) -> list[Any]:
@@ -110,7 +117,7 @@ def run(devices: list[Device], options: Namespace) -> None:
     show(
         "Host time outside the wait, float16",
         ["device", "µs at 1x3x224x224", "µs for a plain copy", "batch 32 / plain copy"],
-        [row for name, device in named.items() for row in _around_a_run(name, device)],
+        _around_a_run(named),
     )
     show(
         "Fifty new widths for PP-OCRv4's recogniser",
