@@ -42,7 +42,7 @@ void work(int item) {
     {{ fetch("first") }}
     for (int iteration = first; iteration < stop; iteration++) {
         % for r in tiles.x_rows
-        tile[x_unit * {{ x_pitch }} + x_row + {{ r }}] = {{ tiles.x_value(r, 0) }};
+        {% if r + group // units > BM %}if (x_row < {{ BM - r }}) {% endif %}tile[x_unit * {{ x_pitch }} + x_row + {{ r }}] = {{ tiles.x_value(r, 0) }};
         % endfor
         % for r in w_rows
         tile[{{ w_start + r * texels }} + thread] = w_decode(next_w{{ r }});
@@ -80,13 +80,13 @@ void work(int item) {
     % endfor
     % endfor
     % else
-    // The splits' sums pass through the tile, a strip of four pixels from each invocation at a time.
-    % set strip = 4 * rows * texels
-    % for first_p in range(0, TM, 4)
+    // The splits' sums pass through the tile, `exchanged_rows` of each invocation's pixels at a time.
+    % set strip = exchanged_rows * rows * texels
+    % for first_p in range(0, TM, exchanged_rows)
     % if first_p
     barrier();
     % endif
-    % for p in range(4)
+    % for p in range(exchanged_rows)
     % for v in range(TV)
     tile[k_split * {{ strip }} + (row + {{ p * rows }}) * {{ texels }} + column + {{ v * columns }}] = sum{{ first_p + p }}_{{ v }};
     % endfor

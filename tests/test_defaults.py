@@ -125,7 +125,8 @@ def test_the_parts_of_a_split_sum_fit_one_binding():
 def test_a_transformer_s_sums_are_split_with_no_further_dispatch():
     stages = described.layers(architectures.vit_base(), "float32", described.LARGE_GPU)
     products = [stage for stage in stages if isinstance(main_op(stage.ops), Convolution)]
-    assert all(len(stage.launches) == 1 for stage in products) and described.multiply_adds_a_byte(stages) > 4.5
+    assert all(len(stage.launches) == 1 for stage in products)
+    assert described.multiply_adds_a_byte(stages) >= described.LEAST_VIT_REUSE
 
 
 def test_an_integrated_gpu_s_budget_grows_with_its_cores():

@@ -58,6 +58,7 @@ LARGE_GPU = GPUS["h100"]
 INTEGRATED = "iris-xe", "m1", "adreno", "mali"
 MOST_DISPATCHES = {"mobilenetv2": 40, "efficientnet_b0": 85, "resnet50": 56}
 LEAST_REUSE = 4  # multiply-adds a byte, in ResNet-50
+LEAST_VIT_REUSE = 6  # in ViT-base, on the large GPU
 MOST_ITERATIONS = 16  # of a main loop, while half the cores are idle
 
 
@@ -146,6 +147,7 @@ def _check_limits() -> int:
     for name in (*INTEGRATED, "h100"):
         resnet, vit, mobilenet = (layers(network, "float32", GPUS[name]) for network in networks)
         failed |= name in INTEGRATED and multiply_adds_a_byte(resnet) < LEAST_REUSE
+        failed |= GPUS[name] is LARGE_GPU and multiply_adds_a_byte(vit) < LEAST_VIT_REUSE
         reuse.append((name, *(f"{multiply_adds_a_byte(each):.1f}" for each in (resnet, vit)), dispatches(mobilenet)))
     print("\nMultiply-adds a byte that a group loads, and dispatches, in float32")
     print(table(("GPU", "ResNet-50", "ViT-base", "MobileNetV2's dispatches"), reuse))

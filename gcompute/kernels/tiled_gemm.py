@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from gcompute.core import Result, View
-from gcompute.core.geometry import ceil_div
+from gcompute.core.geometry import ceil_div, round_up
 from gcompute.ir.ops import Convolution, Op
 from gcompute.kernels.cost_model import Work
 from gcompute.kernels.launch import Launch, Shared, glsl_type
@@ -40,6 +40,10 @@ class TiledGemm(Tiled):
         return (rows, 1) if profile.few_registers and can_halve else self.block
 
     def is_candidate(self, op: Op, profile: Profile) -> bool:
+        """A tile whose height is no power of two leaves threads idle as it loads, so it must save padding."""
+        pixels = Operands.of(op).conv.pixels
+        if self.pixels.bit_count() > 1 and round_up(pixels, self.pixels) > 0.95 * round_up(pixels, 128):
+            return False
         return super().is_candidate(op, profile) and (not profile.few_registers or self._block(profile) == (4, 1))
 
     def geometry(self, conv: Convolution, profile: Profile) -> Geometry:
@@ -50,9 +54,11 @@ class TiledGemm(Tiled):
         x_pitch = self.pixels + 1  # so that an invocation's neighbours store to other banks
         w_start = self.depth // 4 * x_pitch
         rows, columns = self._block(profile)
-        sums = self.k_splits * self.pixels * self.filters // rows if self.k_splits > 1 else 0  # four rows' texels
+        exchanged_rows = rows // 2 if rows > 4 else rows  # at a time, so that the sums need no more memory than x and w
+        sums = self.k_splits * self.pixels // rows * exchanged_rows * self.filters // 4 if self.k_splits > 1 else 0
         tile = Shared("tile", glsl_type(conv.result), max(w_start + self.depth * self.filters // 4, sums))
-        return tile, {"TM": rows, "TV": columns, "WK": self.k_splits, "x_pitch": x_pitch, "w_start": w_start}
+        sizes = {"TM": rows, "TV": columns, "WK": self.k_splits, "exchanged_rows": exchanged_rows}
+        return tile, {**sizes, "x_pitch": x_pitch, "w_start": w_start}
 
     def arithmetic(self, conv: Convolution, profile: Profile) -> Work:
         rows, columns = self._block(profile)
@@ -78,6 +84,7 @@ VARIANTS = (
     TiledGemm(128, 128, 16, (8, 2)),
     TiledGemm(64, 64, 16, (4, 2)),
     TiledGemm(128, 32, 16, (4, 2)),
+    TiledGemm(40, 128, 32, (10, 2), k_splits=2),
     TiledGemm(32, 64, 64, (8, 2), k_splits=4),
     TiledGemm(32, 32, 64, (4, 2), k_splits=4),
     TiledGemm(16, 16, 128, (4, 1), k_splits=8),

@@ -15,7 +15,8 @@
 int first = {{ "k_part * iterations" if split else 0 }}, stop = first + iterations;
 int thread = int(gl_LocalInvocationID.x), x_unit = thread % {{ units }}, x_row = thread / {{ units }};
 % for r in x_rows
-{{ conv.coordinates("p%d_" % r, "tile_row * %d + x_row + %d" % (BM, r)) }}
+% set line = "min(x_row + %d, %d)" % (r, BM - 1) if r + group // units > BM else "x_row + %d" % r
+{{ conv.coordinates("p%d_" % r, "tile_row * %d + %s" % (BM, line)) }}
 % if not producer
 % for a in slid
 p{{ r }}_{{ a }} = p{{ r }}_{{ a }} * stride{{ a }} - before{{ a }};
