@@ -9,7 +9,8 @@
 % import "common/conv.glsl" as conv with context
 % set x_rows = range(0, BM, group // units)
 
-{# Declare the group's place, its iterations from `first` to `stop`, and each invocation's part in loading x: one unit of a few rows. #}
+{# Declare the group's place, its iterations from `first` to `stop`, and each invocation's part in loading x: one
+   unit of a few rows. #}
 {% macro enter() %}
 {{ m.unravel("item", "grid", names("g", group_axes) + ["tile_row", "tile_column"] + (["k_part"] if split else [])) }}
 int first = {{ "k_part * iterations" if split else 0 }}, stop = first + iterations;
