@@ -20,10 +20,10 @@ def with_doubles():
     """A context in which devices are opened with doubles, as multiply-adds are fused in those."""
     import vulkan as vk  # not above: some tests import the harness with the loader hidden
 
-    create, features = vk.vkCreateDevice, vk.VkPhysicalDeviceFeatures(shaderFloat64=True)
+    create = vk.vkCreateDevice
 
     def created(physical, description, callbacks):
-        description.pEnabledFeatures = vk.ffi.addressof(features)
+        description.pEnabledFeatures.shaderFloat64 = True
         return create(physical, description, callbacks)
 
     return mock.patch.object(vk, "vkCreateDevice", created)
