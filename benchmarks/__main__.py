@@ -15,6 +15,7 @@ from tools.real_drivers import mesa
 SUITES = {
     "layers": "layers.run",
     "networks": "networks.run",
+    "zoo": "zoo.run",
     "models": "models.run",
     "batches": "batches.run",
     "scaling": "networks.scaling",

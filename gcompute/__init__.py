@@ -6,6 +6,7 @@ from gcompute.backends.info import DeviceInfo, Limits
 from gcompute.core.activations import Clip, Elu, HardSigmoid, LeakyRelu
 from gcompute.core.errors import DeviceError, GComputeError, StaleError, UnsupportedError
 from gcompute.core.geometry import output_shape, pad_sizes
+from gcompute.functions.attention import Attention
 from gcompute.functions.base import Function, Sequence
 from gcompute.functions.border import FillBorder
 from gcompute.functions.cast import Cast
@@ -26,6 +27,7 @@ from gcompute.runtime.device import Device, Tensor
 __all__ = [
     "Activate",
     "Arithmetic",
+    "Attention",
     "BatchNorm",
     "Cast",
     "Clip",

@@ -186,6 +186,27 @@ def softmax(x: ArrayLike, axis: Ints = -1, *, log: bool = False) -> np.ndarray:
     return logs if log else np.exp(logs)
 
 
+def attention(
+    q: ArrayLike,
+    k: ArrayLike,
+    v: ArrayLike,
+    mask: ArrayLike | None = None,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+) -> np.ndarray:
+    queries = _wide(q)
+    keys, values = (np.repeat(_wide(x), queries.shape[1] // np.shape(x)[1], 1) for x in (k, v))
+    scores = queries @ keys.swapaxes(2, 3) * (max(queries.shape[3], 1) ** -0.5 if scale is None else scale)
+    if mask is not None:
+        scores = np.where(mask, scores, -np.inf) if dtypes.is_integer(np.asarray(mask).dtype) else scores + _wide(mask)
+    if causal:
+        scores = np.where(np.tri(*scores.shape[2:], dtype=bool), scores, -np.inf)
+    all_masked = (scores == -np.inf).all(3, keepdims=True)
+    shares = softmax(np.where(all_masked, 0, scores)) if scores.size else scores
+    return np.where(all_masked, 0, shares) @ values
+
+
 def pool(
     x: ArrayLike,
     op: str,

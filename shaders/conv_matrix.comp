@@ -14,13 +14,7 @@
 % set w_units = units if packed else BN // per_unit
 % set w_count = BN if packed else units * per_unit
 % set w_rows = [] if direct else range(0, w_count, group // w_units)
-% set factor = {"float16": "float16_t", "bfloat16": "bfloat16_t", "int8": "int8_t"}[factors]
-// A subgroup's fragments.
-#define A coopmat<{{ factor }}, gl_ScopeSubgroup, {{ FM }}, {{ FK }}, gl_MatrixUseA>
-#define B coopmat<{{ factor }}, gl_ScopeSubgroup, {{ FK }}, {{ FN }}, gl_MatrixUseB>
-#define C coopmat<{{ type | scalar }}, gl_ScopeSubgroup, {{ FM }}, {{ FN }}, gl_MatrixUseAccumulator>
-#define ROWS gl_CooperativeMatrixLayoutRowMajor
-#define COLUMNS gl_CooperativeMatrixLayoutColumnMajor
+{{ m.define_fragments(factors, type | scalar, FM, FN, FK) }}
 {{ conv.define_producer() }}
 
 {% macro fetch(iteration) %}

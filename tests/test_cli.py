@@ -43,6 +43,7 @@ def test_devices(command):
         "depthwise 1 5 9 9 --multiplier 2 --dtype float16",
         "border 1 3 5 5 --padding 7 --mode wrap --dtype bfloat16",
         "reduce 2 3 40 40 --op prod --axis NW",
+        "attention 1 4 9 6 --keys 11 --kv-heads 2 --causal --dtype float16",
     ],
 )
 def test_bench_as_json(command, problem):

@@ -18,6 +18,7 @@ from gcompute.passes.ops import exactness
 from tests import gpu_like, harness
 from tests.harness import check, default_only, values
 from tests.models import agrees, model
+from tests.test_attention import qkv
 from tests.test_gpu_kernels import block
 
 VULKAN = [name for name in harness.BACKENDS if name.startswith("vulkan")]
@@ -161,6 +162,7 @@ def test_kernels_that_share_memory(fresh):
     check(fresh, gc.Conv, x, values((20, 24, 3, 3)), padding=1, variants=lambda names: ["tiled_32x32"])
     check(fresh, gc.Reduce, x, "max", (2, 3), variants=lambda names: ["tree_16", "subgroup"])
     check(fresh, gc.LayerNorm, values((3, 700)), variants=lambda names: ["tree_16"])
+    check(fresh, gc.Attention, *qkv(40, 75, 6, 10), causal=True, variants=default_only)
 
 
 def matrix_cases():
@@ -188,6 +190,14 @@ def multiplies(device, maker, dtype, name):
 @pytest.mark.parametrize(("maker", "dtype", "name"), matrix_cases())
 def test_matrices_of_a_real_shape(fresh, more_shared_memory, maker, dtype, name):
     multiplies(fresh, maker, dtype, name)
+
+
+@pytest.mark.parametrize("maker", gpu_like.matrices.MAKERS if harness.ALL_LIKE_GPUS else ["NVIDIA"])
+def test_attention_on_matrices_of_a_real_shape(fresh, more_shared_memory, maker):
+    gpu_like.pose_with_matrices(fresh, maker)
+    for dtype, name in [("float16", "matrix_32x32"), ("bfloat16", "matrix_64x32")][: 1 + harness.ALL_LIKE_GPUS]:
+        q, k, v = qkv(70, 75, 18, 21, heads=1, groups=1, dtype=dtype)
+        check(fresh, gc.Attention, q, k, v, causal=True, variants=lambda _, name=name: [name])
 
 
 @pytest.mark.parametrize("maker", ["NVIDIA", "AMD"] if harness.ALL_LIKE_GPUS else ["NVIDIA"])

@@ -9,8 +9,6 @@ from gcompute.ir.ops.attention import Attention
 from gcompute.ir.ops.elementwise import Map
 from gcompute.ir.ops.reshaping import Reshaping
 from gcompute.ir.ops.rows import Rows
-from gcompute.kernels import attention
-from gcompute.kernels.profile import Profile
 from tests import harness
 from tests.harness import values
 from tests.models import agrees, model, steps
@@ -66,16 +64,13 @@ def qkv(queries, keys, depth, width, heads=2):
     ("sizes", "options"),
     [((9, 37, 6, 10), ""), ((13, 13, 8, 8, 4), "<is_causal = 1>"), ((3, 70, 70, 76), "<softcap = 2.0>")],
 )
-def test_attention_in_every_variant(any_device, monkeypatch, sizes, options):
+def test_the_attention_operator(any_device, sizes, options):
     inputs = qkv(*sizes)
     inputs["mask"] = (values((sizes[0], sizes[1])) > -1) | np.eye(*sizes[:2], dtype=bool)
     proto = model(
         f"(float[] q, float[] k, float[] v, bool[] mask) => (float[] y) {{ y = Attention{options}(q, k, v, mask) }}", 23
     )
-    (step,) = [step for step in steps(agrees(proto, any_device, inputs), inputs) if isinstance(step, Attention)]
-    for variant in [v for v in attention.VARIANTS if not v.why_unsupported(step, Profile.of(any_device.info))]:
-        monkeypatch.setattr(attention, "default", lambda *_, variant=variant: variant)
-        agrees(proto, any_device, inputs)
+    assert sum(isinstance(step, Attention) for step in steps(agrees(proto, any_device, inputs), inputs)) == 1
 
 
 @pytest.mark.parametrize(

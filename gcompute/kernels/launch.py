@@ -70,12 +70,12 @@ class Shared(NamedTuple):
     """An array in a group's shared memory. The prelude declares it."""
 
     name: str
-    type: str  # a scalar or a vector of four
+    type: str  # a scalar or a vector, of 32 bits a lane
     length: int
 
     @property
     def nbytes(self) -> int:
-        return (16 if "vec" in self.type else 4) * self.length
+        return 4 * (int(self.type[-1]) if "vec" in self.type else 1) * self.length
 
 
 class Range(NamedTuple):

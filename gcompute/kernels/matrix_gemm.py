@@ -5,34 +5,22 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from gcompute.backends.info import MATRIX_LIMITS
 from gcompute.core import Shape, View
 from gcompute.core.dtypes import name_of
 from gcompute.ir.ops import Convolution, Op
 from gcompute.kernels.cost_model import Work
 from gcompute.kernels.launch import Launch, Shared
+from gcompute.kernels.matrices import fragment_shape, use_matrices
 from gcompute.kernels.producers import Operands
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.tiles import Geometry, Tiled
 from gcompute.kernels.variant import texels
 from gcompute.kernels.weights import FilterRows, WeightLayout
 
-_EXTENSIONS = {"GL_KHR_cooperative_matrix", "GL_KHR_memory_scope_semantics", "GL_KHR_shader_subgroup_basic"}
-_TYPE_EXTENSIONS = {
-    "float16": "GL_EXT_shader_explicit_arithmetic_types_float16",
-    "bfloat16": "GL_EXT_bfloat16",
-    "int8": "GL_EXT_shader_explicit_arithmetic_types_int8",
-}
 
-
-def fragment_shape(conv: Convolution, profile: Profile) -> Shape | None:
-    """The largest that the device has for these factors, whose rows are whole 16-byte units."""
-    name, unit = name_of(conv.x.dtype), 16 // conv.x.dtype.itemsize
-    if name not in MATRIX_LIMITS or conv.w.dtype != conv.x.dtype or (name == "float16" and profile.flushes_halves):
-        return None
-    shapes = getattr(profile.limits, MATRIX_LIMITS[name])
-    fitting = [(m, n, k) for m, n, k in shapes if {m, n} <= {8, 16} and k in (unit, 2 * unit)]
-    return max((shape for shape in fitting if conv.w.is_constant or shape[1] >= unit), default=None)
+def _fragment(conv: Convolution, profile: Profile) -> Shape | None:
+    same = conv.w.dtype == conv.x.dtype
+    return fragment_shape(conv.x.dtype, profile, b_in_rows=not conv.w.is_constant) if same else None
 
 
 @dataclass(frozen=True)
@@ -54,7 +42,7 @@ class MatrixGemm(Tiled):
         return "matrix" if pixels == filters == 64 else f"matrix_{pixels}x{filters}"
 
     def _shape(self, conv: Convolution, profile: Profile) -> Shape:
-        shape = fragment_shape(conv, profile)
+        shape = _fragment(conv, profile)
         assert shape
         return shape
 
@@ -73,7 +61,7 @@ class MatrixGemm(Tiled):
 
     def why_unsupported(self, op: Op, profile: Profile) -> str | None:
         conv = Operands.of(op).conv
-        if not profile.limits.subgroup_size or not fragment_shape(conv, profile):
+        if not _fragment(conv, profile):
             return f"it needs Vulkan cooperative matrices of {conv.x.dtype.name} inputs and {conv.w.dtype.name} weights"
         return super().why_unsupported(op, profile)
 
@@ -125,8 +113,7 @@ class MatrixGemm(Tiled):
 
     def build(self, op: Op, profile: Profile) -> list[Launch]:
         (launch,), (conv, producer) = super().build(op, profile), Operands.of(op)
-        launch.extensions |= {*_EXTENSIONS, _TYPE_EXTENSIONS[name_of(conv.x.dtype)]}
-        launch.subgroup_size = profile.limits.subgroup_size
+        use_matrices(launch, conv.x.dtype)
         if producer:  # its values are rounded to 16 bits here, as they would be in memory
             launch.watch("produced", producer.out)
         return [launch]

@@ -183,7 +183,7 @@ class Simd(PanelGemm):
         return Arrangement(self.rows, profile.limits.subgroup_size // self.rows, self.pixels, 1)
 
     def why_unsupported(self, op: Op, profile: Profile) -> str | None:
-        if not (profile.limits.pointers and profile.limits.subgroup_broadcast and profile.limits.subgroup_size):
+        if not profile.has_simd:
             return "it needs lavapipe"
         return super().why_unsupported(op, profile)
 

@@ -34,7 +34,6 @@ class Profile:
     wide_reductions: bool  # a reduction may load 16 bytes at a time, keeping a total for each texel of them
     max_barrier_group: int  # invocations; on Midgard, a group of over 64 that has barriers gets half the registers
     fast_subgroups: bool  # subgroup arithmetic is allowed, and quicker than a tree in shared memory
-    cooperative_attention: bool  # threads may share a query; adding up their sums spills on Midgard
     uniform_loads: bool  # else the compiler keeps what a whole group loads in every lane's registers, and spills
     true_shared_memory: bool  # else it is ordinary memory, which some drivers reserve for every group of a dispatch
     cache_bytes: int  # how much scratch is worth writing and reading back at a time
@@ -53,6 +52,11 @@ class Profile:
     def binding_capacity(self) -> int:
         """The bytes that fit one binding wherever they start."""
         return self.limits.binding_bytes - ALIGNMENT - 16
+
+    @property
+    def has_simd(self) -> bool:
+        """Whether it can run the kernels that are written for lavapipe's vectors, quickly or not."""
+        return self.limits.pointers and self.limits.subgroup_broadcast and self.limits.subgroup_size > 0
 
     @property
     def few_registers(self) -> bool:
@@ -87,7 +91,6 @@ class Profile:
             wide_reductions=not smallest,
             max_barrier_group=64 if smallest else 128,
             fast_subgroups=figures.fast_subgroups and limits.subgroup_size > 0 and not small,
-            cooperative_attention=info.family != "midgard",
             uniform_loads=(info.family, info.backend) != ("adreno", "gles"),
             true_shared_memory=info.family not in ("midgard", "mali"),
             cache_bytes=(2 if cpu else 64) << 20,

@@ -77,3 +77,12 @@ part = {{ h }};
 % endcall
 % endfor
 {% endmacro %}
+
+{# The types A, B and C of a subgroup's cooperative matrices, which multiply m x k by k x n. #}
+{% macro define_fragments(factors, sums, m, n, k) %}
+#define A coopmat<{{ factors }}_t, gl_ScopeSubgroup, {{ m }}, {{ k }}, gl_MatrixUseA>
+#define B coopmat<{{ factors }}_t, gl_ScopeSubgroup, {{ k }}, {{ n }}, gl_MatrixUseB>
+#define C coopmat<{{ sums }}, gl_ScopeSubgroup, {{ m }}, {{ n }}, gl_MatrixUseAccumulator>
+#define ROWS gl_CooperativeMatrixLayoutRowMajor
+#define COLUMNS gl_CooperativeMatrixLayoutColumnMajor
+{% endmacro %}

@@ -28,6 +28,7 @@ Sums filled(SCALAR value) {
     return sums;
 }
 SCALAR element(uvec4 unit, int i) { return ELEMENT; }
+SCALAR element(uvec2 unit, int i) { return element(unit.xyxy, i); }
 SCALAR of_a(A f, int line, int i) { return element(tile[f.start + line * f.pitch + i / PER_UNIT], i % PER_UNIT); }
 SCALAR of_b(B f, int line, int i) { return element(WEIGHTS[f.start + line * f.pitch + i / PER_UNIT], i % PER_UNIT); }
 
@@ -44,7 +45,7 @@ Sums multiply_add(A a, B b, Sums sums) {
 void store(Sums sums, uint start, uint pitch) {
     for (int held = 0; held < HELD; held++) {
         int row = TEXEL(held) / (WIDTH / 4), column = TEXEL(held) % (WIDTH / 4);
-        tile[int(start) + row * int(pitch) + column] = WORDS(sums.texels[held]);
+        RESULTS[int(start) + row * int(pitch) + column] = WORDS(sums.texels[held]);
     }
 }
 #define gl_CooperativeMatrixLayoutRowMajor false
@@ -59,11 +60,13 @@ def emulated(source, subgroup):
     factor, height, depth = re.search(r"#define A coopmat<(\w+), \w+, (\d+), (\d+)", source).groups()
     scalar, width = re.search(r"#define C coopmat<(\w+), \w+, \d+, (\d+)", source).groups()
     memory = "w_data" if re.search(r"coopMatLoad\(\w+, w_data", source) else "tile"
+    results = re.search(r"coopMatStore\(\w+, (\w+)", source)[1]
     per_unit, element = _ELEMENTS[factor]
+    per_unit //= 2 if "shared uvec2 tile" in source else 1
     words = {
         **{"SUBGROUP": subgroup, "WIDTH": width, "DEPTH": depth, "HELD": int(height) * int(width) // 4 // subgroup},
         **{"SCALAR": scalar, "VECTOR": "ivec4" if scalar == "int" else "vec4", "WORDS": f"to_{scalar}32"},
-        **{"PER_UNIT": per_unit, "ELEMENT": element, "WEIGHTS": memory},
+        **{"PER_UNIT": per_unit, "ELEMENT": element, "WEIGHTS": memory, "RESULTS": results},
     }
     plain = re.sub(r"\b[A-Z_]+\b", lambda match: str(words.get(match[0], match[0])), _PLAIN)
     source = re.sub(rf"#extension \w*({_EXTENSIONS}) .*\n|#define [AB] coopmat.*\n", "", source)

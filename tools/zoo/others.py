@@ -1,7 +1,8 @@
-"""Other families and exporters. DINOv2, Whisper and PP-OCR have their published weights."""
+"""Other families and exporters. DINOv2, Whisper, SmolLM2 and PP-OCR have their published weights."""
 
 import logging
 import shutil
+import tempfile
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -43,10 +44,9 @@ def _segformer(path: Path) -> Sequence[Any]:
     return by_dynamo(_first_output(model), path, photo(256), opset_version=23)
 
 
-def _dinov2(path: Path) -> Sequence[Any]:
-    return by_dynamo(
-        _first_output(transformers.AutoModel.from_pretrained("facebook/dinov2-small")), path, photo(168, 224)
-    )
+def _dinov2(height: int, width: int, path: Path) -> Sequence[Any]:
+    model = transformers.AutoModel.from_pretrained("facebook/dinov2-small")
+    return by_dynamo(_first_output(model), path, photo(height, width))
 
 
 def _whisper(path: Path) -> Sequence[Any]:
@@ -62,6 +62,13 @@ def _llama(path: Path) -> Sequence[Any]:
     return by_dynamo(_first_output(model), path, torch.randint(1000, (2, 19)), opset_version=23)
 
 
+def _smollm2(path: Path) -> Sequence[Any]:
+    """One token, with no cache: nearly all of its work is reading the weights."""
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, use_cache=False)
+    return by_dynamo(_first_output(model), path, torch.tensor([[504]]))
+
+
 class Deformable(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -74,10 +81,12 @@ class Deformable(nn.Module):
         return nn.functional.max_unpool2d(self.deformed(features, 9 * moves, mask.sigmoid()), places, 2)
 
 
-def _in_4_bits(form: str, path: Path) -> Sequence[Any]:
-    inputs = from_timm("vit_tiny_patch16_224", by_script, path)
+def _in_4_bits(export: Export, form: str, path: Path) -> Sequence[Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        inputs = export(Path(folder, "plain.onnx"))
+        plain = onnx.load(Path(folder, "plain.onnx"))
     logging.getLogger(MatMulNBitsQuantizer.__module__).setLevel(logging.WARNING)
-    quantiser = MatMulNBitsQuantizer(onnx.load(path), quant_format=QuantFormat[form])
+    quantiser = MatMulNBitsQuantizer(plain, quant_format=QuantFormat[form])
     quantiser.process()
     quantiser.model.save_model_to_file(str(path))
     return inputs
@@ -88,6 +97,7 @@ def _ocr(path: Path) -> Sequence[Any]:
     return [2 * photo(48, 320) - 1]
 
 
+_VIT = partial(from_timm, "vit_tiny_patch16_224", by_script)
 EXPORTS: dict[str, Export] = {
     "mask_rcnn": partial(rcnn, partial(detection.maskrcnn_resnet50_fpn, box_detections_per_img=12)),
     "retinanet": _retinanet,
@@ -95,13 +105,16 @@ EXPORTS: dict[str, Export] = {
     "yolo11n_obb_nms": partial(by_ultralytics, "yolo11n-obb", size=320, nms=True),
     "deeplabv3": _deeplab,
     "segformer": _segformer,
-    "dinov2": _dinov2,
+    "dinov2": partial(_dinov2, 168, 224),
+    "dinov2_518": partial(_dinov2, 518, 518),
     "whisper_encoder": _whisper,
     "llama": _llama,
     "convnext": partial(from_timm, "convnext_atto", by_script),
     "maxvit": partial(from_timm, "maxvit_pico_rw_256", by_script, size=256),
     "deformable": lambda path: by_dynamo(Deformable(), path, photo(96, 128)),
-    "vit_4_bits": partial(_in_4_bits, "QOperator"),
-    "vit_4_bits_qdq": partial(_in_4_bits, "QDQ"),
+    "vit_4_bits": partial(_in_4_bits, _VIT, "QOperator"),
+    "vit_4_bits_qdq": partial(_in_4_bits, _VIT, "QDQ"),
+    "smollm2": _smollm2,
+    "smollm2_4_bits": partial(_in_4_bits, _smollm2, "QOperator"),
     "ppocr_recogniser": _ocr,
 }

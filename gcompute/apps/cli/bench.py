@@ -39,7 +39,11 @@ _SIZES = {
     "K": ("filters", 64),
     "R": ("window height", 3),
     "S": ("window width", 3),
+    "A": ("heads", 6),
+    "L": ("queries", 512),
+    "D": ("depth", 64),
 }
+_LETTERS = {"conv": "NCHWKRS", "attention": "NALD"}
 _COUNT = {"type": positive, "default": 1}
 _PAIR = {"type": _integers, "default": 1, "help": "a number, or H,W (%(default)s)"}
 _PADDING = {"type": _padding, "default": "same", "help": f"a number, H,W, or one of {', '.join(PADDINGS)} (same)"}
@@ -49,6 +53,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "depthwise": {"--padding": _PADDING, "--stride": _PAIR, "--dilation": _PAIR, "--multiplier": _COUNT},
     "border": {"--padding": _PAIR, "--mode": {"choices": BORDERS, "default": "constant"}},
     "reduce": {"--op": {"choices": OPS, "default": "sum"}, "--axis": _AXIS},
+    "attention": {
+        "--keys": {"type": positive, "help": "default: as many as queries"},
+        "--kv-heads": {"type": positive, "help": "heads of keys and values; default: A"},
+        "--causal": {"action": "store_true"},
+    },
 }
 
 
@@ -56,7 +65,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     kinds = parser.add_subparsers(required=True, dest="function")
     for name, workload in WORKLOADS.items():
         kind = kinds.add_parser(name, help=workload.__doc__)
-        for letter in "NCHWKRS" if name == "conv" else "NCHW":
+        for letter in _LETTERS.get(name, "NCHW"):
             meaning, default = _SIZES[letter]
             kind.add_argument(letter, type=positive, nargs="?", default=default, help=f"{meaning} ({default})")
         for flag, settings in _OPTIONS[name].items():
@@ -91,8 +100,8 @@ class Row:
 
 def _device_rows(work: Workload, address: str, expected: np.ndarray, every_variant: bool) -> Iterator[Row]:
     device = Device(*parse_device(address))
-    x, default = device.tensor(work.x), work.function()
-    default.configure(x, *work.arguments, **work.options)
+    operands, default = work.operands(device), work.function()
+    default.configure(*operands, **work.options)
 
     def run(function: Any) -> None:
         function.run()
@@ -100,7 +109,7 @@ def _device_rows(work: Workload, address: str, expected: np.ndarray, every_varia
 
     for variant in default.variants if every_variant else [default.variant]:
         function = work.function()
-        out = function.configure(x, *work.arguments, **work.options, variant=variant)
+        out = function.configure(*operands, **work.options, variant=variant)
         function.run()
         name = f"{variant} (default)" if every_variant and variant == default.variant else variant
         row = Row(device.info.backend, str(device.info), name, run=partial(run, function))

@@ -12,9 +12,11 @@ from gcompute import reference
 from gcompute.apps.arrays import random_array
 from gcompute.core import dtypes, geometry
 from gcompute.core.views import channel_order, check_size
+from gcompute.functions.attention import Attention
 from gcompute.functions.border import FillBorder
 from gcompute.functions.conv import Conv, DepthwiseConv3x3
 from gcompute.functions.reduce import Reduce
+from gcompute.runtime.device import Device
 
 
 @dataclass
@@ -26,6 +28,7 @@ class Workload:
     options: dict[str, Any]
     flops: Callable[[np.ndarray], int]  # from the result
     torch_call: Callable[..., Any]  # takes torch, x and the arguments; returns what to time
+    tensors: bool = False  # x and the arguments are all tensors, with their last axis innermost
 
     @property
     def title(self) -> str:
@@ -35,6 +38,11 @@ class Workload:
 
     def expected(self) -> np.ndarray:
         return self.plain(self.x, *self.arguments, **self.options)
+
+    def operands(self, device: Device) -> list[Any]:
+        if self.tensors:
+            return [device.tensor(array, channels_last=True) for array in (self.x, *self.arguments)]
+        return [device.tensor(self.x), *self.arguments]
 
     def in_torch(self, torch: Any, device: str) -> Callable[[], Any]:
         def moved(value: Any) -> Any:
@@ -116,4 +124,22 @@ def reduce(options: Namespace) -> Workload:
     return Workload(Reduce, reference.reduce, x, (options.op, axes), {}, lambda _: x.size, torch_call)
 
 
-WORKLOADS = {"conv": conv, "depthwise": depthwise, "border": border, "reduce": reduce}
+def attention(options: Namespace) -> Workload:
+    """Attention"""
+    keys, groups = options.keys or options.L, options.kv_heads or options.A
+    if options.A % groups:
+        raise ValueError(f"--kv-heads must divide A ({options.A}); got {groups}")
+    check_size((options.N, options.A, options.L, keys))  # the reference stores every score
+    q = _random((options.N, options.A, options.L, options.D), options)
+    k, v = np.split(_random((2 * options.N, groups, keys, options.D), options), 2)
+    pairs = int(np.minimum(np.arange(1, options.L + 1), keys).sum()) if options.causal else options.L * keys
+
+    def torch_call(torch: Any, *operands: Any) -> Callable[[], Any]:
+        attend = torch.nn.functional.scaled_dot_product_attention
+        return partial(attend, *operands, is_causal=options.causal, enable_gqa=groups != options.A)
+
+    flops, settings = 4 * options.N * options.A * pairs * options.D, {"causal": options.causal}
+    return Workload(Attention, reference.attention, q, (k, v), settings, lambda _: flops, torch_call, tensors=True)
+
+
+WORKLOADS = {"conv": conv, "depthwise": depthwise, "border": border, "reduce": reduce, "attention": attention}

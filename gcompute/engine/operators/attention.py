@@ -74,24 +74,18 @@ def _attention(ctx: Context) -> list[View | None]:
     k, v = (_split_heads(ctx, i, "kv_num_heads") for i in (1, 2))
     if ctx.has_input(4):
         k, v = graph.concat([ctx.view(4), k], 2, range(4)), graph.concat([ctx.view(5), v], 2, range(4))
-    (batch, heads, queries, _), (_, groups, keys, _) = q.shape, k.shape
-    if not groups or heads % groups:
-        raise ValueError(f"{heads} heads of queries cannot share {groups} of keys")
-
-    def grouped(view: View) -> View:
-        return view.broadcast((batch, heads, queries, keys)).resplit(1, groups, heads // groups)
-
-    scores = [ex.map_views(score, grouped) for score in _scores(ctx, q, keys)]
-    operands = q.resplit(1, groups, heads // groups), k.resplit(1, groups, 1), v.resplit(1, groups, 1)
-    qk_output = None
+    attention.check_shapes(q, k, v)
+    (batch, heads, queries, _), keys = q.shape, k.shape[2]
+    scores, qk_output = _scores(ctx, q, keys), None
     if ctx.has_output(3):
-        result, qk_output = attention.decomposed(graph, *operands, scores[2], "masked")
+        result, qk_output = attention.decomposed(graph, *attention.in_groups(q, k, v, scores[2]), "masked")
         if (mode := ctx.attr("qk_matmul_output_mode", 0)) < 3:
-            qk_output = graph.map(ex.with_result(scores[mode], matmul(graph, operands[0], operands[1].move(-1, -2))))
+            left, right, _, score = attention.in_groups(q, k, v, scores[mode])
+            qk_output = graph.map(ex.with_result(score, matmul(graph, left, right.move(-1, -2))))
         qk_output = graph.reshape(qk_output, (batch, heads, queries, keys))
+        result = graph.reshape(result, (batch, heads, queries, v.shape[3]))
     else:
-        result = attention.attention(graph, *operands, scores[2], "masked")
-    result = graph.reshape(result, (batch, heads, queries, v.shape[3]))
+        result = attention.grouped(graph, q, k, v, scores[2])
     if len(ctx.inputs[0].shape) == 3:
         result = graph.reshape(result.move(1, 2), (batch, queries, heads * v.shape[3]))
     return [result, k, v, qk_output]

@@ -19,7 +19,7 @@ def with_attention(ops: Sequence[Op], kept: Collection[Storage]) -> list[Op]:
     for op in ops:
         if attention := _match(index, op):
             graph.label = attention.label
-            graph.add(attention.replace(k=graph.packed(attention.k)))
+            graph.add(attention.replace(k=graph.packed(attention.k), v=graph.packed(attention.v)))
         else:
             graph.ops.append(op)
     return live(graph.ops, kept)
