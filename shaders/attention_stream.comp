@@ -1,5 +1,5 @@
-{# Flash attention with no shared memory. An invocation takes `block` queries through the keys, `span` texels of them
-   at a time, and keeps `columns` texels of their results.
+{# Flash attention with no shared memory. An invocation takes `block` queries through the keys, four at a time, and
+   keeps `columns` texels of their results.
    A query's `depth` texels stay in registers; if it is 0 there are too many, and they are read in a loop.
 
    With `simd`, a group is one vector of a CPU. Its lanes have neighbouring queries and go through the keys together, by
@@ -7,7 +7,7 @@
 % import "common/macros.glsl" as m
 % import "common/attention.glsl" as attention with context
 % include "common/prelude.glsl"
-% set heads, steps = attention.heads, pairs(block, span)
+% set heads = attention.heads
 {{ attention.define_softmax() }}
 {{ attention.define_live_keys(1) }}
 
@@ -15,7 +15,7 @@ vec4 multiply_add(vec4 a, float b, vec4 sum) { return {{ "fma(a, vec4(b), sum)" 
 
 {# Declare <operand><j>: where each of the iteration's rows of k or v starts. #}
 {% macro find_rows(operand) %}
-% for j in range(4 * span)
+% for j in range(4)
 % set start = attention.row_start(operand, "min(4 * key_texel + %d, keys - 1)" % j)
 % if simd
 {{ operand }}_Pointer {{ operand }}{{ j }} = {{ operand }}_Pointer({{ operand }}_address + uint64_t({{ start }}) * {{ operand }}_BYTES);
@@ -27,21 +27,43 @@ int {{ operand }}{{ j }} = {{ start }};
 
 {% macro load(operand, j, t) %}{{ operand }}_texel({{ operand }}{{ j }}{{ ", " if simd else " + " }}{{ t }}){% endmacro %}
 
-{# Add texel d of the depth to the queries' products with the keys. #}
-{% macro products(d) %}
-{
-    % for s in range(span)
-    mat4 keys{{ s }} = transpose(mat4({% for j in range(4) %}{{ ", " if j }}{{ attention.within_head(load("k", 4 * s + j, d), d) }}{% endfor %}));
+{# The caller's statements for each of `count` texels. With `simd`, each run of them is under a test that always
+   passes. That keeps LLVM from interleaving them all, and spilling every value that it has loaded. #}
+{% macro in_runs(count, run, bound) %}
+% for start in range(0, count, run)
+{% if simd %}if ({{ start }} < {{ bound }}) {% endif %}{
+    % for t in range(start, [start + run, count] | min)
+    {{ caller(t) }}
     % endfor
+}
+% endfor
+{% endmacro %}
+
+{# Add texel d of the depth to the queries' products with the keys. #}
+{% macro multiply_keys(d) %}
+{
+    mat4 four_keys = transpose(mat4({% for j in range(4) %}{{ ", " if j }}{{ attention.within_head(load("k", j, d), d) }}{% endfor %}));
     % for p in range(block)
     vec4 q{{ p }} = {{ "q%d_%d" % (p, d) if depth else attention.within_head("q_texel(q_at%d + d)" % p, d) }};
-    % endfor
     % for lane in range(4)
-    % for p, s in steps
-    share{{ p }}_{{ s }} = multiply_add(keys{{ s }}[{{ lane }}], q{{ p }}[{{ lane }}], share{{ p }}_{{ s }});
+    share{{ p }} = multiply_add(four_keys[{{ lane }}], q{{ p }}[{{ lane }}], share{{ p }});
     % endfor
     % endfor
 }
+{% endmacro %}
+
+{% macro multiply_values(c) %}
+% for p in range(block)
+sum{{ p }}_{{ c }} *= factor{{ p }};
+% endfor
+% for j in range(4)
+{
+    vec4 value = {{ load("v", j, c if whole_rows else "min(column * %d + %d, value_texels - 1)" % (columns, c)) }};
+    % for p in range(block)
+    sum{{ p }}_{{ c }} = multiply_add(value, share{{ p }}[{{ j }}], sum{{ p }}_{{ c }});
+    % endfor
+}
+% endfor
 {% endmacro %}
 
 void work(int item) {
@@ -59,7 +81,7 @@ void work(int item) {
     live = ivec2(subgroupMin(live.x), subgroupMax(live.y));
     % endif
     % endif
-    {{ attention.own_keys("live", span) }}
+    {{ attention.own_keys("live", 1) }}
 
     % for p in range(block)
     float top{{ p }} = LOWEST.x, total{{ p }} = 0.0;
@@ -71,49 +93,30 @@ void work(int item) {
     % endfor
     % endfor
 
-    for (int key_texel = first; key_texel < stop; key_texel += {{ span }}) {
+    for (int key_texel = first; key_texel < stop; key_texel++) {
         {{ find_rows("k") }}
-        % for p, s in steps
-        vec4 share{{ p }}_{{ s }} = ZERO;
+        % for p in range(block)
+        vec4 share{{ p }} = ZERO;
         % endfor
-        % for d in range(depth)
-        {{ products(d) }}
+        % if depth
+        {% call(d) in_runs(depth, 4, "head_size") %}{{ multiply_keys(d) }}{% endcall %}
         % else
         for (int d = 0; 4 * d < head_size; d++)
-        {{ products("d") }}
-        % endfor
+        {{ multiply_keys("d") }}
+        % endif
 
-        % for s in range(span)
-        bvec4 real{{ s }} = lessThan(4 * (key_texel + {{ s }}) + LANES, ivec4(keys));
-        % endfor
+        bvec4 real = lessThan(4 * key_texel + LANES, ivec4(keys));
         % for p in range(block)
+        share{{ p }} = score({{ heads }}query{{ p }}, key_texel, share{{ p }});
         float before{{ p }} = top{{ p }};
-        % for s in range(span)
-        share{{ p }}_{{ s }} = score({{ heads }}query{{ p }}, min(key_texel + {{ s }}, key_texels - 1), share{{ p }}_{{ s }});
-        top{{ p }} = max(top{{ p }}, largest(mix(LOWEST, share{{ p }}_{{ s }}, real{{ s }})));
-        % endfor
+        top{{ p }} = max(top{{ p }}, largest(mix(LOWEST, share{{ p }}, real)));
         float factor{{ p }} = rescaling(before{{ p }}, top{{ p }});
-        total{{ p }} *= factor{{ p }};
-        % for s in range(span)
-        share{{ p }}_{{ s }} = mix(ZERO, shares_of(share{{ p }}_{{ s }}, top{{ p }}), real{{ s }});
-        total{{ p }} += dot(share{{ p }}_{{ s }}, vec4(1.0));
-        % endfor
+        share{{ p }} = mix(ZERO, shares_of(share{{ p }}, top{{ p }}), real);
+        total{{ p }} = total{{ p }} * factor{{ p }} + dot(share{{ p }}, vec4(1.0));
         % endfor
 
         {{ find_rows("v") }}
-        % for c in range(columns)
-        % for p in range(block)
-        sum{{ p }}_{{ c }} *= factor{{ p }};
-        % endfor
-        % for j in range(4 * span)
-        {
-            vec4 value = {{ load("v", j, c if whole_rows else "min(column * %d + %d, value_texels - 1)" % (columns, c)) }};
-            % for p in range(block)
-            sum{{ p }}_{{ c }} = multiply_add(value, share{{ p }}_{{ j // 4 }}[{{ j % 4 }}], sum{{ p }}_{{ c }});
-            % endfor
-        }
-        % endfor
-        % endfor
+        {% call(c) in_runs(columns, 2, "value_texels") %}{{ multiply_values(c) }}{% endcall %}
     }
 
     % for p, c in pairs(block, columns)

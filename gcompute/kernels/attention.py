@@ -12,7 +12,7 @@ from gcompute.kernels.variant import Variant
 
 _MAX_STORED_SCORES = 1 << 26
 _DECOMPOSED = Decomposition(lambda graph, a: decomposed(graph, a.q, a.k, a.v, a.score, a.zero_if)[0])
-_SIMD = Stream(1, 2, simd=True)
+_SIMD = Stream(1, simd=True)
 VARIANTS = *tiled_flash.VARIANTS, _SIMD, Stream(4), Stream(1), _DECOMPOSED
 
 

@@ -78,19 +78,14 @@ class Flash(Variant):
 
 @dataclass(frozen=True)
 class Stream(Flash):
-    """An invocation takes `block` queries through the keys, `span` texels of them at a time.
-
-    With `simd`, which is for lavapipe, a subgroup's lanes do so together.
-    """
+    """An invocation takes `block` queries through the keys. With `simd`, a subgroup's lanes do so together."""
 
     block: int
-    span: int = 1
     simd: bool = False
 
     @property
     def name(self) -> str:
-        """With `simd`, a group's queries and keys, where a vector has eight lanes."""
-        return f"simd_{8 * self.block}x{4 * self.span}" if self.simd else f"stream_{self.block}"
+        return "simd" if self.simd else f"stream_{self.block}"
 
     @staticmethod
     def _max_texels(profile: Profile) -> int:
@@ -117,7 +112,7 @@ class Stream(Flash):
 
     def iterations(self, op: Attention, profile: Profile) -> int:
         inner = 1 if self._depth(op, profile) else texels(op.q) + 1
-        return ceil_div(op.keys, 4 * self.span) * inner
+        return ceil_div(op.keys, 4) * inner
 
     def parts_to_fill(self, op: Attention, profile: Profile) -> int:
         lanes = profile.limits.subgroup_size if self.simd else 1
@@ -127,7 +122,7 @@ class Stream(Flash):
     def launch(self, op: Attention, profile: Profile, parts: int) -> Launch:
         group = profile.limits.subgroup_size if self.simd else profile.heavy_group
         across, down = self._blocks(op, profile)
-        launch = Launch("attention_stream.comp", op, profile, group, block=self.block, span=self.span, simd=self.simd)
+        launch = Launch("attention_stream.comp", op, profile, group, block=self.block, simd=self.simd)
         launch.constants |= {"depth": self._depth(op, profile), "partial_texel": bool(op.q.shape[-1] % 4)}
         launch.constants |= {"columns": ceil_div(texels(op.out), across), "whole_rows": across == 1}
         launch.bind("q", op.q)
