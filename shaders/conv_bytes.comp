@@ -7,11 +7,7 @@
 % include "common/prelude.glsl"
 % set flip = "0x80808080u" if operands.x.dtype == "uint8" else "0u"
 
-% if packed_dots
-ivec4 dots(int x, ivec4 w) {
-    return ivec4(dotPacked4x8EXT(x, w.x), dotPacked4x8EXT(x, w.y), dotPacked4x8EXT(x, w.z), dotPacked4x8EXT(x, w.w));
-}
-% endif
+{{ conv.define_dots() if packed_dots }}
 
 void work(int item) {
     {{ m.unravel("item", "grid", names("g", group_axes) + ["row", "column"]) }}

@@ -2,13 +2,14 @@
    keeps RM x RN fragments of FM x FN and takes RK steps of FK along the reduction in each iteration. So with WK above 1
    a small layer's sum is split inside the group (split-K).
 
-   `tile` holds 16-byte units: x as [pixel][unit], and from `w_start` packed weights as [filter][unit] or a tensor's
+   `tile` holds 16-byte units: x as [pixel][unit], and from `w_start` packed weights as [filter][unit] or others
    as [k][unit of filters]. At the end the sums pass through it, a strip of fragments at a time.
    Where each fragment of weights is used only once, it is loaded `direct` from memory, together with the iteration's x:
    such an iteration has too little arithmetic to hide a load behind. #}
 % import "common/macros.glsl" as m
 % import "common/conv.glsl" as conv with context
 % import "common/tiles.glsl" as tiles with context
+% import "common/words.glsl" as words with context
 % include "common/prelude.glsl"
 % set per_unit = 4 * U
 % set w_units = units if packed else BN // per_unit
@@ -16,10 +17,14 @@
 % set w_rows = [] if direct else range(0, w_count, group // w_units)
 {{ m.define_fragments(factors, type | scalar, FM, FN, FK) }}
 {{ conv.define_producer() }}
+{{ words.define_unpacking() if coding }}
 
 {% macro fetch(iteration) %}
 {{ tiles.fetch_x(iteration) }}
-% for r in w_rows
+% for h in range(U) if coding
+{{ words.fetch_blocks("next_w%d" % h, w_rows | length, "(%s) * %d + w_row" % (iteration, w_count), "tile_column * %d + w_unit * %d + %d" % (BN // 4, U, h)) }}
+% endfor
+% for r in w_rows if not coding
 % if packed
 next_w{{ r }} = w_data[w_at{{ r }} + min(({{ iteration }}) * {{ units }} + w_unit, zero_unit)];
 % else
@@ -33,8 +38,11 @@ next_w{{ r }} = w_data[w_at{{ r }} + min(({{ iteration }}) * {{ units }} + w_uni
 
 void work(int item) {
     {{ tiles.enter() }}
-    int w_unit = thread % {{ w_units }}, w_row = thread / {{ w_units }};
-    % for r in w_rows
+    int w_unit = thread % {{ w_units }}, w_row = thread / {{ w_units }}{{ " * %d" % w_rows | length if coding }};
+    % for h in range(U) if coding
+    {{ words.declare_blocks("next_w%d" % h, w_rows | length) }}
+    % endfor
+    % for r in w_rows if not coding
     % if packed
     int w_at{{ r }} = w_base{{ m.steps("w", "g", group_axes) }} + min(tile_column * {{ BN }} + w_row + {{ r }}, y_last) * w_pitch;
     uvec4 next_w{{ r }};
@@ -69,16 +77,15 @@ void work(int item) {
         % endif
         % for r in tiles.x_rows
         {% if group // units > BM %}if (x_row < {{ BM }}) {% endif %}tile[(x_row + {{ r }}) * {{ x_pitch }} + x_unit] =
-            % if x_width > 1 and not producer
-            next_x{{ r }}_0 & uint(next_mask{{ r }}_0);
-            % else
-            uvec4({% for h in range(U) %}{{ ", " if h }}to_{{ factors }}({{ tiles.x_value(r, h) }}){% endfor %});
-            % endif
+            {{ tiles.x_factors(r, factors) }};
         % endfor
         % for r in w_rows
-        {% if group // w_units > w_count %}if (w_row < {{ w_count }}) {% endif %}tile[{{ w_start }} + (w_row + {{ r }}) * {{ w_tile_pitch }} + w_unit] =
+        {% if group // w_units > w_count %}if (w_row < {{ w_count }}) {% endif %}tile[{{ w_start }} + (w_row + {{ loop.index0 if coding else r }}) * {{ w_tile_pitch }} + w_unit] =
             % if packed
             next_w{{ r }};
+            % elif coding
+            % set i = loop.index0
+            uvec4({% for h in range(U) %}{{ ", " if h }}to_{{ factors }}({{ words.fetched_block("next_w%d" % h, w_rows | length, "w_row", i) }}){% endfor %});
             % else
             uvec4({% for h in range(U) %}{{ ", " if h }}to_{{ factors }}(w_decode(next_w{{ r }}_{{ h }})){% endfor %});
             % endif

@@ -5,32 +5,50 @@
    those into plain vector loads and broadcasts, where an ordinary load would be a function call or a gather.
 
    An iteration takes `depth` channels. The `rest` come after the loop, and `unrolled` taps share one pass of the
-   tap loop. A pixel outside the input reads the zeros that follow the weights. #}
+   tap loop. A pixel outside the input reads the zeros that follow the weights. With a `coding`, weights lie several
+   channels to a word. #}
 % import "common/macros.glsl" as m
 % import "common/conv.glsl" as conv with context
+% import "common/words.glsl" as words with context
 % include "common/prelude.glsl"
 
 // A column's texel, of the row of weights at `first`. A row has every column's first filter, then the second, and so on.
-{{ type }} own_weights(w_Pointer start, int first, int column) {
-    {{ type }} own, texel;
+% for name in ["w"] + (["scales"] if coding == "blocks" else [])
+% set T = operands[name].type
+{{ T }} own_{{ name }}({{ name }}_Pointer start, int first, int column) {
+    {{ T }} own, texel;
     % for j in range(columns)
-    texel = {{ type }}({% for e in range(j, 4 * columns, columns) %}w_texel(start, first + {{ e // 4 }})[{{ e % 4 }}]{{ ", " if not loop.last }}{% endfor %});
+    texel = {{ T }}({% for e in range(j, 4 * columns, columns) %}{{ name }}_texel(start, first + {{ e // 4 }})[{{ e % 4 }}]{{ ", " if not loop.last }}{% endfor %});
     own = {{ "mix(own, texel, bvec4(column == %d))" % j if j else "texel" }};
     % endfor
     return own;
 }
+% endfor
+% if coding
+{{ words.define_unpacking() }}
+% endif
 
 {# Add `count` channels, starting at texel c. #}
 {% macro multiply(c, count) %}
 {
-    w_Pointer weights = w_Pointer(w_at + uint64_t({{ c }} * {{ 64 * columns }}));
+    w_Pointer weights = w_Pointer(w_at + uint64_t({{ c }} * {{ 64 * columns // per_word }}));
+    % if coding == "blocks"
+    {{ words.find_scales("4 * " ~ c) }}
+    scales_Pointer scales = scales_Pointer(scales_address + uint64_t(scales_base + panel * scales_pitch + scale_row * {{ columns }}) * 16ul);
+    vec4 scale = own_scales(scales, 0, column);
+    vec4 offset = offset_of(scale, {{ "own_scales(scales, %d, column)" % columns if zeros_vary else "vec4(zero_point)" }});
+    % endif
     % for p in range(block_pixels)
     % for r in range(rows)
     x_Pointer pixel{{ p }}_{{ r }} = x_Pointer(start{{ p }}_{{ r }} + uint64_t({{ c }} * x_BYTES));
     % endfor
     % endfor
     % for k in range(count)
-    w = own_weights(weights, {{ k * columns }}, column);
+    % set own = "own_w(weights, %d, column)" % (k // per_word * columns)
+    % if coding and not k % per_word
+    uvec4 words{{ k // per_word }} = uvec4({{ own }});
+    % endif
+    w = {{ words.weights("words%d" % (k // per_word), k % per_word) if coding else own }};
     % for p in range(block_pixels)
     % for r in range(rows)
     picked = {{ type }}(x_texel(pixel{{ p }}_{{ r }}, {{ k // 4 }})[{{ k % 4 }}]);

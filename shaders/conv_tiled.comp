@@ -1,19 +1,26 @@
 {# Implicit GEMM on plain multiply-adds. An invocation keeps TM pixels x TV texels in registers, and each iteration's
    sum is split WK ways (split-K), so that a small layer needs few iterations.
 
-   `tile` holds x as [k][pixel], and from `w_start` w as [channel][texel]; at the end, the splits' partial sums. #}
+   `tile` holds x as [k][pixel], and from `w_start` w as [channel][texel]; at the end, the splits' partial sums.
+   Where a unit is four texels, those are bytes: each value in the tile is then a word of four, multiplied whole. #}
 % import "common/macros.glsl" as m
 % import "common/conv.glsl" as conv with context
 % import "common/tiles.glsl" as tiles with context
+% import "common/words.glsl" as words with context
 % include "common/prelude.glsl"
 % set texels = BN // 4
 % set rows, columns = BM // TM, texels // TV
 % set w_rows = range(0, 4 * units, group // texels)
 {{ conv.define_producer() }}
+{{ words.define_unpacking() if coding }}
+{{ conv.define_dots() if U > 1 }}
 
 {% macro fetch(iteration) %}
 {{ tiles.fetch_x(iteration) }}
-% for r in w_rows
+% if coding
+{{ words.fetch_blocks("next_w", w_rows | length, "(%s) * %d + w_row" % (iteration, 4 * units), "tile_column * %d + w_column" % texels) }}
+% endif
+% for r in w_rows if not coding
 % set index = "(%s) * %d + w_row + %d" % (iteration, 4 * units, r)
 % if packed
 next_w{{ r }} = w_words(w_at + min({{ index }}, zero_row) * w_pitch);
@@ -25,11 +32,12 @@ next_w{{ r }} = w_words(w_at + min({{ index }}, zero_row) * w_pitch);
 
 void work(int item) {
     {{ tiles.enter() }}
-    int w_column = thread % {{ texels }}, w_row = thread / {{ texels }};
+    int w_column = thread % {{ texels }}, w_row = thread / {{ texels }}{{ " * %d" % w_rows | length if coding }};
     % if packed
     int w_at = w_base{{ m.steps("w", "g", group_axes) }} + min(tile_column * {{ texels }} + w_column, y_last >> 2);
     % endif
-    % for r in w_rows
+    {{ words.declare_blocks("next_w", w_rows | length) if coding }}
+    % for r in w_rows if not coding
     w_WORDS next_w{{ r }};
     % endfor
     int column = thread % {{ columns }}, row = thread / {{ columns }} % {{ rows }}, k_split = thread / {{ rows * columns }};
@@ -42,10 +50,14 @@ void work(int item) {
     {{ fetch("first") }}
     for (int iteration = first; iteration < stop; iteration++) {
         % for r in tiles.x_rows
-        {% if r + group // units > BM %}if (x_row < {{ BM - r }}) {% endif %}tile[x_unit * {{ x_pitch }} + x_row + {{ r }}] = {{ tiles.x_value(r, 0) }};
+        {% if r + group // units > BM %}if (x_row < {{ BM - r }}) {% endif %}tile[x_unit * {{ x_pitch }} + x_row + {{ r }}] = {{ "ivec4(%s)" % tiles.x_factors(r, "int8") if U > 1 else tiles.x_value(r, 0) }};
         % endfor
         % for r in w_rows
+        % if coding
+        tile[{{ w_start }} + (w_row + {{ loop.index0 }}) * {{ texels }} + w_column] = {{ words.fetched_block("next_w", w_rows | length, "w_row", loop.index0) }};
+        % else
         tile[{{ w_start + r * texels }} + thread] = w_decode(next_w{{ r }});
+        % endif
         % endfor
         memoryBarrierShared();
         barrier();
@@ -63,7 +75,7 @@ void work(int item) {
             {
                 {{ type }} w = tile[c * {{ 4 * texels }} + column + {{ w_start + lane * texels + v * columns }}];
                 % for p in range(TM)
-                sum{{ p }}_{{ v }} += w * x{{ p }}.{{ "xyzw"[lane] }};
+                sum{{ p }}_{{ v }} += {{ ("dots(x%d.%s, w)" if U > 1 else "w * x%d.%s") % (p, "xyzw"[lane]) }};
                 % endfor
             }
             % endfor

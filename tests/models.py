@@ -94,3 +94,16 @@ def classifier():
         b5=(10,),
         variance=np.linspace(0.5, 2, 8, dtype=np.float32),
     )
+
+
+def each_variant(monkeypatch, family, names=None):
+    """Makes each of a family's variants in turn its default, wherever it can run."""
+    usual = family.default
+    for wanted in [variant for variant in family.VARIANTS if names is None or variant.name in names]:
+
+        def default(op, profile, allowed, wanted=wanted):
+            is_part = wanted.name == "split_sum" and op.group_axes
+            return wanted if wanted in allowed and not is_part else usual(op, profile, allowed)
+
+        monkeypatch.setattr(family, "default", default)
+        yield wanted

@@ -135,3 +135,10 @@ def test_bad_arguments_are_named_and_keep_the_old_setup(plain_device, options, e
         conv.configure(**good | options)
     conv.run()
     assert (out.numpy() == 27).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "int8"])
+def test_products_of_a_few_rows(plain_device, dtype):
+    """With a matrix for each sample, and with lengths that end inside a word and inside a panel."""
+    x, w, bias = values((2, 3, 301), dtype), values((2, 301, 37), dtype), values((37,), dtype)
+    check(plain_device, gc.MatMul, x, w, bias, variants=lambda names: [name for name in names if "vector" in name])

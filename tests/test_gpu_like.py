@@ -12,13 +12,14 @@ import pytest
 import gcompute as gc
 from gcompute import Model
 from gcompute.compiler import selection
-from gcompute.kernels import matrix_gemm, templates
+from gcompute.kernels import blocked, matrix_gemm, quantised, templates
 from gcompute.kernels.gemm import Direct
 from gcompute.passes.ops import exactness
-from tests import gpu_like, harness
+from tests import gpu_like, harness, test_blocked_weights
 from tests.harness import check, default_only, values
-from tests.models import agrees, model
+from tests.models import agrees, each_variant, model
 from tests.test_attention import qkv
+from tests.test_blocked_weights import n_bits
 from tests.test_gpu_kernels import block
 
 VULKAN = [name for name in harness.BACKENDS if name.startswith("vulkan")]
@@ -162,6 +163,7 @@ def test_kernels_that_share_memory(fresh):
     check(fresh, gc.Conv, x, values((20, 24, 3, 3)), padding=1, variants=lambda names: ["tiled_32x32"])
     check(fresh, gc.Reduce, x, "max", (2, 3), variants=lambda names: ["tree_16", "subgroup"])
     check(fresh, gc.LayerNorm, values((3, 700)), variants=lambda names: ["tree_16"])
+    check(fresh, gc.MatMul, values((3, 90)), values((90, 37)), variants=lambda names: ["vector_4x8"])
     check(fresh, gc.Attention, *qkv(40, 75, 6, 10), causal=True, variants=default_only)
 
 
@@ -198,6 +200,20 @@ def test_attention_on_matrices_of_a_real_shape(fresh, more_shared_memory, maker)
     for dtype, name in [("float16", "matrix_32x32"), ("bfloat16", "matrix_64x32")][: 1 + harness.ALL_LIKE_GPUS]:
         q, k, v = qkv(70, 75, 18, 21, heads=1, groups=1, dtype=dtype)
         check(fresh, gc.Attention, q, k, v, causal=True, variants=lambda _, name=name: [name])
+
+
+@pytest.mark.parametrize("maker", gpu_like.matrices.MAKERS if harness.ALL_LIKE_GPUS else ["NVIDIA"])
+def test_quantised_weights_on_matrices_of_a_real_shape(fresh, more_shared_memory, monkeypatch, maker):
+    gpu_like.pose_with_matrices(fresh, maker)
+    names = [variant.name for variant in matrix_gemm.VARIANTS] if harness.ALL_LIKE_GPUS else ["matrix_32x32"]
+    for variant in each_variant(monkeypatch, blocked, names):
+        loaded, x = test_blocked_weights.multiplies(fresh, *n_bits(zeros="packed", dtype="float16"), dtype="float16")
+        assert variant.name in [stage.variant for stage in loaded.stages(x)]
+    text = "(uint8[] x) => (int32[] y) { y = ConvInteger<pads = [1, 0, 0, 1]>(x, w, zero) }"
+    for variant, channels in ((each, n) for each in each_variant(monkeypatch, quantised, names) for n in (32, 19)):
+        x, w = values((1, channels, 4, 5), "uint8"), values((21, channels, 2, 2), "int8")
+        loaded = agrees(model(text, w=w, zero=np.uint8(7)), fresh, x)
+        assert variant.name in [stage.variant for stage in loaded.stages(x)]
 
 
 @pytest.mark.parametrize("maker", ["NVIDIA", "AMD"] if harness.ALL_LIKE_GPUS else ["NVIDIA"])

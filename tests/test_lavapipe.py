@@ -10,6 +10,7 @@ from gcompute import Conv
 from tests import harness
 from tests.harness import check, default_only, values
 from tests.models import model
+from tests.test_attention import qkv
 
 
 @pytest.fixture(scope="module", params=[name for name in harness.BACKENDS if name.startswith("vulkan")])
@@ -23,6 +24,16 @@ def lavapipe(request):
 
 def vectors(names):
     return [name for name in names if name.startswith("simd")]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "int8"])
+def test_one_row_reads_narrow_weights(lavapipe, dtype):
+    check(lavapipe, gc.MatMul, values((2, 1, 75), dtype), values((2, 75, 37), dtype), variants=lambda _: ["simd_1x8"])
+
+
+def test_attention_on_vectors(lavapipe):
+    for sizes in ((70, 131, 22, 37), (9, 7, 140, 150)):
+        check(lavapipe, gc.Attention, *qkv(*sizes), causal=True, variants=vectors)
 
 
 @pytest.mark.parametrize(

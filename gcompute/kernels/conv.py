@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 from gcompute.ir.ops import Convolution
-from gcompute.kernels import matrix_gemm, panel_gemm, tiled_gemm
-from gcompute.kernels.gemm import Direct, Modelled, works
+from gcompute.kernels import matrix_gemm, matvec, panel_gemm, tiled_gemm
+from gcompute.kernels.gemm import Direct, Modelled
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.split_sum import SplitSum
 from gcompute.kernels.variant import Variant, candidates
@@ -16,7 +16,7 @@ _WINOGRAD = Winograd(2), Winograd(3), Winograd(4)
 _WINOGRAD_CHANNELS = 2048  # past this its rounding error, which grows with the sum, gets near the tolerance
 
 TILED = (*matrix_gemm.VARIANTS, *tiled_gemm.VARIANTS)
-MODELLED: tuple[Modelled, ...] = (*TILED, *panel_gemm.VARIANTS, *_SMALL)
+MODELLED: tuple[Modelled, ...] = (*TILED, *panel_gemm.VARIANTS, *_SMALL, *matvec.FOR_GPUS)
 _SPLIT_SUM = SplitSum(MODELLED)
 VARIANTS = tuple(dict.fromkeys((*_FOR_CPUS, *panel_gemm.SIMD, *MODELLED, _SPLIT_SUM, *_WINOGRAD)))
 
@@ -37,12 +37,7 @@ def default(op: Convolution, profile: Profile, allowed: Collection[Variant]) -> 
 
 def estimates(op: Convolution, profile: Profile, allowed: Collection[Variant]) -> dict[Variant, float]:
     """The cost model's seconds for each allowed variant that is a candidate on this GPU."""
-    allowed = set(allowed)
-    asked = works([variant for variant in MODELLED if variant in allowed], op, profile)
-    seconds = {variant: profile.cost_model.seconds(work) for variant, work in asked.items()}
-    if _SPLIT_SUM in allowed and (split := _SPLIT_SUM.seconds_by_count(op, profile, asked)):
-        seconds[_SPLIT_SUM] = min(split.values())
-    return seconds
+    return _SPLIT_SUM.estimates(op, profile, allowed)
 
 
 def _cpu_default(op: Convolution, profile: Profile, allowed: Collection[Variant]) -> Variant:

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from gcompute.ir.ops import Convolution
 from gcompute.kernels.cost_model import Work
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
-from gcompute.kernels.variant import SOFTWARE_LANES, Variant, candidates, texels
+from gcompute.kernels.variant import SOFTWARE_LANES, Variant, texels
 from gcompute.kernels.weights import Columns, Rows, WeightLayout
 from gcompute.kernels.window import bind_slides
 
@@ -118,9 +118,3 @@ class Direct(Modelled):
         launch.parameters["taps"], launch.iterations = op.taps, op.taps * texels(op.x)
         launch.space("window", [slide.window for slide in op.slides.values()])
         return launch.grid(product_grid(op, self.pixels, self.width))
-
-
-def largest_to_fill(largest_first: Sequence[Direct], op: Convolution, profile: Profile) -> Direct:
-    """The largest block that still keeps a GPU busy, or else the smallest."""
-    fitting = [v for v in candidates(largest_first, op, profile) if v.pixels <= op.pixels and v.width <= texels(op.out)]
-    return next((v for v in fitting if blocks(op, v.pixels, v.width) >= profile.busy_threads), fitting[-1])

@@ -24,6 +24,7 @@ _TEXEL_FORMATS = {1: "r32ui", 2: "rg32ui", 4: "rgba32ui"}  # by the bytes of an 
 _MAX_RESERVING_GROUPS = 128  # enough to fill the largest Mali
 _MAX_DISPATCHES = 4096  # in one submit, however little each does
 HALF_ARITHMETIC = "GL_EXT_shader_explicit_arithmetic_types_float16"
+INTEGER_DOTS = "GL_EXT_integer_dot_product"
 SUBGROUP_BROADCAST = "GL_KHR_shader_subgroup_ballot"
 _FOR_POINTERS = {"GL_EXT_buffer_reference", "GL_EXT_shader_explicit_arithmetic_types_int64", SUBGROUP_BROADCAST}
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)

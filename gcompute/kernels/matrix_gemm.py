@@ -5,22 +5,32 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from gcompute.core import Shape, View
+import numpy as np
+
+from gcompute.core import INT8, Shape
 from gcompute.core.dtypes import name_of
-from gcompute.ir.ops import Convolution, Op
+from gcompute.ir.ops import BlockedProduct, ByteConvolution, Convolution, Op
 from gcompute.kernels.cost_model import Work
 from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.matrices import fragment_shape, use_matrices
 from gcompute.kernels.producers import Operands
 from gcompute.kernels.profile import Profile
-from gcompute.kernels.tiles import Geometry, Tiled
+from gcompute.kernels.tiles import Geometry, Tiled, is_prepacked
 from gcompute.kernels.variant import texels
 from gcompute.kernels.weights import FilterRows, WeightLayout
+from gcompute.passes.ops.precision import HIGHEST_PEAK, LOWEST_PEAK
+
+
+def _factors(conv: Convolution) -> np.dtype:
+    """What the matrices hold. Unsigned bytes are made signed."""
+    return INT8 if isinstance(conv, ByteConvolution) else conv.x.dtype
 
 
 def _fragment(conv: Convolution, profile: Profile) -> Shape | None:
-    same = conv.w.dtype == conv.x.dtype
-    return fragment_shape(conv.x.dtype, profile, b_in_rows=not conv.w.is_constant) if same else None
+    """Blocked weights are rounded to x's dtype, so they must be within its range."""
+    factors = _factors(conv)
+    fits = LOWEST_PEAK <= conv.peak <= HIGHEST_PEAK / 2 if isinstance(conv, BlockedProduct) else conv.w.dtype == factors
+    return fragment_shape(factors, profile, b_in_rows=not is_prepacked(conv)) if fits else None
 
 
 @dataclass(frozen=True)
@@ -77,9 +87,9 @@ class MatrixGemm(Tiled):
         grid, fragments = self._grids(conv, profile)
         x_pitch = tile.depth // (4 * tile.unit) + 1
         w_rows, w_pitch = (
-            (tile.filters, x_pitch) if conv.w.is_constant else (tile.depth, tile.filters // (4 * tile.unit) + 1)
+            (tile.filters, x_pitch) if is_prepacked(conv) else (tile.depth, tile.filters // (4 * tile.unit) + 1)
         )
-        direct = conv.w.is_constant and grid[0] == fragments[0] == 1
+        direct = is_prepacked(conv) and grid[0] == fragments[0] == 1
         w_rows = 0 if direct else w_rows
         sum_pitch = fragments[1] * shape[1] // 4 + 1
         length = max(tile.pixels * x_pitch + w_rows * w_pitch, math.prod(grid) * shape[0] * sum_pitch)
@@ -88,7 +98,7 @@ class MatrixGemm(Tiled):
             **dict(zip(names, (*grid, *fragments, *shape), strict=True)),
             **{"x_pitch": x_pitch, "w_start": tile.pixels * x_pitch, "w_tile_pitch": w_pitch, "sum_pitch": sum_pitch},
             "direct": direct,
-            "factors": name_of(conv.x.dtype),
+            "factors": name_of(_factors(conv)),
         }
 
     def arithmetic(self, conv: Convolution, profile: Profile) -> Work:
@@ -99,11 +109,11 @@ class MatrixGemm(Tiled):
         products = tile.pixels * tile.filters * tile.depth * (0.5 + reads)
         return Work(1, 1, 1, matrix_multiply_adds=products, registers=registers)
 
-    def layout(self, op: Op, profile: Profile) -> WeightLayout:
-        conv = Operands.of(op).conv
+    def packed_layout(self, conv: Convolution, profile: Profile) -> WeightLayout:
         return FilterRows(conv.group_axes, conv.taps)
 
-    def bind_packed(self, launch: Launch, conv: Convolution, w: View) -> None:
+    def bind_packed(self, launch: Launch, conv: Convolution) -> None:
+        w = self.packed_layout(conv, launch.profile).packed(conv.w, launch.profile)
         width = 4 // w.dtype.itemsize
         launch.bind("w", w, normal=True, width=width, reading="read")
         launch.parameters["zero_unit"] = (w.shape[-1] * w.dtype.itemsize - FilterRows.ZERO_BYTES) // 16
@@ -113,7 +123,7 @@ class MatrixGemm(Tiled):
 
     def build(self, op: Op, profile: Profile) -> list[Launch]:
         (launch,), (conv, producer) = super().build(op, profile), Operands.of(op)
-        use_matrices(launch, conv.x.dtype)
+        use_matrices(launch, _factors(conv))
         if producer:  # its values are rounded to 16 bits here, as they would be in memory
             launch.watch("produced", producer.out)
         return [launch]

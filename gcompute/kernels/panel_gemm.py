@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gcompute.core import FLOAT16, Result
 from gcompute.core.geometry import ceil_div
-from gcompute.ir.ops import Convolution, Op, Window
+from gcompute.ir.ops import BlockedProduct, Convolution, Op, Window
 from gcompute.kernels.cost_model import Work
 from gcompute.kernels.gemm import Modelled, blocks, product_grid, product_launch
 from gcompute.kernels.launch import HALF_ARITHMETIC, SUBGROUP_BROADCAST, Launch
@@ -16,6 +16,7 @@ from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant, texels
 from gcompute.kernels.weights import Panels
 from gcompute.kernels.window import bind_slides
+from gcompute.kernels.words import bind_words, per_word
 
 # What a load of weights costs, against one that gives each lane another texel.
 _SHARED_LOAD = {"broadcast": 0.5, "packed": 0.25, "uniform": 0.2, "subgroup": 0.3}
@@ -191,13 +192,18 @@ class Simd(PanelGemm):
         return profile.vector_loads
 
     def layout(self, op: Convolution, profile: Profile) -> Panels:
-        return Panels(op.group_axes, op.taps, self.arrangement(profile).columns, by_lane=True)
+        columns = self.arrangement(profile).columns
+        return Panels(op.group_axes, op.taps, columns, by_lane=True, of_words=self._unpacks(op))
+
+    def _unpacks(self, op: Convolution) -> bool:
+        """Narrow weights are widened beforehand, unless a single row's product is bound by reading them."""
+        return isinstance(op, BlockedProduct) or (self.pixels == 1 and not op.slides and per_word(op) > 1)
 
     def _depth(self, op: Convolution) -> int:
         """A short loop is slow within the loop over taps, and so is one that leaves channels over."""
         if op.slides and op.in_channels <= _STRAIGHT_CHANNELS:
             return 2 * _STRAIGHT_CHANNELS  # so that there is no such loop
-        return 8 if op.in_channels in (24, 40, 56) else 16
+        return 8 if op.in_channels in (24, 40, 56) and not self._unpacks(op) else 16
 
     def _unrolled_taps(self, op: Convolution) -> int:
         """With few channels, a whole row of the window goes through the tap loop at once."""
@@ -215,10 +221,15 @@ class Simd(PanelGemm):
         launch, layout = self._launch("conv_simd.comp", op, profile, self._depth(op)), self.layout(op, profile)
         launch.constants["unrolled"] = self._unrolled_taps(op)
         bind_slides(launch, op, op.slides, reading="address")
-        w = layout.packed(op.w, profile)
-        launch.bind("w", w, reading="address")
-        launch.name_group_steps(op.group_axes)
-        launch.parameters |= {"w_zeros": w.shape[-1] // 4 - texels(op.x), "tap_texels": 4 * texels(op.x) * layout.width}
+        launch.parameters |= {"w_zeros": 0, "tap_texels": 4 * texels(op.x) * layout.width}
+        if layout.of_words:
+            bind_words(launch, op, layout)
+        else:
+            w = layout.packed(op.w, profile)
+            launch.bind("w", w, reading="address")
+            launch.name_group_steps(op.group_axes)
+            launch.constants |= {"coding": "", "per_word": 1}
+            launch.parameters["w_zeros"] = w.shape[-1] // 4 - texels(op.x)
         launch.finish(op)
         *groups, tiles, panels = product_grid(op, *self.arrangement(profile).tile)
         return [launch.grid((*groups, panels, tiles), item_is_group=True)]  # so that a panel stays in the cache

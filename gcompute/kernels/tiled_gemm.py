@@ -5,15 +5,21 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from gcompute.core import Result, View
+from gcompute.core import INT8, Result
 from gcompute.core.geometry import ceil_div, round_up
 from gcompute.ir.ops import Convolution, Op
 from gcompute.kernels.cost_model import Work
-from gcompute.kernels.launch import Launch, Shared, glsl_type
+from gcompute.kernels.launch import INTEGER_DOTS, Launch, Shared, glsl_type
 from gcompute.kernels.producers import Operands
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.tiles import Geometry, Tiled
-from gcompute.kernels.weights import ReductionRows, WeightLayout
+from gcompute.kernels.weights import ReductionRows, WeightLayout, WordRows
+from gcompute.kernels.words import in_words
+
+
+def _takes_dots(conv: Convolution, profile: Profile) -> bool:
+    """Whether it multiplies four bytes at once, and so goes four times as deep in an iteration."""
+    return profile.packed_dots and conv.x.dtype.itemsize == 1 and conv.w.dtype == INT8 and conv.w.is_constant
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,8 @@ class TiledGemm(Tiled):
 
     def geometry(self, conv: Convolution, profile: Profile) -> Geometry:
         invocations = self.pixels * self.filters // 4 // math.prod(self._block(profile)) * self.k_splits
-        return Geometry(self.pixels, self.filters, self.depth, invocations, unit=1)
+        unit = 4 if _takes_dots(conv, profile) else 1
+        return Geometry(self.pixels, self.filters, self.depth * unit, invocations, unit)
 
     def arrangement(self, conv: Convolution, profile: Profile) -> tuple[Shared, dict[str, Hashable]]:
         x_pitch = self.pixels + 1  # so that an invocation's neighbours store to other banks
@@ -68,16 +75,20 @@ class TiledGemm(Tiled):
             registers += self.depth
         staged = (self.pixels + self.filters) * self.depth / 4
         exchanged = self.k_splits * self.pixels * self.filters / 2 if self.k_splits > 1 else 0  # once, at the end
-        accesses = products * reads + staged + exchanged / ceil_div(conv.taps * conv.in_channels, self.depth)
+        iterations = ceil_div(conv.taps * conv.in_channels, self.geometry(conv, profile).depth)
+        accesses = products * reads + staged + exchanged / iterations
         return Work(1, 1, 1, multiply_adds=products, shared_loads=accesses, registers=registers)
 
-    def layout(self, op: Op, profile: Profile) -> WeightLayout:
-        conv = Operands.of(op).conv
-        return ReductionRows(conv.group_axes, conv.taps)
+    def packed_layout(self, conv: Convolution, profile: Profile) -> WeightLayout:
+        return (WordRows if _takes_dots(conv, profile) else ReductionRows)(conv.group_axes, conv.taps)
 
-    def bind_packed(self, launch: Launch, conv: Convolution, w: View) -> None:
+    def bind_packed(self, launch: Launch, conv: Convolution) -> None:
+        profile, takes_dots = launch.profile, _takes_dots(conv, launch.profile)
+        w = self.packed_layout(conv, profile).packed(in_words(conv) if takes_dots else conv.w, profile)
         launch.bind_weights(w)
         launch.parameters["zero_row"] = w.shape[-2] - 1
+        if takes_dots:
+            launch.extensions.add(INTEGER_DOTS)
 
 
 VARIANTS = (

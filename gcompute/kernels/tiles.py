@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Hashable
 from functools import partial
@@ -9,20 +10,23 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from gcompute.core import INT32, View
+from gcompute.core import INT32, UINT8, Result, View, call
 from gcompute.core import expressions as ex
 from gcompute.core.geometry import ceil_div
-from gcompute.ir.ops import Convolution, Op, Window
+from gcompute.ir.ops import BlockedProduct, ByteConvolution, Convolution, Op, Window
 from gcompute.kernels.cost_model import Work
 from gcompute.kernels.gemm import Modelled, blocks, product_grid, product_launch
 from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.producers import Operands, bind_producer
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import texels, why_group_too_large
+from gcompute.kernels.weights import Panels, WeightLayout
 from gcompute.kernels.window import bind_slides
+from gcompute.kernels.words import bind_words
 
 _MIN_PART_ITERATIONS = 2
 _MAX_PARTS = 32
+_BLOCKED_LAYOUT = Panels((), 1, 8, of_words=True)  # as for a single row, so that both share one copy
 
 
 class Geometry(NamedTuple):
@@ -33,6 +37,11 @@ class Geometry(NamedTuple):
     depth: int  # the length of the reduction that one iteration takes
     invocations: int
     unit: int  # texels of x that an invocation loads together
+
+
+def is_prepacked(conv: Convolution) -> bool:
+    """Whether the weights are laid out for the kernel beforehand, rather than as each tile is loaded."""
+    return conv.w.is_constant and not isinstance(conv, BlockedProduct)
 
 
 class Tiled(Modelled):
@@ -50,10 +59,19 @@ class Tiled(Modelled):
         """An iteration's multiply-adds and loads from shared memory, and an invocation's registers."""
 
     @abstractmethod
-    def bind_packed(self, launch: Launch, conv: Convolution, w: View) -> None: ...
+    def packed_layout(self, conv: Convolution, profile: Profile) -> WeightLayout: ...
+
+    @abstractmethod
+    def bind_packed(self, launch: Launch, conv: Convolution) -> None: ...
+
+    def layout(self, op: Op, profile: Profile) -> WeightLayout:
+        conv = Operands.of(op).conv
+        return _BLOCKED_LAYOUT if isinstance(conv, BlockedProduct) else self.packed_layout(conv, profile)
 
     def why_unsupported(self, op: Op, profile: Profile) -> str | None:
         conv = Operands.of(op).conv
+        if _bindings(op) > profile.limits.storage_buffers and isinstance(conv, ByteConvolution):
+            return "it needs more storage buffers than the device has"
         shared, _ = self.arrangement(conv, profile)
         return why_group_too_large(self.geometry(conv, profile).invocations, [shared], profile)
 
@@ -80,9 +98,12 @@ class Tiled(Modelled):
         conv, producer = Operands.of(op)
         tile = self.geometry(conv, profile)
         arithmetic, values = self.arithmetic(conv, profile), tile.pixels * tile.depth
-        x_bytes, w_bytes = values * conv.x.dtype.itemsize, tile.filters * tile.depth * conv.w.dtype.itemsize
+        w_size = conv.bits / 8 + 4 / conv.block if isinstance(conv, BlockedProduct) else conv.w.dtype.itemsize
+        x_bytes, w_bytes = values * conv.x.dtype.itemsize, tile.filters * tile.depth * w_size
         loads = (values + tile.filters * tile.depth) / (4 * tile.unit)
         multiply_adds = arithmetic.multiply_adds
+        if isinstance(conv, BlockedProduct):
+            multiply_adds += 3 * tile.filters * tile.depth
         if isinstance(producer, Window):
             multiply_adds += values * (producer.taps + 2)
             loads += values * producer.taps / 12  # the taps share most of their addresses
@@ -115,7 +136,7 @@ class Tiled(Modelled):
             else self._bind_x(launch, conv, tile)
         )
         launch.constants |= constants | {"BM": tile.pixels, "BN": tile.filters, "U": tile.unit, "x_width": width}
-        launch.constants |= {"units": tile.depth // (4 * tile.unit), "packed": conv.w.is_constant}
+        launch.constants |= {"units": tile.depth // (4 * tile.unit), "packed": is_prepacked(conv), "coding": ""}
         launch.constants["loads"] = tile.unit if producer else tile.unit // width
 
         window, row = [slide.window for slide in conv.slides.values()], texels(conv.x)
@@ -123,14 +144,19 @@ class Tiled(Modelled):
         launch.iterations, launch.constants["split"] = work.iterations, work.parts > 1
         launch.parameters |= {"reduction_length": conv.taps * row // width, "iterations": launch.iterations}
         launch.space("reduction_size", [*window, row // width])
-        if conv.w.is_constant:
-            w = self.layout(conv, profile).packed(conv.w, profile)
-            self.bind_packed(launch, conv, w)
+        if isinstance(conv, BlockedProduct):
+            bind_words(launch, conv, _BLOCKED_LAYOUT)
+        elif conv.w.is_constant:
+            self.bind_packed(launch, conv)
             launch.name_group_steps(conv.group_axes)
         else:
             launch.bind_weights(conv.w)
             launch.parameters["w_reduction_length"] = conv.taps * row
             launch.space("w_reduction_size", [*window, row])
+        launch.constants["centred"] = isinstance(conv, ByteConvolution)
+        if isinstance(conv, ByteConvolution):
+            launch.expression("zero", conv.zero if conv.is_padded else 0, conv.outer)
+            conv = _centred_afterwards(conv)
         launch.finish(conv, self.result_width(launch, conv))
         grid = product_grid(conv, tile.pixels, tile.filters // 4)
         if work.parts > 1:
@@ -149,11 +175,31 @@ class Tiled(Modelled):
         return width
 
 
+def _centred_afterwards(conv: ByteConvolution) -> ByteConvolution:
+    """The kernels multiply x as signed bytes, padded with its zero point. The epilogue takes off what that adds."""
+    shift = 128 if conv.x.dtype == UINT8 else 0
+    if conv.zero == shift:
+        return conv
+    w = conv.w.unbroadcast()
+    summed = (*conv.slides, w.rank - 2)
+    shape = tuple(1 if axis in summed else n for axis, n in enumerate(w.shape))
+    repeats = math.prod(conv.w.shape[axis] // w.shape[axis] for axis in summed)
+    totals = w.transformed(("totals", summed, repeats), shape, INT32, lambda x: repeats * x.sum(summed, INT32))
+    totals = totals.at(-2, 0).broadcast(conv.out.shape).packed_constant()
+    centred = call("sub", Result.INT, call("mul", call("sub", conv.zero, shift), totals))
+    return conv.replace(epilogue=ex.with_result(conv.epilogue, centred))
+
+
+def _bindings(op: Op) -> int:
+    """Bytes are centred in the epilogue, which binds the zero point again and the sums of the weights."""
+    return len(op.reads) + len(op.writes) + (2 if isinstance(op, ByteConvolution) else 0)
+
+
 def _can_split(op: Op, profile: Profile) -> bool:
     """The parts and their counters take a binding each, and a fused producer's flags may take a third."""
     if profile.few_registers and not Operands.of(op).conv.w.is_constant:  # such a kernel has no register to spare
         return False
-    return profile.splits_across_groups and len(op.reads) + len(op.writes) + 3 <= profile.limits.storage_buffers
+    return profile.splits_across_groups and _bindings(op) + 3 <= profile.limits.storage_buffers
 
 
 def _bind_parts(launch: Launch, conv: Convolution, work: Work) -> None:

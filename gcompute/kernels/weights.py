@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -76,10 +77,12 @@ class _GemmLayout(WeightLayout):
     group_axes: Shape
     taps: int
 
+    channel_alignment: ClassVar[int] = 4
+
     def _matrices(self, values: np.ndarray, full: Shape, dtype: np.dtype, rows: int, columns: int) -> np.ndarray:
         """(..., C, K) as (*groups, rows, columns): a row for each tap and channel, C padded to texels, then zeros."""
         (*_, channels, filters), groups = full, len(self.group_axes)
-        values, padded = np.moveaxis(values, self.group_axes, range(groups)), round_up(channels, 4)
+        values, padded = np.moveaxis(values, self.group_axes, range(groups)), round_up(channels, self.channel_alignment)
         result = np.zeros((*values.shape[:groups], rows, columns), dtype)
         used = result[..., : math.prod(values.shape[groups:-2]) * padded, :]
         used.reshape(*values.shape[:-2], padded, columns)[..., :channels, :filters] = values
@@ -95,12 +98,18 @@ class ReductionRows(_GemmLayout):
         return 4 * math.prod(self._shape(w))
 
     def _shape(self, w: View) -> Shape:
-        rows = self.taps * round_up(w.shape[-2], 4) + 1
+        rows = self.taps * round_up(w.shape[-2], self.channel_alignment) + 1
         return *(w.shape[a] for a in self.group_axes), rows, round_up(w.shape[-1], 4)
 
     def _pack(self, w: View, dtype: np.dtype) -> View:
         full, shape = w.shape, self._shape(w)
         return w.unbroadcast().transformed(self, shape, dtype, lambda x: self._matrices(x, full, dtype, *shape[-2:]))
+
+
+class WordRows(ReductionRows):
+    """The same, of words that each hold a texel's channels."""
+
+    channel_alignment = 1
 
 
 @dataclass(frozen=True)
@@ -109,10 +118,12 @@ class Panels(_GemmLayout):
 
     If `by_lane`, a row has the first filter of each texel, then the second, and so on: a CPU's four vectors. The values
     are then 32 bits wide, and each panel ends with a pixel's worth of zeros.
+    Panels `of_words` are given several channels to a value, or their scales, and are not widened for a CPU's sake.
     """
 
     width: int
     by_lane: bool = False
+    of_words: bool = False
 
     @property
     def alignment(self) -> int:
@@ -127,7 +138,9 @@ class Panels(_GemmLayout):
         return *(w.shape[a] for a in self.group_axes), panels, self.taps * channels * self.alignment + zeros
 
     def packed(self, w: View, profile: Profile) -> View:
-        return self._pack(w, ex.computed_in(w)) if self.by_lane else super().packed(w, profile)
+        if self.by_lane:
+            return self._pack(w, ex.computed_in(w))
+        return self._pack(w, w.dtype) if self.of_words else super().packed(w, profile)
 
     def _pack(self, w: View, dtype: np.dtype) -> View:
         full, shape = w.shape, self._shape(w)

@@ -137,6 +137,8 @@ class Winograd(Variant):
             return f"it needs a window of {window}, with stride and dilation 1, on one of the last two axes"
         if not op.w.is_constant:
             return "it needs constant weights"
+        if op.exact:
+            return "it would round sums that must be exact"
         if self.tile > 2 and op.out.dtype == FLOAT32 and _saturates(op.epilogue):
             return "its rounding error grows with the sums, which float32 shows once an activation bounds them"
         if shift := self._shift(op):

@@ -52,6 +52,13 @@ sum{{ p }}_{{ v }} += {% for lane in "xyzw"[:lanes] %}{{ " + " if not loop.first
 % endfor
 {% endmacro %}
 
+{# The dot products of a word of four signed bytes with each of four others. #}
+{% macro define_dots() %}
+ivec4 dots(int x, ivec4 w) {
+    return ivec4(dotPacked4x8EXT(x, w.x), dotPacked4x8EXT(x, w.y), dotPacked4x8EXT(x, w.z), dotPacked4x8EXT(x, w.w));
+}
+{% endmacro %}
+
 {# An op that is fused in front of the product makes each value of x as it is needed. #}
 {% macro define_producer() %}
 % if producer

@@ -32,6 +32,9 @@ int next_mask{{ r }}_{{ h }};
 % for h in range(loads) if partial_texel
 int next_live{{ h }};
 % endfor
+% if centred
+uint padding = uint(zero({{ m.leading("p0_", outer) }}0).x & 0xFF) * 0x01010101u;
+% endif
 {% endmacro %}
 
 {% macro fetch_x(iteration) %}
@@ -70,10 +73,27 @@ int next_live{{ h }};
 % endfor
 {% endmacro %}
 
+{# The words of load h of row r's unit, or 0 outside the input. `centred` bytes are made signed, and are their zero
+   point outside. #}
+{% macro x_loaded(r, h) -%}
+{% set words, mask = "next_x%d_%d" % (r, h), "uint(next_mask%d_%d)" % (r, h) -%}
+{{ "((%s ^ padding) & %s ^ padding%s)" % (words, mask, " ^ 0x80808080u" if operands.x.dtype == "uint8" else "") if centred else "(%s & %s)" % (words, mask) }}
+{%- endmacro %}
+
+{# Row r's unit as 16 bytes of `factors`. Bytes past the last channel meet weights of 0. #}
+{% macro x_factors(r, factors) -%}
+% if x_width > 1 and not producer
+{{ x_loaded(r, 0) }}
+% else
+uvec4({% for h in range(U) %}{{ ", " if h }}{{ x_loaded(r, h) if factors == "int8" else "to_%s(%s)" % (factors, x_value(r, h)) }}{% endfor %})
+% endif
+{% endmacro %}
+
 {# The value of texel h of row r's unit. The lanes past the last channel may hold anything, so they are cleared. #}
 {% macro x_value(r, h) %}
 % set value = "x_decode(x_masked(next_x%d_%d, next_mask%d_%d))" % (r, h, r, h)
 {%- if producer %}next_x{{ r }}_{{ h }}
+{%- elif centred %}from_int8({{ x_loaded(r, h) }})
 {%- elif partial_texel %}mix({{ type }}(0), {{ value }}, lessThan(LANES, ivec4(next_live{{ h }})))
 {%- else %}{{ value }}
 {%- endif %}

@@ -3,6 +3,7 @@
 from gcompute.engine.operators import (
     algebra,
     attention,
+    blocked_weights,
     control,
     detection,
     elementwise,

@@ -6,7 +6,7 @@ import numpy as np
 
 from gcompute.core import Expr
 from gcompute.core.geometry import axis_indices
-from gcompute.engine.operators import quantisation, shapes, windows
+from gcompute.engine.operators import blocked_weights, quantisation, shapes, windows
 from gcompute.engine.registry import Context, Operator
 from gcompute.ir.lowering import rows
 
@@ -41,8 +41,16 @@ def _of_integers(ctx: Context) -> Expr:
     return windows.gemm_epilogue(product, quantisation.dequantised_matmul(product, x, w))
 
 
+def _of_integer_weights(ctx: Context) -> Expr:
+    """A Gemm or MatMul of floats and constant weights that come from DequantizeLinear."""
+    product = replace(ctx, node=ctx.node.parts[0], inputs=[ctx.input(0), None, ctx.input(4)])
+    weights = replace(ctx, node=ctx.attr("w"), inputs=ctx.inputs[1:4])
+    return windows.gemm_epilogue(product, blocked_weights.dequantised_product(product, weights))
+
+
 PATTERN_OPERATORS = {
     "PaddedConv": Operator(_padded_conv, {}, static=(3, 4, 5)),
     "Normalise": Operator(_normalise, {}),
     "OfIntegers": Operator(_of_integers, {}),
+    "OfIntegerWeights": Operator(_of_integer_weights, {}),
 }

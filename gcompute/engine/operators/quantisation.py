@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gcompute.core import FLOAT32, UINT8, Expr, UnsupportedError, View, call
+from gcompute.core import FLOAT32, UINT8, Expr, View, call
 from gcompute.core import expressions as ex
-from gcompute.core.checks import integer
 from gcompute.core.dtypes import SMALL_INTEGERS, is_integer, name_of
-from gcompute.core.geometry import axis_index, ceil_div
+from gcompute.core.geometry import axis_index
 from gcompute.engine.operators import windows
 from gcompute.engine.registry import EVERYTHING, OPERATORS, Context, operator
 from gcompute.ir.lowering import convolution, quantisation
@@ -164,32 +163,6 @@ def _dynamic_quantize_matmul(ctx: Context) -> Expr:
     integers, scale, zero = quantisation.quantise_dynamically(ctx.graph, ctx.view())
     a, b = Quantised(integers, UINT8, scale, zero), _operand(ctx, 1, 2, 3, -1)
     return affine(dequantised_matmul(ctx, a, b), None, ctx.optional(4))
-
-
-@_microsoft("MatMulNBits", "K N block_size accuracy_level", bits=(2, 4, 8))
-def _matmul_nbits(ctx: Context) -> Expr:
-    """Its weights are (N, blocks, bytes), with the earlier ones in a byte's lower bits."""
-    graph, bits = ctx.graph, ctx.attr("bits", 4)
-    if ctx.has_input(4):
-        raise UnsupportedError("its g_idx input is not supported")
-    columns, depth, block = (integer(name, ctx.attr(name), 1) for name in ("N", "K", "block_size"))
-    blocks = ceil_div(depth, block)
-
-    def unpacked(packed: View, count: int) -> View:
-        rows = graph.reshape(packed, (columns, packed.size // columns, 1))
-        fields = call("and", call("shift_right", rows, View.counter((8 // bits,), (bits,))), (1 << bits) - 1)
-        apart = graph.copy(fields, View.new((*rows.shape[:2], 8 // bits), UINT8, (1, 2, 0)))
-        return graph.reshape(apart, (columns, apart.size // columns)).slice(1, 0, count)
-
-    zero: Any = ctx.optional(3) or 1 << bits - 1
-    if isinstance(zero, View):
-        zero = (unpacked(zero, blocks) if ex.is_integer(zero) else graph.reshape(zero, (columns, blocks))).spread(0, 3)
-    integers = unpacked(ctx.view(1), blocks * block).resplit(1, blocks, block)
-    centred = call("sub", call("to_float", integers), float(zero) if isinstance(zero, int) else ex.as_float(zero))
-    scales = graph.reshape(ctx.view(2), (columns, blocks, 1))
-    weights = graph.copy(call("mul", centred, scales), View.new(integers.shape, FLOAT32, (1, 2, 0)))
-    rows = graph.reshape(weights.move(0, 2), (blocks * block, columns)).slice(0, 0, depth)
-    return affine(convolution.matmul(graph, ctx.view(), rows), None, ctx.optional(5))
 
 
 def _as_floats(name: str, first: int, result: int, ctx: Context) -> View:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Self
+from typing import ClassVar, Self
 
 from gcompute.core import Shape, View
 from gcompute.core import expressions as ex
@@ -21,6 +21,7 @@ class Convolution(Sliding):
     PRIORITY = 3
 
     w: View
+    exact: bool = False  # its floats are whole numbers, and no fast math may round their sums
 
     @property
     def group_axes(self) -> Shape:
@@ -53,13 +54,18 @@ class Convolution(Sliding):
     def iterations(self) -> int:
         return self.taps * (ceil_div(self.in_channels, 4) + 1)
 
+    @property
+    def _channel_alignment(self) -> int:
+        """The input channels can be split at its multiples."""
+        return 4
+
     def _some_channels(self, start: int, stop: int) -> Self:
         return self.replace(x=self.x.slice(-1, start, stop), w=self.w.slice(-2, start, stop))
 
     def sequential_parts(self) -> Sequence[Op] | None:
-        if self.taps > 1 or self.in_channels <= 4:
+        if self.taps > 1 or self.in_channels <= self._channel_alignment:
             return super().sequential_parts()
-        middle = round_up(self.in_channels // 2, 4)
+        middle = round_up(self.in_channels // 2, self._channel_alignment)
         first, second = self._some_channels(0, middle), self._some_channels(middle, self.in_channels)
         return chained(self, first, second, self.combine)
 
@@ -73,7 +79,8 @@ class Convolution(Sliding):
             return view.slice(axis, 0, whole * length).resplit(axis, whole, length).move(axis % view.rank, 0)
 
         x, w, out = stacked(self.x, -1), stacked(self.w, -2), partials.slice(0, 0, whole)
-        ops: list[Op] = [self.replace(out=out, epilogue=self.result, x=x, w=w, index_maps=(None, *self.index_maps))]
+        repeated = self.map_views(lambda view: view.broadcast((whole, *view.shape)))
+        ops: list[Op] = [repeated.replace(out=out, epilogue=self.result, x=x, w=w, index_maps=(None, *self.index_maps))]
         if rest:
             out = partials.slice(0, whole, None).resplit(0)
             ops.append(self._some_channels(whole * length, self.in_channels).replace(out=out, epilogue=self.result))
@@ -87,3 +94,37 @@ class ByteConvolution(Convolution):
     SLICED = ("zero",)
 
     zero: View | int
+
+
+class BlockedProduct(Convolution):
+    """A product of floats with `(integers - zero) * scale`, where each `block` of channels has a scale for each filter.
+
+    w is (*leading, words, K): constant unsigned integers of `bits` bits, with the earlier channels in the lower bits.
+    """
+
+    INPUTS = ("x", "w", "scales")
+    SLICED = ("scales",)
+    SETTINGS = ("bits", "block")
+    BLOCK_UNIT: ClassVar[int] = 16  # a block is a multiple of this, so no word lies in two
+
+    scales: View  # (*leading, blocks, K)
+    zero: float | None  # if it is None, each row of scales is followed by a row of zero points
+    bits: int
+    block: int
+    peak: float  # about the largest magnitude of a weight
+
+    @property
+    def per_word(self) -> int:
+        return 32 // self.bits
+
+    @property
+    def _channel_alignment(self) -> int:
+        return self.block if self.block < self.in_channels else self.BLOCK_UNIT
+
+    def _some_channels(self, start: int, stop: int) -> Self:
+        rows = 2 if self.zero is None else 1
+        return self.replace(
+            x=self.x.slice(-1, start, stop),
+            w=self.w.slice(-2, start // self.per_word, ceil_div(stop, self.per_word)),
+            scales=self.scales.slice(-2, rows * (start // self.block), rows * ceil_div(stop, self.block)),
+        )

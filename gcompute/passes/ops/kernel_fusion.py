@@ -29,7 +29,7 @@ def fuse_kernels(ops: Sequence[Op], kept: Collection[Storage]) -> list[Op]:
 
 def _is_pointwise_on(op: Op, x: View) -> bool:
     """Whether it is a plain 1x1 convolution of floats that reads all of x, row by row."""
-    if not isinstance(op, Convolution) or op.slides or op.outer > 1 or op.group_axes:
+    if type(op) is not Convolution or op.slides or op.outer > 1 or op.group_axes:
         return False
     whole = op.x.storage is x.storage and op.x.size == x.size and x.shape[-1] == op.in_channels
     return whole and x.try_reshape(op.x.shape) == op.x and op.w.is_constant and op.result is Result.FLOAT

@@ -10,7 +10,7 @@ from gcompute.backends.commands import ALIGNMENT
 from gcompute.core import FLOAT16, FLOAT32, INT32, Call, Result, Storage, View
 from gcompute.core import expressions as ex
 from gcompute.core.storage import Watch
-from gcompute.ir.ops import Op, Reduction, Rows, Sliding
+from gcompute.ir.ops import BlockedProduct, Op, Reduction, Rows, Sliding
 from gcompute.passes.ops import exactness, underflow
 
 LOWEST_PEAK, HIGHEST_PEAK = 2.0**-10, 65504.0  # a value keeps float16's precision if its peak is between these
@@ -59,8 +59,15 @@ def _sensitive_operands(op: Op) -> Iterator[View]:
             yield from node.views
     if isinstance(op, Rows):
         yield op.x
-    if isinstance(op, Sliding) and op.w and op.w.is_constant and peak_of(op.w) > _MAX_GAIN:
+    if isinstance(op, Sliding) and _largest_weight(op) > _MAX_GAIN:
         yield op.x  # large weights could magnify a channel that is too small for float16
+
+
+def _largest_weight(op: Sliding) -> float:
+    """0 unless they are constant."""
+    if isinstance(op, BlockedProduct):
+        return op.peak
+    return peak_of(op.w) if op.w and op.w.is_constant else 0
 
 
 def _gain(node: Call) -> float:

@@ -15,7 +15,7 @@ Step = tuple[str, float | View]  # "add", "sub" or "mul", and its other operand
 
 
 def with_scale_folded(op: Op) -> Op:
-    if not isinstance(op, Sliding) or not op.w or not op.w.is_constant or op.result is not Result.FLOAT:
+    if not isinstance(op, Sliding) or not op.w or not op.w.is_constant or ex.is_integer(op.w):
         return op
     top, steps = _affine_start(op)
     if not any(name == "mul" and isinstance(operand, View) for name, operand in steps):

@@ -106,7 +106,7 @@ def _features(profile: Profile) -> Iterator[Probe]:
         yield Probe("subgroup sums", problems.row_sums, 8, 1 << 13, "subgroup", "subgroups")
     if profile.limits.integer_dots:
         unpacking = Probe("bytes", problems.byte_product, 3, 4096, changes={"packed_dots": False})
-        for probe in _suited(unpacking, quantised.VARIANTS, profile):
+        for probe in _suited(unpacking, quantised.DIRECT, profile):
             yield probe
             yield replace(probe, name="dots", suspect="dots", changes={"packed_dots": True})
     if profile.splits_across_groups and "tiled" not in profile.faulty:
