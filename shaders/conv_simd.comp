@@ -40,7 +40,7 @@
     % endif
     % for p in range(block_pixels)
     % for r in range(rows)
-    x_Pointer pixel{{ p }}_{{ r }} = x_Pointer(start{{ p }}_{{ r }} + uint64_t({{ c }} * x_BYTES));
+    x_Pointer pixel{{ p }}_{{ r }} = x_Pointer(start{{ p }}_{{ r }} + uint64_t({{ c }} * x_BYTES{{ " * 4u" if strided }}));
     % endfor
     % endfor
     % for k in range(count)
@@ -51,7 +51,7 @@
     w = {{ words.weights("words%d" % (k // per_word), k % per_word) if coding else own }};
     % for p in range(block_pixels)
     % for r in range(rows)
-    picked = {{ type }}(x_texel(pixel{{ p }}_{{ r }}, {{ k // 4 }})[{{ k % 4 }}]);
+    picked = {{ type }}(x_texel(pixel{{ p }}_{{ r }}, {{ k if strided else k // 4 }})[{{ 0 if strided else k % 4 }}]);
     x = {{ "mix(x, picked, bvec4(row == %d))" % r if r else "picked" }};
     % endfor
     sum{{ p }}_0 = {{ ("fma(w, x, sum%d_0)" if type == "vec4" else "w * x + sum%d_0") % p }};

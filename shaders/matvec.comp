@@ -33,10 +33,13 @@ void work(int item) {
         {
             int c = step * {{ depth // 4 }} + {{ i }};
             % for p in range(block_pixels)
-            % if partial_step
-            {{ type }} x{{ p }} = mix({{ type }}(0), x_texel(p{{ p }}_at + min(c, (channels - 1) >> 2)), lessThan(4 * c + LANES, ivec4(channels)));
+            % if strided
+            vec4 x{{ p }} = vec4({% for lane in range(4) %}{{ ", " if lane }}x_texel(p{{ p }}_at + min(4 * c + {{ lane }}, channels - 1)).x{% endfor %});
             % else
-            {{ type }} x{{ p }} = x_texel(p{{ p }}_at + c);
+            {{ type }} x{{ p }} = x_texel(p{{ p }}_at + {{ "min(c, (channels - 1) >> 2)" if partial_step else "c" }});
+            % endif
+            % if partial_step
+            x{{ p }} = mix({{ type }}(0), x{{ p }}, lessThan(4 * c + LANES, ivec4(channels)));
             % endif
             % if centred
             x{{ p }} -= zero{{ p }};

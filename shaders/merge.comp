@@ -2,12 +2,11 @@
    An invocation finds by bisection how many of the outputs before its own come from the first run, and merges on. #}
 % import "common/macros.glsl" as m
 % include "common/prelude.glsl"
-
-bool precedes(ivec4 a, ivec4 b) { return a.x != b.x ? a.x < b.x : a.y != b.y ? a.y < b.y : a.z < b.z; }
+% include "common/records.glsl"
 
 void work(int item) {
     {{ m.unravel("item", "grid", ["row", "pair", "piece"]) }}
-    int a = 2 * pair * run, a_stop = min(a + run, count), b = a_stop, b_stop = min(b + run, count);
+    int total = row_length(row), a = 2 * pair * run, a_stop = min(a + run, total), b = a_stop, b_stop = min(b + run, total);
     int first = piece * {{ each }}, stop = min(min(first + {{ each }}, made), b_stop - a);
 
     int low = max(first - (b_stop - b), 0), high = min(first, a_stop - a);

@@ -1,9 +1,12 @@
-{# One round of non-maximum suppression, on boxes in order of score. A group has a block of them, four an invocation.
-   The block before `current` is settled, and its survivors strike out the boxes of every later block that they
-   overlap. Then the current block settles itself, box by box.
-   A flag's lowest bit says that its box is alive. In a settled block, the other bits count the survivors so far. #}
+{# Non-maximum suppression. A group goes through a row's candidates in order of score, a block at a time, with four
+   boxes to an invocation. The boxes that are `kept` so far strike out those of the block that they overlap. Then the
+   block settles itself, box by box.
+
+   `kept` has (image, class, box) for each box, after a first texel that holds their count. A launch takes the blocks
+   from `first_block` to `stop_block`, and the next goes on from there. #}
 % import "common/macros.glsl" as m
 % include "common/prelude.glsl"
+% set block = 4 * group
 
 // Corners are (low, low, high, high). `four` has a column for each of those, and a row for each of its boxes.
 ivec4 spared(vec4 rival, mat4 four) {
@@ -16,68 +19,76 @@ ivec4 spared(vec4 rival, mat4 four) {
     return 1 - (meets & ivec4(greaterThan(overlap, vec4(threshold))) & ivec4(not(is_nan(overlap))));
 }
 
-vec4 corners(int row, int index) {
-    vec4 box = boxes(row, min(index, count - 1), 0);
+vec4 corners(int image, int index) {
+    vec4 box = boxes(image, index, 0);
     % if centred
     box = box.xyxy + vec4(-0.5, -0.5, 0.5, 0.5) * box.zwzw;
     % endif
     return vec4(min(box.xy, box.zw), max(box.xy, box.zw));
 }
 
-ivec4 alive_at(int row, int t) {
-    return mix(ivec4(0), alive(row, min(t, LAST_UNIT)), lessThan(4 * t + LANES, ivec4(count)));
-}
-
-// `reach` counts the invocations up to the last that has a living box.
-void share(int row, int block, int thread, ivec4 flags) {
-    if (thread == 0) reach[0] = 0;
-    memoryBarrierShared();
-    barrier();
-    if ((flags & 1) != ivec4(0)) atomicMax(reach[0], thread + 1);
-    % for lane in range(4)
-    living[4 * thread + {{ lane }}] = flags[{{ lane }}] & 1;
-    rivals[4 * thread + {{ lane }}] = corners(row, 4 * (block * {{ group }} + thread) + {{ lane }});
-    % endfor
+void synchronise() {
+    memoryBarrierBuffer();
     memoryBarrierShared();
     barrier();
 }
 
-void work(int item) {
-    {{ m.unravel("item", "grid", ["row", "block"]) }}
-    int thread = int(gl_LocalInvocationID.x), t = block * {{ group }} + thread;
-    ivec4 own = alive_at(row, t);
-    mat4 own_boxes = transpose(mat4(corners(row, 4 * t), corners(row, 4 * t + 1), corners(row, 4 * t + 2), corners(row, 4 * t + 3)));
+void work(int row) {
+    int thread = int(gl_LocalInvocationID.x), list = {{ m.row_of("kept", operands) }};
+    int number = row_number(row, 0).x, image = number / classes, candidates = records(row, 0, 0).w;
+    int count = first_block > 0 ? kept_data[list].x : 0;
+    for (int i = thread; i < (first_block > 0 ? 0 : most); i += {{ group }}) kept_data[list + 1 + i] = ivec4(0);
 
-    int kept = current > 0 ? alive(row, current * {{ group }} - 1).x >> 1 : 0;
-    if (kept >= most && block >= current) own = ivec4(0);
+    // The whole group takes each branch with a barrier together: what decides it is only changed ahead of one.
+    for (int start = first_block * {{ block }}; start < min(stop_block * {{ block }}, candidates) && count < most; start += {{ block }}) {
+        ivec4 places = start + 4 * thread + LANES, alive = ivec4(lessThan(places, ivec4(candidates)));
+        places = min(places, candidates - 1);
+        ivec4 indices = ivec4({% for lane in "xyzw" %}records(row, places.{{ lane }}, 0).z{{ ", " if not loop.last }}{% endfor %});
+        mat4 own = mat4({% for lane in "xyzw" %}corners(image, indices.{{ lane }}){{ ", " if not loop.last }}{% endfor %});
+        mat4 four = transpose(own);
 
-    if (current > 0 && block >= current && kept < most) {
-        share(row, current - 1, thread, alive_at(row, (current - 1) * {{ group }} + thread));
-        for (int other = 0; other < reach[0] && own != ivec4(0); other++) {
-            % for lane in "xyzw"
-            if (living[4 * other + {{ loop.index0 }}] != 0) own &= spared(rivals[4 * other + {{ loop.index0 }}], own_boxes);
+        for (int earlier = 0; earlier < count; earlier += {{ block }}) {
+            synchronise();
+            % for lane in range(4)
+            rivals[4 * thread + {{ lane }}] = corners(image, kept_data[list + 1 + min(earlier + 4 * thread + {{ lane }}, count - 1)].z);
             % endfor
-        }
-        barrier();
-    }
-    if (block == current) {
-        share(row, current, thread, own);
-        // The whole group takes each branch together: a flag is changed only by boxes before it, ahead of a barrier.
-        for (int other = 0; other < reach[0] && kept < most; other++) {
-            % for lane in "xyzw"
-            if (living[4 * other + {{ loop.index0 }}] != 0) {
-                int rival = 4 * other + {{ loop.index0 }};
-                kept++;
-                own &= (kept < most ? spared(rivals[rival], own_boxes) : ivec4(0)) | ivec4(lessThanEqual(4 * thread + LANES, ivec4(rival)));
-                % for later in range(4)
-                if (4 * thread + {{ later }} > rival) living[4 * thread + {{ later }}] = own[{{ later }}];
+            synchronise();
+            for (int rival = 0; rival < min(count - earlier, {{ block }}) && alive != ivec4(0); rival += 4) {
+                % for lane in range(4)
+                alive &= spared(rivals[rival + {{ lane }}], four);
                 % endfor
+            }
+        }
+
+        synchronise();
+        % for lane in range(4)
+        living[4 * thread + {{ lane }}] = alive[{{ lane }}];
+        rivals[4 * thread + {{ lane }}] = own[{{ lane }}];
+        % endfor
+        synchronise();
+        ivec4 ranks = ivec4(-1);  // of its boxes, among those kept
+        for (int other = 0; 4 * other < min(candidates - start, {{ block }}) && count < most; other++) {
+            % for lane in range(4)
+            if (living[4 * other + {{ lane }}] != 0 && count < most) {
+                int rival = 4 * other + {{ lane }};
+                ranks[{{ lane }}] = other == thread ? count : ranks[{{ lane }}];
+                count++;
+                if (thread >= other && alive != ivec4(0)) {
+                    alive &= spared(rivals[rival], four);
+                    % for later in range(4)
+                    if (4 * thread + {{ later }} > rival) living[4 * thread + {{ later }}] = alive[{{ later }}];
+                    % endfor
+                }
                 memoryBarrierShared();
                 barrier();
             }
             % endfor
         }
-        own |= kept << 1;
+        % for lane in "xyzw"
+        if (ranks.{{ lane }} >= 0) kept_data[list + 1 + ranks.{{ lane }}] = ivec4(image, number - image * classes, indices.{{ lane }}, 0);
+        % endfor
     }
-    finish(t <= LAST_UNIT, row, min(t, LAST_UNIT), own);
+    synchronise();
+    if (thread == 0) kept_data[list] = ivec4(count);
+    finish(thread == 0, row, 0, ivec4(count));
 }

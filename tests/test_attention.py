@@ -64,7 +64,14 @@ def test_masked_keys_are_not_read(plain_device):
     mask = padding(400, (130, 200), (160, 260))
     expected = reference.attention(q, k, v, mask)
     v[:, :, :96], v[:, :, 300:] = np.nan, np.nan
-    attends(plain_device, q, k, v, mask, expected=expected, )
+    attends(
+        plain_device,
+        q,
+        k,
+        v,
+        mask,
+        expected=expected,
+    )
 
 
 @pytest.mark.parametrize("backend", harness.BACKENDS)

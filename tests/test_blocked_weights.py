@@ -73,7 +73,9 @@ def test_nothing_is_expanded(opened, backend, kind, rows):
     loaded, x = multiplies(opened(backend + kind), *n_bits(depth=512, filters=256), rows=(rows,))
     plan = loaded.compute(x)
     assert plan.activation_bytes < 3 * x.nbytes + 4096
-    assert sum(op.nbytes for op in plan.program.ops if isinstance(op, BlockedProduct)) <= 512 * 256 * 5 / 8 + 2 * x.nbytes
+    assert (
+        sum(op.nbytes for op in plan.program.ops if isinstance(op, BlockedProduct)) <= 512 * 256 * 5 / 8 + 2 * x.nbytes
+    )
 
 
 def test_weights_that_are_inputs(plain_device):

@@ -64,10 +64,80 @@ def test_token_ids_are_data(plain_device, plans):
     assert len(plans) == 1 and loaded.device.allocated_bytes - before < 1.1 * table.nbytes
 
 
-@pytest.mark.parametrize(("n", "k", "largest"), [(1000, 37, 1), (333, 333, 0), (5, 1, 1), (1, 1, 0)])
+@pytest.mark.parametrize(
+    ("n", "k", "largest"),
+    [(1000, 37, 1), (333, 333, 0), (5, 1, 1), (1, 1, 0), (90, 16, 0), (1000, 5, 1), (30_001, 7, 0)],
+)
 def test_top_k_is_stable(plain_device, n, k, largest):
     text = f"(float[] x) => (float[] y, int64[] i) {{ y, i = TopK<axis = 1, largest = {largest}>(x, k) }}"
     agrees(model(text, k=np.array([k])), plain_device, (values((2, n, 3)) * 9).round(), tolerance=0)
+
+
+def dispatches(loaded, inputs):
+    """Without the copies of the inputs and outputs."""
+    return sum(len(stage.commands) for stage in loaded.stages(inputs) if stage.name)
+
+
+@pytest.mark.parametrize(("n", "most"), [(1000, 1), (50_257, 2)])
+def test_a_small_top_k_is_one_dispatch_or_two(plain_device, n, most):
+    proto, x = model("(float[] x) => (float[] y, int64[] i) { y, i = TopK(x, k) }", k=np.array([5])), values((1, n))
+    assert dispatches(agrees(proto, plain_device, x, tolerance=0), x) == most
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+def test_top_k_of_the_extreme_integers(plain_device, largest):
+    text = f"(int32[] x) => (int32[] y, int64[] i) {{ y, i = TopK<largest = {largest}>(x, k) }}"
+    x = np.int32([[2**31 - 1] * 200, [-(2**31)] * 200])
+    agrees(model(text, k=np.array([6])), plain_device, x, x[:, :6])
+
+
+def test_suppression_among_a_detector_s_boxes_takes_few_dispatches(plain_device):
+    text = (
+        "(float[] boxes, float[] scores) => (int64[] y) { y = NonMaxSuppression(boxes, scores, most, overlap, least) }"
+    )
+    corners = RNG(0).uniform(0, 640, (1, 8400, 2)).astype(np.float32)
+    inputs = {"boxes": np.concatenate([corners, corners + 60], -1), "scores": values((1, 80, 8400))}
+    proto = model(text, most=np.array([100]), overlap=np.float32([0.4]), least=np.float32([2.5]))
+    assert dispatches(agrees(proto, plain_device, inputs), inputs) <= 15
+
+
+def test_suppression_that_keeps_too_many_for_one_dispatch(plain_device):
+    text = "(float[] boxes, float[] scores) => (int64[] y) { y = NonMaxSuppression(boxes, scores, most, overlap) }"
+    corners = RNG(0).uniform(0, 1000, (1, 9000, 2)).astype(np.float32)
+    inputs = {"boxes": np.concatenate([corners, corners + 5], -1), "scores": values((1, 1, 9000))}
+    agrees(model(text, most=np.array([9000]), overlap=np.float32([0.2])), plain_device, inputs)
+
+
+def per_class(columns, thresholds):
+    """As torchvision's SSD is exported."""
+    nodes = [
+        f"""column{i} = Constant<value_int = {column}>()  s{i} = Gather<axis = 1>(scores, column{i})
+        cut{i} = Constant<value_float = {threshold}>()  m{i} = Greater(s{i}, cut{i})  n{i} = NonZero(m{i})
+        at{i} = Transpose<perm = [1, 0]>(n{i})  over{i} = GatherND(s{i}, at{i})  own{i} = GatherND(boxes, at{i})
+        shape{i} = Shape(over{i})  count{i} = Gather(shape{i}, zero)  one{i} = Unsqueeze(count{i}, first)
+        both{i} = Concat<axis = 0>(most, one{i})  least{i} = ReduceMin<keepdims = 0>(both{i})
+        k{i} = Reshape(least{i}, single)  best{i}, order{i} = TopK(over{i}, k{i})  b{i} = Gather(own{i}, order{i})
+        size{i} = Shape(best{i})  label{i} = ConstantOfShape<value = int64[1] {{{column}}}>(size{i})"""
+        for i, (column, threshold) in enumerate(zip(columns, thresholds, strict=True))
+    ]
+    joins = [
+        f"{name} = Concat<axis = 0>({', '.join(f'{name}{i}' for i in range(3))})" for name in ("b", "best", "label")
+    ]
+    text = (
+        f"(float[] scores, float[] boxes) => (float[] b, float[] best, int64[] label) {{ {' '.join(nodes + joins)} }}"
+    )
+    return model(text, zero=np.array(0), first=np.array([0]), single=np.array([1]), most=np.array([20]))
+
+
+@pytest.mark.parametrize(
+    ("columns", "thresholds", "together"),
+    [((1, 2, 3), (0.5,) * 3, True), ((1, 3, 2), (0.5,) * 3, False), ((1, 2, 3), (0.5, 0.5, 0.7), False)],
+)
+def test_each_class_s_best_boxes_are_found_together(plain_device, columns, thresholds, together):
+    scores = (values((150, 4)) * 4).round() / 4 - np.float32([0, 0, 1.5, 9])
+    feeds = [{"scores": scores + shift, "boxes": values((150, 4), seed=1)} for shift in (0, -9, 9)]
+    loaded = agrees(per_class(columns, thresholds), plain_device, *feeds, tolerance=0)
+    assert (dispatches(loaded, feeds[0]) < 20) == together
 
 
 @pytest.mark.parametrize(("most", "centred"), [(2**63 - 1, 0), (40, 1), (600, 0)])

@@ -9,7 +9,7 @@ import gcompute as gc
 from gcompute import Conv
 from tests import harness
 from tests.harness import check, default_only, values
-from tests.models import model
+from tests.models import agrees, model
 from tests.test_attention import qkv
 
 
@@ -29,6 +29,12 @@ def vectors(names):
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "int8"])
 def test_one_row_reads_narrow_weights(lavapipe, dtype):
     check(lavapipe, gc.MatMul, values((2, 1, 75), dtype), values((2, 75, 37), dtype), variants=lambda _: ["simd_1x8"])
+
+
+@pytest.mark.parametrize("batch", [1, 4])
+def test_recurrent_steps_on_vectors(lavapipe, batch):
+    proto = model("(float[] x) => (float[] y) { y = LSTM<hidden_size = 21>(x, w, r) }", w=(1, 84, 6), r=(1, 84, 21))
+    agrees(proto, lavapipe, values((3, batch, 6)))
 
 
 def test_attention_on_vectors(lavapipe):

@@ -8,7 +8,7 @@ import pytest
 from onnxruntime import quantization
 
 from gcompute import Model
-from gcompute.ir.ops.convolution import ByteConvolution, Convolution
+from gcompute.ir.ops import ByteConvolution, Convolution, Reduction
 from gcompute.kernels import quantised
 from tests.harness import values
 from tests.models import agrees, each_variant, model, steps
@@ -22,7 +22,9 @@ def test_integer_convolutions_in_every_variant(any_device, monkeypatch, kind, we
         y = ConvInteger<group = 2, pads = [1, 2, 0, 1], strides = [2, 1]>(x, w, zero, w_zero) }}"""
     proto = model(text, w=values((22, 7, 3, 2), weights), w_zero=np.array(5, weights))
     inputs = {"x": values((2, 14, 7, 5), kind), "zero": np.array(113, kind)}
-    for _ in each_variant(monkeypatch, quantised, None if kind == "uint8" else ("bytes_4x2", "tiled_32x32", "in_floats")):
+    for _ in each_variant(
+        monkeypatch, quantised, None if kind == "uint8" else ("bytes_4x2", "tiled_32x32", "in_floats")
+    ):
         agrees(proto, any_device, inputs)
 
 
@@ -40,8 +42,27 @@ def test_zero_points_for_each_row_and_column(device, monkeypatch):
     proto = model(
         "(uint8[] a) => (int32[] y) { y = MatMulInteger(a, b, rows, columns) }", b=b, rows=rows, columns=columns
     )
-    for _ in each_variant(monkeypatch, quantised, ("bytes_4x2", "tiled_32x32", "vector_1x8", "vector_4x8", "in_floats")):
+    for _ in each_variant(
+        monkeypatch, quantised, ("bytes_4x2", "tiled_32x32", "vector_1x8", "vector_4x8", "in_floats")
+    ):
         assert (Model(proto, device).run(a)["y"] == (a.astype(int) - rows[:, None]) @ (b.astype(int) - columns)).all()
+
+
+@pytest.mark.parametrize("shape", [(), (7,), (3, 5, 6), (2, 7, 9, 11), (300, 1001)])
+def test_dynamic_quantisation_reads_its_input_twice_in_all(any_device, shape):
+    text = "(float[] x) => (uint8[] y, float[] scale, uint8[] zero) { y, scale, zero = DynamicQuantizeLinear(x) }"
+    x = np.asarray(values(shape))
+    loaded = agrees(model(text), any_device, x, np.asarray(abs(x) + 1), np.asarray(-abs(x)), tolerance=0)
+    assert sum(isinstance(step, Reduction) for step in steps(loaded, x)) == 1
+
+
+def test_a_dynamically_quantised_product_takes_three_dispatches(opened, backend):
+    text = """(float[] x) => (float[] y) { q, scale, zero = DynamicQuantizeLinear(x)  sums = MatMulInteger(q, w, zero)
+        real = Cast<to = 1>(sums)  both = Mul(scale, w_scale)  scaled = Mul(real, both)  y = Add(scaled, b) }"""
+    x = values((2, 9, 64))
+    proto = model(text, w=values((64, 32), "int8") // 2, w_scale=(32,), b=(32,))  # ONNX Runtime saturates larger ones
+    loaded = agrees(proto, opened(f"{backend}-discrete"), x)
+    assert sum(len(stage.commands) for stage in loaded.stages(x) if stage.name) == 3
 
 
 def network():

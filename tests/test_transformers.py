@@ -120,3 +120,16 @@ def test_recurrent_layers_with_sequences_of_their_own_lengths(device, node, gate
         y, last = {node}hidden_size = 5, direction = "bidirectional">(x, w, r, b, lengths, h{more}) }}"""
     proto = model(text, w=(2, 5 * gates, 6), r=(2, 5 * gates, 5), b=(2, 10 * gates), p=(2, 15))
     agrees(proto, device, {"x": 3 * values((4, 3, 6)), "lengths": np.int32([4, 1, 3]), "h": values((2, 3, 5))})
+
+
+@pytest.mark.parametrize(
+    ("node", "gates", "most"), [("LSTM<", 4, 1), ("GRU<linear_before_reset = 1, ", 3, 1), ("GRU<", 3, 2)]
+)
+@pytest.mark.parametrize("kind", ["", "-discrete"])
+def test_dispatches_of_a_recurrent_step(opened, backend, kind, node, gates, most):
+    text = f'(float[] x) => (float[] y) {{ y = {node}hidden_size = 22, direction = "bidirectional">(x, w, r, b) }}'
+    proto = model(text, w=(2, 22 * gates, 6), r=(2, 22 * gates, 22), b=(2, 44 * gates))
+    inputs = values((3, 1, 6)), values((8, 1, 6))
+    loaded = agrees(proto, opened(backend + kind), *inputs)
+    short, long = (sum(len(stage.commands) for stage in loaded.stages(x)) for x in inputs)
+    assert long - short <= 5 * most

@@ -10,7 +10,7 @@ from gcompute.core import expressions as ex
 from gcompute.core.user_code import UserOp
 from gcompute.ir import ops
 from gcompute.ir.ops import Op
-from gcompute.kernels import attention, blocked, conv, copies, fixed, fused, quantised, reduce, rows, window
+from gcompute.kernels import attention, blocked, conv, copies, fixed, fused, quantised, reduce, rows, strided, window
 from gcompute.kernels.decomposition import Decomposition
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
@@ -32,6 +32,7 @@ _FAMILIES: dict[type, Family] = {
     ops.Attention: attention,
     ops.ByteConvolution: quantised,
     ops.BlockedProduct: blocked,
+    ops.StridedProduct: strided,
     ops.Custom: fixed.CUSTOM,
     ops.UserKernel: fixed.USER_KERNEL,
     ops.PrologueFusion: fused,

@@ -19,7 +19,9 @@ VARIANTS = *tiled_flash.VARIANTS, _SIMD, Stream(4), Stream(1), _DECOMPOSED
 def default(op: Attention, profile: Profile, allowed: Collection[Variant]) -> Variant:
     if profile.on_cpu:
         return wanted if (wanted := _for_cpus(op, profile)) in allowed else _DECOMPOSED
-    if tiles := [variant for variant in tiled_flash.VARIANTS if variant in allowed and variant.is_candidate(op, profile)]:
+    if tiles := [
+        variant for variant in tiled_flash.VARIANTS if variant in allowed and variant.is_candidate(op, profile)
+    ]:
         return min(tiles, key=lambda variant: variant.seconds(op, profile))
     # Heads too deep for shared memory make good matrix products, if their scores can be stored.
     many_scores = op.heads * op.queries * op.keys > _MAX_STORED_SCORES

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from gcompute.core import UnsupportedError, View
+from gcompute.core import expressions as ex
 from gcompute.core.geometry import ceil_div
 from gcompute.ir.ops import Claim, FixedKernel, Op, UserKernel
 from gcompute.kernels.launch import Launch, Shared
@@ -32,13 +33,17 @@ class OnlyVariant(Variant):
 
 def _fixed_kernel(op: FixedKernel, profile: Profile) -> list[Launch]:
     launch = Launch(op.template, op, profile, op.group_size or profile.group, **op.constants)
-    for name, view in op.operands.items():
-        launch.expression(name, view, view.rank - 1)
-    launch.parameters |= op.numbers
+    for name, operand in op.operands.items():
+        views = ex.views(operand)
+        launch.expression(name, operand, views[0].rank - 1 if views else 1)
+    for name, view in op.more_out.items():
+        launch.bind(name, view, write=True, mode="coherent")
+    launch.parameters |= {**op.numbers, "out_rows": op.out.shape[0]}
+    launch.constants["rows_per_item"] = op.rows_per_item
     launch.calls.update(op.calls)
     launch.shared = [Shared(*array) for array in op.shared]
     launch.finish(op)
-    return [launch.grid((op.out.shape[0], *op.grid), item_is_group=bool(op.group_size))]
+    return [launch.grid((ceil_div(op.out.shape[0], op.rows_per_item), *op.grid), item_is_group=bool(op.group_size))]
 
 
 def _claim(op: Claim, profile: Profile) -> list[Launch]:

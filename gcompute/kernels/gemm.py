@@ -8,7 +8,7 @@ from typing import Any
 
 from gcompute.core import Expr, Result, Shape, View
 from gcompute.core.geometry import ceil_div
-from gcompute.ir.ops import Convolution
+from gcompute.ir.ops import Convolution, StridedProduct
 from gcompute.kernels.cost_model import Work
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
@@ -20,7 +20,11 @@ from gcompute.kernels.window import bind_slides
 def product_launch(template: str, op: Convolution, profile: Profile, group: int) -> Launch:
     slid, pixel_axes = tuple(op.slides), op.pixel_axes
     launch = Launch(template, op, profile, group, slid=slid, padded=slid if op.is_padded else ())
-    launch.constants |= {"group_axes": op.group_axes, "pixel_axes": pixel_axes}
+    launch.constants |= {
+        "group_axes": op.group_axes,
+        "pixel_axes": pixel_axes,
+        "strided": isinstance(op, StridedProduct),
+    }
     launch.parameters |= {"pixels": op.pixels, "channels": op.in_channels}
     launch.space("pixel_size", [op.out.shape[a] for a in pixel_axes])
     return launch

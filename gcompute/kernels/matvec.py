@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gcompute.core.geometry import ceil_div
-from gcompute.ir.ops import BlockedProduct, ByteConvolution, Convolution
+from gcompute.ir.ops import BlockedProduct, ByteConvolution, Convolution, StridedProduct
 from gcompute.kernels.cost_model import Work
 from gcompute.kernels.gemm import Modelled, blocks, product_grid, product_launch
 from gcompute.kernels.launch import Launch, Shared, glsl_type
@@ -15,6 +15,7 @@ from gcompute.kernels.words import bind_words, per_word
 
 _COLUMNS = 8  # texels of filters in a panel
 _MAX_ROWS = 8  # of a product that is still bound by its weights
+_MAX_STEP_ROWS = 32  # of a recurrent layer's step, where other kernels would need a dispatch more
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,9 @@ class MatVec(Modelled):
 
     def is_candidate(self, op: Convolution, profile: Profile) -> bool:
         """Blocked weights have few other kernels, so they may take any number of rows."""
-        if op.pixels > _MAX_ROWS and not isinstance(op, BlockedProduct):
+        if op.pixels > (_MAX_STEP_ROWS if isinstance(op, StridedProduct) else _MAX_ROWS) and not isinstance(
+            op, BlockedProduct
+        ):
             return False
         if profile.on_cpu or self.splits == 1:
             return profile.on_cpu and self.splits == 1

@@ -41,8 +41,12 @@ class Bytes(Direct):
     def work(self, op: Convolution, profile: Profile) -> Work:
         plain = super().work(op, profile)
         words = self.pixels + self.width  # each is a dot product's worth more, to take off the zero point or to unpack
-        steps = self.pixels * self.width + self.width if profile.packed_dots else 4 * self.pixels * self.width + 4 * words
-        return plain._replace(multiply_adds=4 * plain.invocations * steps, loads=plain.invocations * words, family="direct")
+        steps = (
+            self.pixels * self.width + self.width if profile.packed_dots else 4 * self.pixels * self.width + 4 * words
+        )
+        return plain._replace(
+            multiply_adds=4 * plain.invocations * steps, loads=plain.invocations * words, family="direct"
+        )
 
     def build(self, op: Convolution, profile: Profile) -> list[Launch]:
         w = self.layout(op, profile).packed(in_words(op), profile)

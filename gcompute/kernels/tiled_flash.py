@@ -92,7 +92,9 @@ class TiledFlash(Flash, Modelled):
         """Where registers are short, more invocations have fewer queries each."""
         tile = Tile(self.queries, self.rows, texels(op.q), texels(op.out), self._fragment(op, profile))
         if tile.fragment:
-            tile = tile._replace(rows=max(min(self.rows, tile.fragment[0] * _COLUMNS // profile.limits.subgroup_size), 1))
+            tile = tile._replace(
+                rows=max(min(self.rows, tile.fragment[0] * _COLUMNS // profile.limits.subgroup_size), 1)
+            )
         while tile.rows > 1 and self._registers(tile, profile) > profile.registers:
             tile = tile._replace(rows=tile.rows // 2)
         if not tile.fragment:
@@ -178,7 +180,11 @@ class TiledFlash(Flash, Modelled):
         tile = self._tile(op, profile)
         launch = Launch("attention_tiled.comp", op, profile, tile.invocations, **tile.pitches, **tile.starts)
         launch.constants |= {"BQ": self.queries, "BK": _KEYS, "TQ": tile.rows, "TV": tile.kept, "factors": ""}
-        launch.constants |= {"depth": tile.depth, "value_width": tile.width, "prefetch": self._prefetches(tile, profile)}
+        launch.constants |= {
+            "depth": tile.depth,
+            "value_width": tile.width,
+            "prefetch": self._prefetches(tile, profile),
+        }
         launch.constants["partial_texel"] = op.q.shape[-1] != 4 * tile.depth
         # As parameters, these keep compilers from unrolling the products, and so from loading all their factors first.
         launch.parameters |= {"depth_texels": tile.depth, "block_texels": _COLUMNS}

@@ -86,3 +86,8 @@ part = {{ h }};
 #define ROWS gl_CooperativeMatrixLayoutRowMajor
 #define COLUMNS gl_CooperativeMatrixLayoutColumnMajor
 {% endmacro %}
+
+{# The texel at which the current `row` of an operand starts, if its steps count elements. #}
+{% macro row_of(operand, operands) -%}
+({{ operand }}_base{{ " + row * %s_step0" % operand if 0 in operands[operand].axes }}) / 4
+{%- endmacro %}

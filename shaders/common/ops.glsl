@@ -176,6 +176,17 @@ vec4 power(vec4 x, vec4 y) {
 % endif
 {% call define("pow", "x y") %}return power(x, y);{% endcall %}
 
+{# These mix a texel's lanes. They are for views whose last axis holds whole records of four. #}
+{% call define("extremes") %}
+    // Minus the lowest and the highest, twice, of the lanes and 0. A NaN is in both.
+    vec4 both = max(max(vec4(-x.x, x.x, -x.y, x.y), vec4(-x.z, x.z, -x.w, x.w)), ZERO);
+    return any(is_nan(x)) ? NAN : max(both, both.zwxy);
+{% endcall %}
+% for lane in "xyzw"
+{% call define("lane%d" % loop.index0) %}return x.{{ lane * 4 }};{% endcall %}
+% endfor
+{% call define("first_lane_of", "a b") %}return vec4(a.x, b.yzw);{% endcall %}
+
 {% call define("to_float", "x", ints, "vec4") %}return vec4(x);{% endcall %}
 % if "to_int" in ops or "round_to_int" in ops
 // Toward zero, saturating; NaN gives 0.

@@ -13,7 +13,12 @@ from gcompute.ir.lowering.sampling import Border
 _MODES = {"bilinear": "linear", "bicubic": "cubic", **{name: name for name in ("nearest", "linear", "cubic")}}
 
 
-@operator("NonMaxSuppression", static=(2, 3, 4), center_point_box=(0, 1))
+@operator(
+    "NonMaxSuppression",
+    static=(2, 3, 4),
+    note=f"Keeps at most {boxes.MAX_KEPT:,} boxes of a class",
+    center_point_box=(0, 1),
+)
 def _non_max_suppression(ctx: Context) -> Value:
     coordinates, scores = ctx.view(), ctx.view(1)
     if scores.rank != 3 or coordinates.shape != (scores.shape[0], scores.shape[2], 4):
@@ -22,8 +27,7 @@ def _non_max_suppression(ctx: Context) -> Value:
     if limit <= 0 or not scores.size:
         return View.full((0, 3), 0)
     min_score, max_iou, centred = ctx.scalar(4), float(ctx.scalar(3, 0)), bool(ctx.attr("center_point_box"))
-    eligible = call("less_equal", -math.inf, scores) if min_score is None else call("less", min_score, scores)
-    rows, count = boxes.non_max_suppression(ctx.graph, coordinates, scores, eligible, limit, max_iou, centred)
+    rows, count = boxes.non_max_suppression(ctx.graph, coordinates, scores, min_score, limit, max_iou, centred)
     return padded_along(rows, 0, Size.of(ctx.graph, count))
 
 

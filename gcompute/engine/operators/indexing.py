@@ -13,7 +13,7 @@ from gcompute.engine.operators.shapes import checked_indices
 from gcompute.engine.registry import EVERYTHING, NUMBERS, Context, operator
 from gcompute.engine.values import Size, Value, padded_along
 from gcompute.ir.index_maps import Table
-from gcompute.ir.lowering import indexing, int64, semantics, sorting
+from gcompute.ir.lowering import indexing, int64, selection, semantics, sorting
 from gcompute.ir.lowering.int64 import Data
 
 indexed = partial(operator, types=EVERYTHING)
@@ -165,8 +165,10 @@ def _top_k(ctx: Context) -> list[Data]:
     graph, x, axis, count = ctx.graph, ctx.value(), ctx.axis(-1), ctx.scalar(1, ctx.attr("k"))
     if not 0 <= count <= x.shape[axis]:
         raise ValueError(f"k is {count}, but the axis has {x.shape[axis]} elements")
-    keys = semantics.in_signed_order(graph, x, ctx.dtype())
-    order = sorting.argsort(graph, keys, axis, count, bool(ctx.attr("largest", 1)))
+    largest = bool(ctx.attr("largest", 1))
+    if isinstance(x, View) and x.size and 0 < count <= selection.MAX_SMALL_K:
+        return list(selection.top_few(graph, x, axis, count, largest))
+    order = sorting.argsort(graph, semantics.in_signed_order(graph, x, ctx.dtype()), axis, count, largest)
     return [indexing.take_along(graph, x, order, axis), order]
 
 

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from gcompute.core import Expr
+from gcompute.core import Expr, View, call
 from gcompute.core.geometry import axis_indices
 from gcompute.engine.operators import blocked_weights, quantisation, shapes, windows
 from gcompute.engine.registry import Context, Operator
-from gcompute.ir.lowering import rows
+from gcompute.engine.values import Size, Value, padded_along
+from gcompute.ir.lowering import boxes, indexing, rows
 
 
 def _padded_conv(ctx: Context) -> Expr:
@@ -48,7 +49,23 @@ def _of_integer_weights(ctx: Context) -> Expr:
     return windows.gemm_epilogue(product, blocked_weights.dequantised_product(product, weights))
 
 
+def _best_of_each_class(ctx: Context) -> list[Value]:
+    """The boxes, scores and labels of the best candidates in some columns of (n, classes) scores."""
+    graph, scores, coordinates, columns = ctx.graph, ctx.view(), ctx.view(1), ctx.attr("columns")
+    if scores.rank != 2 or coordinates.shape[:1] != scores.shape[:1] or columns.stop > scores.shape[1]:
+        raise ValueError(f"boxes {coordinates.shape} and scores {scores.shape} do not fit classes {list(columns)}")
+    by_class = scores.slice(1, columns.start, columns.stop).move(1, 0)
+    if not scores.size:
+        return [coordinates, by_class.at(0, 0), View.full((0,), 0)]
+    classes, indices, count = boxes.best_of_each_class(graph, by_class, ctx.attr("threshold"), ctx.attr("count"))
+    labels = graph.bounded(call("add", classes, columns.start), 0, columns.stop)
+    found = indexing.take(graph, coordinates, [indices]), indexing.take(graph, by_class, [classes, indices]), labels
+    length = Size.of(graph, count)
+    return [padded_along(view, 0, length) for view in found]
+
+
 PATTERN_OPERATORS = {
+    "BestOfEachClass": Operator(_best_of_each_class, {}, outputs=3),
     "PaddedConv": Operator(_padded_conv, {}, static=(3, 4, 5)),
     "Normalise": Operator(_normalise, {}),
     "OfIntegers": Operator(_of_integers, {}),

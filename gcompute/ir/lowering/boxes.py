@@ -1,51 +1,89 @@
 """Non-maximum suppression and RoiAlign."""
 
 import math
+from collections.abc import Iterator
 
-from gcompute.core import FLOAT32, INT32, Expr, Result, Shape, UnsupportedError, View, call
+from gcompute.core import FLOAT32, INT32, Result, Shape, UnsupportedError, View, call
 from gcompute.core.geometry import ceil_div
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import indexing, sorting
 from gcompute.ir.ops import FixedKernel
 
-_THREADS = 128  # that cooperate on a block of boxes, with four boxes each
+_BLOCK = 512  # boxes that a group settles together, with four to an invocation
+_ROUND_ITERATIONS = 16384  # of suppress.comp, in one dispatch
+MAX_KEPT = 1 << 17  # for one class of one image
 MAX_SAMPLES = 16384  # in one bin of a region
 
 
+def _rounds(candidates: int, most: int) -> Iterator[tuple[int, int]]:
+    """Ranges of blocks, each short enough for one dispatch even if no box is struck out."""
+    first, iterations, blocks = 0, 0, ceil_div(candidates, _BLOCK)
+    for block in range(blocks):
+        own = (min(block * _BLOCK, most) + _BLOCK) // 4
+        if iterations and iterations + own > _ROUND_ITERATIONS:
+            yield first, block
+            first, iterations = block, 0
+        iterations += own
+    yield first, blocks
+
+
 def non_max_suppression(
-    graph: Graph, boxes: View, scores: View, eligible: Expr, max_boxes: int, max_iou: float, centred: bool
+    graph: Graph, boxes: View, scores: View, min_score: float | None, max_boxes: int, max_iou: float, centred: bool
 ) -> tuple[View, View]:
-    """Non-maximum suppression of (B, n, 4) boxes by (B, classes, n) scores, among those that are `eligible`.
+    """Non-maximum suppression of (B, n, 4) boxes by (B, classes, n) scores, among those over `min_score`.
 
     Returns a padded tensor with a row of (image, class, box) for each box that is kept, and how many rows are real.
     """
     images, classes, n = scores.shape
-    rows, max_boxes = images * classes, min(max_boxes, n)
-    eligible = graph.map(eligible).broadcast(scores.shape)
-    order = sorting.argsort(graph, scores, 2, n, descending=True, valid=eligible)
-    ranked = graph.reshape(indexing.take(graph, boxes, [order], 1, batch=1), (rows, n, 4))
-    alive = graph.reshape(indexing.take_along(graph, eligible, order, 2), (rows, n))
-    blocks = ceil_div(n, 4 * _THREADS)
-    for current in range(blocks):
-        kernel = FixedKernel(
-            out=View.new((rows, n), INT32),
+    rows, most = images * classes, min(max_boxes, n, MAX_KEPT + 1)
+    scores = graph.reshape(scores, (rows, n))
+    eligible = call("less_equal", -math.inf, scores) if min_score is None else call("less", min_score, scores)
+    records, kept = sorting.best_first(graph, scores, eligible), View.new((rows, 1 + most, 4), INT32)
+    for first, stop in _rounds(n, most):
+        op = FixedKernel(
+            out=View.new((rows, 1), INT32),
             epilogue=Result.INT,
             template="suppress.comp",
-            operands={"alive": alive, "boxes": ranked},
-            grid=(blocks,),
-            numbers={"count": n, "current": current, "threshold": max_iou, "most": max_boxes},
+            operands={"records": records, "boxes": graph.packed(boxes), "row_number": View.coordinate((rows, 1), 0)},
+            more_out={"kept": kept},
+            whole=("boxes",),
+            numbers={"first_block": first, "stop_block": stop, "classes": classes, "threshold": max_iou, "most": most},
             constants={"centred": centred},
             calls=("exact_div",),
-            group_size=_THREADS,
-            shared=(("rivals", "vec4", 4 * _THREADS), ("living", "int", 4 * _THREADS), ("reach", "int", 1)),
-            flops_per_output=16 * 4 * _THREADS,
+            group_size=_BLOCK // 4,
+            shared=(("rivals", "vec4", _BLOCK), ("living", "int", _BLOCK)),
+            flops_per_output=8 * (stop - first) * _BLOCK * most,
         )
-        graph.add(kernel)
-        alive = kernel.out
-    kept, count = indexing.nonzero(graph, graph.map(call("and", alive, 1)), rows * max_boxes)
-    indices = indexing.unravel(graph, kept, scores.shape)
-    which = indexing.take(graph, graph.reshape(order, (rows * n,)), [kept])
-    return graph.bounded(graph.stack([indices.at(0, 0), indices.at(0, 1), which]), 0, max(scores.shape) - 1), count
+        graph.add(op)
+    counts, found = graph.bounded(op.out, 0, most), graph.bounded(kept, 0, max(images, classes, n) - 1)
+    if most > MAX_KEPT:
+        graph.assert_zero(
+            call("less", MAX_KEPT, counts), f"NonMaxSuppression keeps at most {MAX_KEPT:,} boxes of a class"
+        )
+    return _joined(graph, found.slice(1, 1, None).slice(2, 0, 3), counts)
+
+
+def _joined(graph: Graph, lists: View, counts: View) -> tuple[View, View]:
+    """The first (rows, 1) `counts` of each of (rows, most, C), one after another; and how many those are."""
+    rows, most, _ = lists.shape
+    if rows == 1:
+        return lists.at(0, 0), counts.reshape(())
+    flat, count = indexing.nonzero(graph, graph.map(call("less", View.counter((most,)), counts)))
+    return indexing.take(graph, lists, [call("div", flat, most), call("fmod", flat, most)]), count
+
+
+def best_of_each_class(graph: Graph, scores: View, min_score: float, most: int) -> tuple[View, View, View]:
+    """Of (classes, n) scores, the classes and the indices of each class's best that are over `min_score`, in order.
+
+    They are padded with zeros, and come with their count.
+    """
+    most = min(most, scores.shape[1])
+    records = sorting.best_first(graph, scores, call("less", min_score, scores)).slice(1, 0, most)
+    place, counts = View.counter((most,)), records.slice(1, 0, 1).at(2, 3)
+    flat, count = indexing.nonzero(graph, graph.map(call("less", place, counts)))
+    classes = graph.bounded(call("div", flat, most), 0, scores.shape[0] - 1)
+    indices = indexing.take(graph, records.at(2, 2), [classes, call("fmod", flat, most)])
+    return classes, indices, count
 
 
 def roi_align(
@@ -80,6 +118,7 @@ def roi_align(
             template="roi_align.comp",
             operands={"x": graph.packed(x.move(1, -1)), "regions": regions, "pictures": images.spread(0, 2)},
             whole=("x",),
+            approximate=("x",),
             grid=(*size, ceil_div(channels, 4)),
             numbers=numbers,
             constants={"average": average, "most_samples": MAX_SAMPLES},

@@ -12,11 +12,12 @@ from gcompute.core import FLOAT32, INT32, Expr, Shape, View, call
 from gcompute.core import expressions as ex
 from gcompute.core.geometry import c_steps, inverse, with_item
 from gcompute.ir.graph import Graph, broadcast
-from gcompute.ir.lowering import int64, scans
+from gcompute.ir.lowering import int64, scans, selection
 from gcompute.ir.lowering.int64 import Data
-from gcompute.ir.ops import Claim, Lookup
+from gcompute.ir.ops import Claim, FixedKernel, Lookup, Op
 
 NOWHERE = -(2**30)  # an offset that reads 0, and a target that is not written
+_MAX_COMPACTED = 1 << 16  # elements that one group goes through sooner than a scan's many dispatches would
 
 
 def checked_indices(graph: Graph, index: Data, size: View | int, message: str, valid: Expr | None = None) -> Expr:
@@ -123,10 +124,26 @@ def nonzero(graph: Graph, mask: View, limit: int | None = None) -> tuple[View, V
     if not mask.size:
         return flat, View.full((), 0)
     limit = mask.size if limit is None else min(limit, mask.size)
+    if mask.size > _MAX_COMPACTED:
+        return _nonzero_by_scan(graph, flat, limit)
+    op = selection.compaction(flat.spread(1, 2), limit, pads=True)
+    graph.add(op.replace(in_steps=_compaction_by_scan))
+    records = graph.bounded(op.out, 0, mask.size).at(0, 0)
+    return records.at(1, 2), records.at(0, 0).at(0, 3)
+
+
+def _nonzero_by_scan(graph: Graph, flat: View, limit: int) -> tuple[View, View]:
     ranks = scans.inclusive_scan(graph, flat, 0)
     found = last_writers(graph, call("where", flat, call("sub", ranks, 1), NOWHERE), limit)
-    indices = graph.bounded(call("max", found, 0), 0, mask.size - 1)
+    indices = graph.bounded(call("max", found, 0), 0, flat.size - 1)
     return indices, graph.bounded(call("min", ranks.at(0, -1), limit), 0, limit)
+
+
+def _compaction_by_scan(op: FixedKernel) -> list[Op]:
+    graph, (flat,) = Graph(), ex.views(op.operands["wanted"])
+    indices, count = _nonzero_by_scan(graph, flat.at(0, 0), op.out.shape[1])
+    graph.write(op.out, call("where", call("less", View.counter((4,)), 3), indices.spread(0, 2), count))
+    return graph.ops
 
 
 def unravel(graph: Graph, flat: View, shape: Shape) -> View:

@@ -6,13 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gcompute.core import FLOAT32, INT8, INT32, UINT8, Expr, Shape, Slide, View, call
+from gcompute.core import FLOAT32, INT8, INT32, UINT8, Expr, Result, Shape, Slide, View, call
 from gcompute.core import expressions as ex
 from gcompute.core.dtypes import held_in, is_integer, limits_of
 from gcompute.core.geometry import ceil_div, round_up
 from gcompute.ir.graph import Graph, broadcast
 from gcompute.ir.index_maps import Table
-from gcompute.ir.lowering import convolution, reduction, semantics
+from gcompute.ir.lowering import convolution, semantics
+from gcompute.ir.ops import FixedKernel, Reduction
+
+_PART_TEXELS, _MAX_PARTS = 512, 64  # of a value whose range is found
 
 
 class Quantised(NamedTuple):
@@ -58,14 +61,51 @@ def quantise(
     return graph.copy(value, View.new(like.shape, held_in(dtype), like.order))
 
 
+def _extremes(graph: Graph, x: View, flat: View) -> View:
+    """(parts, 4), in one pass: each part's lowest value, negated, and its highest. `flat` is all of x's storage.
+
+    The parts are of one length, so they overlap a little.
+    """
+    texels = flat.shape[0]
+    parts = min(ceil_div(texels, _PART_TEXELS), _MAX_PARTS)
+    step = texels // parts
+    shape, steps = (parts, texels - (parts - 1) * step, 4), (4 * step, 4, 1)
+    positions = View.counter(shape, steps)
+    source: Expr = positions.on(flat.storage)
+    if x.size < flat.size:  # 0 counts as within the range, so it can stand for the padding
+        row = x.shape[x.order[-1]] if x.rank else 1
+        source = call("where", call("less", call("fmod", positions, round_up(row, 4)), row), source, 0.0)
+    out = View.new((parts, 4), FLOAT32)
+    graph.add(Reduction(out=out, epilogue=Result.FLOAT, source=call("extremes", source), combine="max"))
+    return out
+
+
 def quantise_dynamically(graph: Graph, x: View) -> tuple[View, View, View]:
     """x as uint8, scaled to its own range; and the scale and the zero point."""
-    low = call("min", reduction.reduce(graph, x, "min", range(x.rank)).reshape(()), 0.0)
-    high = call("max", reduction.reduce(graph, x, "max", range(x.rank)).reshape(()), 0.0)
-    span = call("sub", high, low)
-    scale = graph.map(call("where", call("equal", span, 0.0), 1.0, call("div", span, 255.0)))
-    zero = graph.map(call("round_to_int", call("clip", call("div", call("neg", low), scale), 0.0, 255.0)))
-    return quantise(graph, x, scale, zero, UINT8), scale, zero
+    if not x.size:
+        return View.new(x.shape, UINT8), View.full((), 1.0), View.full((), 0)
+    own = View.new(x.shape, FLOAT32, x.order)
+    if x.is_constant or x.storage.size != own.storage.size or x != own.on(x.storage):
+        x = graph.copy(x, own)
+    texels = ceil_div(x.storage.size, 4)
+    flat = View(x.storage, (texels, 4), (4 if texels > 1 else 0, 1))
+    extremes, parameters = _extremes(graph, x, flat), View.new((4,), INT32)
+    op = FixedKernel(
+        out=View.new(flat.shape, UINT8),
+        epilogue=Result.INT,
+        makes=Result.INT,
+        template="quantise.comp",
+        operands={"x": flat, "extremes": extremes},
+        more_out={"parameters": parameters},
+        whole=("extremes", "parameters"),
+        rows_per_item=8 * _MAX_PARTS,
+        numbers={"parts": extremes.shape[0]},
+        calls=("exact_div", "exact_quantum", "clip", "round_to_int"),
+        group_size=_MAX_PARTS,
+        shared=(("reach", "int", 2),),
+    )
+    graph.add(op)
+    return x.on(op.out.storage), graph.map(call("from_bits", parameters.at(0, 0))), parameters.at(0, 1)
 
 
 def per_block(graph: Graph, values: View, axis: int, block: int, size: int) -> View:

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gcompute.core import INT32, Expr, Result, View, call
+from gcompute.core import INT32, Expr, Result, Shape, View, call
 from gcompute.core import expressions as ex
 from gcompute.core.geometry import ceil_div
 from gcompute.ir.graph import Graph
-from gcompute.ir.lowering import indexing, int64, reduction, scans, semantics
+from gcompute.ir.lowering import indexing, int64, reduction, scans, selection, semantics
 from gcompute.ir.lowering.int64 import Data, Int64
 from gcompute.ir.ops import FixedKernel
 
 _RECORDS_PER_THREAD = 8
+_FIRST_RUN = 64  # records that are sorted by comparing each with all the others
 
 
 def _keys(x: Data) -> tuple[Expr, Expr]:
@@ -37,30 +38,49 @@ def argsort(graph: Graph, x: Data, axis: int, count: int, descending: bool = Fal
     lane, records = View.counter((4,)), View.new((*leading, n, 4), INT32)
     high, low, own = (ex.map_views(word, in_lanes) for word in (high, low, View.coordinate(x.shape, axis)))
     graph.write(records, call("where", call("less", lane, 2), call("where", lane, low, high), own))
-    records, run = records.reshape((math.prod(leading), n, 4)), 1
-    while 0 < run < records.shape[1] and count:
-        records, run = _merged(graph, records, run, min(2 * run, count))
+    records = _sorted(graph, records.reshape((math.prod(leading), n, 4)), count)
     found = records.slice(1, 0, count).at(2, 2).reshape((*leading, count)).move(-1, axis)
-    return graph.bounded(call("max", found, 0), 0, max(n - 1, 0))
+    return graph.bounded(found, 0, max(n - 1, 0))
 
 
-def _merged(graph: Graph, records: View, run: int, kept: int) -> tuple[View, int]:
+def best_first(graph: Graph, scores: View, eligible: Expr) -> View:
+    """Counted records, as in shaders/common/records.glsl, of the (rows, n) scores that are eligible. The sort is stable."""
+    n = scores.shape[1]
+    listing = selection.compaction(eligible, n, key=call("xor", call("sort_key", scores), -1))
+    graph.add(listing)
+    return _sorted(graph, listing.out, n, counted=True)
+
+
+def _sorted(graph: Graph, records: View, count: int, counted: bool = False) -> View:
+    """At least the first `count` of each row's records, in order."""
+    if not records.size or not count:
+        return records
+    run = min(_FIRST_RUN, count)
+    records = _pass(graph, "rank.comp", records, _FIRST_RUN, run, (records.shape[1],), counted=counted, run=_FIRST_RUN)
+    while run < records.shape[1]:
+        kept = min(2 * run, count)
+        grid = ceil_div(records.shape[1], 2 * run), ceil_div(kept, _RECORDS_PER_THREAD)
+        records = _pass(graph, "merge.comp", records, 2 * run, kept, grid, counted=counted, each=_RECORDS_PER_THREAD)
+        run = kept
+    return records
+
+
+def _pass(graph: Graph, template: str, records: View, length: int, kept: int, grid: Shape, **constants: int) -> View:
+    """It puts each stretch of `length` records in order, and keeps the first of them."""
     rows, count, _ = records.shape
-    pairs, rest = divmod(count, 2 * run)
-    out = View.new((rows, pairs * kept + min(rest, kept), 4), INT32)
-    graph.add(
-        FixedKernel(
-            out=out,
-            epilogue=Result.INT,
-            template="merge.comp",
-            operands={"records": records},
-            grid=(ceil_div(count, 2 * run), ceil_div(kept, _RECORDS_PER_THREAD)),
-            numbers={"count": count, "run": run, "made": kept},
-            constants={"each": _RECORDS_PER_THREAD},
-            flops_per_output=8,
-        )
+    stretches, rest = divmod(count, length)
+    op = FixedKernel(
+        out=View.new((rows, stretches * kept + min(rest, kept), 4), INT32),
+        epilogue=Result.INT,
+        template=template,
+        operands={"records": records},
+        grid=grid,
+        numbers={"count": count, "run": length // 2, "made": kept},
+        constants=constants,
+        flops_per_output=_FIRST_RUN,
     )
-    return out, kept
+    graph.add(op)
+    return op.out
 
 
 def scatter(graph: Graph, data: Data, targets: Expr, updates: Data, combine: str | None, dtype: np.dtype) -> Data:

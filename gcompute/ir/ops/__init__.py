@@ -6,7 +6,7 @@ others are its *leading* axes. Each result passes through `epilogue`, an element
 
 from gcompute.ir.ops.attention import Attention
 from gcompute.ir.ops.base import Op
-from gcompute.ir.ops.convolution import BlockedProduct, ByteConvolution, Convolution
+from gcompute.ir.ops.convolution import BlockedProduct, ByteConvolution, Convolution, StridedProduct
 from gcompute.ir.ops.custom import Custom, UserKernel
 from gcompute.ir.ops.elementwise import Map
 from gcompute.ir.ops.fixed_kernel import FixedKernel

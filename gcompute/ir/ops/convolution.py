@@ -96,6 +96,10 @@ class ByteConvolution(Convolution):
     zero: View | int
 
 
+class StridedProduct(Convolution):
+    """A matrix product whose x is not packed: each of its channels is the first lane of a texel."""
+
+
 class BlockedProduct(Convolution):
     """A product of floats with `(integers - zero) * scale`, where each `block` of channels has a scale for each filter.
 

@@ -3,9 +3,17 @@
 from collections.abc import Collection
 
 from gcompute.ir.nodes import Node, NodeGraph
-from gcompute.passes.nodes import chain, first_detections, log_sum_exp, normalisations, padded_conv, quantised
+from gcompute.passes.nodes import (
+    chain,
+    each_class,
+    first_detections,
+    log_sum_exp,
+    normalisations,
+    padded_conv,
+    quantised,
+)
 
-PATTERNS = log_sum_exp, normalisations, quantised, padded_conv, first_detections, chain
+PATTERNS = log_sum_exp, normalisations, quantised, padded_conv, each_class, first_detections, chain
 
 
 def rewritten(graph: NodeGraph, apart: Collection[Node] = ()) -> NodeGraph:

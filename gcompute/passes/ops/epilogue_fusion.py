@@ -8,6 +8,7 @@ from gcompute.core.views import in_coordinates_of, padded_layout
 from gcompute.ir.ops import Custom, Map, Op
 from gcompute.ir.ops.base import live
 from gcompute.passes.ops.attention import with_attention
+from gcompute.passes.ops.factors import with_factors_inlined
 from gcompute.passes.ops.scales import with_scale_folded
 from gcompute.passes.ops.use_def import UseDefIndex
 
@@ -16,7 +17,7 @@ _MAX_OPERATIONS = 40  # in one fused expression, which a kernel may repeat for e
 
 def optimise(ops: Sequence[Op], kept: Collection[Storage], finds_attention: bool = True) -> list[Op]:
     """The same results in the `kept` storages, in fewer ops, each on as few axes as it can be."""
-    fused = [with_scale_folded(op) for op in _fuse_maps(live(ops, kept), kept)]
+    fused = [with_scale_folded(op) for op in _fuse_maps(with_factors_inlined(live(ops, kept), kept), kept)]
     opened = [op.replace(epilogue=ex.inlined(op.epilogue)) for op in fused]
     return [op.simplified() for op in (with_attention(opened, kept) if finds_attention else opened)]
 
@@ -64,8 +65,8 @@ def _is_removable_copy(index: UseDefIndex, position: int, source: Storage) -> bo
 
 def _merged(producer: Op, consumer: Op) -> Op | None:
     """One op that does both, if the consumer reads each of the producer's results exactly once."""
-    read, *others = [view for view in ex.views(consumer.epilogue) if view.storage is producer.out.storage]
-    if others or isinstance(producer, Custom) or read.size != producer.out.size:
+    reads = [view for view in ex.views(consumer.epilogue) if view.storage is producer.out.storage]
+    if len(reads) != 1 or isinstance(producer, Custom) or (read := reads[0]).size != producer.out.size:
         return None
     if _too_long(producer.epilogue, consumer.epilogue):
         return None

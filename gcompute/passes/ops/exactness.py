@@ -51,7 +51,7 @@ def _decisions(op: Op) -> list[Call]:
 
 def deciding_operands(op: Op) -> list[View]:
     if isinstance(op, FixedKernel):
-        return [view for name, view in op.operands.items() if name not in op.whole]  # coordinates
+        return [view for name, x in op.operands.items() if name not in op.approximate for view in ex.views(x)]
     return [view for node in _decisions(op) for view in sources_of(node, op)]
 
 

@@ -1,0 +1,37 @@
+{# Stream compaction: a record, as in common/records.glsl, for each of the first `limit` elements of a row that are
+   `wanted`. If it `pads`, records of index 0 fill up the rest. A group has a row, and an invocation a stretch of it. #}
+% import "common/macros.glsl" as m
+% include "common/prelude.glsl"
+
+ivec4 is_wanted(int row, int t) { return ivec4(bvec4(wanted(row, t))) & ivec4(lessThan(4 * t + LANES, ivec4(count))); }
+
+void work(int row) {
+    int thread = int(gl_LocalInvocationID.x), first = thread * each, stop = min(first + each, (count + 3) >> 2);
+    ivec4 found = ivec4(0);
+    for (int t = first; t < stop; t++) found += is_wanted(row, t);
+    int own = found.x + found.y + found.z + found.w;
+
+    // Each invocation's count goes into a total for its 16 neighbours, so that it need add up only two short lists.
+    if (thread < {{ group // 16 }}) totals[thread] = 0;
+    counts[thread] = own;
+    memoryBarrierShared();
+    barrier();
+    atomicAdd(totals[thread >> 4], own);
+    memoryBarrierShared();
+    barrier();
+    int place = 0, total = 0;
+    for (int other = thread & ~15; other < thread; other++) place += counts[other];
+    for (int other = 0; other < {{ group // 16 }}; other++) {
+        place += other < thread >> 4 ? totals[other] : 0;
+        total += totals[other];
+    }
+    total = min(total, limit);
+
+    for (int t = first; t < (own > 0 ? stop : first); t++) {
+        ivec4 chosen = is_wanted(row, t), keys = key(row, t);
+        % for lane in "xyzw"
+        if (chosen.{{ lane }} != 0 && place < limit) finish(true, row, place++, 0, ivec4(keys.{{ lane }}, 0, 4 * t + {{ loop.index0 }}, total));
+        % endfor
+    }
+    for (place = total + thread; place < {{ "limit" if pads else 1 }}; place += {{ group }}) finish(true, row, place, 0, ivec4(0, 0, 0, total));
+}
