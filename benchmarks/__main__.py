@@ -16,6 +16,7 @@ SUITES = {
     "layers": "layers.run",
     "networks": "networks.run",
     "zoo": "zoo.run",
+    "operators": "operators.run",
     "models": "models.run",
     "batches": "batches.run",
     "scaling": "networks.scaling",

@@ -128,8 +128,8 @@ def nonzero(graph: Graph, mask: View, limit: int | None = None) -> tuple[View, V
         return _nonzero_by_scan(graph, flat, limit)
     op = selection.compaction(flat.spread(1, 2), limit, pads=True)
     graph.add(op.replace(in_steps=_compaction_by_scan))
-    records = graph.bounded(op.out, 0, mask.size).at(0, 0)
-    return records.at(1, 2), records.at(0, 0).at(0, 3)
+    indices = graph.bounded(op.out, 0, mask.size - 1).at(0, 0).at(1, 2)
+    return indices, graph.bounded(op.more_out["found"], 0, limit).reshape(())
 
 
 def _nonzero_by_scan(graph: Graph, flat: View, limit: int) -> tuple[View, View]:
@@ -142,7 +142,8 @@ def _nonzero_by_scan(graph: Graph, flat: View, limit: int) -> tuple[View, View]:
 def _compaction_by_scan(op: FixedKernel) -> list[Op]:
     graph, (flat,) = Graph(), ex.views(op.operands["wanted"])
     indices, count = _nonzero_by_scan(graph, flat.at(0, 0), op.out.shape[1])
-    graph.write(op.out, call("where", call("less", View.counter((4,)), 3), indices.spread(0, 2), count))
+    graph.write(op.out, indices.spread(0, 2))
+    graph.write(op.more_out["found"], count)
     return graph.ops
 
 

@@ -17,7 +17,8 @@ _STRETCH, _MAX_STRETCHES = 8192, 256  # of a long row
 def compaction(wanted: Expr, limit: int, key: Expr = 0, pads: bool = False) -> FixedKernel:
     """The op that lists the elements of (rows, n) that are wanted, as the counted records of records.glsl.
 
-    Its result is (rows, limit, 4). If it `pads`, the records past the count have index 0. Otherwise they hold anything.
+    Its result is (rows, limit, 4). If it `pads`, the records past the count have index 0, and the counts are apart,
+    in `found`.
     """
     rows, n = ex.views(wanted)[0].shape
     return FixedKernel(
@@ -25,6 +26,7 @@ def compaction(wanted: Expr, limit: int, key: Expr = 0, pads: bool = False) -> F
         epilogue=Result.INT,
         template="compact.comp",
         operands={"wanted": wanted, "key": key},
+        more_out={"found": View.new((rows, 1), INT32)} if pads else {},
         numbers={"count": n, "limit": limit, "each": ceil_div(n, 4 * _THREADS)},
         constants={"pads": pads},
         group_size=_THREADS,
