@@ -21,7 +21,7 @@ void work(int item) {
     for (int i = first; i < stop; i++) {
         ivec4 left = records(row, min(a, count - 1), 0), right = records(row, min(b, count - 1), 0);
         bool from_left = b >= b_stop || (a < a_stop && precedes(left, right));
-        finish(true, row, pair * made + i, 0, from_left ? left : right);
+        finish(true, row, pair * made + i, 0, passed_on(from_left ? left : right));
         a += int(from_left);
         b += int(!from_left);
     }

@@ -23,6 +23,6 @@ void work(int item) {
 
     for (int row = item * {{ rows_per_item }} + thread; row < min((item + 1) * {{ rows_per_item }}, out_rows); row += {{ group }}) {
         vec4 shifted = op_exact_quantum(x(row, 0), scale) + vec4(zero);
-        finish(true, row, 0, op_round_to_int(op_clip(shifted, ZERO, vec4(255.0))));
+        finish(true, row, 0, op_small_to_int(op_clip(shifted, ZERO, vec4(255.0))));
     }
 }

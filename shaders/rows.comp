@@ -1,6 +1,7 @@
 {# Softmax, its logarithm, and layer and RMS normalisation, in one dispatch. A row is read three times: for its
    `centre`, for its `spread`, and to be written. It runs `down` an axis, or `across` the channels, or both.
-   `threads` invocations cooperate on it. #}
+   `threads` invocations cooperate on it. If that leaves each at most `held` texels, they load those once, all together,
+   and keep them. #}
 % import "common/macros.glsl" as m
 % include "common/prelude.glsl"
 const vec4 LOWEST = vec4(-3.4028235e38);  // not infinity, which a compiler may assume away
@@ -27,23 +28,45 @@ barrier();
 % endif
 {% endmacro %}
 
-{# The caller's statements for each `value` of the row that is this invocation's. Only `live` lanes count. #}
+{# Declare the coordinates `r` and `t` of a `position` in the row, and which of its lanes are `live`. #}
+{% macro locate() %}
+% if across and not down
+int r = 0, t = position;
+% else
+{{ m.unravel("position", "position_size", ["r", "t"] if across else ["r"]) }}
+% endif
+bvec4 live = {{ "lessThanEqual(4 * t + LANES, ivec4(y_last))" if across else "bvec4(true)" }};
+{% endmacro %}
+
+{# The caller's statements for each `value` of the row that is this invocation's. #}
 {% macro sweep() %}
+% for i in range(held)
+if (rank + {{ i * threads }} < row_texels) {
+    int position = rank + {{ i * threads }};
+    {{ locate() }}
+    vec4 value = held{{ i }};
+    {{ caller() }}
+}
+% else
 for (int position = rank; position < row_texels; position += {{ threads }}) {
-    % if across and not down
-    int r = 0, t = position;
-    % else
-    {{ m.unravel("position", "position_size", ["r", "t"] if across else ["r"]) }}
-    % endif
-    bvec4 live = {{ "lessThanEqual(4 * t + LANES, ivec4(y_last))" if across else "bvec4(true)" }};
+    {{ locate() }}
     vec4 value = source({{ m.leading("c", outer - 1) }}r, t);
     {{ caller() }}
 }
+% endfor
 {% endmacro %}
 
 void work(int item) {
     {{ m.cooperate(group, threads) }}
     {{ m.unravel("min(wanted, rows - 1)", "row_size", names("c", range(outer - 1)) + ([] if across else ["t"])) }}
+    % for i in range(held)
+    vec4 held{{ i }};
+    {
+        int position = min(rank + {{ i * threads }}, row_texels - 1);
+        {{ locate() }}
+        held{{ i }} = source({{ m.leading("c", outer - 1) }}r, t);
+    }
+    % endfor
 
     vec4 centre = {{ "LOWEST" if softmax else "ZERO" }}, spread = ZERO;
     % if softmax

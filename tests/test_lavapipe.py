@@ -7,7 +7,7 @@ import pytest
 
 import gcompute as gc
 from gcompute import Conv
-from tests import harness
+from tests import harness, test_gpu_like
 from tests.harness import check, default_only, values
 from tests.models import agrees, model
 from tests.test_attention import qkv
@@ -35,6 +35,11 @@ def test_one_row_reads_narrow_weights(lavapipe, dtype):
 def test_recurrent_steps_on_vectors(lavapipe, batch):
     proto = model("(float[] x) => (float[] y) { y = LSTM<hidden_size = 21>(x, w, r) }", w=(1, 84, 6), r=(1, 84, 21))
     agrees(proto, lavapipe, values((3, batch, 6)))
+
+
+def test_its_own_quotients_and_roots_are_exact(lavapipe):
+    test_gpu_like.test_quotients_and_roots_are_rounded_correctly(lavapipe)
+    test_gpu_like.test_quantising_within_a_few_steps_of_a_tie(lavapipe)
 
 
 def test_attention_on_vectors(lavapipe):

@@ -12,7 +12,7 @@ from gcompute.core.views import View
 
 # Any other operation has the type of its last argument.
 _GIVES_INTEGERS = {
-    **dict.fromkeys(("to_int", "to_byte", "round_to_int", "int64_low", "int64_high"), True),
+    **dict.fromkeys(("to_int", "to_byte", "round_to_int", "small_to_int", "int64_low", "int64_high"), True),
     **dict.fromkeys(("equal", "less", "less_equal", "is_nan", "to_bits", "sort_key"), True),
     **dict.fromkeys(("to_float", "int64_to_float", "from_bits"), False),
 }

@@ -1,6 +1,6 @@
 """The graph that lowerings add ops to, and the copies, reshapes and gathers that they all use."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +38,13 @@ class Graph:
         self.label: tuple[str, ...] = ()  # given to the ops that are added
         self.assertions: dict[Storage, str | Guard] = {}  # each fails if an element of its storage is not 0
         self.known_bounds: dict[Storage, tuple[int, int]] = {}
+        self._made: dict[Hashable, View] = {}
+
+    def once(self, key: Hashable, make: Callable[[], View]) -> View:
+        """`make()`, unless it has been made for this key already."""
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
 
     def assert_zero(self, integers: Expr, failure: str | Guard) -> None:
         """Check on the device, in every run, that an expression is all zeros. A string is the error's message."""

@@ -43,6 +43,13 @@ class RowKernel(Variant):
     def is_candidate(self, op: Rows, profile: Profile) -> bool:
         return self.threads <= profile.max_barrier_group
 
+    def _held(self, count: int, profile: Profile) -> int:
+        """The texels that an invocation keeps in registers, if it has room for its `count`. Few sizes make few shaders."""
+        sizes = (
+            () if profile.on_cpu or self.threads == 1 or not profile.wide_reductions else (4, 8)[: 1 + profile.unrolls]
+        )
+        return next((size for size in sizes if count <= size), 0)
+
     def build(self, op: Rows, profile: Profile) -> list[Launch]:
         group = profile.heavy_group if self.threads == 1 else max(self.threads, profile.max_barrier_group)
         rows = math.prod(_rows(op))
@@ -58,6 +65,8 @@ class RowKernel(Variant):
         launch.parameters |= {"rows": rows, "row_texels": math.prod(_row(op))}
         launch.parameters |= {"count": float(op.row_length), "epsilon": op.epsilon}
         launch.iterations = ceil_div(math.prod(_row(op)), self.threads)
+        launch.constants["held"] = held = self._held(launch.iterations, profile)
+        launch.iterations = 1 if held else launch.iterations
         if self.threads > 1:
             launch.shared = [Shared("partial", "vec4", group)]
         return [launch.cooperative_grid(rows, self.threads)]
@@ -74,5 +83,5 @@ def default(op: Rows, profile: Profile, allowed: Collection[Variant]) -> Variant
     if profile.on_cpu or steps < 16 or neighbours_adjoin:
         min_threads = 1
     else:
-        min_threads = 128 if steps >= 256 and RowKernel(128).is_candidate(op, profile) else 16
+        min_threads = 128 if steps > 128 and RowKernel(128).is_candidate(op, profile) else 16
     return next((kernel for kernel in _KERNELS if kernel.threads >= min_threads and kernel in allowed), _DECOMPOSED)

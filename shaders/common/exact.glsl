@@ -11,7 +11,11 @@ ivec4 mantissa_of(vec4 x) { return (floatBitsToInt(x) & 0x7FFFFF) | 0x800000; }
 vec4 from_parts(ivec4 exponent, ivec4 mantissa) { return intBitsToFloat((exponent - 1 << 23) + mantissa); }
 ivec4 is_normal(ivec4 exponent) { return ivec4(lessThan(uvec4(exponent - 1), uvec4(254))); }
 
-% if ops | select("in", ["exact_div", "exact_reciprocal"]) | list
+% if vector_loads
+// lavapipe leaves both to the CPU, which rounds them correctly.
+vec4 quotient(vec4 a, vec4 b) { return rounded(rounded(a) / rounded(b)); }
+vec4 root(vec4 x) { return rounded(sqrt(rounded(x))); }
+% elif ops | select("in", ["exact_div", "exact_reciprocal"]) | list
 vec4 quotient(vec4 a, vec4 b) {
     ivec4 top = mantissa_of(a), bottom = mantissa_of(b), smaller = ivec4(lessThan(top, bottom));
     ivec4 exponent = exponent_of(a) - exponent_of(b) + 127 - smaller;
@@ -26,7 +30,7 @@ vec4 quotient(vec4 a, vec4 b) {
 }
 % endif
 
-% if "exact_sqrt" in ops
+% if "exact_sqrt" in ops and not vector_loads
 vec4 root(vec4 x) {
     ivec4 square = mantissa_of(x) << (~exponent_of(x) & 1);
     ivec4 mantissa = ivec4(sqrt(vec4(square) * 8388608.0));
@@ -44,6 +48,9 @@ vec4 root(vec4 x) {
 {% call define("exact_div", "a b") %}return quotient(a, b);{% endcall %}
 {% call define("exact_reciprocal") %}return quotient(vec4(1.0), x);{% endcall %}
 {% call define("exact_quantum", "x scale") %}
+    % if vector_loads
+    return roundEven(quotient(x, scale));
+    % else
     // The nearest whole x / scale. Near a tie, the remainder tells whether the rounded quotient is that tie, or on which
     // side of it. Kernels repeat this for each of their results, so a branch here would be slow to compile.
     vec4 ratio = x / scale, size = abs(ratio), tie = floor(size) + 0.5;
@@ -51,6 +58,7 @@ vec4 root(vec4 x) {
     ivec4 twice_rest = 2 * ((mantissa_of(x) << shift) - mantissa_of(tie) * bottom);  // both terms wrap
     vec4 side = vec4(greaterThan(twice_rest, bottom)) - vec4(lessThan(twice_rest, -bottom));
     return with_sign(roundEven(mix(size, tie + 0.25 * side, lessThan(abs(size - tie), min(size * 1e-6, 0.25)))), ratio);
+    % endif
 {% endcall %}
 {% call define("exact_sqrt") %}return root(x);{% endcall %}
 {% call define("exact_pow", "x y") %}

@@ -197,6 +197,11 @@ ivec4 op_to_int(vec4 x) {
 ivec4 op_round_to_int(vec4 x) { return op_to_int(keep_nan(x, roundEven(x))); }
 % endif
 
+{% call define("small_to_int", gives="ivec4") %}
+    // For whole numbers under 2^22, which adding 1.5 * 2^23 moves into the low bits. NaN gives 0.
+    return mix(floatBitsToInt(x + 12582912.0) - 0x4B400000, ivec4(0), is_nan(x));
+{% endcall %}
+
 % if "scale_saturating" in ops
 // x * scale + offset in 64 bits, saturated to 32.
 ivec4 op_scale_saturating(ivec4 x, ivec4 scale, ivec4 offset) {

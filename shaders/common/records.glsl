@@ -4,3 +4,11 @@
 bool precedes(ivec4 a, ivec4 b) { return a.x != b.x ? a.x < b.x : a.y != b.y ? a.y < b.y : a.z < b.z; }
 
 int row_length(int row) { return {{ "max(records(row, 0, 0).w, 1)" if counted else "count" }}; }
+
+// A record as a pass stores it, that keeps `made` of each stretch of 2 * `run`.
+ivec4 passed_on(ivec4 record) {
+    % if cuts
+    record.w = record.w / (2 * run) * made + min(record.w % (2 * run), made);
+    % endif
+    return record;
+}

@@ -27,7 +27,13 @@ def _axis_indices(dyn: DynamicContext, axis: int) -> dict[int, Any]:
     """A checked replacement for the second input. The operator's own check is enough if there is no padding."""
     if not any(dyn.lengths(1)) and not dyn.lengths()[axis]:
         return {}
-    return {1: _checked(dyn, dyn.data(1), dyn.valid(1), axis)}
+    key = (
+        dyn.data(1),
+        dyn.lengths(1),
+        dyn.dims()[axis],
+        dyn.data().shape[axis],
+    )  # a detector gathers several by one index
+    return {1: dyn.ctx.graph.once(key, lambda: _checked(dyn, dyn.data(1), dyn.valid(1), axis))}
 
 
 def _index_tuples(dyn: DynamicContext) -> tuple[View, int]:

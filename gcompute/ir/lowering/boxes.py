@@ -38,7 +38,7 @@ def non_max_suppression(
     rows, most = images * classes, min(max_boxes, n, MAX_KEPT + 1)
     scores = graph.reshape(scores, (rows, n))
     eligible = call("less_equal", -math.inf, scores) if min_score is None else call("less", min_score, scores)
-    records, kept = sorting.best_first(graph, scores, eligible), View.new((rows, 1 + most, 4), INT32)
+    records, kept = sorting.best_first(graph, scores, eligible, n), View.new((rows, 1 + most, 4), INT32)
     for first, stop in _rounds(n, most):
         op = FixedKernel(
             out=View.new((rows, 1), INT32),
@@ -78,7 +78,7 @@ def best_of_each_class(graph: Graph, scores: View, min_score: float, most: int) 
     They are padded with zeros, and come with their count.
     """
     most = min(most, scores.shape[1])
-    records = sorting.best_first(graph, scores, call("less", min_score, scores)).slice(1, 0, most)
+    records = sorting.best_first(graph, scores, call("less", min_score, scores), most).slice(1, 0, most)
     place, counts = View.counter((most,)), records.slice(1, 0, 1).at(2, 3)
     flat, count = indexing.nonzero(graph, graph.map(call("less", place, counts)))
     classes = graph.bounded(call("div", flat, most), 0, scores.shape[0] - 1)

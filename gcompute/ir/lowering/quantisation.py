@@ -57,7 +57,9 @@ def quantise(
         return graph.map(semantics.rounded(call("add", call("div", x, scale), zero), dtype, saturate))
     low, high = limits_of(dtype)
     shifted = call("add", call("exact_quantum", x, scale), ex.as_float(zero) if isinstance(zero, View) else float(zero))
-    value, like = broadcast(call("round_to_int", call("clip", shifted, float(low), float(high))))
+    value, like = broadcast(
+        call("small_to_int" if dtype.itemsize < 4 else "round_to_int", call("clip", shifted, float(low), float(high)))
+    )
     return graph.copy(value, View.new(like.shape, held_in(dtype), like.order))
 
 
@@ -100,7 +102,7 @@ def quantise_dynamically(graph: Graph, x: View) -> tuple[View, View, View]:
         whole=("extremes", "parameters"),
         rows_per_item=8 * _MAX_PARTS,
         numbers={"parts": extremes.shape[0]},
-        calls=("exact_div", "exact_quantum", "clip", "round_to_int"),
+        calls=("exact_div", "exact_quantum", "clip", "round_to_int", "small_to_int"),
         group_size=_MAX_PARTS,
         shared=(("reach", "int", 2),),
     )

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gcompute.core import FLOAT32, Expr, Slide, View, call
+from gcompute.core import expressions as ex
 from gcompute.core.geometry import slid_shape, with_item
-from gcompute.ir.graph import Graph
+from gcompute.ir.graph import Graph, broadcast
 from gcompute.ir.lowering import convolution, indexing
 
 _TAPS = {"nearest": (0,), "linear": (0, 1), "cubic": (-1, 0, 1, 2)}
@@ -40,15 +41,20 @@ def _weight(distance: Expr, mode: str) -> Expr:
     return call("where", call("less", 1.0, distance), far, near)
 
 
+def _along_points(graph: Graph, expr: Expr) -> View:
+    """Stored with its last axis innermost, so that no lane is spent on the one channel."""
+    return graph.copy(expr, View.new(broadcast(expr)[1].shape, ex.computed_in(expr)))
+
+
 def sample(
     graph: Graph, x: View, positions: Sequence[Expr], mode: str, border: Border, factor: View | None = None
 ) -> View:
     """(*batch, C, *spatial) sampled at positions in pixels, given as a (*batch, 1, *points) for each spatial axis."""
     spatial, batch = len(positions), x.rank - len(positions) - 1
     corners = np.array(list(np.ndindex(*[len(_TAPS[mode])] * spatial))) + _TAPS[mode][0]
-    x = graph.packed(x.move(batch, -1)).move(-1, batch)
+    x = graph.packed(x.move(batch, -1)).move(-1, batch) if x.shape[batch] > 1 else x
     positions = [
-        graph.map(at if mode == "cubic" else border.inside(at, n))
+        _along_points(graph, at if mode == "cubic" else border.inside(at, n))
         for at, n in zip(positions, x.shape[-spatial:], strict=True)
     ]
     indices, in_range = [], []
@@ -60,12 +66,13 @@ def sample(
         indices.append(call("to_int", border.inside(pixel, n) if mode == "cubic" else pixel))
         in_range.append(call("less_unsigned", indices[-1], n))
     within = fold_left(partial(call, "and"), in_range)
-    offsets = graph.map(call("where", within, indexing.flat_offsets(indices, x.strides[-spatial:]), indexing.NOWHERE))
+    flat = indexing.flat_offsets(indices, x.strides[-spatial:])
+    offsets = _along_points(graph, call("where", within, flat, indexing.NOWHERE))
     shape = (*x.shape[: batch + 1], *offsets.shape[batch + 2 :])
     steps = (*x.strides[: batch + 1], *[0] * (len(shape) - batch - 1))
     if mode == "nearest":
         return indexing.read(graph, x, offsets.at(0, 0), shape, steps)
-    weight = graph.map(call("where", within, fold_left(partial(call, "mul"), weights), 0.0))
+    weight = _along_points(graph, call("where", within, fold_left(partial(call, "mul"), weights), 0.0))
     return indexing.read(graph, x, offsets, shape, steps, weight)
 
 
@@ -73,14 +80,15 @@ def grid_sample(graph: Graph, x: View, grid: View, mode: str, border: Border) ->
     """`grid` is (N, *points, axes): from -1 to 1, with the last axis of x first."""
     if grid.rank != x.rank or (grid.shape[0], grid.shape[-1]) != (x.shape[0], x.rank - 2):
         raise ValueError(f"a grid of shape {grid.shape} does not fit an input of shape {x.shape}")
-    positions = []
+    points, positions = grid.shape[1:-1], []
+    grid = grid.try_reshape((x.shape[0], math.prod(points), grid.shape[-1])) or grid
     for axis, n in enumerate(x.shape[2:]):
         raised = call("add", grid.at(-1, x.rank - 3 - axis).resplit(0, x.shape[0], 1), 1.0)
         if border.align_corners:
             positions.append(call("mul", raised, (n - 1) / 2))
         else:
             positions.append(call("sub", call("mul", raised, n / 2), 0.5))
-    return sample(graph, x, positions, mode, border)
+    return sample(graph, x, positions, mode, border).reshape((*x.shape[:2], *points))
 
 
 def deformable_conv(

@@ -43,12 +43,12 @@ def argsort(graph: Graph, x: Data, axis: int, count: int, descending: bool = Fal
     return graph.bounded(found, 0, max(n - 1, 0))
 
 
-def best_first(graph: Graph, scores: View, eligible: Expr) -> View:
-    """Counted records, as in shaders/common/records.glsl, of the (rows, n) scores that are eligible. The sort is stable."""
+def best_first(graph: Graph, scores: View, eligible: Expr, most: int) -> View:
+    """Counted records, as in shaders/common/records.glsl, of at least the `most` best (rows, n) scores that are eligible."""
     n = scores.shape[1]
     listing = selection.compaction(eligible, n, key=call("xor", call("sort_key", scores), -1))
     graph.add(listing)
-    return _sorted(graph, listing.out, n, counted=True)
+    return _sorted(graph, listing.out, most, counted=True)
 
 
 def _sorted(graph: Graph, records: View, count: int, counted: bool = False) -> View:
@@ -56,7 +56,9 @@ def _sorted(graph: Graph, records: View, count: int, counted: bool = False) -> V
     if not records.size or not count:
         return records
     run = min(_FIRST_RUN, count)
-    records = _pass(graph, "rank.comp", records, _FIRST_RUN, run, (records.shape[1],), counted=counted, run=_FIRST_RUN)
+    records = _pass(
+        graph, "rank.comp", records, _FIRST_RUN, run, (records.shape[1],), counted=counted, stretch=_FIRST_RUN
+    )
     while run < records.shape[1]:
         kept = min(2 * run, count)
         grid = ceil_div(records.shape[1], 2 * run), ceil_div(kept, _RECORDS_PER_THREAD)
@@ -76,7 +78,7 @@ def _pass(graph: Graph, template: str, records: View, length: int, kept: int, gr
         operands={"records": records},
         grid=grid,
         numbers={"count": count, "run": length // 2, "made": kept},
-        constants=constants,
+        constants={**constants, "cuts": kept < length and bool(constants["counted"])},
         flops_per_output=_FIRST_RUN,
     )
     graph.add(op)

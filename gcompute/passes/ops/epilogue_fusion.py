@@ -9,6 +9,7 @@ from gcompute.ir.ops import Custom, Map, Op
 from gcompute.ir.ops.base import live
 from gcompute.passes.ops.attention import with_attention
 from gcompute.passes.ops.factors import with_factors_inlined
+from gcompute.passes.ops.halves import with_halves_joined
 from gcompute.passes.ops.scales import with_scale_folded
 from gcompute.passes.ops.use_def import UseDefIndex
 
@@ -17,7 +18,10 @@ _MAX_OPERATIONS = 40  # in one fused expression, which a kernel may repeat for e
 
 def optimise(ops: Sequence[Op], kept: Collection[Storage], finds_attention: bool = True) -> list[Op]:
     """The same results in the `kept` storages, in fewer ops, each on as few axes as it can be."""
-    fused = [with_scale_folded(op) for op in _fuse_maps(with_factors_inlined(live(ops, kept), kept), kept)]
+    fused = _fuse_maps(with_factors_inlined(live(ops, kept), kept), kept)
+    if len(joined := with_halves_joined(fused)) < len(fused):
+        fused = _fuse_maps(joined, kept)
+    fused = [with_scale_folded(op) for op in fused]
     opened = [op.replace(epilogue=ex.inlined(op.epilogue)) for op in fused]
     return [op.simplified() for op in (with_attention(opened, kept) if finds_attention else opened)]
 
