@@ -10,16 +10,15 @@ from onnx import numpy_helper
 
 from benchmarks.common import picture, show
 from benchmarks.networks import native
-from gcompute import Device, Model, reference
+from benchmarks.zoo import exported
+from gcompute import Attention, Device, Model, reference
 from gcompute.backends.commands import Dispatch
 from gcompute.core.timing import race
-from tools.zoo import FOLDER
 
 
 def _loaded(name: str, device: Device) -> tuple[Model, np.ndarray]:
-    if not (FOLDER / f"{name}.npz").exists():
-        raise SystemExit(f"{FOLDER / name}.onnx is missing: run `make zoo` first")
-    return Model(FOLDER / f"{name}.onnx", device), np.load(FOLDER / f"{name}.npz")["arr_0"]
+    path, (x,) = exported(name)
+    return Model(path, device), x
 
 
 def _dispatches(name: str, device: Device) -> int:
@@ -62,6 +61,27 @@ def _attention_growth(device: Device) -> float:
     return long / short
 
 
+def _causal_share(device: Device) -> float:
+    x, runs = device.tensor(picture(2048, 64), channels_last=True), {}
+    for causal in (True, False):
+        function = Attention()
+        function.configure(x, x, x, causal=causal)
+        runs[causal] = partial(_finished, function, device)
+    times = race(runs, rounds=9, seconds=3)
+    return times[True] / times[False]
+
+
+def _finished(function: Attention, device: Device) -> None:
+    function.run()
+    device.finish()
+
+
+def _memory_over_file(name: str, device: Device) -> float:
+    before, (model, x) = device.allocated_bytes, _loaded(name, device)
+    model.run(x)
+    return (device.allocated_bytes - before) / exported(name)[0].stat().st_size
+
+
 def _photo(device: Device) -> str:
     """Checked on a strip, across which bands meet."""
     rng, padded = np.random.default_rng(0), "<pads = [1, 1, 1, 1]>"
@@ -81,6 +101,10 @@ def run(devices: list[Device], options: Namespace) -> None:
     measures: dict[str, Any] = {
         "ViT-tiny: dispatches": partial(_dispatches, "vit"),
         "Attention: memory at 16x the tokens": _attention_growth,
+        "Attention: time if causal / if not, at 2,048 tokens": _causal_share,
+        "SmolLM2-135M in 4 bits: time / float32": partial(_time_over, "smollm2_4_bits", "smollm2"),
+        "SmolLM2-135M in 4 bits: memory / file": partial(_memory_over_file, "smollm2_4_bits"),
+        "SSDLite: dispatches": partial(_dispatches, "ssdlite"),
         "YOLO11n: time with NMS / without": partial(_time_over, "yolo11n_nms", "yolo11n"),
         "YOLO11n with NMS: new plans": partial(_new_plans, "yolo11n_nms"),
         **{

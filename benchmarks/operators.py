@@ -61,7 +61,8 @@ def _estimate(launch: Launch) -> float:
     """A kernel that the cost model does not know is taken to stream its bytes, and to wait in each iteration."""
     model, kernel = launch.profile.cost_model, launch.variant
     assert launch.op
-    if isinstance(kernel, Modelled | FusedPrologue) and "merge" not in launch.template:
+    kernel = kernel.kernel if isinstance(kernel, FusedPrologue) else kernel
+    if isinstance(kernel, Modelled) and "merge" not in launch.template:
         return model.seconds(kernel.work(launch.op, launch.profile))
     return model.streaming_seconds(launch.op.nbytes) + (launch.iterations - 1) * model.iteration_seconds
 

@@ -201,7 +201,7 @@ def attention(
     if mask is not None:
         scores = np.where(mask, scores, -np.inf) if dtypes.is_integer(np.asarray(mask).dtype) else scores + _wide(mask)
     if causal:
-        scores = np.where(np.tri(*scores.shape[2:], dtype=bool), scores, -np.inf)
+        scores = np.where(np.tri(*scores.shape[2:]), scores, -np.inf)
     all_masked = (scores == -np.inf).all(3, keepdims=True)
     shares = softmax(np.where(all_masked, 0, scores)) if scores.size else scores
     return np.where(all_masked, 0, shares) @ values

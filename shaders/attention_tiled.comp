@@ -3,6 +3,8 @@
 
    `tile` holds the queries, then from `kv_start` the keys or the values in turn, and from `p_start` the shares. With
    `prefetch`, the next keys or values are loaded into registers while those before them are multiplied.
+   Otherwise an invocation has `in_flight` loads at a time. A bound that is multiplied by `one` keeps its loop from
+   being unrolled, and so from loading all its operands first.
 
    With `factors`, both products are made by cooperative matrices of that dtype, and handed to the invocations through
    `products`. The subgroups then lie in rows of WN, and a row has FM of the queries. #}
@@ -11,7 +13,7 @@
 % include "common/prelude.glsl"
 % set heads, columns, rows = attention.heads, BK // 4, BQ // TQ
 {{ attention.define_softmax() }}
-{{ attention.define_live_keys(4) }}
+{{ attention.define_live_keys(in_flight) }}
 
 % if factors
 {{ m.define_fragments(factors, "float", FM, FN, FK) }}
@@ -24,14 +26,18 @@ const float GAIN = 1.0;
 
 {# The caller's statements for each texel `t` of a row `line` that this invocation loads, of `lines` x `length`. #}
 {% macro each_load(lines, length) %}
-% for start in range(0, lines * length, group)
-{
-    int index = {{ start }} + thread, line = index / {{ length }}, t = index % {{ length }};
-    {% if start + group > lines * length %}if (line < {{ lines }}) {% endif %}{
-        {{ caller(loop.index0) }}
+% set count = lines * length
+% set span = count if prefetch else [count, in_flight * group] | min
+for (int batch = 0; batch < {{ count if span == count else "%d * one" % count }}; batch += {{ span }}) {
+    % for start in range(0, span, group)
+    {
+        int index = batch + {{ start }} + thread, line = index / {{ length }}, t = index % {{ length }};
+        {% if count % span or span % group %}if (line < {{ lines }}) {% endif %}{
+            {{ caller(loop.index0) }}
+        }
     }
+    % endfor
 }
-% endfor
 {% endmacro %}
 
 {% macro load(operand, from, count) -%}
@@ -60,7 +66,7 @@ barrier();
     % for j in range(count // WN)
     C product{{ j }} = C(float(0));
     % endfor
-    for (int d = 0; d < {{ length }}; d += {{ FK }}) {
+    for (int d = 0; d < {{ length }}{{ " * one" if not prefetch }}; d += {{ FK }}) {
         A a;
         B b;
         coopMatLoad(a, tile, uint({{ a_start }} + first_row * {{ a_pitch }} + d / 4), {{ a_pitch }}u, ROWS);
@@ -91,7 +97,7 @@ vec4 share{{ p }} = from_float32(products[line{{ p }} * {{ sum_pitch }} + column
 % for p in range(TQ)
 vec4 share{{ p }} = ZERO;
 % endfor
-for (int d = 0; d < depth_texels; d++) {
+for (int d = 0; d < {{ depth }} * one; d++) {
     % for p in range(TQ)
     vec4 q{{ p }} = tile[line{{ p }} * {{ q_pitch }} + d];
     % endfor
@@ -117,18 +123,21 @@ for (int d = 0; d < depth_texels; d++) {
 sum{{ p }}_{{ v }} += from_float32(products[line{{ p }} * {{ sum_pitch }} + min(column + {{ v * columns }}, {{ value_width - 1 }})]);
 % endfor
 % else
-for (int c = 0; c < block_texels; c++) {
+for (int c = 0; c < {{ columns }} * one; c++) {
     % for p in range(TQ)
     share{{ p }} = tile[{{ p_start }} + line{{ p }} * {{ p_pitch }} + c];
     % endfor
-    % for j, v in pairs(4, TV)
-    {
-        vec4 value = tile[{{ kv_start }} + (4 * c + {{ j }}) * {{ v_pitch }} + min(column + {{ v * columns }}, {{ value_width - 1 }})];
+    for (int j = 0; j < 4{{ " * one" if in_flight == 1 }}; j++) {
+        % for v in range(TV)
+        vec4 value{{ v }} = tile[{{ kv_start }} + (4 * c + j) * {{ v_pitch }} + min(column + {{ v * columns }}, {{ value_width - 1 }})];
+        % endfor
         % for p in range(TQ)
-        sum{{ p }}_{{ v }} += value * share{{ p }}[{{ j }}];
+        % for v in range(TV)
+        sum{{ p }}_{{ v }} += value{{ v }} * share{{ p }}.x;
+        % endfor
+        share{{ p }} = share{{ p }}.yzwx;
         % endfor
     }
-    % endfor
 }
 {{ synchronise() }}
 % endif

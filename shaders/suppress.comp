@@ -1,22 +1,21 @@
-{# Non-maximum suppression. A group goes through a row's candidates in order of score, a block at a time, with four
-   boxes to an invocation. The boxes that are `kept` so far strike out those of the block that they overlap. Then the
+{# Non-maximum suppression. A group goes through a row's candidates in order of score, a block at a time, with one
+   box to an invocation. The boxes that are `kept` so far strike out those of the block that they overlap. Then the
    block settles itself, box by box.
 
    `kept` has (image, class, box) for each box, after a first texel that holds their count. A launch takes the blocks
    from `first_block` to `stop_block`, and the next goes on from there. #}
 % import "common/macros.glsl" as m
 % include "common/prelude.glsl"
-% set block = 4 * group
 
 // Corners are (low, low, high, high). `four` has a column for each of those, and a row for each of its boxes.
-ivec4 spared(vec4 rival, mat4 four) {
-    vec4 width = min(four[2], rival.z) - max(four[0], rival.x), height = min(four[3], rival.w) - max(four[1], rival.y);
+bool is_spared(vec4 own, mat4 four) {
+    vec4 width = min(four[2], own.z) - max(four[0], own.x), height = min(four[3], own.w) - max(four[1], own.y);
     ivec4 meets = ivec4(greaterThan(width, ZERO)) & ivec4(greaterThan(height, ZERO));
-    if (meets == ivec4(0)) return ivec4(1);
+    if (meets == ivec4(0)) return true;
     vec4 areas = rounded((four[2] - four[0]) * (four[3] - four[1])), both = rounded(width * height);
-    vec4 either = rounded(areas + rounded(vec4((rival.z - rival.x) * (rival.w - rival.y)))) - both;
+    vec4 either = rounded(areas + rounded(vec4((own.z - own.x) * (own.w - own.y)))) - both;
     vec4 overlap = op_exact_div(both, either);
-    return 1 - (meets & ivec4(greaterThan(overlap, vec4(threshold))) & ivec4(not(is_nan(overlap))));
+    return (meets & ivec4(greaterThan(overlap, vec4(threshold))) & ivec4(not(is_nan(overlap)))) == ivec4(0);
 }
 
 vec4 corners(int image, int index) {
@@ -40,53 +39,38 @@ void work(int row) {
     for (int i = thread; i < (first_block > 0 ? 0 : most); i += {{ group }}) kept_data[list + 1 + i] = ivec4(0);
 
     // The whole group takes each branch with a barrier together: what decides it is only changed ahead of one.
-    for (int start = first_block * {{ block }}; start < min(stop_block * {{ block }}, candidates) && count < most; start += {{ block }}) {
-        ivec4 places = start + 4 * thread + LANES, alive = ivec4(lessThan(places, ivec4(candidates)));
-        places = min(places, candidates - 1);
-        ivec4 indices = ivec4({% for lane in "xyzw" %}records(row, places.{{ lane }}, 0).z{{ ", " if not loop.last }}{% endfor %});
-        mat4 own = mat4({% for lane in "xyzw" %}corners(image, indices.{{ lane }}){{ ", " if not loop.last }}{% endfor %});
-        mat4 four = transpose(own);
+    for (int start = first_block * {{ group }}; start < min(stop_block * {{ group }}, candidates) && count < most; start += {{ group }}) {
+        bool alive = start + thread < candidates;
+        vec4 own = corners(image, records(row, min(start + thread, candidates - 1), 0).z);
 
-        for (int earlier = 0; earlier < count; earlier += {{ block }}) {
+        for (int earlier = 0; earlier < count; earlier += {{ group }}) {
             synchronise();
-            % for lane in range(4)
-            rivals[4 * thread + {{ lane }}] = corners(image, kept_data[list + 1 + min(earlier + 4 * thread + {{ lane }}, count - 1)].z);
-            % endfor
+            rivals[thread] = corners(image, kept_data[list + 1 + min(earlier + thread, count - 1)].z);
             synchronise();
-            for (int rival = 0; rival < min(count - earlier, {{ block }}) && alive != ivec4(0); rival += 4) {
-                % for lane in range(4)
-                alive &= spared(rivals[rival + {{ lane }}], four);
-                % endfor
+            for (int i = 0; i < min(count - earlier, {{ group }}) && alive; i += 4) {
+                alive = is_spared(own, transpose(mat4(rivals[i], rivals[i + 1], rivals[i + 2], rivals[i + 3])));
             }
         }
 
         synchronise();
-        % for lane in range(4)
-        living[4 * thread + {{ lane }}] = alive[{{ lane }}];
-        rivals[4 * thread + {{ lane }}] = own[{{ lane }}];
-        % endfor
+        living[thread] = int(alive);
+        rivals[thread] = own;
         synchronise();
-        ivec4 ranks = ivec4(-1);  // of its boxes, among those kept
-        for (int other = 0; 4 * other < min(candidates - start, {{ block }}) && count < most; other++) {
-            % for lane in range(4)
-            if (living[4 * other + {{ lane }}] != 0 && count < most) {
-                int rival = 4 * other + {{ lane }};
-                ranks[{{ lane }}] = other == thread ? count : ranks[{{ lane }}];
+        int place = count;  // of its box among those kept, if it stays alive
+        for (int other = 0; other < min(candidates - start, {{ group }}) && count < most; other++) {
+            if (living[other] != 0) {
                 count++;
-                if (thread >= other && alive != ivec4(0)) {
-                    alive &= spared(rivals[rival], four);
-                    % for later in range(4)
-                    if (4 * thread + {{ later }} > rival) living[4 * thread + {{ later }}] = alive[{{ later }}];
-                    % endfor
+                if (thread > other && alive) {
+                    vec4 rival = rivals[other];
+                    alive = is_spared(own, mat4(rival.xxxx, rival.yyyy, rival.zzzz, rival.wwww));
+                    living[thread] = int(alive);
+                    place = count;
                 }
                 memoryBarrierShared();
                 barrier();
             }
-            % endfor
         }
-        % for lane in "xyzw"
-        if (ranks.{{ lane }} >= 0) kept_data[list + 1 + ranks.{{ lane }}] = ivec4(image, number - image * classes, indices.{{ lane }}, 0);
-        % endfor
+        if (alive && place < most) kept_data[list + 1 + place] = ivec4(image, number - image * classes, records(row, start + thread, 0).z, 0);
     }
     synchronise();
     if (thread == 0) kept_data[list] = ivec4(count);

@@ -20,12 +20,13 @@ from gcompute.core.geometry import Slide
 from gcompute.core.views import View, channel_order
 from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import convolution, reduction
+from gcompute.ir.ops import Attention, Convolution, Map
 from gcompute.ir.ops.base import main_op
-from gcompute.ir.ops.convolution import Convolution
 from gcompute.kernels import conv
 from gcompute.kernels.figures import Figures
 from gcompute.kernels.gemm import Direct
 from gcompute.kernels.matrix_gemm import MatrixGemm
+from gcompute.kernels.matvec import MatVec
 from gcompute.kernels.panel_gemm import Broadcast
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.split_sum import SplitSum
@@ -81,11 +82,11 @@ def test_a_mobile_gpu_convolves_from_registers(device, dtype):
     """A sum is split only where the outputs are few."""
     for layer in CONVOLUTIONS:
         variant, (op,) = default(layer, dtype, device), typical.problems(layer, dtype)
-        if isinstance(variant, SplitSum):
+        if isinstance(variant, SplitSum | MatVec):
             assert op.out.size <= 14 * 14 * 256, layer
         else:
             assert isinstance(variant, Direct | Broadcast) and variant.pixels * variant.width > 1, layer
-    assert isinstance(default("fully connected", dtype, device), SplitSum)
+    assert isinstance(default("fully connected", dtype, device), MatVec)
 
 
 @pytest.mark.parametrize("gpu", described.INTEGRATED)
@@ -146,7 +147,8 @@ def test_more_registers_get_larger_blocks():
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_a_desktop_gpu_tiles_and_uses_matrices_where_it_has_them(device, dtype):
     expected = MatrixGemm if dtype == "float16" and device.limits.matrix_shapes else TiledGemm
-    assert {type(default(layer, dtype, device)) for layer in CONVOLUTIONS} == {expected}
+    assert {type(default(layer, dtype, device)) for layer in CONVOLUTIONS if layer != "fully connected"} == {expected}
+    assert type(default("fully connected", dtype, device)) in (MatVec, MatrixGemm)
 
 
 @on_each(*DESKTOP)
@@ -265,6 +267,29 @@ def test_a_discrete_gpu_s_work_is_not_cut():
     assert all(len(stage.launches) == 1 for stage in stages if isinstance(main_op(stage.ops), Convolution))
 
 
+@pytest.mark.parametrize("gpu", described.GPUS)
+def test_attention_shares_its_keys(gpu):
+    stages = described.layers(architectures.vit_base(), "float32", described.GPUS[gpu])
+    assert described.multiply_adds_a_byte(stages, Attention) >= described.LEAST_ATTENTION_REUSE
+
+
+@pytest.mark.parametrize("gpu", described.GPUS)
+def test_a_vector_product_moves_little_more_than_its_weights(gpu):
+    assert max(described.vector_traffic(described.GPUS[gpu]).values()) <= described.MOST_VECTOR_TRAFFIC
+
+
+@pytest.mark.parametrize(("channels", "size"), [(64, 56), (128, 28), (256, 14), (512, 7)])
+def test_no_loop_of_bytes_is_longer_than_that_of_floats(channels, size):
+    selector, longest = Selector(Profile.of(described.LARGE_GPU)), []
+    for dtype, zero in (("float32", None), ("int8", -128)):
+        x, graph = View.new((1, channels, size, size), np.dtype(dtype), channel_order(4)), Graph()
+        w = View.constant(np.ones((channels, channels, 3, 3), dtype))
+        convolution.conv(graph, x, w, [Slide(3, 1, 1, 1, 1)] * 2, 1, zero=zero)
+        op = graph.ops[0].simplified()
+        longest.append(max(launch.iterations for launch in selector.lower(op, selector.choose(op))))
+    assert longest[1] <= longest[0]
+
+
 def registered_variants():
     """All but those that only pass on a shader from elsewhere."""
     return {
@@ -281,7 +306,9 @@ def ops_of_models(device):
     one_of_each = {type(op): op for stage in described.layers(proto, "float32", device) for op in stage.ops}
     excited = described.layers(architectures.efficientnet_b0(), "float16", device)
     inverted = described.layers(architectures.mobilenetv2(), "float16", device)
-    return [*one_of_each.values(), *excited[2].ops, *excited[3].ops, *inverted[1].ops]
+    halves = described.layers(architectures.assorted(), "float16", device)
+    others = {op.signature: op for stage in halves for op in stage.ops if type(op) not in (Map, Convolution)}
+    return [*one_of_each.values(), *others.values(), *excited[2].ops, *excited[3].ops, *inverted[1].ops]
 
 
 def sources_of(op, variant, device):
@@ -294,7 +321,7 @@ def supported_variants(op, device):
 
 @pytest.mark.parametrize("dtype", dtypes.DTYPES[:4])
 def test_every_variant_is_strict_glsl_es_310(dtype, tmp_path):
-    plain = DeviceInfo("gles", 0, "", "", "discrete", Limits(16, 256, 32768))
+    plain = DeviceInfo("gles", 0, "", "", "discrete", Limits(16, 256, 49152))
     fetching = DeviceInfo("gles", 0, "", "", "software", Limits(16, 256, 32768, texel_buffers=True))
     sources, built = set(), set()
     graph = Graph()  # the elementwise and reshape shaders, which the typical layers fuse away or do not need

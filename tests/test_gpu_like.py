@@ -132,11 +132,7 @@ def test_an_overlap_at_the_threshold_suppresses_nothing(gpu):
 
 
 def test_a_race_in_suppression_would_be_caught(fresh, monkeypatch):
-    plant(
-        monkeypatch,
-        "> rival) living[4 * thread + 0] = alive[0]",
-        ">= rival) living[4 * thread + 0] = alive[0] | int(4 * thread == rival)",
-    )
+    plant(monkeypatch, "count++;", "count++; if (thread == other) living[other] = 1;")
     with pytest.raises(AssertionError, match="a race at living"):
         suppresses_as_onnx_runtime(fresh)
 

@@ -9,9 +9,10 @@ from gcompute.ir.ops.attention import Attention
 from gcompute.ir.ops.elementwise import Map
 from gcompute.ir.ops.reshaping import Reshaping
 from gcompute.ir.ops.rows import Rows
+from gcompute.kernels import strided
 from tests import harness
 from tests.harness import values
-from tests.models import agrees, model, steps
+from tests.models import agrees, each_variant, model, steps
 
 NUMBERS = {
     "last": np.array([-1]),
@@ -133,3 +134,10 @@ def test_dispatches_of_a_recurrent_step(opened, backend, kind, node, gates, most
     loaded = agrees(proto, opened(backend + kind), *inputs)
     short, long = (sum(len(stage.commands) for stage in loaded.stages(x)) for x in inputs)
     assert long - short <= 5 * most
+
+
+@pytest.mark.parametrize(("direction", "count"), [("forward", 1), ("bidirectional", 2)])
+def test_a_recurrent_step_in_every_variant(plain_device, monkeypatch, direction, count):
+    text = f'(float[] x) => (float[] y) {{ y = LSTM<hidden_size = 9, direction = "{direction}">(x, w, r) }}'
+    for _ in each_variant(monkeypatch, strided):
+        agrees(model(text, w=(count, 36, 6), r=(count, 36, 9)), plain_device, values((3, 1, 6)), values((2, 5, 6)))

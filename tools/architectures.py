@@ -8,6 +8,8 @@ import onnx
 from numpy.typing import ArrayLike
 from onnx import TensorProto, helper, numpy_helper
 
+_OPSETS = ("", 23), ("com.microsoft", 1)
+
 
 class _Builder:
     def __init__(self) -> None:
@@ -50,7 +52,7 @@ class _Builder:
         graph = helper.make_graph(
             self.nodes, "network", [image], [helper.make_tensor_value_info(scores, 1, ("N", 1000))]
         )
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)])
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid(*each) for each in _OPSETS])
 
 
 def _inverted_residuals(stages: Sequence[tuple[int, ...]], activation: str, excite: bool) -> onnx.ModelProto:
@@ -136,6 +138,35 @@ def quantised_blocks() -> onnx.ModelProto:
         x = net.add("QLinearConv", *operands, strides=[stride] * 2, pads=[window // 2] * 4, group=groups)
         channels = filters
     return net.classifier(net.add("DequantizeLinear", x, scale, zero, channels=channels))
+
+
+def assorted() -> onnx.ModelProto:
+    """The kernels that no classifier reaches, each at the sizes of a model that has it."""
+    net = _Builder()
+    patches = net.add("Conv", "image", net.weights(512, 3, 14, 14, terms=588), strides=[14, 14])
+    tokens = net.add("Transpose", net.reshape(patches, 1, 512, 256), perm=[0, 2, 1])
+    last = net.add("Slice", tokens, *(net.array([n]) for n in (255, 256, 1)))
+    nibbles = net.array(np.full((512, 16, 16), 0x97, np.uint8)), net.constant(512, 16, value=2**-10)
+    zeros = net.array(np.full((512, 8), 0x88, np.uint8))
+    sizes: dict[str, Any] = {"K": 512, "N": 512, "block_size": 32, "domain": "com.microsoft"}
+    parts = [net.add("MatMulNBits", x, *nibbles, zeros, **sizes) for x in (tokens, last)]
+    parts.append(net.add("MatMul", last, net.weights(512, 512, terms=512)))
+    for x, heads, causal in ((parts[0], 8, 1), (parts[0], 4, 0), (parts[1], 8, 0)):
+        parts.append(net.add("Attention", x, tokens, tokens, q_num_heads=heads, kv_num_heads=heads, is_causal=causal))
+
+    tokens = net.add("MatMul", tokens, net.weights(512, 512, terms=512))  # what follows keeps these in 32 bits
+    quantised = net.add(
+        "DynamicQuantizeMatMul", tokens, net.array(np.ones((512, 512), np.int8)), net.constant(), domain="com.microsoft"
+    )
+    steps = net.reshape(last, 4, 1, 128)
+    recurrent = net.add("LSTM", steps, *(net.weights(1, 512, 128, terms=128) for _ in "wr"), hidden_size=128)
+    parts += [quantised, net.reshape(recurrent, 1, 1, 512)]
+
+    net.nodes.append(helper.make_node("TopK", [tokens, net.array([8])], ["best", "places"]))
+    boxes, scores = net.reshape("best", 1, 512, 4), net.reshape(net.add("Neg", "best"), 1, 4, 512)
+    kept = net.add("NonMaxSuppression", boxes, scores, net.array([100]), net.constant(1))
+    total = net.add("Cast", net.add("ReduceMax", kept, keepdims=0), to=TensorProto.FLOAT)
+    return net.classifier(net.add("Transpose", net.add("Sum", total, *parts), perm=[0, 2, 1], channels=512))
 
 
 def _resnet_stem(net: _Builder) -> str:

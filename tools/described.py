@@ -7,6 +7,7 @@ import argparse
 import math
 import sys
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,8 @@ from gcompute.backends.commands import Block, Dispatch, Pipeline, Shader, barrie
 from gcompute.backends.info import DeviceInfo, Limits
 from gcompute.backends.names import Kind
 from gcompute.compiler.lower import Lowered, LoweredStage, bindings_of
-from gcompute.core import Shape
+from gcompute.compiler.selection import Selector
+from gcompute.core import FLOAT16, FLOAT32, INT32, Shape, View
 from gcompute.core.dtypes import FLOATS, as_dtype
 from gcompute.core.errors import USER_ERRORS, explain
 from gcompute.core.tables import table
@@ -24,6 +26,9 @@ from gcompute.engine.arguments import accepted, feed_of
 from gcompute.engine.inputs import Feed, Input
 from gcompute.engine.network import Network
 from gcompute.engine.specialiser import Request, Specialiser
+from gcompute.ir.graph import Graph
+from gcompute.ir.lowering import blocked, convolution
+from gcompute.ir.ops import Attention, Convolution, Fused, Op
 from gcompute.kernels.figures import Figures
 from gcompute.kernels.fused import FusedPrologue
 from gcompute.kernels.gemm import Modelled
@@ -59,6 +64,8 @@ INTEGRATED = "iris-xe", "m1", "adreno", "mali"
 MOST_DISPATCHES = {"mobilenetv2": 40, "efficientnet_b0": 85, "resnet50": 56}
 LEAST_REUSE = 4  # multiply-adds a byte, in ResNet-50
 LEAST_VIT_REUSE = 6  # in ViT-base, on the large GPU
+LEAST_ATTENTION_REUSE = 2
+MOST_VECTOR_TRAFFIC = 1.2  # times the bytes of the weights
 MOST_ITERATIONS = 16  # of a main loop, while half the cores are idle
 
 
@@ -110,16 +117,42 @@ def layers(
     return [stage for stage in plan.stages if stage.name]
 
 
-def multiply_adds_a_byte(stages: Sequence[LoweredStage]) -> float:
-    """Over all convolutions: the useful multiply-adds, for each distinct byte that a group loads in an iteration."""
+def multiply_adds_a_byte(stages: Sequence[LoweredStage], kind: type[Op] = Convolution) -> float:
+    """Over all ops of a kind: the useful multiply-adds, for each distinct byte that a group loads in an iteration."""
     multiply_adds = loaded = 0.0
     for launch in (launch for stage in stages for launch in stage.launches):
         kernel = launch.variant.kernel if isinstance(launch.variant, FusedPrologue) else launch.variant
-        if launch.op and isinstance(kernel, Modelled):
+        is_kind = isinstance(launch.op.parts[-1] if isinstance(launch.op, Fused) else launch.op, kind)
+        if launch.op and is_kind and isinstance(kernel, Modelled):
             work = kernel.work(launch.op, launch.profile)
             multiply_adds += launch.op.flops / 2
             loaded += work.groups * work.iterations * work.loaded_bytes
     return multiply_adds / loaded
+
+
+def vector_traffic(gpu: DeviceInfo, size: int = 4096) -> dict[str, float]:
+    """For a vector times a square matrix in each format: the bytes that its launches bind, over the bytes stored."""
+    selector, ratios = Selector(Profile.of(gpu)), {}
+    for name, bits in (("float32", 32), ("float16", 16), ("int8", 8), ("4 bits", 4)):
+        graph, x = Graph(), View.new((1, size), FLOAT16 if name == "float16" else FLOAT32)
+        stored = size * size * bits // 8
+        if bits > 8:
+            convolution.matmul(graph, x, _unread((size, size), x.dtype))
+        else:
+            block = 32 if bits == 4 else size
+            scales = View.constant(np.ones((size // block, size), FLOAT32))
+            blocked.matmul(
+                graph, x, blocked.Blocked(_unread((size * bits // 32, size), INT32), bits, block, scales, 0.0)
+            )
+            stored += scales.storage.nbytes
+        op = graph.ops[0].simplified()
+        launches = selector.lower(op, selector.choose(op))
+        ratios[name] = sum(bound.nbytes for launch in launches for bound in launch.ranges) / stored
+    return ratios
+
+
+def _unread(shape: Shape, dtype: np.dtype) -> View:
+    return View.lazy(shape, dtype, partial(np.zeros, shape, dtype))
 
 
 def dispatches(stages: Sequence[LoweredStage]) -> int:
@@ -148,9 +181,17 @@ def _check_limits() -> int:
         resnet, vit, mobilenet = (layers(network, "float32", GPUS[name]) for network in networks)
         failed |= name in INTEGRATED and multiply_adds_a_byte(resnet) < LEAST_REUSE
         failed |= GPUS[name] is LARGE_GPU and multiply_adds_a_byte(vit) < LEAST_VIT_REUSE
-        reuse.append((name, *(f"{multiply_adds_a_byte(each):.1f}" for each in (resnet, vit)), dispatches(mobilenet)))
+        attention, traffic = multiply_adds_a_byte(vit, Attention), max(vector_traffic(GPUS[name]).values())
+        failed |= attention < LEAST_ATTENTION_REUSE or traffic > MOST_VECTOR_TRAFFIC
+        ratios = (f"{each:.1f}" for each in (multiply_adds_a_byte(resnet), multiply_adds_a_byte(vit), attention))
+        reuse.append((name, *ratios, dispatches(mobilenet), f"{traffic:.2f}"))
     print("\nMultiply-adds a byte that a group loads, and dispatches, in float32")
-    print(table(("GPU", "ResNet-50", "ViT-base", "MobileNetV2's dispatches"), reuse))
+    print(
+        table(
+            ("GPU", "ResNet-50", "ViT-base", "its attention", "MobileNetV2's dispatches", "vector products' bytes"),
+            reuse,
+        )
+    )
     return int(failed)
 
 

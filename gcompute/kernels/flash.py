@@ -22,7 +22,7 @@ def _part_bytes(op: Attention) -> int:
 
 
 class Flash(Variant):
-    """Where the queries are too few to fill the device, their keys are split into parts, which a second launch joins."""
+    """Where queries are too few to fill the device, their keys are split, and a second launch joins the parts."""
 
     @abstractmethod
     def iterations(self, op: Attention, profile: Profile) -> int:

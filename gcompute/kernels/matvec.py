@@ -59,8 +59,8 @@ class MatVec(Modelled):
             return False
         if profile.on_cpu or self.splits == 1:
             return profile.on_cpu and self.splits == 1
-        is_small = profile.wide_reductions or self._invocations <= profile.max_barrier_group
-        return is_small and (self.pixels == 1 or self._registers(op) <= profile.registers)
+        has_registers = self.pixels == 1 or self._registers(op) <= profile.registers
+        return has_registers and self._invocations <= profile.max_roomy_group
 
     def work(self, op: Convolution, profile: Profile) -> Work:
         group, depth = self._invocations, self._depth(op)

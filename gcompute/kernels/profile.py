@@ -33,6 +33,7 @@ class Profile:
     unrolls: bool  # kernels may keep four times the sums or texels in registers, to save instructions
     wide_reductions: bool  # a reduction may load 16 bytes at a time, keeping a total for each texel of them
     max_barrier_group: int  # invocations; on Midgard, a group of over 64 that has barriers gets half the registers
+    max_roomy_group: int  # the same, for kernels that would spill with half
     fast_subgroups: bool  # subgroup arithmetic is allowed, and quicker than a tree in shared memory
     uniform_loads: bool  # else the compiler keeps what a whole group loads in every lane's registers, and spills
     true_shared_memory: bool  # else it is ordinary memory, which some drivers reserve for every group of a dispatch
@@ -90,6 +91,7 @@ class Profile:
             unrolls=not small,
             wide_reductions=not smallest,
             max_barrier_group=64 if smallest else 128,
+            max_roomy_group=64 if info.family == "midgard" else limits.invocations,
             fast_subgroups=figures.fast_subgroups and limits.subgroup_size > 0 and not small,
             uniform_loads=(info.family, info.backend) != ("adreno", "gles"),
             true_shared_memory=info.family not in ("midgard", "mali"),

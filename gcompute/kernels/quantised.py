@@ -1,7 +1,7 @@
 """The variants for convolutions and products of bytes. On a GPU, weights stay bytes."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -94,8 +94,7 @@ class InFloats(Variant):
         x = graph.copy(call("to_float", call("sub", op.x, zero)), View.new(op.x.shape, FLOAT32))
         w = op.w.unbroadcast()
         w = w.transformed("floats", w.shape, FLOAT32, np.asarray).broadcast(op.w.shape)
-        same = {field.name: getattr(op, field.name) for field in fields(Convolution)}
-        return [*graph.ops, Convolution(**same).replace(x=x, w=w, epilogue=_of_floats(op.epilogue), exact=True)]
+        return [*graph.ops, op.plain(x=x, w=w, epilogue=_of_floats(op.epilogue), exact=True)]
 
 
 DIRECT = Bytes(1, 4), Bytes(4, 2), Bytes(7, 4), Bytes(8, 2), Bytes(2, 1), Bytes(1, 1)

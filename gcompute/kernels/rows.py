@@ -44,11 +44,10 @@ class RowKernel(Variant):
         return self.threads <= profile.max_barrier_group
 
     def _held(self, count: int, profile: Profile) -> int:
-        """The texels that an invocation keeps in registers, if it has room for its `count`. Few sizes make few shaders."""
-        sizes = (
-            () if profile.on_cpu or self.threads == 1 or not profile.wide_reductions else (4, 8)[: 1 + profile.unrolls]
-        )
-        return next((size for size in sizes if count <= size), 0)
+        """The texels that an invocation keeps in registers, if it has room for its `count`."""
+        if profile.on_cpu or self.threads == 1 or not profile.unrolls:
+            return 0
+        return next((size for size in (4, 8) if count <= size), 0)  # few sizes make few shaders
 
     def build(self, op: Rows, profile: Profile) -> list[Launch]:
         group = profile.heavy_group if self.threads == 1 else max(self.threads, profile.max_barrier_group)

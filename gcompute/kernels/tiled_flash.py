@@ -114,7 +114,8 @@ class TiledFlash(Flash, Modelled):
 
     def _registers(self, tile: Tile, profile: Profile) -> int:
         prefetched = tile.loads if self._prefetches(tile, profile) else 0
-        return 36 + tile.rows * (12 + 4 * tile.kept * (2 if tile.fragment else 1)) + 4 * prefetched
+        fragments = 8 + 4 * tile.rows * tile.kept if tile.fragment else 0
+        return 36 + tile.rows * (12 + 4 * tile.kept) + fragments + 4 * prefetched
 
     def why_unsupported(self, op: Attention, profile: Profile) -> str | None:
         tile = self._tile(op, profile)
@@ -126,11 +127,11 @@ class TiledFlash(Flash, Modelled):
 
     def is_candidate(self, op: Attention, profile: Profile) -> bool:
         tile = self._tile(op, profile)
-        is_small = profile.wide_reductions or tile.invocations <= profile.max_barrier_group
-        return not profile.on_cpu and is_small and self._registers(tile, profile) <= max(profile.registers, 56)
+        has_registers = (tile.rows == 1 and tile.kept <= 2) or self._registers(tile, profile) <= profile.registers
+        return not profile.on_cpu and has_registers and tile.invocations <= profile.max_roomy_group
 
     def iterations(self, op: Attention, profile: Profile) -> int:
-        return ceil_div(op.keys, _KEYS) * (texels(op.q) + _COLUMNS + 3)
+        return ceil_div(op.keys, _KEYS) * (texels(op.q) + 5 * _COLUMNS + 2 * self._tile(op, profile).loads + 8)
 
     def _unsplit_work(self, op: Attention, profile: Profile) -> Work:
         """An iteration is half of a tile of keys: their product with the queries, or the shares' with the values."""
@@ -186,8 +187,7 @@ class TiledFlash(Flash, Modelled):
             "prefetch": self._prefetches(tile, profile),
         }
         launch.constants["partial_texel"] = op.q.shape[-1] != 4 * tile.depth
-        # As parameters, these keep compilers from unrolling the products, and so from loading all their factors first.
-        launch.parameters |= {"depth_texels": tile.depth, "block_texels": _COLUMNS}
+        launch.constants["in_flight"], launch.parameters["one"] = 4 if profile.unrolls else 1, 1
         if tile.fragment:
             launch.constants |= dict(zip(("FM", "FN", "FK"), tile.fragment, strict=True))
             launch.constants |= {"factors": name_of(op.q.dtype), "WN": self._subgroups_across(tile, profile)}

@@ -73,6 +73,8 @@ class TiledGemm(Tiled):
         products, registers = self.pixels * self.filters * self.depth, 48 + 4 * rows * (columns + 1)
         if conv.result is Result.INT and not conv.w.is_constant:  # each byte of weights is found and unpacked apart
             registers += self.depth
+        if _takes_dots(conv, profile) and conv.in_channels % 16:  # each word of x is loaded and masked apart
+            registers += 4 * self.pixels * self.depth // self.geometry(conv, profile).invocations
         staged = (self.pixels + self.filters) * self.depth / 4
         exchanged = self.k_splits * self.pixels * self.filters / 2 if self.k_splits > 1 else 0  # once, at the end
         iterations = ceil_div(conv.taps * conv.in_channels, self.geometry(conv, profile).depth)

@@ -11,7 +11,7 @@ import numpy as np
 
 from gcompute import Device, Model
 from gcompute.backends.commands import Binding, Dispatch, Pipeline
-from gcompute.ir.ops import Attention, ByteConvolution, Op, Rows
+from gcompute.ir.ops import Attention, BlockedProduct, ByteConvolution, Op, Rows
 from gcompute.kernels.launch import Launch
 from gcompute.runtime import tuning
 from gcompute.runtime.pipelines import Pipelines, Progress
@@ -20,9 +20,14 @@ from tools import architectures, described, typical
 from tools.real_drivers.capture import printed
 from tools.real_drivers.gpus import GPUS, Figures, Gpu
 
-_NETWORKS = "efficientnet_b0", "resnet50", "vit_tiny", "quantised_blocks"
+_NETWORKS = "efficientnet_b0", "resnet50", "vit_tiny", "quantised_blocks", "assorted"
 _TUNED = "3x3", "medium 1x1", "depthwise", "5x5 depthwise", "pool", "border", "sum over HW"
-_TUNED_STEPS = ("vit_tiny", Attention), ("vit_tiny", Rows), ("quantised_blocks", ByteConvolution)
+_TUNED_STEPS = (
+    ("vit_tiny", Attention),
+    ("vit_tiny", Rows),
+    ("quantised_blocks", ByteConvolution),
+    ("assorted", BlockedProduct),
+)
 
 
 class Measured(NamedTuple):

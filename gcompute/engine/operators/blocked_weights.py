@@ -7,7 +7,7 @@ import numpy as np
 from gcompute.core import FLOAT32, INT32, UINT8, Expr, UnsupportedError, View, call
 from gcompute.core import expressions as ex
 from gcompute.core.checks import integer
-from gcompute.core.dtypes import is_integer
+from gcompute.core.dtypes import is_integer, limits_of
 from gcompute.core.geometry import axis_index, ceil_div
 from gcompute.engine.operators.quantisation import dequantise_operand
 from gcompute.engine.registry import EVERYTHING, Context, operator
@@ -38,7 +38,7 @@ def _as_blocked(ctx: Context, transposed: bool) -> Blocked | None:
 
     lowest, highest = ctx.graph.bounds(zeros or 0)
     zero = arranged(zeros) if zeros and lowest < highest else float(lowest)
-    return blocked.from_integers(integers.permute(order), dtype, block, arranged(scales), zero)
+    return blocked.from_integers(integers.permute(order), limits_of(dtype), block, arranged(scales), zero)
 
 
 def dequantised_product(ctx: Context, dequantise: Context) -> View:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gcompute.core import FLOAT32, INT32, UINT8, Result, View
-from gcompute.core.dtypes import limits_of
 from gcompute.core.geometry import ceil_div, round_up
 from gcompute.ir.graph import Graph
 from gcompute.ir.index_maps import Mixed
@@ -24,9 +23,9 @@ class Blocked(NamedTuple):
     zero: View | float  # (blocks, K)
 
 
-def from_integers(integers: View, dtype: np.dtype, block: int, scales: View, zero: View | float) -> Blocked:
-    """From a (C, K) constant of this dtype. A `block` may be any size that holds all the channels."""
-    (channels, filters), (low, high) = integers.shape, limits_of(dtype)
+def from_integers(integers: View, limits: tuple[int, int], block: int, scales: View, zero: View | float) -> Blocked:
+    """From a (C, K) constant whose dtype has these limits. A `block` may be any size that holds all the channels."""
+    (channels, filters), (low, high) = integers.shape, limits
     bits = (high - low).bit_length()
     words = ceil_div(channels * bits, 32)
 

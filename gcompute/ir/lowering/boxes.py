@@ -9,8 +9,8 @@ from gcompute.ir.graph import Graph
 from gcompute.ir.lowering import indexing, sorting
 from gcompute.ir.ops import FixedKernel
 
-_BLOCK = 512  # boxes that a group settles together, with four to an invocation
-_ROUND_ITERATIONS = 16384  # of suppress.comp, in one dispatch
+_BLOCK = 64  # boxes that a group settles together; on Midgard, a larger group gets half the registers
+_ROUND_ITERATIONS = 49152  # of suppress.comp in one dispatch, where llvmpipe allows 65,535
 MAX_KEPT = 1 << 17  # for one class of one image
 MAX_SAMPLES = 16384  # in one bin of a region
 
@@ -19,7 +19,7 @@ def _rounds(candidates: int, most: int) -> Iterator[tuple[int, int]]:
     """Ranges of blocks, each short enough for one dispatch even if no box is struck out."""
     first, iterations, blocks = 0, 0, ceil_div(candidates, _BLOCK)
     for block in range(blocks):
-        own = (min(block * _BLOCK, most) + _BLOCK) // 4
+        own = min(block * _BLOCK, most) // 4 + _BLOCK
         if iterations and iterations + own > _ROUND_ITERATIONS:
             yield first, block
             first, iterations = block, 0
@@ -50,7 +50,7 @@ def non_max_suppression(
             numbers={"first_block": first, "stop_block": stop, "classes": classes, "threshold": max_iou, "most": most},
             constants={"centred": centred},
             calls=("exact_div",),
-            group_size=_BLOCK // 4,
+            group_size=_BLOCK,
             shared=(("rivals", "vec4", _BLOCK), ("living", "int", _BLOCK)),
             flops_per_output=8 * (stop - first) * _BLOCK * most,
         )

@@ -10,8 +10,9 @@ from gcompute.ir.ops import FixedKernel
 
 MAX_SMALL_K = 16  # an invocation keeps that many in its registers
 _THREADS = 128
+_PICKING_THREADS = 64  # on Midgard, a larger group gets half the registers
 _MAX_LONE_LENGTH, _MIN_LONE_ROWS = 128, 1 << 14  # with rows so short or so many, an invocation takes a whole one
-_STRETCH, _MAX_STRETCHES = 8192, 256  # of a long row
+_STRETCH, _MAX_STRETCHES = 4096, 256  # of a long row
 
 
 def compaction(wanted: Expr, limit: int, key: Expr = 0, pads: bool = False) -> FixedKernel:
@@ -40,7 +41,7 @@ def _best_of_stretches(
 ) -> tuple[View, View]:
     """Values and indices, with k for each stretch. `earlier` has the indices that x's own elements stand for."""
     rows, n = x.shape
-    threads = 1 if n <= _MAX_LONE_LENGTH or (rows >= _MIN_LONE_ROWS and stretches == 1) else _THREADS
+    threads = 1 if n <= _MAX_LONE_LENGTH or (rows >= _MIN_LONE_ROWS and stretches == 1) else _PICKING_THREADS
     shape = rows, stretches * k
     op = FixedKernel(
         out=View.new(shape, ex.computed_in(x)),

@@ -14,7 +14,7 @@ def _is_product_or_masked(score: Expr) -> bool:
         return True
     name, dependent = score.name.removeprefix("exact_"), [arg for arg in score.args if ex.has_result(arg)]
     if name in ("mul", "div"):
-        allowed = isinstance(score.args[1], float) or isinstance(score.args[0], float) and name == "mul"
+        allowed = isinstance(score.args[1], float) or (isinstance(score.args[0], float) and name == "mul")
     else:
         allowed = name in ("add", "sub", "max", "tanh") or (name == "where" and not ex.has_result(score.args[0]))
     return allowed and len(dependent) == 1 and _is_product_or_masked(dependent[0])

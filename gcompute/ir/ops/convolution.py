@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from dataclasses import fields
+from typing import Any, ClassVar, Self
 
 from gcompute.core import Shape, View
 from gcompute.core import expressions as ex
@@ -53,6 +54,10 @@ class Convolution(Sliding):
     @property
     def iterations(self) -> int:
         return self.taps * (ceil_div(self.in_channels, 4) + 1)
+
+    def plain(self, **changes: Any) -> "Convolution":
+        """An ordinary convolution with the same axes, from one of the special kinds."""
+        return Convolution(**{field.name: getattr(self, field.name) for field in fields(Convolution)} | changes)
 
     @property
     def _channel_alignment(self) -> int:

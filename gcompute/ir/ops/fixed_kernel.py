@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import field
-from typing import Self
+from typing import Any, Self
 
 from gcompute.core import Expr, Result, Shape, View
 from gcompute.core import expressions as ex
@@ -31,7 +31,7 @@ class FixedKernel(Op):
     group_size: int = 0  # if it is set, a point of the grid is a group of this many invocations
     shared: tuple[tuple[str, str, int], ...] = ()  # the name, type and length of each array that they share
     flops_per_output: int = 1
-    in_steps: Callable[[Self], Sequence[Op]] | None = None  # other ops that do its work, if one row is too large
+    in_steps: Callable[[Any], Sequence[Op]] | None = None  # other ops that do its work, if one row is too large
 
     @property
     def inputs(self) -> dict[str, Expr]:

@@ -10,12 +10,12 @@ from gcompute.ir.nodes import Node, NodeGraph
 
 
 class _Pick(NamedTuple):
-    """The `count` best of the boxes whose score in a column is over a threshold."""
+    """The `most` best of the boxes whose score in a column is over a threshold."""
 
     scores: str
     boxes: str
     threshold: float
-    count: float
+    most: float
     column: float
     top_k: Node
 
@@ -87,12 +87,12 @@ def matches(graph: NodeGraph) -> Iterator[tuple[Node, Node]]:
             continue
         first = picks[0]
         alike = all(pick[:5] == (*first[:4], first.column + i) for i, pick in enumerate(picks)) and first.column >= 0
-        if not alike or list(scores.inputs) != [pick.top_k.outputs[0] for pick in picks] or first.count < 1:
+        if not alike or list(scores.inputs) != [pick.top_k.outputs[0] for pick in picks] or first.most < 1:
             continue
         if len(labels.inputs) == len(picks) and all(map(partial(_is_label, graph), labels.inputs, picks)):
             outputs = boxes.outputs[0], f"{scores.outputs[0]} together", f"{labels.outputs[0]} together"
             columns = range(int(first.column), int(first.column) + len(picks))
-            attributes = {"columns": columns, "threshold": first.threshold, "count": int(first.count)}
+            attributes = {"columns": columns, "threshold": first.threshold, "count": int(first.most)}
             parts = boxes, scores, labels
             yield boxes, Node("BestOfEachClass", (first.scores, first.boxes), outputs, attributes, parts=parts)
             for join, name in ((scores, outputs[1]), (labels, outputs[2])):

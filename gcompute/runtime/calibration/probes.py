@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Any
 
+from gcompute import reference
 from gcompute.compiler.lower import Boundary, Lowered, Options, lower
-from gcompute.core import FLOAT16, INT8, dtypes
+from gcompute.core import FLOAT16, FLOAT32, INT8, dtypes
 from gcompute.ir.ops.base import main_op
-from gcompute.kernels import conv, fused, quantised, tiled_gemm
+from gcompute.kernels import conv, fused, matvec, quantised, tiled_flash, tiled_gemm
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant, supported
 from gcompute.runtime.calibration import problems
@@ -87,6 +88,7 @@ def second(profile: Profile) -> Iterator[Probe]:
     for family in FAMILIES[1:]:
         yield from _convolution(family, profile)
     yield from _fusions(profile)
+    yield from _transformers(profile)
     yield from _features(profile)
 
 
@@ -95,6 +97,14 @@ def _fusions(profile: Profile) -> Iterator[Probe]:
     for probe in (fusion, pooling):
         variants = [variant for variant in fused.VARIANTS if variant.family == probe.name]
         yield from _suited(replace(probe, suspect=probe.name), variants, profile)
+
+
+def _transformers(profile: Profile) -> Iterator[Probe]:
+    yield from _suited(Probe("vector", problems.blocked_product, 1, suspect="vector"), matvec.FOR_GPUS, profile)
+    for family, dtype in (("tiled attention", FLOAT32), ("matrix attention", FLOAT16)):
+        problem, tolerance = partial(problems.self_attention, dtype=dtype), reference.TOLERANCES[dtype.name]
+        variants = [variant for variant in reversed(tiled_flash.VARIANTS) if variant.family == family]
+        yield from _suited(Probe(family, problem, 2, suspect=family, tolerance=tolerance), variants, profile)
 
 
 def _features(profile: Profile) -> Iterator[Probe]:

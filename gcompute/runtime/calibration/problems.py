@@ -1,5 +1,6 @@
 """The work that probes run, at any size. The smallest is a few milliseconds for a Raspberry Pi."""
 
+import math
 from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple
@@ -7,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gcompute import reference
-from gcompute.core import FLOAT16, FLOAT32, INT8, Shape, Slide, View, call, dtypes
+from gcompute.core import FLOAT16, FLOAT32, INT8, Result, Shape, Slide, View, call, dtypes
 from gcompute.core.views import channel_order
 from gcompute.ir.graph import Graph
-from gcompute.ir.lowering import convolution, reduction
+from gcompute.ir.lowering import attention, blocked, convolution, reduction
 from gcompute.ir.ops import Custom
 from gcompute.kernels.launch import Launch, Shared
 from gcompute.kernels.profile import Profile
@@ -118,6 +119,22 @@ def long_product(rows: int) -> Problem:
     """It has few enough outputs that any GPU splits its sums."""
     x, w, graph = View.new((rows * _WIDTH, 2048), FLOAT32), _weights((2048, _CHANNELS), FLOAT32), Graph()
     return Problem(graph, x, convolution.matmul(graph, x, w), lambda x: x @ w.array())
+
+
+def blocked_product(rows: int) -> Problem:
+    """With 4-bit weights."""
+    x, integers, graph = View.new((rows, 512), FLOAT32), values((512, _CHANNELS), INT8) % 16 - 8, Graph()
+    scales = _weights((16, _CHANNELS), FLOAT32)
+    w = blocked.from_integers(View.constant(integers), (-8, 7), 32, scales, 0.0)
+    return Problem(graph, x, blocked.matmul(graph, x, w), lambda x: x @ (integers * scales.array().repeat(32, 0)))
+
+
+def self_attention(heads: int, dtype: np.dtype = FLOAT32) -> Problem:
+    """Causal, so that some tiles are skipped."""
+    x, graph = View.new((1, heads, 100, 16), dtype), Graph()
+    score = call("where", call("less_equal", 0, View.counter((100, 100), (1, -1))), Result.FLOAT, -math.inf)
+    y = attention.grouped(graph, x, x, x, score)
+    return Problem(graph, x, y, lambda x: reference.attention(x, x, x, causal=True, scale=1))
 
 
 def row_sums(rows: int) -> Problem:
