@@ -6,7 +6,7 @@ GLES := libegl1 libegl-mesa0 libgl1-mesa-dri
 VULKAN := libvulkan1 mesa-vulkan-drivers
 WINDOW := libgl1 libgles2 libx11-6 libx11-xcb1 libxcursor1 libxext6 libxi6 libxinerama1 libxrandr2
 TESTING := glslang-tools spirv-tools vulkan-validationlayers xvfb xdotool git gcc libc6-dev
-LIKE_A_GPU := gpu_like gpu_kernels conv layers arithmetic integers indexing quantised transformers dynamic_shapes float16 \
+LIKE_A_GPU := gpu_like gpu_kernels attention blocked_weights conv layers arithmetic integers indexing quantised transformers dynamic_shapes float16 \
 	pitfalls opsets onnx_nodes
 
 .PHONY: demo test quick lint view classify bench models zoo race soak gpu-like drivers kernels real-drivers

@@ -34,7 +34,7 @@ def _measure(name: str, devices: list[Device]) -> list[Any]:
             raise SystemExit(f"{name} is wrong by {error:.2g} on {model.device.info}")
     on_webgpu = webgpu.contenders(str(path), x, session.run(None, given)[0], tries_float16(devices[0].info))
     everyone: Runs = {model: partial(model.run, given) for model in models}
-    times = race(everyone | on_webgpu | {"native": partial(session.run, None, given)}, rounds=3, seconds=5)
+    times = race(everyone | on_webgpu | {"native": partial(session.run, None, given)}, rounds=1, seconds=10)
     peer, ours = fastest(times, on_webgpu), [times[model] for model in models]
     return [name, *(peer / seconds for seconds in ours), *(1e3 * each for each in (peer, *ours, times["native"]))]
 

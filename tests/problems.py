@@ -150,6 +150,14 @@ def softmax(d):
     return gc.Softmax, x, [d.form.randrange(x.ndim)], {}
 
 
+def attention(d):
+    dtype, groups, keys, depth = d.form.choice(FLOATS), d.extent(2), d.extent(150), d.channels(20)
+    q = d.array([d.extent(2), groups * d.extent(3), d.extent(40), depth], dtype)
+    k, v = (d.array([len(q), groups, keys, n], dtype) for n in (depth, d.channels(20)))
+    mask = [np.arange(keys) < d.size.randint(0, keys)] * d.chance()
+    return gc.Attention, q, [k, _off_zero(v), *mask], {"causal": d.chance(), "tensors": [0, 1] * d.chance()}
+
+
 def group_norm(d):
     groups = d.form.randint(1, 3)
     x = d.image(FLOATS, groups * d.channels(8), reach=(3, 3, 3))
@@ -205,6 +213,7 @@ KINDS = [
     arithmetic,
     matmul,
     softmax,
+    attention,
     group_norm,
     resize,
     transpose,

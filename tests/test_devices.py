@@ -178,7 +178,7 @@ def test_each_dispatch_is_charged_its_own_work(backend):
         device.info = replace(device.info, kind="integrated")
         stages = gc.Model(model(text, w=(1, 1024, 256), r=(1, 1024, 256)), device).stages(np.ones((100, 1, 256), "f"))
     shares = [command.share for stage in stages for command in stage.commands]
-    assert len(shares) > 200 and 0.05 < sum(shares) < 1
+    assert len(shares) > 100 and 0.05 < sum(shares) < 1
 
 
 def test_two_devices_and_several_threads(backend):

@@ -84,6 +84,17 @@ def test_a_small_top_k_is_one_dispatch_or_two(plain_device, n, most):
     assert dispatches(agrees(proto, plain_device, x, tolerance=0), x) == most
 
 
+def test_top_k_s_indices_can_be_used_before_its_values(plain_device):
+    text = """(float[] x) => (float[] y, float[] z) {
+        best, i = TopK(x, k)  y = GatherElements<axis = 1>(x, i)  z = Relu(best) }"""
+    agrees(model(text, k=np.array([4])), plain_device, values((3, 200)), tolerance=0)
+
+
+def test_a_long_sort(plain_device):
+    proto = model("(float[] x) => (float[] y, int64[] i) { y, i = TopK(x, k) }", k=np.array([3000]))
+    agrees(proto, plain_device, (values((9, 5000)) * 99).round(), tolerance=0)
+
+
 @pytest.mark.parametrize("largest", [0, 1])
 def test_top_k_of_the_extreme_integers(plain_device, largest):
     text = f"(int32[] x) => (int32[] y, int64[] i) {{ y, i = TopK<largest = {largest}>(x, k) }}"
@@ -191,3 +202,10 @@ def test_parts_of_a_concat_that_lie_where_they_did_in_their_sources(plain_device
     text = """(float[2] x) => (float[] y) {
         a = Neg(x)  b = Exp(x)  p = Gather(a, second)  q = Gather(b, second)  y = Concat<axis = 0>(p, q) }"""
     agrees(model(text, second=np.array([1])), plain_device, values((2,)))
+
+
+@pytest.mark.parametrize(("rows", "is_a_copy"), [((0, 1, 2), True), ((0, 2, 1), False), ((0, 1), False)])
+def test_a_scatter_of_every_slice_in_order_is_a_copy(plain_device, rows, is_a_copy):
+    proto = model("(float[] x, float[] u) => (float[] y) { y = ScatterND(x, at, u) }", at=np.array(rows)[:, None])
+    inputs = {"x": values((3, 8)), "u": values((len(rows), 8), seed=1)}
+    assert (dispatches(agrees(proto, plain_device, inputs, tolerance=0), inputs) <= 1) == is_a_copy

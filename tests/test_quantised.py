@@ -59,7 +59,7 @@ def test_dynamic_quantisation_reads_its_input_twice_in_all(any_device, shape):
 def test_a_dynamically_quantised_product_takes_three_dispatches(opened, backend):
     text = """(float[] x) => (float[] y) { q, scale, zero = DynamicQuantizeLinear(x)  sums = MatMulInteger(q, w, zero)
         real = Cast<to = 1>(sums)  both = Mul(scale, w_scale)  scaled = Mul(real, both)  y = Add(scaled, b) }"""
-    x = values((2, 9, 64))
+    x = values((18, 64))
     proto = model(text, w=values((64, 32), "int8") // 2, w_scale=(32,), b=(32,))  # ONNX Runtime saturates larger ones
     loaded = agrees(proto, opened(f"{backend}-discrete"), x)
     assert sum(len(stage.commands) for stage in loaded.stages(x) if stage.name) == 3

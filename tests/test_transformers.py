@@ -141,3 +141,10 @@ def test_a_recurrent_step_in_every_variant(plain_device, monkeypatch, direction,
     text = f'(float[] x) => (float[] y) {{ y = LSTM<hidden_size = 9, direction = "{direction}">(x, w, r) }}'
     for _ in each_variant(monkeypatch, strided):
         agrees(model(text, w=(count, 36, 6), r=(count, 36, 9)), plain_device, values((3, 1, 6)), values((2, 5, 6)))
+
+
+def test_a_rotary_embedding_is_one_step(plain_device):
+    text = """(float[3, 16] x) => (float[] y) { low, high = Split<axis = 1, num_outputs = 2>(x)  minus = Neg(high)
+        turned = Concat<axis = 1>(minus, low)  a = Mul(turned, sin)  b = Mul(x, cos)  y = Add(a, b) }"""
+    loaded = agrees(model(text, sin=(3, 16), cos=(3, 16)), plain_device, values((3, 16)))
+    assert len([step for step in steps(loaded, values((3, 16))) if step.label]) == 1

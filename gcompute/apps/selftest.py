@@ -9,6 +9,7 @@ import numpy as np
 
 from gcompute import reference
 from gcompute.apps.arrays import random_array
+from gcompute.functions.attention import Attention
 from gcompute.functions.border import FillBorder
 from gcompute.functions.cast import Cast
 from gcompute.functions.conv import Conv, ConvTranspose
@@ -68,6 +69,7 @@ def _conv(channels: int, size: int, filters: int, window: int, groups: int = 1, 
 
 
 _MAPS = _Random(2, 27, 65, 63)  # no size is a multiple of a block's
+_QKV = _Random(1, 6, 197, 64), _Random(1, 2, 197, 64), _Random(1, 2, 197, 48)
 _TESTS: dict[str, tuple[_Test, tuple[str, ...]]] = {
     "3x3 convolution": (_conv(64, 56, 64, 3), _ALL),
     "first convolution": (_conv(3, 224, 32, 3, stride=2), _ALL),
@@ -90,6 +92,7 @@ _TESTS: dict[str, tuple[_Test, tuple[str, ...]]] = {
     "sum of channels": (_test(Reduce, reference.reduce, _Random(1, 600, 28, 28), "sum", 1), _ALL),
     "maximum of all": (_test(Reduce, reference.reduce, _Random(4, 64, 64, 64), "max"), _FLOATS),
     "argmax": (_test(Reduce, reference.reduce, _MAPS, "argmax", 1), _FLOATS),
+    "attention": (_test(Attention, reference.attention, *_QKV, causal=True), _FLOATS),
     "softmax": (_test(Softmax, reference.softmax, _Random(197, 1000)), _FLOATS),
     "layer norm": (_test(LayerNorm, reference.layer_norm, _Random(197, 192), _Random(192)), _FLOATS),
     "group norm": (_test(GroupNorm, reference.group_norm, _MAPS, 3), _FLOATS),

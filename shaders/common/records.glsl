@@ -5,10 +5,10 @@ bool precedes(ivec4 a, ivec4 b) { return a.x != b.x ? a.x < b.x : a.y != b.y ? a
 
 int row_length(int row) { return {{ "max(records(row, 0, 0).w, 1)" if counted else "count" }}; }
 
-// A record as a pass stores it, that keeps `made` of each stretch of 2 * `run`.
+// A record as a pass stores it, that keeps `made` of each `stretch`.
 ivec4 passed_on(ivec4 record) {
     % if cuts
-    record.w = record.w / (2 * run) * made + min(record.w % (2 * run), made);
+    record.w = record.w / stretch * made + min(record.w % stretch, made);
     % endif
     return record;
 }

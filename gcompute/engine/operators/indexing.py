@@ -112,11 +112,22 @@ indexed("ScatterElements", "axis", reduction=_REDUCTIONS)(_scatter_elements)
 indexed("Scatter", "axis")(_scatter_elements)
 
 
+def _replaces_all(ctx: Context, shape: Shape) -> bool:
+    """Whether a ScatterND's constant indices name every slice, in order. So does `y[0] = x` for a batch of one."""
+    indices = ctx.input(1)
+    if not isinstance(indices, np.ndarray) or ctx.valid is not None or ctx.attr("reduction", "none") != "none":
+        return False
+    fits = indices.size == math.prod(shape) * len(shape) > 0
+    return fits and np.array_equal(indices.reshape(-1, len(shape)), list(np.ndindex(shape)))
+
+
 @indexed("ScatterND", reduction=_REDUCTIONS)
 def _scatter_nd(ctx: Context) -> Data:
     x, updates, (*leading, depth) = ctx.value(), ctx.value(2), ctx.inputs[1].shape
     if updates.shape != (*leading, *x.shape[depth:]):
         raise ValueError(f"updates of shape {updates.shape} do not fit indices {ctx.inputs[1].shape} into {x.shape}")
+    if _replaces_all(ctx, x.shape[:depth]):
+        return int64.reshape(ctx.graph, updates, x.shape)
     targets: Expr = View.full(tuple(leading), 0)
     if depth:
         targets = indexing.flat_offsets(_index_tuples(ctx, x.shape), c_steps(x.shape[:depth]))

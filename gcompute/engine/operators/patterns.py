@@ -1,5 +1,6 @@
 """Operators for the fused nodes that passes/nodes makes. ONNX does not have them."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -52,9 +53,11 @@ def _of_integer_weights(ctx: Context) -> Expr:
 def _best_of_each_class(ctx: Context) -> list[Value]:
     """The boxes, scores and labels of the best candidates in some columns of (n, classes) scores."""
     graph, scores, coordinates, columns = ctx.graph, ctx.view(), ctx.view(1), ctx.attr("columns")
-    if scores.rank != 2 or coordinates.shape[:1] != scores.shape[:1] or columns.stop > scores.shape[1]:
+    places = scores.shape[:1] + scores.shape[2:]  # (n,), unless the candidates have more axes
+    if scores.rank < 2 or coordinates.shape[: len(places)] != places or columns.stop > scores.shape[1]:
         raise ValueError(f"boxes {coordinates.shape} and scores {scores.shape} do not fit classes {list(columns)}")
-    by_class = scores.slice(1, columns.start, columns.stop).move(1, 0)
+    by_class = graph.reshape(scores.slice(1, columns.start, columns.stop).move(1, 0), (len(columns), math.prod(places)))
+    coordinates = graph.reshape(coordinates, (math.prod(places), *coordinates.shape[len(places) :]))
     if not scores.size:
         return [coordinates, by_class.at(0, 0), View.full((0,), 0)]
     classes, indices, count = boxes.best_of_each_class(graph, by_class, ctx.attr("threshold"), ctx.attr("count"))

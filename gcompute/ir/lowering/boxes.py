@@ -52,7 +52,7 @@ def non_max_suppression(
             calls=("exact_div",),
             group_size=_BLOCK,
             shared=(("rivals", "vec4", _BLOCK), ("living", "int", _BLOCK)),
-            flops_per_output=8 * (stop - first) * _BLOCK * most,
+            flops_per_output=16 * _BLOCK * min((stop - first) * most, 2 * _ROUND_ITERATIONS),
         )
         graph.add(op)
     counts, found = graph.bounded(op.out, 0, most), graph.bounded(kept, 0, max(images, classes, n) - 1)

@@ -60,8 +60,8 @@ def reduce(graph: Graph, x: Expr, name: str, axes: Sequence[int], last: bool = F
     if name == "mean":
         return graph.map(call("div", _fold(graph, ex.as_float(x), axes, "add"), float(math.prod(sizes))))
     if name in COMBINE:
-        return _fold(graph, x, axes, COMBINE[name])
-    extreme = _fold(graph, x, axes, name.removeprefix("arg"))
+        return graph.once((x, name, tuple(axes)), lambda: _fold(graph, x, axes, COMBINE[name]))
+    extreme = reduce(graph, x, name.removeprefix("arg"), axes)  # a detector asks for the maximum too
     candidates = call("if_equal", x, extreme, View.counter(sizes), 0 if last else math.prod(sizes) - 1)
     return _fold(graph, candidates, axes, "max" if last else "min")
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gcompute.core import INT32, Expr, Result, Shape, View, call
+from gcompute.core import INT32, Expr, Result, View, call
 from gcompute.core import expressions as ex
 from gcompute.core.geometry import ceil_div
 from gcompute.ir.graph import Graph
@@ -14,7 +14,8 @@ from gcompute.ir.lowering.int64 import Data, Int64
 from gcompute.ir.ops import FixedKernel
 
 _RECORDS_PER_THREAD = 8
-_FIRST_RUN = 64  # records that are sorted by comparing each with all the others
+_FIRST_WAYS = 64  # runs that the first pass merges into one
+_FEW_WAYS, _FEW_RECORDS = 16, 1 << 15  # the same for later ones, where dispatches cost more than comparisons
 
 
 def _keys(x: Data) -> tuple[Expr, Expr]:
@@ -53,33 +54,28 @@ def best_first(graph: Graph, scores: View, eligible: Expr, most: int) -> View:
 
 def _sorted(graph: Graph, records: View, count: int, counted: bool = False) -> View:
     """At least the first `count` of each row's records, in order."""
-    if not records.size or not count:
-        return records
-    run = min(_FIRST_RUN, count)
-    records = _pass(
-        graph, "rank.comp", records, _FIRST_RUN, run, (records.shape[1],), counted=counted, stretch=_FIRST_RUN
-    )
-    while run < records.shape[1]:
-        kept = min(2 * run, count)
-        grid = ceil_div(records.shape[1], 2 * run), ceil_div(kept, _RECORDS_PER_THREAD)
-        records = _pass(graph, "merge.comp", records, 2 * run, kept, grid, counted=counted, each=_RECORDS_PER_THREAD)
-        run = kept
+    run, ways = 1, _FIRST_WAYS
+    while records.size and count and run < records.shape[1]:
+        kept = min(ways * run, count)
+        records, run = _merged(graph, records, run, ways, kept, counted), kept
+        ways = _FEW_WAYS if records.size <= 4 * _FEW_RECORDS else 2
     return records
 
 
-def _pass(graph: Graph, template: str, records: View, length: int, kept: int, grid: Shape, **constants: int) -> View:
-    """It puts each stretch of `length` records in order, and keeps the first of them."""
-    rows, count, _ = records.shape
-    stretches, rest = divmod(count, length)
+def _merged(graph: Graph, records: View, run: int, ways: int, kept: int, counted: bool) -> View:
+    """Each `ways` sorted runs become one, of which the first are `kept`."""
+    (rows, count, _), stretch = records.shape, ways * run
+    stretches, rest = divmod(count, stretch)
+    pieces = ceil_div(count, stretch), ceil_div(kept, _RECORDS_PER_THREAD)
     op = FixedKernel(
         out=View.new((rows, stretches * kept + min(rest, kept), 4), INT32),
         epilogue=Result.INT,
-        template=template,
+        template="merge.comp" if ways == 2 else "rank.comp",
         operands={"records": records},
-        grid=grid,
-        numbers={"count": count, "run": length // 2, "made": kept},
-        constants={**constants, "cuts": kept < length and bool(constants["counted"])},
-        flops_per_output=_FIRST_RUN,
+        grid=pieces if ways == 2 else (count,),
+        numbers={"count": count, "run": run, "stretch": stretch, "made": kept},
+        constants={"each": _RECORDS_PER_THREAD, "counted": counted, "cuts": counted and kept < stretch},
+        flops_per_output=8,
     )
     graph.add(op)
     return op.out

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gcompute.core.dtypes import is_integer
 from gcompute.ir.nodes import Node, NodeGraph
 
 
@@ -38,6 +39,10 @@ def _number(graph: NodeGraph, name: str, rank: int) -> float:
     return value
 
 
+def _is_float(graph: NodeGraph, name: str) -> bool:
+    return name in graph.constants and not is_integer(graph.constants[name].dtype)
+
+
 def _masked(graph: NodeGraph, name: str) -> list[str]:
     """For `x[mask]`: x and the mask."""
     x, where = _made_by(graph, name, "GatherND", batch_dims=(None, 0)).inputs
@@ -60,7 +65,7 @@ def _pick(graph: NodeGraph, boxes_name: str) -> _Pick:
     top_k = _made_by(graph, order, "TopK", largest=(None, 1), sorted=(None, 1))
     (boxes, mask), (column, same_mask) = _masked(graph, candidates), _masked(graph, top_k.inputs[0])
     compared, threshold = _made_by(graph, mask, "Greater").inputs
-    if order != top_k.outputs[-1] or mask != same_mask or compared != column:
+    if order != top_k.outputs[-1] or mask != same_mask or compared != column or not _is_float(graph, threshold):
         raise _Unlike
     scores, index = _made_by(graph, column, "Gather", axis=(1,)).inputs
     count = _limit_on_length(graph, top_k.inputs[-1], top_k.inputs[0])

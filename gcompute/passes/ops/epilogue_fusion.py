@@ -72,6 +72,8 @@ def _merged(producer: Op, consumer: Op) -> Op | None:
     reads = [view for view in ex.views(consumer.epilogue) if view.storage is producer.out.storage]
     if len(reads) != 1 or isinstance(producer, Custom) or (read := reads[0]).size != producer.out.size:
         return None
+    if len(producer.writes) > 1:  # it would move past the readers of its other results
+        return None
     if _too_long(producer.epilogue, consumer.epilogue):
         return None
     moved = in_coordinates_of(producer.out, read, (consumer.out, *ex.views(consumer.epilogue)))

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 
 from gcompute.core import Storage, View
 from gcompute.core.geometry import ceil_div, round_up
-from gcompute.ir.ops import Claim, Custom, Map, Op
+from gcompute.ir.ops import Claim, Custom, FixedKernel, Map, Op
 from gcompute.ir.ops.base import storages_read
 
 _ALIGNMENT = 64  # elements; a tile starts at a multiple, so that whatever was aligned stays so
@@ -24,6 +24,7 @@ def tile_spatially(ops: Sequence[Op], whole: Collection[Storage], max_bytes: int
     """No storage is left above `max_bytes`, except those that are kept `whole` or that one result needs all of."""
     large = {op.out.storage for op in ops if op.out.storage.nbytes > max_bytes} - set(whole)
     large -= {view.storage for op in ops if isinstance(op, Custom | Claim) for view in (*op.reads, *op.writes)}
+    large -= {view.storage for op in ops if isinstance(op, FixedKernel) and op.more_out for view in op.writes}
     while large:
         try:
             return _Tiler(large, max_bytes).run(ops)

@@ -100,7 +100,7 @@ def _fusions(profile: Profile) -> Iterator[Probe]:
 
 
 def _transformers(profile: Profile) -> Iterator[Probe]:
-    yield from _suited(Probe("vector", problems.blocked_product, 1, suspect="vector"), matvec.FOR_GPUS, profile)
+    yield from _suited(Probe("vector", problems.blocked_product, 3, suspect="vector"), matvec.FOR_GPUS, profile)
     for family, dtype in (("tiled attention", FLOAT32), ("matrix attention", FLOAT16)):
         problem, tolerance = partial(problems.self_attention, dtype=dtype), reference.TOLERANCES[dtype.name]
         variants = [variant for variant in reversed(tiled_flash.VARIANTS) if variant.family == family]
