@@ -12,8 +12,7 @@ from benchmarks.networks import native
 from benchmarks.peers import Runs, fastest, tries_float16, webgpu
 from gcompute import Device, Model
 from gcompute.core.timing import race
-from tools.zoo import FOLDER
-from tools.zoo.checking import TOLERANCE, distance
+from tools.zoo import FOLDER, checking
 
 MODELS = "dinov2_518", "whisper_encoder", "resnet18_qdq", "crnn", "yolo11n_nms"
 
@@ -30,9 +29,10 @@ def _measure(name: str, devices: list[Device]) -> list[Any]:
     session, models = native(str(path)), [Model(path, device) for device in devices]
     given = dict.fromkeys(models[0].inputs, x)
     for model in models:
-        if (error := distance(path, model, given, list(model.run(given).values()))) > TOLERANCE:
+        if (error := checking.distance(path, model, given, list(model.run(given).values()))) > checking.TOLERANCE:
             raise SystemExit(f"{name} is wrong by {error:.2g} on {model.device.info}")
-    on_webgpu = webgpu.contenders(str(path), x, session.run(None, given)[0], tries_float16(devices[0].info))
+    expected, halves = session.run(None, given)[0], tries_float16(devices[0].info)
+    on_webgpu = webgpu.contenders(str(path), x, expected, halves, lambda found, right: checking.error([found], [right]))
     everyone: Runs = {model: partial(model.run, given) for model in models}
     times = race(everyone | on_webgpu | {"native": partial(session.run, None, given)}, rounds=1, seconds=10)
     peer, ours = fastest(times, on_webgpu), [times[model] for model in models]

@@ -9,7 +9,7 @@
 % include "common/prelude.glsl"
 % set heads = attention.heads
 {{ attention.define_softmax() }}
-{{ attention.define_live_keys(1) }}
+{{ attention.define_live_keys(4 if simd else 1) }}
 
 vec4 multiply_add(vec4 a, float b, vec4 sum) { return {{ "fma(a, vec4(b), sum)" if vector_loads else "a * b + sum" }}; }
 
@@ -68,6 +68,10 @@ sum{{ p }}_{{ c }} *= factor{{ p }};
 
 void work(int item) {
     {{ m.unravel("item", "grid", attention.head_names + ["column", "key_part", "row"]) }}
+    % if simd and skips
+    // Each of the CPU's threads gets one run of groups. Under a causal mask, this makes all runs as long.
+    row = row % 2 == 0 ? row / 2 : (queries - 1) / {{ block * group }} - row / 2;
+    % endif
     % for p in range(block)
     int wanted{{ p }} = {{ "(row * %d + %d) * %d + int(gl_SubgroupInvocationID)" % (block, p, group) if simd else "row * %d + %d" % (block, p) }};
     int query{{ p }} = min(wanted{{ p }}, queries - 1), q_at{{ p }} = {{ attention.row_start("q", "query%d" % p) }};

@@ -148,3 +148,15 @@ def test_a_rotary_embedding_is_one_step(plain_device):
         turned = Concat<axis = 1>(minus, low)  a = Mul(turned, sin)  b = Mul(x, cos)  y = Add(a, b) }"""
     loaded = agrees(model(text, sin=(3, 16), cos=(3, 16)), plain_device, values((3, 16)))
     assert len([step for step in steps(loaded, values((3, 16))) if step.label]) == 1
+
+
+@pytest.mark.parametrize(
+    "head", ["turned = Transpose<perm = [1, 0]>(table)  z = MatMul(x, turned)", "z = Gemm<transB = 1>(x, table)"]
+)
+def test_tied_weights_are_on_the_device_once(plain_device, head):
+    text = f"(int64[N] ids) => (float[] y) {{ e = Gather(table, ids)  x = Tanh(e)  {head}  y = Relu(z) }}"
+    proto, before = model(text, table=(9001, 64)), plain_device.allocated_bytes
+    loaded = agrees(proto, plain_device, np.array([77]))
+    assert plain_device.allocated_bytes - before < 1.2 * 4 * 9001 * 64
+    agrees(proto, plain_device, np.array([5, 9000, 3]))
+    assert loaded.run(np.array([5]))["y"].shape == (1, 9001)

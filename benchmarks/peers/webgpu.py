@@ -14,6 +14,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 from benchmarks.peers import RIGHT, Runs
 from gcompute import reference
 
+Judge = Callable[[np.ndarray, np.ndarray], float]  # the error of a result
 _NAME = onnxruntime_ep_webgpu.get_ep_name()
 _UNCHECKED = {"validationMode": "disabled", "enableRobustness": "0"}  # as gcompute and ncnn run
 
@@ -65,7 +66,9 @@ def _captured(model: onnx.ModelProto, images: np.ndarray, output_shape: tuple[in
     return run
 
 
-def contenders(path: str, images: np.ndarray, expected: np.ndarray, allow_float16: bool) -> Runs:
+def contenders(
+    path: str, images: np.ndarray, expected: np.ndarray, allow_float16: bool, judge: Judge = reference.error
+) -> Runs:
     """`expected` is the output for the first of the images."""
     models = {"float32": onnx.load(path)}
     right: Runs = {}
@@ -75,9 +78,9 @@ def contenders(path: str, images: np.ndarray, expected: np.ndarray, allow_float1
         for way, prepare in (("plain", _plain), ("captured", _captured)):
             setting = f"WebGPU {dtype} {way}"
             try:
-                run = prepare(model, images, (len(images), *expected.shape[1:]))
+                run = prepare(model, images, (len(images) * len(expected), *expected.shape[1:]))
                 run()
-                error = reference.error(run()[:1], expected)
+                error = judge(run()[: len(expected)], expected)
             except Exception as failure:  # ONNX Runtime's errors share no other base
                 print(f"{setting} does not run: {str(failure)[-160:]}")
                 continue

@@ -19,7 +19,7 @@ from gcompute.kernels.flags import latch_op
 from gcompute.kernels.launch import Launch
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant, why_refused
-from gcompute.passes.ops import exactness, kernel_fusion, precision, spatial_tiling
+from gcompute.passes.ops import exactness, kernel_fusion, precision, spatial_tiling, tied_weights
 from gcompute.passes.ops.epilogue_fusion import optimise
 from gcompute.passes.ops.precision import Precision
 
@@ -103,7 +103,8 @@ def bindings_of(launch: Launch, blocks: Mapping[Storage, Block]) -> tuple[Bindin
 def _adapted(ops: Sequence[Op], kept: Collection[Storage], profile: Profile, options: Options) -> list[Op]:
     """The passes that depend on the device."""
     max_bytes = memory.ARENA_BYTES if profile.large else _MAX_UNTILED_BYTES
-    ops = spatial_tiling.tile_spatially(exactness.with_exact_arithmetic(ops), kept, max_bytes)
+    ops = exactness.with_exact_arithmetic(tied_weights.with_tables_shared(ops))
+    ops = spatial_tiling.tile_spatially(ops, kept, max_bytes)
     for op in ops:
         if op.out.storage.size > MAX_ELEMENTS:
             raise UnsupportedError(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gcompute.core import Storage, UnsupportedError
+from gcompute.core import Storage, UnsupportedError, View
 from gcompute.engine.host_operators import OF_ANY_TYPE, in_numpy, is_plain, validate
 from gcompute.engine.registry import OLDEST_OPSET
 from gcompute.engine.values import views_in
@@ -55,6 +55,7 @@ class Constants:
         self.arrays = dict(weights)
         self._evaluate = evaluate
         self._on_device: dict[str, Data] = {}
+        self._transposes: dict[str, str] = {}  # matrices of floats that are others turned, as tied weights are
 
     def fold(self, node: Node, inputs: list[Any]) -> list[np.ndarray]:
         plain = node.opset >= OLDEST_OPSET and all(array is None or is_plain(array.dtype) for array in inputs)
@@ -78,11 +79,17 @@ class Constants:
         except (UnsupportedError, ValueError, TypeError):
             return False  # tracing tries the device, or reports the error
         self.arrays |= {name: result for name, result in zip(node.outputs, results, strict=False) if name}
+        if node.op_type == "Transpose" and results[0].dtype.kind == "f" and node.attributes.get("perm") == [1, 0]:
+            self._transposes[node.outputs[0]] = node.inputs[0]
         return True
 
     def on_device(self, name: str, array: np.ndarray) -> Data:
         if self.arrays.get(name) is not array:  # folded for one plan alone
             return int64.constant(array)
+        if (source := self._transposes.get(name)) and isinstance(
+            view := self.on_device(source, self.arrays[source]), View
+        ):
+            return view.move(0, 1)
         if name not in self._on_device:
             self._on_device[name] = int64.constant(array)
         return self._on_device[name]
