@@ -42,11 +42,13 @@ int {{ operand }}{{ j }} = {{ start }};
 {# Add texel d of the depth to the queries' products with the keys. #}
 {% macro multiply_keys(d) %}
 {
-    mat4 four_keys = transpose(mat4({% for j in range(4) %}{{ ", " if j }}{{ attention.within_head(load("k", j, d), d) }}{% endfor %}));
+    mat4 four_keys = mat4({% for j in range(4) %}{{ ", " if j }}{{ attention.within_head(load("k", j, d), d) }}{% endfor %});
     % for p in range(block)
     vec4 q{{ p }} = {{ "q%d_%d" % (p, d) if depth else attention.within_head("q_texel(q_at%d + d)" % p, d) }};
-    % for lane in range(4)
-    share{{ p }} = multiply_add(four_keys[{{ lane }}], q{{ p }}[{{ lane }}], share{{ p }});
+    % for lane in range(4) if on_cpu
+    share{{ p }} = multiply_add(transpose(four_keys)[{{ lane }}], q{{ p }}[{{ lane }}], share{{ p }});
+    % else
+    share{{ p }} += q{{ p }} * four_keys;
     % endfor
     % endfor
 }

@@ -125,6 +125,7 @@ class Stream(Flash):
         launch = Launch("attention_stream.comp", op, profile, group, block=self.block, simd=self.simd)
         launch.constants |= {"depth": self._depth(op, profile), "partial_texel": bool(op.q.shape[-1] % 4)}
         launch.constants |= {"columns": ceil_div(texels(op.out), across), "whole_rows": across == 1}
+        launch.constants["on_cpu"] = profile.on_cpu  # a GPU with vector registers would spill to transpose the keys
         launch.bind("q", op.q)
         for name, view in (("k", op.k), ("v", op.v)):
             launch.bind(name, view, reading="address" if self.simd else None)

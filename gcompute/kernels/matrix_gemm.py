@@ -106,6 +106,8 @@ class MatrixGemm(Tiled):
         height, width, _ = self._shape(conv, profile)
         reads = (rows + columns) / (rows * columns)  # fragments from shared memory, for each product
         registers = 64 + height * width * rows * columns // profile.limits.subgroup_size
+        if isinstance(conv, BlockedProduct):  # words, scales and zero points are in flight beside the units of x
+            registers += 24 + 5 * tile.pixels * tile.depth // (4 * tile.unit * tile.invocations)
         products = tile.pixels * tile.filters * tile.depth * (0.5 + reads)
         return Work(1, 1, 1, matrix_multiply_adds=products, registers=registers)
 
