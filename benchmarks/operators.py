@@ -44,7 +44,7 @@ def _steps(network: Network, timed: Iterable[tuple[Sequence[Op], float]], flops:
         op = main_op(ops)
         names = [kinds[value] for value in op.label if value in kinds]
         own = [name for name in names if name in OPERATORS and not OPERATORS[name].pointwise]
-        operator = own[0] if own else "elementwise" if names else "copies"
+        operator = own[0] if own else "elementwise" if names else "copies and branches"
         work = sum(each.flops for each in ops if each.PRIORITY > 1)
         steps.append(Step(operator, seconds, max(work / flops, op.nbytes / bandwidth)))
     return steps
