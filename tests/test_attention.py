@@ -19,7 +19,7 @@ def qkv(queries, keys, depth, width, heads=2, groups=2, dtype="float32"):
 
 
 def one_of_each_kind(names):
-    return [name for name in names if name in ("tiled_16x32", "simd", "stream_1")]
+    return [name for name in names if name in ("tiled_16x32", "matrix_32x32", "simd", "stream_1")]
 
 
 def attends(device, *arrays, variants=one_of_each_kind, **options):

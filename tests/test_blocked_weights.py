@@ -10,7 +10,7 @@ from gcompute.kernels import blocked
 from tests.harness import values
 from tests.models import agrees, each_variant, model, steps
 
-ONE_OF_EACH_KIND = "tiled_32x64", "tiled_64x64", "vector_4x8", "simd_1x8", "vector_1x1"
+ONE_OF_EACH_KIND = "tiled_32x64", "matrix_64x32", "tiled_64x64", "vector_4x8", "simd_1x8", "vector_1x1"
 
 
 def n_bits(bits=4, depth=90, block=32, filters=37, zeros=None, dtype="float32"):

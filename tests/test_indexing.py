@@ -5,7 +5,7 @@ import pytest
 
 from gcompute import Model
 from tests.harness import values
-from tests.models import agrees, model, steps
+from tests.models import agrees, model, steps, steps
 
 RNG = np.random.default_rng
 
@@ -109,7 +109,7 @@ def test_suppression_among_a_detector_s_boxes_takes_few_dispatches(plain_device)
     corners = RNG(0).uniform(0, 640, (1, 8400, 2)).astype(np.float32)
     inputs = {"boxes": np.concatenate([corners, corners + 60], -1), "scores": values((1, 80, 8400))}
     proto = model(text, most=np.array([100]), overlap=np.float32([0.4]), least=np.float32([2.5]))
-    assert dispatches(agrees(proto, plain_device, inputs), inputs) <= 15
+    assert len([step for step in steps(agrees(proto, plain_device, inputs), inputs) if step.label]) <= 15
 
 
 def test_suppression_that_keeps_too_many_for_one_dispatch(plain_device):

@@ -17,10 +17,11 @@ vec4 shares_of(vec4 scores, float top) { return op_exp(scores - op_finite_or(vec
 float rescaling(float old, float top) { return shares_of(vec4(old), top).x; }
 
 vec4 divided(vec4 sum, float total) {
+    bool is_empty = floatBitsToUint(total) << 1 == 0u;  // a comparison of floats may take NaN for 0
     % if zero_if
-    if (total == 0.0{{ " || is_nan(vec4(total)).x" if zero_if == "nan" }}) return ZERO;
+    if (is_empty{{ " || is_nan(vec4(total)).x" if zero_if == "nan" }}) return ZERO;
     % endif
-    return total == 0.0 ? NAN : sum / total;
+    return is_empty ? NAN : sum / total;
 }
 {% endmacro %}
 

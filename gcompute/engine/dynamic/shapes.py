@@ -182,13 +182,10 @@ def _concat(dyn: DynamicContext) -> list[Any]:
     # There is padding between the parts, so gather the elements that lie within their own part's length.
     capacities = [inputs[i].shape[axis] for i in parts]
     if len(capacities) == 2:
-        position, first = View.counter((sum(capacities),)), sizes.as_operand(dims[0])
-        moved = call(
-            "where", call("less", position, first), position, call("sub", call("add", position, capacities[0]), first)
-        )
-        kept = graph.map(call("min", moved, sum(capacities) - 1))
-        total = dyn.arithmetic("add", *dims)
-        return with_lengths([indexing.take(graph, joined, [kept], axis)], with_item(lengths, axis, total))
+        position, length = View.counter((sum(capacities),)), sizes.as_operand(dims[0])
+        in_second = call("min", call("sub", call("add", position, capacities[0]), length), sum(capacities) - 1)
+        found = indexing.take(graph, joined, [call("where", call("less", position, length), position, in_second)], axis)
+        return with_lengths([found], with_item(lengths, axis, dyn.arithmetic("add", *dims)))
     part = View.constant(np.repeat(np.arange(len(capacities), dtype=INT32), capacities))
     position = View.constant(np.concatenate([np.arange(capacity, dtype=INT32) for capacity in capacities]))
     counts = Sizes(np.array(dims, object)).on_device(graph)
