@@ -5,7 +5,7 @@ import pytest
 
 from gcompute import Model
 from tests.harness import values
-from tests.models import agrees, model, steps, steps
+from tests.models import agrees, model, steps
 
 RNG = np.random.default_rng
 
