@@ -1,4 +1,4 @@
-{# Stream compaction: a record, as in common/records.glsl, for each of the first `limit` elements of a row that are
+{# Stream compaction: a record, as in common/records.glsl, for each of the elements of a row that are
    `wanted`. If it `pads`, records of index 0 fill up the rest, and the count goes to `found`.
    A group has a row, and an invocation a stretch of it. #}
 % import "common/macros.glsl" as m
@@ -26,7 +26,6 @@ void work(int row) {
         place += other < thread >> 4 ? totals[other] : 0;
         total += totals[other];
     }
-    total = min(total, limit);
     int spare = {{ 0 if pads else "total" }};
     % if pads
     if (thread == 0) found_data[{{ m.row_of("found", operands) }}] = ivec4(total);
@@ -35,8 +34,8 @@ void work(int row) {
     for (int t = first; t < (own > 0 ? stop : first); t++) {
         ivec4 chosen = is_wanted(row, t), keys = key(row, t);
         % for lane in "xyzw"
-        if (chosen.{{ lane }} != 0 && place < limit) finish(true, row, place++, 0, ivec4(keys.{{ lane }}, 0, 4 * t + {{ loop.index0 }}, spare));
+        if (chosen.{{ lane }} != 0) finish(true, row, place++, 0, ivec4(keys.{{ lane }}, 0, 4 * t + {{ loop.index0 }}, spare));
         % endfor
     }
-    for (place = total + thread; place < {{ "limit" if pads else 1 }}; place += {{ group }}) finish(true, row, place, 0, ivec4(0, 0, 0, spare));
+    for (place = total + thread; place < {{ "count" if pads else 1 }}; place += {{ group }}) finish(true, row, place, 0, ivec4(0, 0, 0, spare));
 }

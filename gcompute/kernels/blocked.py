@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from gcompute.ir.ops import BlockedProduct
 from gcompute.kernels import conv, matvec
-from gcompute.kernels.gemm import works
+from gcompute.kernels.gemm import fastest
 from gcompute.kernels.panel_gemm import Simd
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant
@@ -18,5 +18,4 @@ def default(op: BlockedProduct, profile: Profile, allowed: Collection[Variant]) 
     if profile.on_cpu:
         one_row, several = _SIMD if profile.vector_loads else matvec.FOR_CPUS
         return one_row if op.pixels == 1 else several
-    asked = works([variant for variant in _MODELLED if variant in allowed], op, profile)
-    return min(asked, key=lambda variant: profile.cost_model.seconds(asked[variant]), default=matvec.FOR_CPUS[0])
+    return fastest(_MODELLED, op, profile, allowed) or matvec.FOR_CPUS[0]

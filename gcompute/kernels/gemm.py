@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,6 +50,14 @@ class Modelled(Variant):
 def works(variants: Iterable[Modelled], op: Convolution, profile: Profile) -> dict[Variant, Work]:
     """Of those that are candidates for the op."""
     return {variant: variant.work(op, profile) for variant in variants if variant.is_candidate(op, profile)}
+
+
+def fastest(
+    variants: Iterable[Modelled], op: Convolution, profile: Profile, allowed: Collection[Variant]
+) -> Variant | None:
+    """By the cost model, among those that are allowed and are candidates."""
+    asked = works([variant for variant in variants if variant in allowed], op, profile)
+    return min(asked, key=lambda variant: profile.cost_model.seconds(asked[variant]), default=None)
 
 
 @dataclass(frozen=True)

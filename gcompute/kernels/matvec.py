@@ -53,9 +53,8 @@ class MatVec(Modelled):
 
     def is_candidate(self, op: Convolution, profile: Profile) -> bool:
         """Blocked weights have few other kernels, so they may take any number of rows."""
-        if op.pixels > (_MAX_STEP_ROWS if isinstance(op, StridedProduct) else _MAX_ROWS) and not isinstance(
-            op, BlockedProduct
-        ):
+        max_rows = _MAX_STEP_ROWS if isinstance(op, StridedProduct) else _MAX_ROWS
+        if op.pixels > max_rows and not isinstance(op, BlockedProduct):
             return False
         if profile.on_cpu or self.splits == 1:
             return profile.on_cpu and self.splits == 1

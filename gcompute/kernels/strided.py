@@ -5,7 +5,7 @@ from collections.abc import Collection
 from gcompute.ir.graph import Graph
 from gcompute.ir.ops import Op, StridedProduct
 from gcompute.kernels import matvec
-from gcompute.kernels.gemm import works
+from gcompute.kernels.gemm import fastest
 from gcompute.kernels.panel_gemm import Simd
 from gcompute.kernels.profile import Profile
 from gcompute.kernels.variant import Variant
@@ -29,8 +29,7 @@ VARIANTS = *matvec.FOR_GPUS, *_SIMD, matvec.FOR_CPUS[0], _APART
 
 def default(op: StridedProduct, profile: Profile, allowed: Collection[Variant]) -> Variant:
     if not profile.on_cpu:
-        asked = works([variant for variant in matvec.FOR_GPUS if variant in allowed], op, profile)
-        return min(asked, key=lambda variant: profile.cost_model.seconds(asked[variant]), default=_APART)
+        return fastest(matvec.FOR_GPUS, op, profile, allowed) or _APART
     if profile.vector_loads:
         wanted: Variant = _SIMD[op.pixels > 1]
     else:

@@ -31,7 +31,7 @@ def in_words(op: Convolution) -> View:
         padded[..., :channels] = values.swapaxes(-1, -2)
         return padded.view(INT32).swapaxes(-1, -2)
 
-    return source.transformed(("words", shape), shape, INT32, pack).broadcast((*op.w.shape[:-2], *shape[-2:]))
+    return source.transformed(("words", channels), shape, INT32, pack).broadcast((*op.w.shape[:-2], *shape[-2:]))
 
 
 def bind_words(launch: Launch, op: Convolution, layout: Panels) -> None:

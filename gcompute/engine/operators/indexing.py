@@ -118,7 +118,7 @@ def _replaces_all(ctx: Context, shape: Shape) -> bool:
     if not isinstance(indices, np.ndarray) or ctx.valid is not None or ctx.attr("reduction", "none") != "none":
         return False
     fits = indices.size == math.prod(shape) * len(shape) > 0
-    return fits and np.array_equal(indices.reshape(-1, len(shape)), list(np.ndindex(shape)))
+    return fits and np.array_equal(indices.reshape(-1, len(shape)).T, np.indices(shape).reshape(len(shape), -1))
 
 
 @indexed("ScatterND", reduction=_REDUCTIONS)

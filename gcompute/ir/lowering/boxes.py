@@ -36,7 +36,7 @@ def non_max_suppression(
     """
     images, classes, n = scores.shape
     rows, most = images * classes, min(max_boxes, n, MAX_KEPT + 1)
-    scores = graph.reshape(scores, (rows, n))
+    boxes, scores = graph.packed(boxes), graph.reshape(scores, (rows, n))
     eligible = call("less_equal", -math.inf, scores) if min_score is None else call("less", min_score, scores)
     records, kept = sorting.best_first(graph, scores, eligible, n), View.new((rows, 1 + most, 4), INT32)
     for first, stop in _rounds(n, most):
@@ -44,7 +44,7 @@ def non_max_suppression(
             out=View.new((rows, 1), INT32),
             epilogue=Result.INT,
             template="suppress.comp",
-            operands={"records": records, "boxes": graph.packed(boxes), "row_number": View.coordinate((rows, 1), 0)},
+            operands={"records": records, "boxes": boxes, "row_number": View.coordinate((rows, 1), 0)},
             more_out={"kept": kept},
             whole=("boxes",),
             numbers={"first_block": first, "stop_block": stop, "classes": classes, "threshold": max_iou, "most": most},

@@ -118,30 +118,29 @@ def last_writers(graph: Graph, targets: Expr, count: int) -> View:
     return graph.bounded(out, -1, max(flat.size - 1, 0))
 
 
-def nonzero(graph: Graph, mask: View, limit: int | None = None) -> tuple[View, View]:
-    """The flat indices of the elements that are 1, padded with zeros to `limit`; and how many there are."""
+def nonzero(graph: Graph, mask: View) -> tuple[View, View]:
+    """The flat indices of the elements that are 1, padded with zeros to the mask's size; and how many there are."""
     flat = graph.reshape(mask, (mask.size,))
     if not mask.size:
         return flat, View.full((), 0)
-    limit = mask.size if limit is None else min(limit, mask.size)
     if mask.size > _MAX_COMPACTED:
-        return _nonzero_by_scan(graph, flat, limit)
-    op = selection.compaction(flat.spread(1, 2), limit, pads=True)
+        return _nonzero_by_scan(graph, flat)
+    op = selection.compaction(flat.spread(1, 2), pads=True)
     graph.add(op.replace(in_steps=_compaction_by_scan))
     indices = graph.bounded(op.out, 0, mask.size - 1).at(0, 0).at(1, 2)
-    return indices, graph.bounded(op.more_out["found"], 0, limit).reshape(())
+    return indices, graph.bounded(op.more_out["found"], 0, mask.size).reshape(())
 
 
-def _nonzero_by_scan(graph: Graph, flat: View, limit: int) -> tuple[View, View]:
+def _nonzero_by_scan(graph: Graph, flat: View) -> tuple[View, View]:
     ranks = scans.inclusive_scan(graph, flat, 0)
-    found = last_writers(graph, call("where", flat, call("sub", ranks, 1), NOWHERE), limit)
+    found = last_writers(graph, call("where", flat, call("sub", ranks, 1), NOWHERE), flat.size)
     indices = graph.bounded(call("max", found, 0), 0, flat.size - 1)
-    return indices, graph.bounded(call("min", ranks.at(0, -1), limit), 0, limit)
+    return indices, graph.bounded(call("min", ranks.at(0, -1), flat.size), 0, flat.size)
 
 
 def _compaction_by_scan(op: FixedKernel) -> list[Op]:
     graph, (flat,) = Graph(), ex.views(op.operands["wanted"])
-    indices, count = _nonzero_by_scan(graph, flat.at(0, 0), op.out.shape[1])
+    indices, count = _nonzero_by_scan(graph, flat.at(0, 0))
     graph.write(op.out, indices.spread(0, 2))
     graph.write(op.more_out["found"], count)
     return graph.ops

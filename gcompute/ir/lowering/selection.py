@@ -15,24 +15,23 @@ _MAX_LONE_LENGTH, _MIN_LONE_ROWS = 128, 1 << 14  # with rows so short or so many
 _STRETCH, _MAX_STRETCHES = 4096, 256  # of a long row
 
 
-def compaction(wanted: Expr, limit: int, key: Expr = 0, pads: bool = False) -> FixedKernel:
+def compaction(wanted: Expr, key: Expr = 0, pads: bool = False) -> FixedKernel:
     """The op that lists the elements of (rows, n) that are wanted, as the counted records of records.glsl.
 
-    Its result is (rows, limit, 4). If it `pads`, the records past the count have index 0, and the counts are apart,
+    Its result is (rows, n, 4). If it `pads`, the records past the count have index 0, and the counts are apart,
     in `found`.
     """
     rows, n = ex.views(wanted)[0].shape
     return FixedKernel(
-        out=View.new((rows, limit, 4), INT32),
+        out=View.new((rows, n, 4), INT32),
         epilogue=Result.INT,
         template="compact.comp",
         operands={"wanted": wanted, "key": key},
         more_out={"found": View.new((rows, 1), INT32)} if pads else {},
-        numbers={"count": n, "limit": limit, "each": ceil_div(n, 4 * _THREADS)},
+        numbers={"count": n, "each": ceil_div(n, 4 * _THREADS)},
         constants={"pads": pads},
         group_size=_THREADS,
         shared=(("counts", "int", _THREADS), ("totals", "int", _THREADS // 16)),
-        flops_per_output=ceil_div(n, limit),
     )
 
 

@@ -46,8 +46,7 @@ def argsort(graph: Graph, x: Data, axis: int, count: int, descending: bool = Fal
 
 def best_first(graph: Graph, scores: View, eligible: Expr, most: int) -> View:
     """Counted records, as in records.glsl, of at least the `most` best of (rows, n) scores that are eligible."""
-    n = scores.shape[1]
-    listing = selection.compaction(eligible, n, key=call("xor", call("sort_key", scores), -1))
+    listing = selection.compaction(eligible, key=call("xor", call("sort_key", scores), -1))
     graph.add(listing)
     return _sorted(graph, listing.out, most, counted=True)
 

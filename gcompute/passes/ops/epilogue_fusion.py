@@ -69,10 +69,10 @@ def _is_removable_copy(index: UseDefIndex, position: int, source: Storage) -> bo
 
 def _merged(producer: Op, consumer: Op) -> Op | None:
     """One op that does both, if the consumer reads each of the producer's results exactly once."""
-    reads = [view for view in ex.views(consumer.epilogue) if view.storage is producer.out.storage]
-    if len(reads) != 1 or isinstance(producer, Custom) or (read := reads[0]).size != producer.out.size:
-        return None
     if len(producer.writes) > 1:  # it would move past the readers of its other results
+        return None
+    read, *others = [view for view in ex.views(consumer.epilogue) if view.storage is producer.out.storage]
+    if others or isinstance(producer, Custom) or read.size != producer.out.size:
         return None
     if _too_long(producer.epilogue, consumer.epilogue):
         return None
